@@ -62,6 +62,8 @@ struct Entry {
   int blocks_per_multiprocessor = 1;
   std::vector<Argument> arguments;
   int cluster = 1; ///< Blocks per cluster.
+  /// It waits for the stream's earlier kernels itself, so it may be started before they end.
+  bool starts_early = false;
 };
 
 /// How the code reaches one tensor parameter, and so what the runtime must check of it.

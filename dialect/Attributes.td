@@ -102,10 +102,12 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     |---|---|
     | `sm` | The target: 80, 86, 90 or 100. |
     | `consumers` | Warpgroups that hold the tiles in registers. They split every tile by rows. |
+    | `split_columns` | On sm80, 2 to this power warps share each row, and split it by columns. |
     | `stages` | Ring depth for tiles loaded in a tile loop. |
     | `outer_stages` | The most ring depth for tiles loaded once per work item. |
     | `lag` | 1: a tile loop's last MMA runs an iteration late. 2: so does its accumulator's update. |
-    | `early_mmas` | Each MMA of a tile loop starts as soon as its operands allow. |
+    | `early_mmas` | 1: each MMA of a tile loop starts as soon as its operands allow. 2: they start in waves. |
+    | `early_reads` | This many of a tile loop's staged vectors are read before its first MMA. |
     | `ping_pong` | Consumers take turns to issue MMAs. |
     | `dynamic_order` | Blocks draw work from a counter instead of striding over it. |
     | `register_operand` | A left operand loaded outside its MMA's loop may be kept in registers. |
@@ -119,10 +121,12 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
   let parameters = (ins
     DefaultValuedParameter<"int", "90">:$sm,
     DefaultValuedParameter<"int", "2">:$consumers,
+    DefaultValuedParameter<"int", "0">:$split_columns,
     DefaultValuedParameter<"int", "2">:$stages,
     DefaultValuedParameter<"int", "1">:$outer_stages,
     DefaultValuedParameter<"int", "0">:$lag,
     DefaultValuedParameter<"int", "0">:$early_mmas,
+    DefaultValuedParameter<"int", "0">:$early_reads,
     DefaultValuedParameter<"int", "0">:$ping_pong,
     DefaultValuedParameter<"int", "0">:$dynamic_order,
     DefaultValuedParameter<"int", "0">:$register_operand,
@@ -139,6 +143,8 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     bool hasTensorMemory() const { return getSm() >= 100; }
     /// How many blocks share a work item.
     int64_t getBlocks() const { return hasTensorMemory() && getPair() != 0 ? 2 : 1; }
+    /// How many warps share a row. wgmma and tcgen05 decide that for themselves.
+    int64_t getRowSharers() const { return hasProducer() ? 1 : 1 << getSplitColumns(); }
     /// Consumers that load for themselves look only one tile ahead.
     int64_t getRingDepth() const { return hasProducer() ? getStages() : std::min(getStages(), 2); }
   }];

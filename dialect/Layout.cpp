@@ -22,9 +22,19 @@ static DistributedAttr dealRows(MLIRContext *context, int64_t rows, int64_t colu
 
 DistributedAttr getAccumulatorLayout(MLIRContext *context, int64_t rows, int64_t columns,
                                      RowSplit split) {
-  int64_t columnBlocks = llvm::divideCeilSigned(columns, kMmaColumnStep);
-  return dealRows(context, rows, columns, split, {{2, {0, 1}}, {2, {8, 0}}, {columnBlocks, {0, 8}}},
-                  {{4, {0, 2}}, {8, {1, 0}}});
+  int64_t unit = split.getColumnUnit();
+  SmallVector<Digit> registers{{2, {0, 1}},
+                               {2, {8, 0}},
+                               {unit / split.sharers / kMmaColumnStep, {0, kMmaColumnStep}},
+                               {llvm::divideCeilSigned(columns, unit), {0, unit}}};
+  Digit lanes[] = {{4, {0, 2}}, {8, {1, 0}}};
+  if (split.sharers == 1)
+    return dealRows(context, rows, columns, split, registers, lanes);
+
+  registers.push_back({llvm::divideCeilSigned(rows, split.getUnit()), {split.getUnit(), 0}});
+  Digit warps[] = {{split.getUnit() / kWarpRows, {kWarpRows, 0}},
+                   {split.sharers, {0, kColumnGroup}}};
+  return projectLayout(DistributedAttr::get(context, registers, lanes, warps), rows, columns);
 }
 
 DistributedAttr getByteOperandLayout(MLIRContext *context, int64_t rows, int64_t columns,

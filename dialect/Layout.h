@@ -40,6 +40,9 @@ constexpr int64_t kMmaDepthBytes = 32;
 constexpr int64_t kMmaColumnStep = 8;
 constexpr int64_t kMmaMaxColumns = 256;
 
+/// The columns that one ldmatrix loads.
+constexpr int64_t kColumnGroup = 16;
+
 /// The rows of a matrix that one warp holds together.
 constexpr int64_t kWarpRows = kMmaRows / kWarpgroupWarps;
 
@@ -58,15 +61,18 @@ constexpr int64_t kMaxBoxRows = 256;
 
 /// How a tile's rows are dealt out: evenly to blocks, then to teams of warpgroups, and within a
 /// team in pieces of one MMA each. Warp w of a warpgroup gets rows from the w-th quarter of a
-/// piece.
+/// piece. With `sharers`, that many warps hold each row instead, and take groups of columns in
+/// turn.
 struct RowSplit {
   int64_t teams = 1;
   int64_t teamWarpgroups = 1;
   int64_t mmaRows = kMmaRows;
   int64_t blocks = 1;
+  int64_t sharers = 1;
 
-  /// Every matrix has a multiple of this many rows.
-  int64_t getUnit() const { return blocks * teams * mmaRows; }
+  /// Every matrix has a multiple of this many rows, and of this many columns.
+  int64_t getUnit() const { return blocks * teams * mmaRows / sharers; }
+  int64_t getColumnUnit() const { return sharers == 1 ? kMmaColumnStep : sharers * kColumnGroup; }
 };
 
 /// The layout of MMA results. Packed in pairs, a 16-bit tile in this layout is also an MMA's left

@@ -35,5 +35,6 @@ LogicalResult ReadOp::verify() {
 MapOp ReadOp::getFusedMap() {
   auto map = getResult().hasOneUse() ? dyn_cast<MapOp>(*getResult().user_begin()) : nullptr;
   bool fuses = map && map->getBlock() == (*this)->getBlock() && getSource().getType().isShared();
-  return fuses ? map : nullptr;
+  auto isMma = [](Operation &op) { return isa<MmaOp, AsyncMmaOp>(op); };
+  return fuses && std::none_of((*this)->getIterator(), map->getIterator(), isMma) ? map : nullptr;
 }

@@ -86,8 +86,9 @@ def Kiln_ReadOp : Kiln_Op<"read", [Pure]> {
   let assemblyFormat = "$source (`diagonals` $diagonals^)? attr-dict `:` type($source) `->` type($result)";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    /// The map in the same block that alone uses the result, if there is one. Such a read of
-    /// shared memory happens element by element within that map, and never fills registers.
+    /// The map that alone uses the result, if it is in the same block and no MMA starts first. Such
+    /// a read of shared memory happens element by element within that map, and never fills
+    /// registers.
     MapOp getFusedMap();
   }];
 }

@@ -103,16 +103,16 @@ public:
   }
 
   BackwardPass &backward(Target target, const AttentionArguments &arguments,
-                         const GradientArguments &gradients) {
+                         const GradientArguments &gradients, bool is_brief = false) {
     auto &backwards = passes_of(target).backwards;
     const std::scoped_lock lock(mutex_);
     for (BackwardPass &pass : backwards)
-      if (pass.serves(arguments, gradients))
+      if (pass.serves(arguments, gradients) && pass.is_for_brief_calls() == is_brief)
         return pass;
     if (exported_file_)
       refuse_missing(target, runtime::describe(BackwardFacts::of(arguments, gradients)));
     return backwards.emplace_back(target, variant_, options_for(target, arguments, gradients),
-                                  arguments, gradients);
+                                  arguments, gradients, is_brief);
   }
 
   ForwardPass &forward(const Place &place, const AttentionArguments &arguments) {
@@ -120,7 +120,9 @@ public:
   }
   BackwardPass &backward(const Place &place, const AttentionArguments &arguments,
                          const GradientArguments &gradients) {
-    return backward(target_for(place), arguments, gradients);
+    const Target target = target_for(place);
+    return backward(target, arguments, gradients,
+                    !exported_file_ && kernels::is_brief(target, variant_, arguments));
   }
 
   runtime::ExportedPasses export_passes(Target target, const std::vector<ExampleCall> &calls) {
@@ -252,7 +254,9 @@ void Attention::backward(const AttentionArguments &arguments, const GradientArgu
 
 size_t Attention::workspace_bytes(const AttentionArguments &arguments,
                                   const GradientArguments &gradients) const {
-  return kernels_->backward(place_of(arguments, gradients), arguments, gradients)
+  // The pass for brief calls needs less, but the answer must not shrink as a call grows.
+  return kernels_
+      ->backward(kernels_->target_for(place_of(arguments, gradients)), arguments, gradients)
       .workspace_bytes({arguments, gradients, {}});
 }
 

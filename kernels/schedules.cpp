@@ -3,6 +3,8 @@
 
 #include "kernels/schedules.h"
 
+#include "kernels/parameters.h"
+
 #include <algorithm>
 #include <span>
 
@@ -14,6 +16,7 @@ using compiler::Target;
 /// What a forward row is for.
 enum class Use {
   plain,          ///< No mask, no score function and no Sequences.
+  light,          ///< Likewise, but for a mask that reads nothing.
   any,            ///< 16-bit keys.
   decode,         ///< Few queries.
   decode_cache,   ///< Few queries, and an e4m3 cache.
@@ -56,11 +59,11 @@ constexpr ForwardRow sm80_forward[] = {
     {cache,        128, "consumers=2, tile_n=128"},
     {float8,       128, "consumers=2, stages=2"},
     {float8,       256, "consumers=2, stages=2, tile_n=32"},
-    {plain,         64, "tile_n=128"},
-    {plain,        128, ""},
+    {light,         64, "tile_n=128, stages=2"},
+    {light,        128, "stages=2"},
     {any,           64, ""},
     {any,          128, "consumers=2, stages=2, register_operand=1"},
-    {any,          256, "consumers=2"},
+    {any,          256, "tile_m=64"},
 };
 constexpr BackwardRow sm80_backward[] = {
     {fused,     64, "split=0, tile_n=128", Demand::low},
@@ -123,22 +126,27 @@ constexpr ForwardRow sm90_forward[] = {
     {float8_unscored, 128, "tile_m=192, tile_n=128, consumers=3, stages=4, lag=0, ping_pong=0"},
     {float8,          128, "tile_n=128, stages=4, ping_pong=0, producer_registers=24"},
     {float8,          256, "tile_n=128, lag=0, ping_pong=0, producer_registers=24"},
-    {plain,            64, "tile_m=192, tile_n=128, consumers=3, lazy_rescale=0, section_kib=0"},
+    {plain,            64, "tile_m=256, tile_n=64, consumers=4, stages=4, producer_registers=32, section_kib=0"},
     {plain,           128, "tile_n=128, register_operand=1, section_kib=0"},
     {plain,           256, "tile_n=80, producer_registers=24, section_kib=0"},
+    {light,            64, "tile_m=256, tile_n=64, consumers=4, stages=4, producer_registers=32"},
     {any,              64, "tile_m=192, tile_n=96, consumers=3, stages=4, lazy_rescale=0, producer_registers=40"},
     {any,             128, "tile_n=128, register_operand=1"},
     {any,             256, "tile_n=64"},
 };
+#define TURNS "ping_pong=1, early_mmas=2, "
 constexpr BackwardRow sm90_backward[] = {
-    {fused,     64, "split=0, tile_n=128, ping_pong=1", Demand::medium},
+    {fused,     64, TURNS "split=0, tile_n=128, early_reads=1, producer_registers=24", Demand::low},
+    {fused,     64, TURNS "split=0, tile_n=128", Demand::medium},
     {fused,     64, "split=1, tile_n=64"},
-    {fused,    128, "split=0, tile_n=64, ping_pong=1"},
+    {fused,    128, TURNS "split=0, tile_n=64, early_reads=1, producer_registers=24", Demand::low},
+    {fused,    128, TURNS "split=0, tile_n=64"},
     {fused,    256, "split=2, tile_n=32"},
     {keys,      64, "split=1, tile_n=128", Demand::medium},
     {keys,      64, "split=1, tile_n=64"},
     {keys,     128, "split=1, tile_n=80, ping_pong=1, producer_registers=24", Demand::low},
     {keys,     128, "split=1, tile_n=64"},
+    {keys,     256, "split=2, tile_n=48, ping_pong=1, early_reads=2", Demand::low},
     {keys,     256, "split=2, tile_n=48"},
     {values,   128, "tile_n=128, lag=1, ping_pong=1"},
     {values,   256, "tile_n=64, lag=1, ping_pong=1"},
@@ -181,6 +189,7 @@ constexpr BackwardRow sm100_backward[] = {
     {round_dq, 256, "dynamic_order=0"},
 };
 #undef FEW
+#undef TURNS
 
 #define COMMON "dynamic_order=1, section_kib=16384, "
 #define TMA COMMON "consumers=2, outer_stages=2, staged_store=2, "
@@ -213,8 +222,9 @@ bool covers(Use use, const ShapeClass &shape, const Variant &variant) {
     return use == (shape.has_few_queries ? decode_cache : cache);
   if (shape.has_few_queries)
     return use == decode;
-  return use == any || (use == plain && variant.mask.empty() && variant.score.empty() &&
-                        shape.layout == Layout());
+  if (use == any || !variant.score.empty() || shape.layout != Layout())
+    return use == any;
+  return use == light ? parameters_of(variant).empty() : use == plain && variant.mask.empty();
 }
 
 } // namespace

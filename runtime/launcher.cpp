@@ -181,7 +181,8 @@ void Launcher::run(const compiler::Entry &entry, Function &function) {
                    .shared_bytes = static_cast<uint32_t>(entry.shared_bytes),
                    .arguments = pointers,
                    .regions = regions_,
-                   .stream = stream_});
+                   .stream = stream_,
+                   .starts_early = entry.starts_early});
 }
 
 } // namespace kiln::runtime

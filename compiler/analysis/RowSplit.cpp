@@ -11,7 +11,7 @@ RowSplit splitRows(KernelOp kernel) {
   ScheduleAttr schedule = kernel.getSchedule();
   int64_t consumers = schedule.getConsumers();
   int64_t blocks = schedule.getBlocks();
-  RowSplit narrow{.teams = consumers, .blocks = blocks};
+  RowSplit narrow{.teams = consumers, .blocks = blocks, .sharers = schedule.getRowSharers()};
   if (!schedule.hasTensorMemory() || !holdsAny<MmaOp>(kernel))
     return narrow;
 

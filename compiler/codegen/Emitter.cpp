@@ -227,10 +227,13 @@ Scalar Emitter::getWarpRow(DistributedAttr layout) {
   return sumDigits(getLayoutWarp(), layout.getWarps(), &Offset::row);
 }
 
+Scalar Emitter::getWarpColumn(DistributedAttr layout) {
+  return sumDigits(getLayoutWarp(), layout.getWarps(), &Offset::column);
+}
+
 std::pair<Scalar, Scalar> Emitter::getThreadOrigin(DistributedAttr layout) {
   return {getWarpRow(layout) + sumDigits(getLane(), layout.getLanes(), &Offset::row),
-          sumDigits(getLayoutWarp(), layout.getWarps(), &Offset::column) +
-              sumDigits(getLane(), layout.getLanes(), &Offset::column)};
+          getWarpColumn(layout) + sumDigits(getLane(), layout.getLanes(), &Offset::column)};
 }
 
 Scalar Emitter::holdsFirstCopy(DistributedAttr layout) {
@@ -350,6 +353,11 @@ Values Emitter::emitAsm(StringRef text, TypeRange outputs, ValueRange tied, Valu
 
 Values Emitter::pin(ValueRange registers) {
   return registers.empty() ? Values() : emitAsm("", registers.getTypes(), registers, {});
+}
+
+/// PTX has no such fence. But a profiler's event costs one issue slot, and is kept in order.
+void Emitter::emitSchedulingFence() {
+  NVVM::PMEventOp::create(b, /*maskedEventId=*/nullptr, /*eventId=*/b.getI32IntegerAttr(0));
 }
 
 } // namespace kiln::compiler

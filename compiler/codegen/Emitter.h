@@ -63,6 +63,7 @@ public:
   /// The row and column of the first element that this thread, or its warp, holds.
   std::pair<Scalar, Scalar> getThreadOrigin(ir::DistributedAttr layout);
   Scalar getWarpRow(ir::DistributedAttr layout);
+  Scalar getWarpColumn(ir::DistributedAttr layout);
   /// Whether this thread is the first of those that hold the same elements.
   Scalar holdsFirstCopy(ir::DistributedAttr layout);
 
@@ -104,6 +105,8 @@ public:
   /// An empty asm that seems to rewrite these 32-bit registers, so that LLVM moves no arithmetic on
   /// them across this point.
   Values pin(mlir::ValueRange registers);
+  /// The same for ptxas, which moves no instruction across this point.
+  void emitSchedulingFence();
 
   mlir::ImplicitLocOpBuilder b;
   Signature &signature;

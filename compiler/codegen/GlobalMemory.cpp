@@ -95,8 +95,10 @@ public:
       e.emitIf(e.holdsFirstCopy(layout) & emitInBounds(e, tensor, indices) & (indices.back() < end),
                [&] {
                  Value start = emitAddress(e, tensor, indices);
+                 if (!wide)
+                   return storeElements(start, pieces);
                  for (const Piece &piece : pieces)
-                   wide ? storeWide(start, piece) : storeElement(start, piece);
+                   storeWide(start, piece);
                });
     }
   }
@@ -155,19 +157,24 @@ private:
     LLVM::StoreOp::create(e.b, piece.bits, address);
   }
 
-  void storeElement(Value row, const Piece &piece) {
-    Scalar column = e.getScalar(op.getOffsets().back()) + piece.threadColumn + piece.column;
-    e.emitIf(column.isBelow(e.getExtent(tensor, columnDim)), [&] {
-      Type element = tile.getElementType();
-      Scalar bytes =
-          column.toI64() * e.signature.getStride(tensor, columnDim) * getElementBytes(element);
-      Value address = e.advance(row, bytes);
-      if (op.getAdd())
-        emitAtomic(e, LLVM::AtomicBinOp::fadd, address, piece.bits);
-      else
-        LLVM::StoreOp::create(
-            e.b, element.isInteger(1) ? piece.bits.to(e.b.getI8Type()) : piece.bits, address);
-    });
+  /// The address moves by a few distinct steps. ptxas would keep each multiple of the stride in
+  /// registers across the loop.
+  void storeElements(Value row, ArrayRef<Piece> pieces) {
+    Type element = tile.getElementType();
+    Scalar first = e.getScalar(op.getOffsets().back()) + pieces.front().threadColumn;
+    Scalar stride =
+        Scalar(e.b, e.signature.getStride(tensor, columnDim)) * getElementBytes(element);
+    Value address = e.advance(row, first.toI64() * stride);
+    for (int64_t previous = 0; const Piece &piece : pieces) {
+      address = e.advance(address, stride * (piece.column - std::exchange(previous, piece.column)));
+      e.emitIf((first + piece.column).isBelow(e.getExtent(tensor, columnDim)), [&] {
+        if (op.getAdd())
+          emitAtomic(e, LLVM::AtomicBinOp::fadd, address, piece.bits);
+        else
+          LLVM::StoreOp::create(
+              e.b, element.isInteger(1) ? piece.bits.to(e.b.getI8Type()) : piece.bits, address);
+      });
+    }
   }
 
   Emitter &e;
@@ -182,6 +189,11 @@ private:
 void emit(Emitter &e, StoreOp op) {
   DirectStore(e, op).emit();
   e.emitReconverge();
+}
+
+void emitLaunchWait(Emitter &e) {
+  NVVM::GriddepcontrolOp::create(e.b, NVVM::GridDepActionKind::wait);
+  NVVM::GriddepcontrolOp::create(e.b, NVVM::GridDepActionKind::launch_dependents);
 }
 
 void emit(Emitter &e, BlockOp op) {

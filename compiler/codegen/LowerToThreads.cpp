@@ -45,6 +45,10 @@ LogicalResult lowerFunction(Operation *op, ScheduleAttr schedule, Entry &entry,
   Signature signature(function, entry, manifest);
   Emitter emitter(function, signature, schedule);
   Operation *prologueEnd = &body->back();
+  entry.starts_early = schedule.hasProducer();
+  // A kernel waits just before its roles, having touched only shared memory.
+  if (entry.starts_early && isa<PlannerOp>(op))
+    emitLaunchWait(emitter);
   emitter.emitBlock(op->getRegion(0).front());
   emitter.b.setInsertionPointAfter(prologueEnd);
   emitMapPrefetches(emitter);

@@ -28,6 +28,8 @@ void emit(Emitter &e, ir::ExtentOp op);
 void emit(Emitter &e, ir::LoadableOp op);
 void emit(Emitter &e, ir::LookupOp op);
 void emit(Emitter &e, ir::StoreOp op);
+/// Waits for the stream's earlier kernels and their stores, and lets the next one set itself up.
+void emitLaunchWait(Emitter &e);
 void emit(Emitter &e, ir::BlockOp op);
 void emit(Emitter &e, ir::DrawTicketOp op);
 void emit(Emitter &e, ir::PlanSizeOp op);

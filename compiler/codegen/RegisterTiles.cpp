@@ -103,6 +103,11 @@ static Scalar countColumnsWithin(Scalar distance, DistributedAttr layout) {
     digits.push_back({1, {0, 1}});
   Scalar count = distance.constant(0);
   Scalar rest = max(distance, 0);
+  // Other warps' columns may lie between two groups of this one's.
+  if (digits.back().stride.column > kColumnGroup) {
+    Scalar within = rest % digits.back().stride.column;
+    rest = rest - within + min(within, kColumnGroup - 1);
+  }
   while (!digits.empty()) {
     Digit digit = digits.pop_back_val();
     // The count may pass the thread's total; the bit mask saturates.

@@ -73,55 +73,126 @@ void emit(Emitter &e, SoftmaxInitOp op) {
   e.set(op, state);
 }
 
-void emit(Emitter &e, SoftmaxStepOp op) {
-  ImplicitLocOpBuilder &b = e.b;
-
-  SoftmaxType type = op.getState().getType();
-  SmallVector<Offset> rows = getRegisterOffsets(type.getVector().getDistribution());
-  SmallVector<Offset> offsets = getRegisterOffsets(op.getScores().getType().getDistribution());
-  Real common = Real(b, e.getScalar(op.getScale())) * std::numbers::log2e;
-  // Boosted weights have no room to grow further.
-  int64_t slack = op.getBoost() == 0 ? e.schedule.getLazyRescale() : 0;
-  Values state = e.get(op.getState());
-  Values tile = e.get(op.getScores());
-  TileType scores = op.getScores().getType();
-
-  Values rescale;
-  DenseMap<int64_t, Value> scales;
-  DenseMap<int64_t, Value> shifts;
-  for (auto [index, row] : llvm::enumerate(rows)) {
-    Real largest = reduceLanes(e, reduceRegisters(gatherRow(e, scores, tile, row.row), larger),
-                               type.getVector(), larger);
-    Real scale = op.getRowScales() ? common * e.get(op.getRowScales())[index] : common;
-    // Rounded up, the maximum is no less than any exact product below, so no weight can overflow
-    // however large the scores are.
-    Real scaled(b, e.emitIntrinsic("llvm.nvvm.mul.rp.f", b.getF32Type(), {largest, scale}));
-    if (op.getBoost() != 0)
-      scaled = scaled - static_cast<double>(op.getBoost());
-    Real before(b, state[index]);
-    Real after = slack == 0 ? max(before, scaled)
-                            : before.unless(scaled > before + static_cast<double>(slack), scaled);
-    Real shift = after.unless(after.equals(-kInfinity), 0.0);
-    rescale.push_back(emitExp2(e, before - shift));
-    scales[row.row] = scale;
-    shifts[row.row] = -shift;
-    state[index] = after;
-  }
-
-  for (auto [index, offset, value] : llvm::enumerate(offsets, tile)) {
-    auto emitPower =
-        std::cmp_less(index % 8, e.schedule.getPolynomialExp()) ? emitPolynomialExp2 : emitExp2;
-    value = emitPower(e, fma(Real(b, value), scales[offset.row], shifts[offset.row]));
-  }
-
-  for (auto [index, row] : llvm::enumerate(rows)) {
-    Value &sum = state[rows.size() + index];
-    sum = fma(Real(b, sum), rescale[index], sumInLane(e, scores, tile, row.row));
-  }
-  e.set(op.getWeights(), tile);
-  e.set(op.getRescale(), rescale);
-  e.set(op.getNext(), state);
+/// No less than 0 or any of `values`. Floats that are not negative are ordered as their bits are,
+/// and sm90 takes the maximum of three integers, but of only two floats, in one instruction.
+static Real boundAbove(Emitter &e, ArrayRef<Real> values) {
+  Scalar bits = constantI32(e.b, 0);
+  for (Real value : values)
+    bits = max(bits, arith::BitcastOp::create(e.b, e.b.getI32Type(), value).getResult());
+  return {e.b, arith::BitcastOp::create(e.b, e.b.getF32Type(), bits)};
 }
+
+namespace {
+
+class SoftmaxStep {
+public:
+  SoftmaxStep(Emitter &e, SoftmaxStepOp op)
+      : e(e), b(e.b), op(op), vector(op.getState().getType().getVector()),
+        // Boosted weights have no room to grow further.
+        slack(op.getBoost() == 0 ? e.schedule.getLazyRescale() : 0) {
+    Real common = Real(b, e.getScalar(op.getScale())) * std::numbers::log2e;
+    Values state = e.get(op.getState());
+    for (auto [index, row] : llvm::enumerate(getRegisterOffsets(vector.getDistribution())))
+      rows.push_back({row.row, gather(e.get(op.getScores()), row.row),
+                      op.getRowScales() ? common * e.get(op.getRowScales())[index] : common,
+                      Real(b, state[index]), Real(b, state[state.size() / 2 + index])});
+  }
+
+  void emit() {
+    bool mayKeep = slack != 0 && !op.getState().getDefiningOp<SoftmaxInitOp>();
+    Values advanced = mayKeep ? emitAdvanceIfNeeded() : emitAdvance();
+    ArrayRef<Value> rescale = ArrayRef(advanced).take_back(rows.size());
+    Values next(ArrayRef(advanced).take_front(rows.size()));
+
+    DenseMap<int64_t, std::pair<Value, Value>> exponents;
+    for (auto [row, maximum] : llvm::zip(rows, next))
+      exponents[row.row] = {row.scale, -getShift(Real(b, maximum))};
+    Values tile = e.get(op.getScores());
+    for (auto [index, offset, value] :
+         llvm::enumerate(getRegisterOffsets(op.getScores().getType().getDistribution()), tile)) {
+      auto emitPower =
+          std::cmp_less(index % 8, e.schedule.getPolynomialExp()) ? emitPolynomialExp2 : emitExp2;
+      auto [scale, shift] = exponents[offset.row];
+      value = emitPower(e, fma(Real(b, value), scale, shift));
+    }
+
+    for (auto [row, factor] : llvm::zip(rows, rescale))
+      next.push_back(fma(row.sum, factor, sumInLane(e, op.getScores().getType(), tile, row.row)));
+    e.set(op.getWeights(), tile);
+    e.set(op.getRescale(), rescale);
+    e.set(op.getNext(), next);
+  }
+
+private:
+  struct Row {
+    int64_t row;
+    SmallVector<Real> scores;
+    Real scale;
+    Real maximum;
+    Real sum;
+  };
+
+  SmallVector<Real> gather(ValueRange tile, int64_t row) {
+    return gatherRow(e, op.getScores().getType(), tile, row);
+  }
+
+  static Real getShift(Real maximum) { return maximum.unless(maximum.equals(-kInfinity), 0.0); }
+
+  /// Rounded up, the maximum is no less than any exact product in an exponent, so no weight can
+  /// overflow however large the scores are.
+  Real scaleUp(Real score, const Row &row) {
+    Real scaled(b, e.emitIntrinsic("llvm.nvvm.mul.rp.f", b.getF32Type(), {score, row.scale}));
+    return op.getBoost() == 0 ? scaled : scaled - static_cast<double>(op.getBoost());
+  }
+
+  Scalar outgrows(Real scaled, const Row &row) const {
+    return scaled > row.maximum + static_cast<double>(slack);
+  }
+
+  /// Each row's new maximum, and then each row's factor.
+  Values emitAdvance() {
+    Values maxima;
+    Values factors;
+    for (const Row &row : rows) {
+      Real scaled =
+          scaleUp(reduceLanes(e, reduceRegisters(row.scores, larger), vector, larger), row);
+      Real maximum =
+          slack == 0 ? max(row.maximum, scaled) : row.maximum.unless(outgrows(scaled, row), scaled);
+      maxima.push_back(maximum);
+      factors.push_back(emitExp2(e, row.maximum - getShift(maximum)));
+    }
+    maxima.append(factors);
+    return maxima;
+  }
+
+  /// Most steps of a lazy softmax keep every maximum, which a bound shows in half the instructions
+  /// and with no exchange between lanes.
+  Values emitAdvanceIfNeeded() {
+    Scalar mayGrow = constantBool(b, false);
+    Values kept;
+    for (const Row &row : rows) {
+      mayGrow = mayGrow | outgrows(scaleUp(boundAbove(e, row.scores), row), row);
+      kept.push_back(row.maximum);
+    }
+    kept.append(rows.size(), constantF32(b, 1));
+    return scf::IfOp::create(
+               b, e.emitAnyLane(mayGrow),
+               [&](OpBuilder &, Location) { scf::YieldOp::create(b, emitAdvance()); },
+               [&](OpBuilder &, Location) { scf::YieldOp::create(b, kept); })
+        .getResults();
+  }
+
+  Emitter &e;
+  ImplicitLocOpBuilder &b;
+  SoftmaxStepOp op;
+  TileType vector;
+  int64_t slack;
+  SmallVector<Row> rows;
+};
+
+} // namespace
+
+void emit(Emitter &e, SoftmaxStepOp op) { SoftmaxStep(e, op).emit(); }
 
 void emit(Emitter &e, SoftmaxFinishOp op) {
   Values state = e.get(op.getState());

@@ -20,6 +20,10 @@ static Real callUnary(Emitter &e, StringRef name, Value x) {
   return {e.b, e.emitIntrinsic(name, x.getType(), x)};
 }
 
+static Real emitReciprocal(Emitter &e, Real x) {
+  return {e.b, NVVM::RcpApproxFtzF32Op::create(e.b, e.b.getF32Type(), x)};
+}
+
 Value emitExp2(Emitter &e, Value x) { return callUnary(e, "llvm.nvvm.ex2.approx.ftz", x); }
 Value emitLog2(Emitter &e, Value x) { return callUnary(e, "llvm.nvvm.lg2.approx.f", x); }
 
@@ -58,8 +62,7 @@ static Real reducePeriod(Real x) {
 
 /// Abramowitz and Stegun's formula 7.1.26, with an absolute error under 1.5e-7.
 static Value emitErf(Emitter &e, Real x) {
-  Real t(e.b, NVVM::RcpApproxFtzF32Op::create(e.b, e.b.getF32Type(),
-                                              fma(x.apply<math::AbsFOp>(), 0.3275911, 1.0)));
+  Real t = emitReciprocal(e, fma(x.apply<math::AbsFOp>(), 0.3275911, 1.0));
   Real series = t.constant(1.061405429);
   for (double coefficient : {-1.453152027, 1.421413741, -0.284496736, 0.254829592})
     series = fma(series, t, coefficient);
@@ -92,6 +95,12 @@ static Value widenInPlace(Emitter &e, Value element) {
                                                                              : word & -(1 << 16));
 }
 
+/// Whether a division is by 1 + exp(x). That is approximate already, and never a subnormal.
+static bool isLogistic(Operation &division) {
+  return matchPattern(division.getOperand(1),
+                      m_Op<arith::AddFOp>(m_Op<math::ExpOp>(), m_OneFloat()));
+}
+
 /// Null for an op that needs no expansion.
 static Value expand(Emitter &e, Operation &op) {
   if (Value converted = emitFloat8Op(e, op))
@@ -107,6 +116,9 @@ static Value expand(Emitter &e, Operation &op) {
   return llvm::TypeSwitch<Operation *, Value>(&op)
       .Case([&](FloorDivOp) { return divide().first; })
       .Case([&](FloorModOp) { return divide().second; })
+      .Case([&](arith::DivFOp) {
+        return isLogistic(op) ? real(0) * emitReciprocal(e, real(1)) : Value();
+      })
       .Case([&](math::Exp2Op) { return emitExp2(e, real(0)); })
       .Case([&](math::ExpOp) { return emitExp2(e, real(0) * std::numbers::log2e); })
       .Case([&](math::Log2Op) { return emitLog2(e, real(0)); })

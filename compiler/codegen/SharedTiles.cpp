@@ -28,7 +28,7 @@ Value emitSwizzledAddress(Emitter &e, Value base, TileType tile, Scalar row, Sca
 static Value emitMatrixAddress(Emitter &e, Value base, TileType shared, DistributedAttr layout,
                                Offset offset) {
   return emitSwizzledAddress(e, base, shared, e.getWarpRow(layout) + e.getLane() % 16,
-                             e.getLane() / 16 * 8, offset);
+                             e.getWarpColumn(layout) + e.getLane() / 16 * 8, offset);
 }
 
 static NVVM::LdStMatrixShapeAttr getMatrixShape(Emitter &e) {

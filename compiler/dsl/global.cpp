@@ -204,20 +204,34 @@ void store(const Global &matrix, const Int &row, const Int &column, const Tile &
                           where);
 }
 
-void store_rows(const RowFinder &find, const Int &column, const Tile &tile, Where where) {
-  if (tile.rows() == 1)
-    return store(find(0), 0, column, tile, where);
+static void store_found_rows(const RowFinder &find, const Int &column, const Tile &tile, bool adds,
+                             Where where) {
   const Type vector = Type::tile(tile.rows(), 1, DType::i32);
-  GlobalAccess::add_store(GlobalAccess::gathered(find, 0, 1, vector, 0, column, where), tile,
-                          /*adds=*/false, where);
+  GlobalAccess::add_store(tile.rows() == 1
+                              ? GlobalAccess::address(find(0), 0, column, where)
+                              : GlobalAccess::gathered(find, 0, 1, vector, 0, column, where),
+                          tile, adds, where);
+}
+
+void store_rows(const RowFinder &find, const Int &column, const Tile &tile, Where where) {
+  store_found_rows(find, column, tile, /*adds=*/false, where);
+}
+
+static const Global &expect_sums(const Global &matrix, Where where) {
+  if (matrix.dtype() != DType::f32)
+    fail_at(where, "store_add adds to f32, not to ", name_of(matrix.dtype()));
+  return matrix;
 }
 
 void store_add(const Global &matrix, const Int &row, const Int &column, const Tile &tile,
                Where where) {
-  if (matrix.dtype() != DType::f32)
-    fail_at(where, "store_add adds to f32, not to ", name_of(matrix.dtype()));
-  GlobalAccess::add_store(GlobalAccess::address(matrix, row, column, where), tile, /*adds=*/true,
-                          where);
+  GlobalAccess::add_store(GlobalAccess::address(expect_sums(matrix, where), row, column, where),
+                          tile, /*adds=*/true, where);
+}
+
+void store_add_rows(const RowFinder &find, const Int &column, const Tile &tile, Where where) {
+  store_found_rows([&](const Int &row) -> Global { return expect_sums(find(row), where); }, column,
+                   tile, /*adds=*/true, where);
 }
 
 void scatter_add(const Global &tensor, const Places &places, const Tile &values, Where where) {

@@ -97,7 +97,7 @@ void exchangeOperands(MmaOp mma, KernelOp kernel, DenseMap<Value, Value> &exchan
     }
     operand.set(slot);
   };
-  if (mma.getTransposeLhs())
+  if (mma.getTransposeLhs() || kernel.getSchedule().getRowSharers() > 1)
     share(mma.getLhsMutable());
   share(mma.getRhsMutable());
 }

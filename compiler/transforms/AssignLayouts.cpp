@@ -59,8 +59,8 @@ LogicalResult assignLayout(Value value, Operation *owner, RowSplit split) {
            << split.teams * split.teamWarpgroups << " consumers"
            << (split.blocks > 1 ? " in each block of a pair" : "") << " need a multiple of "
            << split.getUnit() << " rows, not " << tile.getRows();
-  if (tile.getColumns() != 1 && tile.getColumns() % kMmaColumnStep != 0)
-    return emitScheduleError(owner) << "a tile has a multiple of " << kMmaColumnStep
+  if (tile.getColumns() != 1 && tile.getColumns() % split.getColumnUnit() != 0)
+    return emitScheduleError(owner) << "a tile has a multiple of " << split.getColumnUnit()
                                     << " columns, not " << tile.getColumns();
   auto getLayout = isa<InterleaveOp>(owner) ? getByteOperandLayout : getAccumulatorLayout;
   tile = tile.withLayout(getLayout(context, tile.getRows(), tile.getColumns(), split));
@@ -77,6 +77,8 @@ LogicalResult assignLayouts(Operation *op, RowSplit split) {
   if (isa<InterleaveOp>(op) && !llvm::all_of(op->getUsers(), llvm::IsaPred<MmaOp>))
     return emitError(op->getLoc(), "only the left operand of a dot can be interleaved; give its "
                                    "other uses the tile as it was");
+  if (split.sharers > 1 && isa<ReduceOp, SoftmaxStepOp, ScatterOp, InterleaveOp>(op))
+    return emitScheduleError(op) << "this needs each row in one warp; set split_columns=0";
   if (auto mma = dyn_cast<MmaOp>(op); mma && failed(checkShapes(mma)))
     return failure();
 

@@ -4,7 +4,9 @@
 //
 //   traced    S  exp  dP  mul  dQ  store  dV  dK
 //   hoisted   S  dP  exp  dV  mul  dQ  dK  store
+//   in waves  S  dP  exp  mul  dV  dQ  dK  store
 //
+// Waves suit ping-pong, where the other consumer's MMAs cover the scalar work and each turn costs.
 // Stores keep their order, and nothing that a kernel loads is ever stored to.
 
 #include "compiler/support/Regions.h"
@@ -20,38 +22,46 @@ namespace kiln::compiler {
 
 namespace {
 
-SmallVector<Operation *> sortMmas(Block &body) {
-  // For each op, how many MMAs the block has up to the last one that the op depends on.
-  DenseMap<Operation *, size_t> readyAfter;
-  SmallVector<Operation *> mmas;
+struct Goal {
+  MmaOp mma;
+  /// How many MMAs the block has up to the last one that this depends on.
+  size_t readyAfter;
+  /// The length of the longest chain of MMAs that this depends on.
+  size_t wave;
+};
+
+SmallVector<Goal> findGoals(Block &body) {
+  DenseMap<Operation *, std::pair<size_t, size_t>> ranks;
+  SmallVector<Goal> goals;
   for (Operation &op : body) {
-    size_t ready = 0;
+    size_t readyAfter = 0;
+    size_t wave = 0;
     for (Value input : getInputs(&op)) {
-      auto *mma = llvm::find(mmas, input.getDefiningOp());
-      ready = std::max<size_t>(ready, mma == mmas.end() ? readyAfter.lookup(input.getDefiningOp())
-                                                        : mma - mmas.begin() + 1);
+      auto [inputReadyAfter, inputWave] = ranks.lookup(input.getDefiningOp());
+      readyAfter = std::max(readyAfter, inputReadyAfter);
+      wave = std::max(wave, inputWave);
     }
-    readyAfter[&op] = ready;
-    if (isa<MmaOp>(op))
-      mmas.push_back(&op);
+    ranks[&op] = {readyAfter, wave};
+    if (auto mma = dyn_cast<MmaOp>(op)) {
+      goals.push_back({mma, readyAfter, wave});
+      ranks[&op] = {goals.size(), wave + 1};
+    }
   }
-  llvm::sort(mmas, [&](Operation *a, Operation *b) {
-    return readyAfter[a] != readyAfter[b] ? readyAfter[a] < readyAfter[b] : a->isBeforeInBlock(b);
-  });
-  return mmas;
+  llvm::stable_sort(goals, [](Goal a, Goal b) { return a.readyAfter < b.readyAfter; });
+  return goals;
 }
 
-void hoistMmas(TileLoopOp loop) {
-  Block &body = *loop.getBody();
-  if (!body.getOps<TileLoopOp>().empty())
-    return;
+/// Rebuilds a block from its start, one op and what that needs at a time.
+class Placer {
+public:
+  explicit Placer(Block &body) : body(body), rest(body.begin()) {}
 
-  // The ops before `rest` are in their places.
-  Block::iterator rest = body.begin();
-  for (Operation *mma : sortMmas(body)) {
+  void place(Operation *goal) {
+    if (!goal || goal->getBlock() != &body || goal->isBeforeInBlock(&*rest))
+      return;
     SetVector<Operation *> needed;
-    needed.insert(mma);
-    for (Operation &op : llvm::reverse(llvm::make_range(rest, mma->getIterator())))
+    needed.insert(goal);
+    for (Operation &op : llvm::reverse(llvm::make_range(rest, goal->getIterator())))
       if (llvm::any_of(op.getUsers(), [&](Operation *user) {
             return needed.contains(body.findAncestorOpInBlock(*user));
           }))
@@ -63,12 +73,43 @@ void hoistMmas(TileLoopOp loop) {
         op->moveBefore(&*rest);
     }
   }
+
+private:
+  Block &body;
+  /// The ops before this are in their places.
+  Block::iterator rest;
+};
+
+void hoistMmas(TileLoopOp loop) {
+  if (!loop.getOps<TileLoopOp>().empty())
+    return;
+  Placer placer(*loop.getBody());
+  SmallVector<Goal> goals = findGoals(*loop.getBody());
+  bool inWaves = getSchedule(loop).getEarlyMmas() == 2;
+  for (Goal goal : goals) {
+    for (Goal peer : goals)
+      if (inWaves && peer.wave == goal.wave)
+        for (Value operand : peer.mma->getOperands())
+          if (!operand.getDefiningOp<LoadOp>())
+            placer.place(operand.getDefiningOp());
+    placer.place(goal.mma);
+  }
+}
+
+/// While MMAs saturate shared memory, a read of it takes hundreds of cycles.
+void hoistReads(TileLoopOp loop) {
+  auto mmas = loop.getOps<MmaOp>();
+  int left = mmas.empty() ? 0 : getSchedule(loop).getEarlyReads();
+  for (ReadOp read : llvm::to_vector(loop.getOps<ReadOp>()))
+    if (read.getType().getRows() == 1 && left-- > 0)
+      hoistBefore(read, *mmas.begin());
 }
 
 struct HoistMmas : impl::HoistMmasBase<HoistMmas> {
   void runOnOperation() override {
     if (getOperation().getSchedule().getEarlyMmas() != 0)
       getOperation().walk(hoistMmas);
+    getOperation().walk(hoistReads);
   }
 };
 

@@ -111,12 +111,20 @@ void placeRelease(WaitOp wait, Block &block) {
   ReleaseOp::create(b, wait.getLoc(), wait);
 }
 
+/// The other consumers' rows of an exchanged tile may come late, so other MMAs start first.
+void sinkExchanges(Block &block) {
+  for (WaitOp wait : llvm::to_vector(block.getOps<WaitOp>()))
+    if (getFiller(wait.getChannel()) == Role::Consumer && !wait.use_empty())
+      wait->moveBefore(findFirstUser(wait));
+}
+
 struct PlaceWaits : impl::PlaceWaitsBase<PlaceWaits> {
   void runOnOperation() override {
     ScheduleAttr schedule = getOperation().getSchedule();
     bool takeTurns = schedule.getPingPong() != 0 && schedule.getConsumers() > 1;
     for (auto role : getOperation().getOps<WarpRoleOp>()) {
       role.walk([&](Block *block) {
+        sinkExchanges(*block);
         if (schedule.hasProducer())
           placeAwaits(*block, takeTurns);
         startLookupsEarly(*block);

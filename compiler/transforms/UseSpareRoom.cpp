@@ -80,13 +80,28 @@ void stageStore(StoreOp store, KernelOp kernel) {
                                                        store.getOffsets(), buffer, store.getAdd());
 }
 
+/// ptxas 12.9 and 13.0 give a wgmma operand that is computed in a loop the registers of an
+/// invariant one of the same size, which the next iteration still needs. With `lag` the two are in
+/// flight together, and it cannot.
+bool wouldBeOverwritten(TileType operand, TileLoopOp loop) {
+  ScheduleAttr schedule = getSchedule(loop);
+  if (schedule.getSm() != 90)
+    return false;
+  auto mmas = llvm::to_vector(loop.getOps<MmaOp>());
+  return llvm::any_of(ArrayRef(mmas).drop_back(schedule.getLag() != 0), [&](MmaOp mma) {
+    TileType other = mma.getLhs().getType();
+    return !other.isShared() && !mma.getLhs().getDefiningOp<ReadOp>() &&
+           other.getRows() * other.getColumns() == operand.getRows() * operand.getColumns();
+  });
+}
+
 void keepOperandsInRegisters(TileLoopOp loop) {
   if (loop.walk([](ReadOp) { return WalkResult::interrupt(); }).wasInterrupted())
     return;
   for (auto mma : loop.getOps<MmaOp>()) {
     auto load = mma.getLhs().getDefiningOp<LoadOp>();
     if (!load || loop->isAncestor(load) || mma.getTransposeLhs() ||
-        isFloat8(load.getType().getElementType()))
+        isFloat8(load.getType().getElementType()) || wouldBeOverwritten(load.getType(), loop))
       continue;
     OpBuilder b(loop);
     mma.getLhsMutable().assign(
@@ -105,7 +120,8 @@ struct UseSpareRoom : impl::UseSpareRoomBase<UseSpareRoom> {
       kernel.walk([&](LoadOp load) { deepenRing(load, kernel); });
       kernel.walk([&](StoreOp store) { stageStore(store, kernel); });
     }
-    if (kernel.getSchedule().getRegisterOperand() != 0 && kernel.getSchedule().getBlocks() == 1)
+    ScheduleAttr schedule = kernel.getSchedule();
+    if (schedule.getRegisterOperand() != 0 && schedule.getBlocks() * schedule.getRowSharers() == 1)
       kernel.walk(keepOperandsInRegisters);
   }
 };

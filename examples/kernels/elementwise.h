@@ -66,7 +66,7 @@ inline Kernel rotary_embedding(int dim) {
   constexpr int m = 64;
 
   return Kernel("rotary_embedding", [&] {
-    work_loop({X.extent(0), (X.extent(1) + m - 1) / m}, 1, [&](Int head, Int tile) {
+    work_loop({(X.extent(1) + m - 1) / m, X.extent(0)}, 1, [&](Int tile, Int head) {
       const Range tokens{tile * m, m};
       const Tile low = load(X[head], tokens, {0, half}), high = load(X[head], tokens, {half, half});
       const Tile cosines = load(Cos, tokens, {0, half}), sines = load(Sin, tokens, {0, half});

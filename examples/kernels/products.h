@@ -42,7 +42,7 @@ inline Kernel qkv_projections(int outputs) {
     return Global(name, DType::bf16, {dynamic, outputs});
   };
   const Global X("x", DType::bf16, {dynamic, dynamic});
-  constexpr int m = 128, n = 64, depth = 64;
+  constexpr int m = 128, n = 128, depth = 64;
 
   return Kernel("qkv_projections", [&] {
     work_loop({(X.extent(0) + m - 1) / m, (outputs + n - 1) / n}, 8, [&](Int i, Int j) {

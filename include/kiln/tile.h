@@ -79,6 +79,9 @@ KILN_API void store_rows(const RowFinder &find, const Int &column, const Tile &t
 /// Adds the tile to an f32 matrix, atomically by element.
 KILN_API void store_add(const Global &matrix, const Int &row, const Int &column, const Tile &tile,
                         Where where = Where::current());
+/// The same, to where `find` says that each row is.
+KILN_API void store_add_rows(const RowFinder &find, const Int &column, const Tile &tile,
+                             Where where = Where::current());
 
 /// An element of a tensor for each element of a tile that starts at (`row`, `column`).
 struct Places {

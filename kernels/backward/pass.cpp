@@ -81,14 +81,8 @@ public:
     if (gradients.dlse)
       own_.add("dlse", *gradients.dlse);
 
-    if (pass.dq_sums_ != DqSums::none) {
-      const bool by_dim = pass.dq_sums_ == DqSums::by_dim;
-      const int64_t whole_sectors = ceil_divide(q[2], 8) * 8;
-      const Tensor sums =
-          workspace_.cut(DType::f32, by_dim ? Dims{q[0], q[1], q[3], whole_sectors} : q);
-      own_.add("dq_sums", sums);
-      own_.add("dq_totals", by_dim ? sums.transposed(2, 3) : sums);
-    }
+    if (pass.dq_sums_ != DqSums::none)
+      add_dq_sums(pass.dq_sums_, q);
 
     const auto rows = static_cast<double>(call.forward.lse->elements());
     const double pairs = rows * static_cast<double>(call.forward.k.shape()[2]);
@@ -115,6 +109,17 @@ public:
   const Bindings &bindings() const { return bindings_; }
 
 private:
+  void add_dq_sums(DqSums layout, const Dims &q) {
+    const bool by_dim = is_by_dim(layout), in_groups = is_in_groups(layout);
+    const int64_t rows = by_dim ? q[3] : q[2];
+    const int64_t columns = by_dim ? ceil_divide(q[2], 8) * 8 : q[3]; // Whole sectors.
+    const Dims groups{q[0] * q[1], ceil_divide(rows, rows_in_group), columns, rows_in_group};
+    const Tensor sums = in_groups ? workspace_.cut(DType::f32, groups).transposed(2, 3)
+                                  : workspace_.cut(DType::f32, {q[0], q[1], rows, columns});
+    own_.add("dq_sums", sums);
+    own_.add("dq_totals", by_dim && !in_groups ? sums.transposed(2, 3) : sums);
+  }
+
   void add_sum(const Sum &sum, const Tensor &gradient, bool deterministic, double addends) {
     const Tensor padded = in_four_dimensions(gradient);
     own_.add(sum.bind_gradient(padded));
@@ -134,9 +139,9 @@ private:
 
 BackwardPass::BackwardPass(compiler::Target target, const Variant &variant,
                            const AttentionOptions &options, const AttentionArguments &arguments,
-                           const GradientArguments &gradients)
+                           const GradientArguments &gradients, bool is_brief)
     : target_(target), class_{variant, shape_of(arguments, gradients)},
-      deterministic_(options.deterministic), specializes_(options.specialize) {
+      deterministic_(options.deterministic), specializes_(options.specialize), is_brief_(is_brief) {
   variant_parameters_ = parameters_of(variant);
   for (const Binding &table : gradients.tables)
     class_.tables.push_back({Sum(table.name), derivatives(variant.score, table.name)});
@@ -157,6 +162,14 @@ BackwardPass::BackwardPass(compiler::Target target, const Variant &variant,
     class_.tables.push_back({Sum(name), std::vector<TableDerivative>(reads)}); // Only counted.
   for (const Kernel &step : steps)
     steps_.emplace_back(step, specializes_);
+}
+
+bool is_brief(compiler::Target target, const Variant &variant, const AttentionArguments &call) {
+  constexpr int64_t l2_bytes = 32 << 20;
+  // The narrower the heads, the more of a split's extra work is exponentials.
+  const int64_t most_keys = 8 * call.q.shape()[3];
+  const int64_t keys_seen = call.k.shape()[2] / (variant.mask.empty() ? 1 : 2);
+  return !is_ampere(target) && keys_seen <= most_keys && 4 * call.q.elements() > l2_bytes;
 }
 
 BackwardFacts BackwardFacts::of(const AttentionArguments &arguments,
@@ -193,24 +206,26 @@ void BackwardPass::add_step(std::string_view name, const Schedule &schedule,
 void BackwardPass::trace_products(const Schedule &wanted) {
   // A tile's sums for dQ would reach into the next sequence's.
   const bool keeps_dq_apart = deterministic_ || class_.shape.layout.packs_queries;
-  const int split =
-      std::max(*wanted.with_defaults(default_schedule(BackwardKernel::fused)).get("split"),
-               int{keeps_dq_apart});
-  const Schedule keys = wanted.with_defaults(
+  const int usual = std::max(*default_schedule(BackwardKernel::fused).get("split"), int{is_brief_});
+  const int split = std::max(wanted.get("split").value_or(usual), int{keeps_dq_apart});
+  Schedule keys = wanted.with_defaults(
       default_schedule(split == 0 ? BackwardKernel::fused : BackwardKernel::keys));
+  const bool has_tma = !is_ampere(target_);
+  if (has_tma && keys.get("split_columns"))
+    keys.set("split_columns", 0); // The compiler would pass over it.
+  dq_sums_ = split == 0 ? choose_dq_sums(has_tma, keys) : DqSums::none;
   const KeysJob job{.dk = true,
                     .dv = split < 2,
-                    .dq = split == 0,
+                    .dq = dq_sums_,
                     .tables = deterministic_ ? Adding::bound
                               : split == 0   ? Adding::floats
                                              : Adding::nothing};
   tile_keys_ = *keys.get("tile_m");
   add_step("backward", keys, [&] { backward_by_keys(class_, job, keys); });
 
-  if (job.dq) {
-    dq_sums_ = sums_dq_transposed(keys) ? DqSums::by_dim : DqSums::by_query;
+  if (split == 0) {
     const Schedule rows = default_schedule(BackwardKernel::round_dq);
-    add_step("round_dq", rows, [&] { backward_round_dq(class_.shape, rows); });
+    add_step("round_dq", rows, [&] { backward_round_dq(class_.shape, dq_sums_, rows); });
   } else {
     const Schedule queries = default_schedule(BackwardKernel::queries);
     tile_queries_ = *queries.get("tile_m");

@@ -19,9 +19,6 @@ struct BackwardCall {
   Bindings bindings;
 };
 
-/// How "dq_sums" lies in the workspace.
-enum class DqSums { none, by_query, by_dim };
-
 /// All that a pass needs at launch besides its kernels. An exported file keeps these.
 struct BackwardFacts {
   struct Table {
@@ -40,17 +37,23 @@ struct BackwardFacts {
   int tile_queries = 0;
 };
 
+/// Whether queries see so few keys, and dQ is so large, that zeroing and rounding its f32 sums
+/// would take longer than a kernel of its own.
+bool is_brief(compiler::Target target, const Variant &variant, const AttentionArguments &call);
+
 /// The kernels that give one set of gradients for one target and shape class, and the workspace
 /// that they share. Its calls must have been validated.
 class BackwardPass {
 public:
   BackwardPass(compiler::Target target, const Variant &variant, const AttentionOptions &options,
-               const AttentionArguments &arguments, const GradientArguments &gradients);
+               const AttentionArguments &arguments, const GradientArguments &gradients,
+               bool is_brief = false);
   /// Traces nothing.
   BackwardPass(compiler::Target target, const Variant &variant, const BackwardFacts &facts,
                const std::vector<Kernel> &steps);
 
   BackwardFacts facts() const;
+  bool is_for_brief_calls() const { return is_brief_; }
   bool serves(const AttentionArguments &arguments, const GradientArguments &gradients) const;
 
   size_t workspace_bytes(const BackwardCall &call) const;
@@ -72,6 +75,7 @@ private:
   Sum sinks_{"softmax_sinks"};
   bool deterministic_;
   bool specializes_;
+  bool is_brief_ = false;
   DqSums dq_sums_ = DqSums::none;
   int tile_keys_ = 0;
   int tile_queries_ = 0;

@@ -4,33 +4,63 @@
 #include "kernels/checks.h"
 #include "kernels/schedules.h"
 
+#include <numeric>
+
 namespace kiln::kernels {
 namespace {
 
-/// The rows of a product are dealt to the consumers 64 at a time.
-int row_unit(const Schedule &schedule) { return 64 * *schedule.get("consumers"); }
+int sharers_of_row(const Schedule &schedule) {
+  return 1 << schedule.get("split_columns").value_or(0);
+}
+
+/// The rows of a product are dealt to the consumers 64 at a time. Warps that share rows each take
+/// at least two blocks of 16, or they would load as much as warps that do not.
+int row_unit(const Schedule &schedule) {
+  return 64 * *schedule.get("consumers") / std::max(sharers_of_row(schedule) / 2, 1);
+}
+
+/// An MMA sums 16 at a time, and each warp that shares a row takes as many columns.
+int column_unit(const Schedule &schedule) { return 16 * sharers_of_row(schedule); }
 
 Range padded(int dim, int unit) { return {0, ceil_divide(dim, unit) * unit}; }
 
+/// Adds to one head's matrix in `sums`, from (`row`, `column`).
+void add_dq(const BackwardInputs &in, DqSums sums, const Int &b, const Int &h, const Int &row,
+            const Int &column, const Tile &tile) {
+  const Global dQ("dq_sums", DType::f32,
+                  by_heads(is_by_dim(sums) ? dynamic : in.backward.shape.dim));
+  if (!is_in_groups(sums))
+    return store_add(dQ[b][h], row, column, tile);
+  const auto find = [&](const Int &i) {
+    return dQ[b * in.Q.extent(1) + h][row / rows_in_group + i / rows_in_group].rows(
+        i % rows_in_group, 1);
+  };
+  store_add_rows(find, column, tile);
+}
+
 } // namespace
 
-bool sums_dq_transposed(const Schedule &schedule) {
-  return *schedule.get("tile_n") % row_unit(schedule) != 0;
+DqSums choose_dq_sums(bool has_tma, const Schedule &schedule) {
+  if (*schedule.get("tile_n") % row_unit(schedule) == 0)
+    return has_tma ? DqSums::by_query : DqSums::by_query_in_groups;
+  return has_tma ? DqSums::by_dim : DqSums::by_dim_in_groups;
 }
 
 void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule &schedule) {
   const BackwardShape &shape = backward.shape;
   const BackwardInputs in(backward);
-  const bool transposed = job.dq && sums_dq_transposed(schedule);
+  const bool transposed = is_by_dim(job.dq), adds_dq = job.dq != DqSums::none;
   const Global dK("dk", shape.dtype, by_heads(shape.dim));
   const Global dV("dv", shape.dtype, by_heads(shape.v_dim));
-  const Global dQ("dq_sums", DType::f32, by_heads(transposed ? dynamic : shape.dim));
 
   const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
   const Int batch = in.batch.problems(Side::keys), kv_heads = in.K.extent(1);
-  const Range dims = padded(shape.dim, transposed ? row_unit(schedule) : 16);
-  const Range v_dims = padded(shape.v_dim, 16);
-  const int64_t query_bytes = 2 * (shape.dim + shape.v_dim) + (job.dq ? 4 * shape.dim : 0);
+  const Range dims =
+      padded(shape.dim, std::lcm(transposed ? row_unit(schedule) : 1, column_unit(schedule)));
+  const Range v_dims = padded(shape.v_dim, column_unit(schedule));
+  // Rounding P at once frees registers, but dS must then widen it again.
+  const bool rounds_early = job.dv && (n > 64 || schedule.get("early_mmas") != 2);
+  const int64_t query_bytes = 2 * (shape.dim + shape.v_dim) + (adds_dq ? 4 * shape.dim : 0);
   const Int section =
       heads_in_l2(in.batch.typical_length(Side::queries) * (query_bytes * shape.group), 1,
                   kv_heads * batch, schedule);
@@ -48,12 +78,13 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule
             const Tile q = load(sequence.queries.of(in.Q, h), queries, dims);
             const Tile dout = load(sequence.queries.of(in.dO, h), queries, v_dims);
             const Tile s = dot(k, transpose(q));
-            const Tile p = cast(pairs.weights(queries, s), shape.dtype);
+            const Tile weights = pairs.weights(queries, s);
+            const Tile p = rounds_early ? cast(weights, shape.dtype) : weights;
             const Tile ds = pairs.gradients(queries, s, p, dot(v, transpose(dout)), job.tables);
             if (transposed)
-              store_add(dQ[b][h], 0, queries.first, dot(transpose(k), ds));
-            else if (job.dq)
-              store_add(dQ[b][h], queries.first, 0, dot(transpose(ds), k));
+              add_dq(in, job.dq, b, h, 0, queries.first, dot(transpose(k), ds));
+            else if (adds_dq)
+              add_dq(in, job.dq, b, h, queries.first, 0, dot(transpose(ds), k));
             return std::tuple{job.dk ? dot(ds, q, dk) : dk,
                               job.dv ? dot(pairs.kept(p), dout, dv) : dv};
           };

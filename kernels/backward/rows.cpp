@@ -29,15 +29,21 @@ void backward_delta(const BackwardShape &shape, const Schedule &schedule) {
             });
 }
 
-void backward_round_dq(const BackwardShape &shape, const Schedule &schedule) {
+void backward_round_dq(const BackwardShape &shape, DqSums sums, const Schedule &schedule) {
   const Global dQ("dq", shape.dtype, by_heads(shape.dim));
-  const Table<float, 4> sums("dq_totals");
+  const Table<float, 4> totals("dq_totals");
   const Scalar<float> scale("softmax_scale");
 
   const int m = *schedule.get("tile_m");
   work_loop({ceil_divide(dQ.extent(2), m), dQ.extent(1), dQ.extent(0)}, 1,
             [&](Int tile, Int h, Int b) {
-              const auto read = [&](Float, Int q, Int d) { return sums(b, h, q, d) * scale; };
+              const auto read = [&](Float, Int q, Int d) {
+                if (!is_in_groups(sums))
+                  return totals(b, h, q, d) * scale;
+                const Int row = is_by_dim(sums) ? d : q, column = is_by_dim(sums) ? q : d;
+                return scale * totals(b * dQ.extent(1) + h, row / rows_in_group,
+                                      row % rows_in_group, column);
+              };
               store(dQ[b][h], tile * m, 0, map_at(tile * m, 0, zeros(m, shape.dim), read));
             });
 }

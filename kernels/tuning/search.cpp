@@ -39,7 +39,7 @@ std::vector<Choices> list_choices(Target target, bool is_backward, bool has_few_
   // Naming the rows would turn the kernel for few queries off.
   if (!has_few_queries) {
     Choices &rows = all.emplace_back();
-    for (int consumers : {1, 2, 3})
+    for (int consumers : {1, 2, 3, 4})
       for (int share : {64, 128})
         rows.push_back({{"consumers", consumers}, {"tile_m", consumers * share}, {"pair", 0}});
     if (target == Target::sm100 && !is_backward)
@@ -52,12 +52,14 @@ std::vector<Choices> list_choices(Target target, bool is_backward, bool has_few_
   add(has_producer, "stages", {3, 4});
   add(has_producer, "lag", {0, 1, 2});
   add(target == Target::sm90, "ping_pong", {0, 1});
-  add(is_backward, "early_mmas", {0, 1});
+  add(is_backward, "early_mmas", {0, 1, 2});
+  add(is_backward, "early_reads", {0, 1, 2});
+  add(is_backward && !has_producer, "split_columns", {0, 1, 2});
   add(true, "register_operand", {0, 1});
   add(!is_backward, "polynomial_exp", {0, 1, 2, 3});
   add(!is_backward, "lazy_rescale", {0, 8});
   add(target == Target::sm100 && !is_backward, "correction", {0, 1});
-  add(has_producer, "producer_registers", {0, 24, 56});
+  add(has_producer, "producer_registers", {0, 24, 32, 56});
   add(has_producer, "outer_stages", {1, 2});
   add(true, "dynamic_order", {0, 1});
   add(true, "section_kib", {0, 8192, 16384, 32768});

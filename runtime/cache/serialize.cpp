@@ -20,7 +20,7 @@ void visit_fields(T &value, Visit &visit) {
   // clang-format off
   KILN_FIELDS(Compiled, ptx, manifest)
   KILN_FIELDS(Manifest, planners, plan_bytes, main, tensors)
-  KILN_FIELDS(Entry, name, threads, shared_bytes, blocks_per_multiprocessor, arguments, cluster)
+  KILN_FIELDS(Entry, name, threads, shared_bytes, blocks_per_multiprocessor, arguments, cluster, starts_early)
   KILN_FIELDS(Argument, kind, parameter, dim, box_rows, box_columns, swizzle_bytes)
   KILN_FIELDS(TensorUse, parameter, written, needs_aligned_rows)
   KILN_FIELDS(HostExpression, steps)

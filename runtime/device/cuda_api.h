@@ -60,6 +60,7 @@ struct LaunchConfig {
   X(jit_error_log_bytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                                    \
   X(function_shared_bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                     \
   X(launch_cluster, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                                      \
+  X(launch_early, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                        \
   X(capture_none, CU_STREAM_CAPTURE_STATUS_NONE, 0)                                                \
   X(capture_active, CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                                            \
   X(capture_mode_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                       \

@@ -42,6 +42,18 @@ int map_swizzle(int bytes) {
                        : cuda::map_no_swizzle;
 }
 
+int driver_version() {
+  int version = 0;
+  KILN_CUDA(cuDriverGetVersion, &version);
+  return version;
+}
+
+/// Graphs have had an edge for a kernel that starts early only since CUDA 12.3.
+bool can_capture_early_starts() {
+  static const bool can = driver_version() >= 12030;
+  return can;
+}
+
 using ModuleHandle = std::shared_ptr<cuda::OpaqueModule>;
 
 class CudaFunction final : public Function {
@@ -50,13 +62,18 @@ public:
       : context_(context), module_(std::move(module)), function_(function) {}
 
   void launch(const Launch &launch) override {
-    cuda::LaunchAttribute cluster{cuda::launch_cluster, {launch.cluster, 1, 1}};
+    cuda::LaunchAttribute attributes[2];
+    unsigned count = 0;
+    if (launch.cluster > 1)
+      attributes[count++] = {cuda::launch_cluster, {launch.cluster, 1, 1}};
+    if (launch.starts_early && can_capture_early_starts())
+      attributes[count++] = {cuda::launch_early, {1}};
     cuda::LaunchConfig config{.blocks = {launch.blocks[0], launch.blocks[1], launch.blocks[2]},
                               .threads = {launch.threads, 1, 1},
                               .shared_bytes = launch.shared_bytes,
                               .stream = launch.stream,
-                              .attributes = &cluster,
-                              .attribute_count = launch.cluster > 1};
+                              .attributes = attributes,
+                              .attribute_count = count};
     cuda::ContextScope scope(context_);
     KILN_CUDA(cuLaunchKernelEx, &config, function_, const_cast<void **>(launch.arguments.data()),
               nullptr);
@@ -124,9 +141,7 @@ public:
   std::string image_kind() const override {
     if (ptx_jit::version().empty())
       return {};
-    int driver_version = 0;
-    KILN_CUDA(cuDriverGetVersion, &driver_version);
-    return concat(architecture(), " compiler ", ptx_jit::version(), " driver ", driver_version);
+    return concat(architecture(), " compiler ", ptx_jit::version(), " driver ", driver_version());
   }
 
   std::shared_ptr<Module> load(std::string_view image) override {

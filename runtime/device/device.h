@@ -61,6 +61,7 @@ struct Launch {
   std::span<void *const> arguments; ///< One pointer per kernel parameter, to its value.
   std::span<const MemoryRegion> regions;
   StreamHandle stream = nullptr;
+  bool starts_early = false; ///< See compiler::Entry.
 };
 
 /// One kernel of a loaded module. It keeps the module alive, and any thread may launch it.

@@ -87,7 +87,11 @@ public:
     io_.field("dsinks", has_dsinks);
     io_.field("deterministic", deterministic);
     io_.field("dq_sums", dq_sums,
-              {{DqSums::none, "none"}, {DqSums::by_query, "by_query"}, {DqSums::by_dim, "by_dim"}});
+              {{DqSums::none, "none"},
+               {DqSums::by_query, "by_query"},
+               {DqSums::by_dim, "by_dim"},
+               {DqSums::by_query_in_groups, "by_query_in_groups"},
+               {DqSums::by_dim_in_groups, "by_dim_in_groups"}});
     layout_fields(layout);
     if (layout.packs_queries) {
       io_.field("tile_keys", tile_keys);
@@ -157,7 +161,9 @@ public:
   }
 
   void operator()(compiler::Entry &entry) const {
-    auto &[name, threads, shared_bytes, blocks_per_multiprocessor, arguments, cluster] = entry;
+    // The format has no `starts_early`, without which a kernel is only launched as any other is.
+    auto &[name, threads, shared_bytes, blocks_per_multiprocessor, arguments, cluster,
+           starts_early] = entry;
     io_.field("name", name);
     io_.field("threads", threads);
     io_.field("shared_bytes", shared_bytes);

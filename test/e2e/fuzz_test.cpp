@@ -85,7 +85,8 @@ Schedule draw_schedule(Dice &dice, bool backward) {
   for (const auto &[name, least, most] : {std::tuple{"stages", 1, 3},
                                           {"outer_stages", 1, 2},
                                           {"lag", 0, 2},
-                                          {"early_mmas", 0, 1},
+                                          {"early_mmas", 0, 2},
+                                          {"early_reads", 0, 2},
                                           {"ping_pong", 0, 1},
                                           {"dynamic_order", 0, 1},
                                           {"register_operand", 0, 1},
@@ -96,6 +97,8 @@ Schedule draw_schedule(Dice &dice, bool backward) {
                                           {"split", 0, 2}})
     if (dice.one_in(2))
       schedule.set(name, dice.between(least, most));
+  if (backward && dice.one_in(2))
+    schedule.set("split_columns", dice.between(0, 2));
   return schedule;
 }
 

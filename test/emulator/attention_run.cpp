@@ -95,13 +95,15 @@ BackwardRun::BackwardRun(Target target, const Variant &variant, AttentionShape s
 
   const Schedule full = schedule.with_defaults(kernels::default_backward_schedule(
       target, kernels::BackwardKernel::fused, shape.dim, kernels::Demand::low));
-  sums_are_transposed_ = kernels::sums_dq_transposed(full);
+  // Every target can add to dense sums, which are the easier to check.
+  const kernels::DqSums sums = kernels::choose_dq_sums(/*has_tma=*/true, full);
+  sums_are_transposed_ = kernels::is_by_dim(sums);
   if (sums_are_transposed_)
     dq_sums_ = floats({1, shape.heads, shape.dim, shape.q_len});
   const kernels::BackwardClass backward{
       variant, {.dtype = DType::bf16, .dim = shape.dim, .v_dim = shape.dim, .group = 1}};
   compile(full,
-          [&] { kernels::backward_by_keys(backward, {.dk = true, .dv = true, .dq = true}, full); });
+          [&] { kernels::backward_by_keys(backward, {.dk = true, .dv = true, .dq = sums}, full); });
 }
 
 Counters BackwardRun::launch(const std::string &ptx, const Options &options) const {

@@ -10,7 +10,6 @@ from torch import Tensor
 from cells import Problem
 
 ROWS_PER_SAMPLE = 128
-BF16_ROUNDING = 2.0**-8
 
 
 @dataclass(frozen=True)
@@ -25,27 +24,29 @@ class Sample:
     limit: float
 
 
-def rounded(values: Tensor) -> Tensor:
-    return values.bfloat16().double()
+def unit_rounding(dtype: torch.dtype) -> float:
+    return float(torch.finfo(dtype).eps) / 2
 
 
-def plain_weights(scores: Tensor, is_fp8: bool) -> Tensor:
-    if not is_fp8:
-        return rounded(rounded(scores).softmax(1))
+def plain_weights(scores: Tensor, problem: Problem) -> Tensor:
+    if not problem.is_fp8:
+        return scores.to(problem.cell.dtype).double().softmax(1).to(problem.cell.dtype).double()
     # Divided by its sum first, a long row would round to zeros and allow any error.
     weights = (scores - scores.amax(1, keepdim=True)).exp()
     return weights.float().to(torch.float8_e4m3fn).double() / weights.sum(1, keepdim=True)
 
 
 def take_sample(problem: Problem, b: int, h: int, rows: Tensor) -> Sample:
-    q, k, v = problem.q[b, h, rows].double(), problem.k[b, h].double(), problem.v[b, h].double()
+    cell = problem.cell
+    q = problem.q[b, h, rows].double()
+    k, v = (each[b, h // cell.heads_per_key_head].double() for each in (problem.k, problem.v))
     keys = torch.arange(len(k), device=k.device)
     position = (rows.new_tensor(b), rows.new_tensor(h), rows[:, None], keys)
     scores = problem.score(q @ k.T / math.sqrt(q.shape[1]), *position)
     scores = scores.masked_fill(~problem.mask(*position), -math.inf)
     exact = scores.softmax(1) @ v
-    plain = rounded(plain_weights(scores, problem.is_fp8) @ v)
-    limit = 2 * (plain - exact).abs().max() + BF16_ROUNDING * exact.abs().max()
+    plain = (plain_weights(scores, problem) @ v).to(cell.dtype).double()
+    limit = 2 * (plain - exact).abs().max() + unit_rounding(cell.dtype) * exact.abs().max()
     return Sample(b, h, rows, exact, scores.logsumexp(1), float(limit))
 
 

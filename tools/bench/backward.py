@@ -46,7 +46,7 @@ class BackwardBench(Bench):
                 result.figures["tflops"] = flops / result.figures["ms"] / 1e9
             self.report.add(result)
 
-        if cell.group == "dense-bwd":
+        if cell.group in ("dense-bwd", "off-grid-bwd"):
             self.measure_backward_peers(gradients, self.dense_peers)
         elif cell.group != "mask-bwd":
             ordinary = self.measure_backward(gradients.ordinary(), reference, "")

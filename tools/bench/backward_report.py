@@ -5,7 +5,7 @@ from typing import get_args
 
 from backward_peers import RECORDED_FLEX_MS, RECORDED_TFLOPS
 from cells import BackwardGroup
-from report import Column, Report, Result, ratio, table
+from report import Column, Report, quotient, ratio, table
 
 MS = Column("Kiln", lambda r: r.figures["ms"], 3)
 TFLOPS = Column("TFLOP/s", lambda r: r.figures["tflops"])
@@ -20,7 +20,7 @@ class BackwardReport(Report):
         ratios = [
             figures["cudnn_bwd"] / RECORDED_TFLOPS[cell][0]
             for cell, figures in self.peers.items()
-            if "cudnn_bwd" in figures
+            if "cudnn_bwd" in figures and cell in RECORDED_TFLOPS
         ]
         return geometric_mean(ratios) if ratios else None
 
@@ -46,6 +46,7 @@ class BackwardReport(Report):
         ordinary = Column("ordinary", self.peer("ordinary_ms"), 3)
         layouts = [
             ("dense-bwd", "backward, TFLOP/s", self.dense_backward_columns()),
+            ("off-grid-bwd", "backward off the grid", self.off_grid_columns("_bwd")),
             ("mask-bwd", "backward, ms", self.mask_backward_columns()),
             ("deterministic", "deterministic, ms", [MS, ordinary, quotient("speed", ordinary, MS)]),
             (
@@ -64,10 +65,3 @@ class BackwardReport(Report):
                 "cuDNN's backward in this run over its recorded speed."
             )
         return parts
-
-
-def quotient(title: str, above: Column, below: Column) -> Column:
-    def value(result: Result) -> float | None:
-        return ratio(above.value(result), below.value(result))
-
-    return Column(title, value, 3)

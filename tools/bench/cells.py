@@ -6,10 +6,10 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-BackwardGroup = Literal["dense-bwd", "mask-bwd", "deterministic", "table-gradient"]
+BackwardGroup = Literal["dense-bwd", "off-grid-bwd", "mask-bwd", "deterministic", "table-gradient"]
 ServingGroup = Literal["decode", "paged", "cache", "packed", "fp8", "outliers", "step"]
 PythonGroup = Literal["python-launch", "disk"]
-ForwardGroup = Literal["compile", "dense", "mask", "plan", "long", "launch", "graph"]
+ForwardGroup = Literal["compile", "dense", "off-grid", "mask", "plan", "long", "launch", "graph"]
 Group = Literal[ForwardGroup, PythonGroup, BackwardGroup, ServingGroup]
 
 DOCUMENT_LENGTHS = (3000, 517, 1200, 64, 4100, 900, 2048, 333, 1500, 2722)
@@ -27,6 +27,8 @@ class Cell:
     length: int = 16384
     dim: int = 128
     document_lengths: tuple[int, ...] = DOCUMENT_LENGTHS  # Repeated to fill the length.
+    heads_per_key_head: int = 1
+    dtype: torch.dtype = torch.bfloat16
 
     @property
     def is_backward(self) -> bool:
@@ -42,6 +44,7 @@ class Cell:
             heads=2,
             length=256,
             document_lengths=(130, 7, 119),
+            heads_per_key_head=min(self.heads_per_key_head, 2),
         )
 
 
@@ -61,6 +64,14 @@ CELLS = [
         for variant in ("full", "causal")
         for length in (1024, 4096, 16384)
     ),
+    Cell("ragged-d64-1500", "off-grid", "full", batch=22, heads=32, length=1500, dim=64),
+    Cell("ragged-causal-3001", "off-grid", "causal", batch=11, length=3001),
+    Cell("dim96-causal", "off-grid", "causal", batch=8, length=4096, dim=96),
+    Cell("dim192-causal", "off-grid", "causal", batch=8, heads=8, length=4096, dim=192),
+    Cell("grouped-causal", "off-grid", "causal", 0, 4, 32, 4096, heads_per_key_head=4),
+    Cell("f16-causal", "off-grid", "causal", batch=8, length=4096, dtype=torch.float16),
+    Cell("batch1-causal", "off-grid", "causal", batch=1, length=2048),
+    Cell("batch1-d64", "off-grid", "full", batch=1, heads=12, length=2048, dim=64),
     Cell("causal", "mask", "causal"),
     Cell("window1024", "mask", "window", 1024),
     Cell("prefix2048", "mask", "prefix", 2048),
@@ -86,6 +97,7 @@ def backward_cells(prefix: str, group: BackwardGroup, forward_group: Group) -> l
 
 CELLS += [
     *backward_cells("bwd", "dense-bwd", "dense"),
+    *backward_cells("bwd", "off-grid-bwd", "off-grid"),
     *backward_cells("bwd", "mask-bwd", "mask"),
     *backward_cells("det", "deterministic", "dense"),
     Cell("table-relbias", "table-gradient", "relbias", 128),
@@ -100,10 +112,12 @@ class Problem:
     def __init__(self, cell: Cell, device: str) -> None:
         self.cell = cell
         torch.manual_seed(0)
-        stored = (cell.batch, cell.length, cell.heads, cell.dim)
+        key_heads = cell.heads // cell.heads_per_key_head
         self.q, self.k, self.v, self.out = (
-            torch.randn(stored, dtype=torch.bfloat16, device=device).transpose(1, 2)
-            for _ in range(4)
+            torch.randn(
+                (cell.batch, cell.length, heads, cell.dim), dtype=cell.dtype, device=device
+            ).transpose(1, 2)
+            for heads in (cell.heads, key_heads, key_heads, cell.heads)
         )
         self.lse = torch.empty(self.q.shape[:3], dtype=torch.float32, device=device)
         self.table = make_table(cell, device)

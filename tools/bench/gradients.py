@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from accuracy import BF16_ROUNDING
+from accuracy import unit_rounding
 from cells import Problem
 
 ROWS_AT_ONCE = 2048
@@ -22,7 +22,7 @@ class Gradients:
         self.problem = problem
         self.deterministic = problem.cell.group == "deterministic"
         self.dout = torch.randn_like(problem.q)
-        self.dq, self.dk, self.dv = (torch.empty_like(problem.q) for _ in range(3))
+        self.dq, self.dk, self.dv = map(torch.empty_like, (problem.q, problem.k, problem.v))
         learns_table = problem.cell.group == "table-gradient"
         self.dtable = torch.empty_like(problem.table) if learns_table else None
 
@@ -50,7 +50,9 @@ def head_gradients(gradients: Gradients, b: int, h: int, dtype: torch.dtype) -> 
         return values.to(dtype).float()  # Autograd rounds the gradient here too.
 
     problem = gradients.problem
-    q, k, v = (each[b, h].float().requires_grad_() for each in (problem.q, problem.k, problem.v))
+    key_head = h // problem.cell.heads_per_key_head
+    heads = (problem.q[b, h], problem.k[b, key_head], problem.v[b, key_head])
+    q, k, v = (each.float().requires_grad_() for each in heads)
     keys = torch.arange(len(k), device=k.device)
     shares = []
     for first in range(0, len(q), ROWS_AT_ONCE):
@@ -67,8 +69,17 @@ def head_gradients(gradients: Gradients, b: int, h: int, dtype: torch.dtype) -> 
     return [*results, torch.stack(shares).sum(0)] if shares else results
 
 
-def fraction_of_limit(got: Tensor, exact: Tensor, plain: Tensor) -> Tensor:
-    limit = 3 * (plain - exact).abs().max() + BF16_ROUNDING * exact.abs().max()
+def group_gradients(gradients: Gradients, b: int, h: int, dtype: torch.dtype) -> list[Tensor]:
+    """The same, with dk and dv summed over the heads that share this one's keys."""
+    size = gradients.problem.cell.heads_per_key_head
+    group = [head_gradients(gradients, b, h - h % size + i, dtype) for i in range(size)]
+    dk, dv = (torch.stack([each[i] for each in group]).sum(0).to(dtype).float() for i in (1, 2))
+    dq, _, _, *table = group[h % size]
+    return [dq, dk, dv, *table]
+
+
+def fraction_of_limit(got: Tensor, exact: Tensor, plain: Tensor, dtype: torch.dtype) -> Tensor:
+    limit = 3 * (plain - exact).abs().max() + unit_rounding(dtype) * exact.abs().max()
     return (got - exact).abs().max() / limit
 
 
@@ -80,8 +91,8 @@ class GradientReference:
         heads = {(0, 0), (cell.batch - 1, cell.heads - 1)}
         if gradients.dtable is not None:
             heads = {(b, cell.heads - 1) for b in range(cell.batch)}
-        self.exact = {head: head_gradients(gradients, *head, torch.float32) for head in heads}
-        self.plain = {head: head_gradients(gradients, *head, torch.bfloat16) for head in heads}
+        self.exact = {head: group_gradients(gradients, *head, torch.float32) for head in heads}
+        self.plain = {head: group_gradients(gradients, *head, cell.dtype) for head in heads}
 
     def error_of(self, gradients: Gradients, backward: Callable[[], object]) -> float:
         """The worst error that `backward` leaves in poisoned outputs, over its limit."""
@@ -94,15 +105,18 @@ class GradientReference:
             return math.inf
 
         fractions = []
-        for head in self.exact:
+        cell = gradients.problem.cell
+        for b, h in self.exact:
             for i, tensor in enumerate(tensors):
-                three = (tensor[head], self.exact[head][i], self.plain[head][i])
+                got = tensor[b, h if i == 0 else h // cell.heads_per_key_head]
+                three = (got, self.exact[b, h][i], self.plain[b, h][i])
                 parts = (each.chunk(PARTS_OF_A_HEAD) for each in three)
-                fractions += [fraction_of_limit(*part) for part in zip(*parts, strict=True)]
+                for ours, exact, plain in zip(*parts, strict=True):
+                    fractions.append(fraction_of_limit(ours, exact, plain, cell.dtype))
         if gradients.dtable is not None:
             exact, plain = (
                 torch.stack([found[-1] for found in by_head.values()]).sum(0)
                 for by_head in (self.exact, self.plain)
             )
-            fractions.append(fraction_of_limit(gradients.dtable[-1], exact, plain))
+            fractions.append(fraction_of_limit(gradients.dtable[-1], exact, plain, cell.dtype))
         return float(torch.stack(fractions).max())

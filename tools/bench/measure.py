@@ -46,7 +46,9 @@ class Bench:
         for cell, schedules in work.items():
             if cell.group in from_python.MEASURES:
                 continue
-            small = Problem(replace(cell, batch=1, heads=2, length=256), self.device)
+            small = Problem(
+                replace(cell, batch=1, heads=2 * cell.heads_per_key_head, length=256), self.device
+            )
             jobs += [(small, schedule) for schedule in schedules]
 
         def load(job: tuple[Problem, str]) -> Call | None:
@@ -77,7 +79,7 @@ class Bench:
             except KilnError as error:
                 result.refusal = str(error)
             self.report.add(result)
-        if cell.group == "dense":
+        if cell.group in ("dense", "off-grid"):
             self.measure_dense_peers(problem, self.dense_peers)
         elif cell.group == "mask" and (mode := self.flex):
             ms = self.peer_milliseconds("flex", lambda: peers.flex(problem, mode))
@@ -99,7 +101,7 @@ class Bench:
             figures["plan_bytes"] = call.plan()
             result.error = max(result.error, reference.error_of(call.forward_planned))
 
-        if group in ("dense", "long"):
+        if group in ("dense", "off-grid", "long"):
             figures["ms"] = self.clock.milliseconds(call.forward)
         elif group == "mask":
             figures["planning_included_ms"] = self.clock.milliseconds(call.forward)

@@ -60,7 +60,9 @@ def sdpa(problem: Problem, backend: SDPBackend) -> Work:
 
     def work() -> object:
         with sdpa_kernel(backend):
-            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+            return torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, is_causal=causal, enable_gqa=problem.cell.heads_per_key_head > 1
+            )
 
     return work
 

@@ -50,6 +50,13 @@ def ratio(a: float | None, b: float | None) -> float | None:
     return a / b if a and b else None
 
 
+def quotient(title: str, above: Column, below: Column) -> Column:
+    def value(result: Result) -> float | None:
+        return ratio(above.value(result), below.value(result))
+
+    return Column(title, value, 3)
+
+
 def table(title: str, results: list[Result], columns: list[Column]) -> str:
     def row(name: str, values: Iterable[float | None], note: str = "") -> str:
         texts = [
@@ -69,7 +76,7 @@ def table(title: str, results: list[Result], columns: list[Column]) -> str:
 
 
 class Report:
-    tabulated: tuple[str, ...] = ("dense", "mask")  # The other groups get a line for each result.
+    tabulated: tuple[str, ...] = ("dense", "off-grid", "mask")  # The others get a line a result.
 
     def __init__(self, setup: dict[str, object], json_path: Path | None) -> None:
         self.setup = setup
@@ -105,7 +112,7 @@ class Report:
         ratios = [
             figures["cudnn"] / RECORDED_TFLOPS[cell][0]
             for cell, figures in self.peers.items()
-            if "cudnn" in figures
+            if "cudnn" in figures and cell in RECORDED_TFLOPS
         ]
         return geometric_mean(ratios) if ratios else None
 
@@ -144,6 +151,12 @@ class Report:
         ]
         return table("TFLOP/s", results, columns)
 
+    def off_grid_columns(self, suffix: str = "") -> list[Column]:
+        kiln = Column("Kiln", lambda r: r.figures["tflops"])
+        fa2 = Column("FA2", self.peer("fa2" + suffix))
+        cudnn = Column("cuDNN", self.peer("cudnn" + suffix))
+        return [kiln, fa2, cudnn, quotient("/cuDNN", kiln, cudnn)]
+
     def mask_table(self, results: list[Result]) -> str:
         mark = "" if self.ran("flex_ms") else "*"
 
@@ -166,6 +179,8 @@ class Report:
         parts = []
         if dense := self.best("dense"):
             parts.append(self.dense_table(dense))
+        if off_grid := self.best("off-grid"):
+            parts.append(table("off the grid, TFLOP/s", off_grid, self.off_grid_columns()))
         if masks := self.best("mask"):
             parts.append(self.mask_table(masks))
         if scale := self.cudnn_scale():

@@ -1,7 +1,7 @@
 """The final tables of the serving cells."""
 
-from backward_report import MS, TFLOPS, BackwardReport, quotient
-from report import Column, Result, table
+from backward_report import MS, TFLOPS, BackwardReport
+from report import Column, Result, quotient, table
 
 # FlashAttention-3, recorded as the figures in peers.py were. These are not scaled.
 RECORDED_FA3_MS = {"packed-documents": 0.632, "packed-documents-bwd": 1.90}

@@ -53,16 +53,17 @@ extern "C" {
 
 /// `tensors` are q, k, v, out, lse and the variant's table, which has rank 0 if there is none.
 KILN_API const char *kiln_bench_create(const char *variant, int64_t size, const char *schedule,
-                                       const BenchTensor *tensors, bool integer_table,
+                                       const BenchTensor *tensors, bool is_f16, bool integer_table,
                                        BenchCall **call) {
   return error_of([&] {
+    const DType dtype = is_f16 ? DType::f16 : DType::bf16;
     *call = new BenchCall{
         .attention =
             Attention(make_variant(variant, size), {.schedule = Schedule::parse(schedule)}),
-        .arguments = {.q = tensors[0].as(DType::bf16),
-                      .k = tensors[1].as(DType::bf16),
-                      .v = tensors[2].as(DType::bf16),
-                      .out = tensors[3].as(DType::bf16),
+        .arguments = {.q = tensors[0].as(dtype),
+                      .k = tensors[1].as(dtype),
+                      .v = tensors[2].as(dtype),
+                      .out = tensors[3].as(dtype),
                       .lse = tensors[4].as(DType::f32)},
         .bindings = {{"table", tensors[5].as(integer_table ? DType::i32 : DType::f32)}}};
   });
@@ -108,10 +109,11 @@ KILN_API const char *kiln_bench_set_backward(BenchCall *call, const char *schedu
     call->attention =
         Attention(call->attention.variant(),
                   {.deterministic = deterministic, .backward_schedule = Schedule::parse(schedule)});
-    call->gradients = {.dout = tensors[0].as(DType::bf16),
-                       .dq = tensors[1].as(DType::bf16),
-                       .dk = tensors[2].as(DType::bf16),
-                       .dv = tensors[3].as(DType::bf16)};
+    const DType dtype = call->arguments.q.dtype();
+    call->gradients = {.dout = tensors[0].as(dtype),
+                       .dq = tensors[1].as(dtype),
+                       .dk = tensors[2].as(dtype),
+                       .dv = tensors[3].as(dtype)};
     if (tensors[4].rank != 0)
       call->gradients.tables = {{"table", tensors[4].as(DType::f32)}};
   });

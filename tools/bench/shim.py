@@ -66,6 +66,7 @@ class Call:
                 ctypes.c_int64(problem.cell.size),
                 schedule.encode(),
                 (BenchTensor * len(tensors))(*map(describe, tensors)),
+                ctypes.c_bool(problem.cell.dtype == torch.float16),
                 ctypes.c_bool(table is not None and not table.is_floating_point()),
                 ctypes.byref(self._handle),
             )

@@ -90,13 +90,16 @@ void emit(Emitter &e, MmaOp op) {
   TileType result = op.getType();
   TileType lhsType = op.getLhs().getType();
   Type element = lhsType.getElementType();
-  int64_t columns = result.getColumns();
-  int64_t blocks = result.getRows() / e.schedule.getConsumers() / kMmaRows;
+  int64_t sharers = e.schedule.getRowSharers();
+  int64_t columns = result.getColumns() / sharers;
+  SmallVector<Offset> offsets = getRegisterOffsets(result.getDistribution());
+  int64_t blocks = std::ssize(offsets) / (columns / 2);
   int64_t steps = countMmaSteps(lhsType, op.getTransposeLhs());
 
   // A left fragment goes along the result first, and a right one along the sum.
   Fragments rhs(e, op.getRhs(), op.getTransposeRhs(),
-                op.getTransposeRhs() ? Order::Across : Order::Down, constantI32(e.b, 0));
+                op.getTransposeRhs() ? Order::Across : Order::Down,
+                e.getWarpColumn(result.getDistribution()));
   std::optional<Fragments> sharedLhs;
   if (lhsType.isShared())
     sharedLhs.emplace(e, op.getLhs(), !op.getTransposeLhs(),
@@ -110,15 +113,15 @@ void emit(Emitter &e, MmaOp op) {
     for (int64_t block = 0; block < blocks; ++block)
       lhs.push_back(
           toOperands(e,
-                     sharedLhs ? sharedLhs->load(block * kMmaRows, step, 4)
+                     sharedLhs ? sharedLhs->load(offsets[block * columns / 2].row, step, 4)
                                : Values(ArrayRef(registers).slice(4 * (block * steps + step), 4)),
                      element));
     Values words;
     for (int64_t column = 0; column < columns; column += kMmaColumnStep) {
-      if (column % 16 == 0)
-        words = rhs.load(column, step, columns - column > kMmaColumnStep ? 4 : 2);
-      for (auto [part, right] :
-           llvm::enumerate(toOperands(e, ArrayRef(words).slice(column % 16 / 4, 2), element)))
+      if (column % kColumnGroup == 0)
+        words = rhs.load(column * sharers, step, columns - column > kMmaColumnStep ? 4 : 2);
+      for (auto [part, right] : llvm::enumerate(
+               toOperands(e, ArrayRef(words).slice(column % kColumnGroup / 4, 2), element)))
         for (int64_t block = 0; block < blocks; ++block)
           emitInstruction(e, lhs[block][part], right,
                           MutableArrayRef(acc).slice((block * columns + column) / 2, 4));

@@ -34,7 +34,17 @@ static void emitPassTurn(Emitter &e, int64_t consumers) {
       ValueRange{next + kFirstTurnBarrier, constantI32(e.b, kTurnThreads)});
 }
 
-void emit(Emitter &e, TakeTurnOp) { emitTakeTurn(e); }
+void emit(Emitter &e, TakeTurnOp op) {
+  // The operand must be ready, or the tensor cores would idle while this turn is spent on it.
+  auto mma = dyn_cast<AsyncMmaOp>(op->getNextNode());
+  if (mma && !mma.getLhs().getType().isShared() &&
+      mma.getLhs().getParentBlock() == op->getBlock()) {
+    e.pin(e.get(mma.getLhs()));
+    e.emitSchedulingFence();
+  }
+  emitTakeTurn(e);
+}
+
 void emit(Emitter &e, PassTurnOp) { emitPassTurn(e, e.schedule.getConsumers()); }
 
 static void emitRegisters(Emitter &e, WarpRoleOp op) {
@@ -81,6 +91,7 @@ void emit(Emitter &e, WarpRoleOp op) {
   KernelOp kernel = op.getParentOp();
   // The channels' barriers are initialized; make them visible to TMA and to the other warps.
   emitProxyFence(e);
+  emitLaunchWait(e);
   e.emitSyncBlocks();
   bool hasTensorMemory = findRole(kernel, Role::Issuer);
   if (hasTensorMemory)

@@ -81,7 +81,19 @@ void emit(Emitter &e, AsyncMmaOp op) {
   e.set(op, pending);
 }
 
+/// Whether there is work on tiles since the last wait or MMA, which is meant to run under an MMA.
+static bool followsTileWork(AwaitOp await) {
+  for (Operation *op = await->getPrevNode(); op && !isa<AwaitOp, AsyncMmaOp>(op);
+       op = op->getPrevNode())
+    if (isa<MapOp, SoftmaxStepOp>(op))
+      return true;
+  return false;
+}
+
 void emit(Emitter &e, AwaitOp op) {
+  // ptxas takes a wait to be free, and would put it first.
+  if (followsTileWork(op))
+    e.emitSchedulingFence();
   NVVM::WgmmaWaitGroupSyncOp::create(e.b, op.getNewer());
   e.set(op, e.pin(e.get(op.getPending())));
 }

@@ -29,6 +29,12 @@ Action sleep(Decoder &d) {
   return nullptr;
 }
 
+Action profiler_event(Decoder &d) {
+  d.ignore({"mask"});
+  d.immediate(0);
+  return nullptr;
+}
+
 // Launches never overlap here.
 Action grid_dependency(Decoder &d) {
   d.require(d.accept("wait") || d.accept("launch_dependents"));
@@ -68,6 +74,7 @@ InstructionSet control_instructions() {
           {"exit", leave},
           {"trap", trap},
           {"nanosleep", sleep},
+          {"pmevent", profiler_event},
           {"griddepcontrol", grid_dependency},
           {"setmaxnreg", set_register_count}};
 }

@@ -436,12 +436,22 @@ Result cuLaunchKernelEx(const LaunchConfig *config, Function function, void **ar
     return error_invalid_handle;
   if (config->shared_bytes > function->most_shared_bytes)
     return error_invalid_value;
-  const unsigned cluster = config->attribute_count > 0 ? config->attributes->value[0] : 1;
+  unsigned cluster = 1;
+  bool starts_early = false;
+  for (const LaunchAttribute &attribute : std::span(config->attributes, config->attribute_count)) {
+    if (attribute.id == launch_cluster)
+      cluster = attribute.value[0];
+    else if (attribute.id == launch_early)
+      starts_early = attribute.value[0] != 0;
+    else
+      return error_invalid_value;
+  }
   if (config->blocks[0] % cluster != 0 || (cluster > 1 && current_gpu().compute_capability < 90))
     return error_invalid_value;
   if (!state.working)
     return success;
-  mock::Launch launch{mock::current(), config->stream, config->blocks[0], cluster, function->ptx};
+  mock::Launch launch{mock::current(), config->stream, config->blocks[0],
+                      cluster,         starts_early,   function->ptx};
   for (size_t bytes : function->parameter_bytes) {
     auto *value = static_cast<std::byte *>(*arguments++);
     launch.arguments.emplace_back(value, value + bytes);

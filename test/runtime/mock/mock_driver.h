@@ -39,6 +39,7 @@ struct Launch {
   cuda::Stream stream = nullptr;
   unsigned blocks = 0;
   unsigned cluster = 1;
+  bool starts_early = false;
   std::string_view ptx;
   std::vector<std::vector<std::byte>> arguments;
 };
