@@ -66,10 +66,11 @@ constexpr ForwardRow sm80_forward[] = {
     {any,          256, "tile_m=64"},
 };
 constexpr BackwardRow sm80_backward[] = {
-    {fused,     64, "split=0, tile_n=128", Demand::low},
-    {fused,     64, "split=1"},
-    {fused,    128, "split=0", Demand::medium},
+    {fused,     64, "split=0, tile_n=128, split_columns=1", Demand::low},
+    {fused,     64, "split=0, tile_m=64, consumers=1, split_columns=1"},
+    {fused,    128, "split=0, tile_m=64, consumers=1, stages=1, split_columns=1", Demand::medium},
     {fused,    128, "split=1"},
+    {fused,    256, "split=0, tile_m=64, stages=1, split_columns=2, early_mmas=1", Demand::low},
     {fused,    256, "split=2"},
     {keys,      64, "split=1"},
     {keys,     128, "split=1, tile_n=32"},
@@ -136,7 +137,7 @@ constexpr ForwardRow sm90_forward[] = {
 };
 #define TURNS "ping_pong=1, early_mmas=2, "
 constexpr BackwardRow sm90_backward[] = {
-    {fused,     64, TURNS "split=0, tile_n=128, early_reads=1, producer_registers=24", Demand::low},
+    {fused,     64, TURNS "split=0, tile_n=128, producer_registers=24", Demand::low},
     {fused,     64, TURNS "split=0, tile_n=128", Demand::medium},
     {fused,     64, "split=1, tile_n=64"},
     {fused,    128, TURNS "split=0, tile_n=64, early_reads=1, producer_registers=24", Demand::low},
@@ -144,13 +145,15 @@ constexpr BackwardRow sm90_backward[] = {
     {fused,    256, "split=2, tile_n=32"},
     {keys,      64, "split=1, tile_n=128", Demand::medium},
     {keys,      64, "split=1, tile_n=64"},
-    {keys,     128, "split=1, tile_n=80, ping_pong=1, producer_registers=24", Demand::low},
+    {keys,     128, TURNS "split=1, tile_n=64, early_reads=1", Demand::medium},
     {keys,     128, "split=1, tile_n=64"},
+    {keys,     192, "split=2, tile_n=64, ping_pong=1, early_reads=2", Demand::low},
     {keys,     256, "split=2, tile_n=48, ping_pong=1, early_reads=2", Demand::low},
     {keys,     256, "split=2, tile_n=48"},
     {values,   128, "tile_n=128, lag=1, ping_pong=1"},
     {values,   256, "tile_n=64, lag=1, ping_pong=1"},
     {queries,  128, "tile_n=128"},
+    {queries,  192, "tile_n=64, ping_pong=1", Demand::low},
     {queries,  256, "tile_n=48"},
     {delta,    128, "outer_stages=3, dynamic_order=0"},
     {delta,    256, "tile_m=64, consumers=1, outer_stages=3, dynamic_order=0"},

@@ -168,17 +168,29 @@ private:
   /// Most steps of a lazy softmax keep every maximum, which a bound shows in half the instructions
   /// and with no exchange between lanes.
   Values emitAdvanceIfNeeded() {
-    Scalar mayGrow = constantBool(b, false);
-    Values kept;
-    for (const Row &row : rows) {
-      mayGrow = mayGrow | outgrows(scaleUp(boundAbove(e, row.scores), row), row);
-      kept.push_back(row.maximum);
-    }
+    auto mayGrow = [&](auto getBound) {
+      Scalar any = constantBool(b, false);
+      for (const Row &row : rows)
+        any = any | outgrows(getBound(row), row);
+      return e.emitAnyLane(any);
+    };
+    // The bound is at least 0, so it is not worth finding while a maximum is far below that.
+    Values isNeeded = emitChoice(
+        mayGrow([&](const Row &row) { return row.maximum.constant(0); }),
+        [&] { return Values{constantBool(b, true)}; },
+        [&] {
+          return Values{
+              mayGrow([&](const Row &row) { return scaleUp(boundAbove(e, row.scores), row); })};
+        });
+    Values kept = llvm::map_to_vector(rows, [](const Row &row) -> Value { return row.maximum; });
     kept.append(rows.size(), constantF32(b, 1));
+    return emitChoice(isNeeded.front(), [&] { return emitAdvance(); }, [&] { return kept; });
+  }
+
+  Values emitChoice(Value condition, function_ref<Values()> yes, function_ref<Values()> no) {
     return scf::IfOp::create(
-               b, e.emitAnyLane(mayGrow),
-               [&](OpBuilder &, Location) { scf::YieldOp::create(b, emitAdvance()); },
-               [&](OpBuilder &, Location) { scf::YieldOp::create(b, kept); })
+               b, condition, [&](OpBuilder &, Location) { scf::YieldOp::create(b, yes()); },
+               [&](OpBuilder &, Location) { scf::YieldOp::create(b, no()); })
         .getResults();
   }
 

@@ -47,7 +47,10 @@ SmallVector<Goal> findGoals(Block &body) {
       ranks[&op] = {goals.size(), wave + 1};
     }
   }
-  llvm::stable_sort(goals, [](Goal a, Goal b) { return a.readyAfter < b.readyAfter; });
+  llvm::sort(goals, [](Goal a, Goal b) {
+    return a.readyAfter != b.readyAfter ? a.readyAfter < b.readyAfter
+                                        : a.mma->isBeforeInBlock(b.mma);
+  });
   return goals;
 }
 

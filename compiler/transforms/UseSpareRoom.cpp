@@ -13,6 +13,7 @@
 
 #include "compiler/analysis/Alignment.h"
 #include "compiler/analysis/IntegerRanges.h"
+#include "compiler/support/Scalar.h"
 #include "compiler/support/SharedMemory.h"
 #include "compiler/transforms/Passes.h"
 #include "dialect/Layout.h"
@@ -48,7 +49,8 @@ bool canStoreByTma(StoreOp store) {
     return false;
   // Unlike a load, a store must not start before the tensor does.
   IntegerRanges ranges;
-  if (llvm::any_of(store.getOffsets(), [&](Value offset) { return ranges.get(offset).min < 0; }))
+  if (llvm::any_of(store.getOffsets().take_back(2),
+                   [&](Value offset) { return ranges.get(offset).min < 0; }))
     return false;
   // Whole panels are written, so the tensor must end within a ragged last one.
   int64_t extent = store.getTensor().getType().getShape().back();
@@ -72,12 +74,22 @@ Value findBuffer(TileType tile, KernelOp kernel) {
   return BufferOp::create(b, type, /*offset=*/nullptr);
 }
 
+/// A matrix before the tensor's first is as far out of bounds as one after its last.
+void avoidNegativeMatrices(StoreOp store) {
+  IntegerRanges ranges;
+  ImplicitLocOpBuilder b(store.getLoc(), store);
+  for (OpOperand &index : llvm::drop_end(store.getOffsetsMutable(), 2))
+    if (ranges.get(index.get()).min < 0)
+      index.set(arith::MinUIOp::create(b, index.get(), constantI32(b, kMaxExtent)));
+}
+
 void stageStore(StoreOp store, KernelOp kernel) {
-  if (!canStoreByTma(store))
+  Value buffer = canStoreByTma(store) ? findBuffer(store.getTile().getType(), kernel) : nullptr;
+  if (!buffer)
     return;
-  if (Value buffer = findBuffer(store.getTile().getType(), kernel))
-    IRRewriter(store).replaceOpWithNewOp<AsyncStoreOp>(store, store.getTile(), store.getTensor(),
-                                                       store.getOffsets(), buffer, store.getAdd());
+  avoidNegativeMatrices(store);
+  IRRewriter(store).replaceOpWithNewOp<AsyncStoreOp>(store, store.getTile(), store.getTensor(),
+                                                     store.getOffsets(), buffer, store.getAdd());
 }
 
 /// ptxas 12.9 and 13.0 give a wgmma operand that is computed in a loop the registers of an

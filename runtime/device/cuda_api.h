@@ -61,6 +61,7 @@ struct LaunchConfig {
   X(function_shared_bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                     \
   X(launch_cluster, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                                      \
   X(launch_early, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                        \
+  X(stream_non_blocking, CU_STREAM_NON_BLOCKING, 1)                                                \
   X(capture_none, CU_STREAM_CAPTURE_STATUS_NONE, 0)                                                \
   X(capture_active, CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                                            \
   X(capture_mode_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                       \
@@ -129,6 +130,7 @@ struct PoolProperties {
     (void *map, int dtype, uint32_t rank, void *address, const uint64_t *extents,                  \
      const uint64_t *byte_strides, const uint32_t *box, const uint32_t *steps, int interleave,     \
      int swizzle, int promotion, int fill))                                                        \
+  X(cuStreamCreate, , 2000, (Stream * stream, unsigned flags))                                     \
   X(cuStreamSynchronize, , 2000, (Stream stream))                                                  \
   X(cuStreamGetId, , 12000, (Stream stream, Id * id))                                              \
   X(cuStreamGetCaptureInfo, _v2, 11030,                                                            \

@@ -16,10 +16,22 @@ Scratch CudaScratch::take_from(Lane &lane, size_t bytes, StreamHandle stream) {
   std::unique_lock turn(lane.turn);
   if (lane.blocks.empty() || lane.blocks.back().bytes < bytes) {
     Block block = spare_or_new(std::bit_ceil(bytes));
-    device_.zero(block.memory, Scratch::zeroed_bytes, stream);
+    if (lane.is_captured)
+      zero_at_once(block);
+    else
+      device_.zero(block.memory, Scratch::zeroed_bytes, stream);
     lane.blocks.push_back(block);
   }
   return {.memory = lane.blocks.back().memory, .turn = std::move(turn)};
+}
+
+// Kernels leave their counters at zero. Captured, the zeroing would delay every replay.
+void CudaScratch::zero_at_once(const Block &block) {
+  cuda::OutsideCapture outside;
+  std::call_once(has_own_stream_,
+                 [&] { KILN_CUDA(cuStreamCreate, &own_stream_, cuda::stream_non_blocking); });
+  device_.zero(block.memory, Scratch::zeroed_bytes, own_stream_);
+  KILN_CUDA(cuStreamSynchronize, own_stream_);
 }
 
 std::byte *CudaScratch::lend_to_capture(size_t bytes, StreamHandle stream) {
@@ -72,6 +84,7 @@ CudaScratch::Capture *CudaScratch::capture_of(StreamHandle stream) {
   if (is_new) {
     capture.owner = this;
     capture.key = key;
+    capture.lane.is_captured = true;
     lock.unlock();
     cuda::UserObject object = nullptr;
     KILN_CUDA(cuUserObjectCreate, &object, &capture, on_graph_destroyed, 1,

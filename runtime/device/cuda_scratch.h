@@ -41,6 +41,7 @@ private:
     std::mutex turn;
     /// The last is in use. Queued work may still use the others, which add up to less.
     std::vector<Block> blocks;
+    bool is_captured = false;
   };
   /// A capture may fork into several streams, whose work is not ordered.
   using CaptureKey = std::pair<uint64_t, StreamHandle>;
@@ -52,6 +53,7 @@ private:
   };
 
   Scratch take_from(Lane &lane, size_t bytes, StreamHandle stream);
+  void zero_at_once(const Block &block);
   Lane &lane_of(StreamHandle stream);
   /// Null if the stream is not capturing.
   Capture *capture_of(StreamHandle stream);
@@ -60,6 +62,8 @@ private:
 
   Device &device_;
   Lane default_lane_;
+  std::once_flag has_own_stream_;
+  cuda::Stream own_stream_ = nullptr;
   OnceMap<cuda::Id, Lane> streams_;
   std::mutex mutex_; ///< Guards the next two, and is never held over a call to the driver.
   std::map<CaptureKey, Capture> captures_;

@@ -287,6 +287,23 @@ TEST_F(Cuda, AFirstCallCanBeCapturedAndReplaysOnNewData) {
   });
 }
 
+TEST_F(Cuda, AGraphHoldsTheKernelsAloneAndReplaysAgain) {
+  check([] {
+    Example example(Device::cuda());
+    Stream stream = mock::create_stream(mock::primary_context(0));
+    mock::begin_capture(stream);
+    example_kernel().launch(example.bindings(), stream);
+    auto *graph = mock::end_capture(stream);
+    ASSERT_NE(graph, nullptr);
+    EXPECT_EQ(mock::count_nodes(graph), mock::calls("cuLaunchKernelEx"));
+
+    mock::replay(graph);
+    example.table.write(std::vector<int32_t>{4, 3, 2, 1});
+    mock::replay(graph);
+    EXPECT_EQ(example.out.floats(), example.expected());
+  });
+}
+
 TEST_F(Cuda, AGraphOwnsItsScratchUntilItIsDestroyed) {
   check([] {
     Example example(Device::cuda());

@@ -492,6 +492,13 @@ Result cuTensorMapEncodeTiled(void *map, int dtype, uint32_t rank, void *address
   return valid ? success : error_invalid_value;
 }
 
+Result cuStreamCreate(Stream *stream, unsigned flags) {
+  ENTER(no_capture);
+  *stream = mock::create_stream(mock::current());
+  // The default stream, which any other would wait for, cannot be used during a capture.
+  return flags == stream_non_blocking ? success : error_invalid_value;
+}
+
 Result cuStreamSynchronize(Stream stream) {
   ENTER(no_capture);
   return refuse_if_capturing(stream);
@@ -576,6 +583,8 @@ Graph end_capture(Stream stream) {
   Graph graph = std::exchange(as_stream(stream)->capture, nullptr);
   return graph->invalidated ? nullptr : graph;
 }
+
+size_t count_nodes(Graph graph) { return graph->nodes.size(); }
 
 void replay(Graph graph) {
   for (const auto &node : graph->nodes)

@@ -31,6 +31,7 @@ KILN_API void *allocate_from_pool(int gpu, size_t bytes);
 KILN_API void begin_capture(cuda::Stream stream);
 /// Null if an illegal call invalidated the capture.
 KILN_API cuda::Graph end_capture(cuda::Stream stream);
+KILN_API size_t count_nodes(cuda::Graph graph);
 KILN_API void replay(cuda::Graph graph);
 KILN_API void destroy(cuda::Graph graph);
 
