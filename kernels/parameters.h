@@ -34,6 +34,16 @@ inline void expect_no_clash(std::span<const Binding> own, const Names &variant_p
                                         "' of its own; rename the variant's");
 }
 
+/// Whether a mask reads nothing and divides nothing, so that its edges are cheap to find.
+inline bool is_simple(const Mask &mask) {
+  const trace::Region *function = mask.traced().region();
+  return !function || std::ranges::none_of(trace::operands_first(*function), [](const auto *node) {
+    return node->op == trace::Op::lookup ||
+           (node->op == trace::Op::scalar && (node->scalar_op == detail::ScalarOp::divide ||
+                                              node->scalar_op == detail::ScalarOp::modulo));
+  });
+}
+
 inline bool depends_on_head(const Mask &mask) {
   const trace::Region *function = mask.traced().region();
   return function &&

@@ -1,5 +1,8 @@
 // The default schedules. A kernel takes the first row of its target's table that covers it, over
-// that target's base. docs/schedules.md gives the reasons. Only sm90's rows were measured.
+// that target's base. docs/schedules.md gives the reasons.
+//
+// The general tables complete the schedules that users name or have stored, so their sizes must
+// never change. The fastest rows come first where no option is named.
 
 #include "kernels/schedules.h"
 
@@ -16,7 +19,7 @@ using compiler::Target;
 /// What a forward row is for.
 enum class Use {
   plain,          ///< No mask, no score function and no Sequences.
-  light,          ///< Likewise, but for a mask that reads nothing.
+  light,          ///< Likewise, but for a simple mask.
   any,            ///< 16-bit keys.
   decode,         ///< Few queries.
   decode_cache,   ///< Few queries, and an e4m3 cache.
@@ -44,6 +47,8 @@ struct Defaults {
   const char *backward_base;
   std::span<const BackwardRow> backward;
   const char *gemm;
+  std::span<const ForwardRow> fastest_forward = {};
+  std::span<const BackwardRow> fastest_backward = {};
 };
 
 using enum Use;
@@ -59,18 +64,17 @@ constexpr ForwardRow sm80_forward[] = {
     {cache,        128, "consumers=2, tile_n=128"},
     {float8,       128, "consumers=2, stages=2"},
     {float8,       256, "consumers=2, stages=2, tile_n=32"},
-    {light,         64, "tile_n=128, stages=2"},
-    {light,        128, "stages=2"},
+    {plain,         64, "tile_n=128"},
+    {plain,        128, ""},
     {any,           64, ""},
     {any,          128, "consumers=2, stages=2, register_operand=1"},
-    {any,          256, "tile_m=64"},
+    {any,          256, "consumers=2"},
 };
 constexpr BackwardRow sm80_backward[] = {
-    {fused,     64, "split=0, tile_n=128, split_columns=1", Demand::low},
-    {fused,     64, "split=0, tile_m=64, consumers=1, split_columns=1"},
-    {fused,    128, "split=0, tile_m=64, consumers=1, stages=1, split_columns=1", Demand::medium},
+    {fused,     64, "split=0, tile_n=128", Demand::low},
+    {fused,     64, "split=1"},
+    {fused,    128, "split=0", Demand::medium},
     {fused,    128, "split=1"},
-    {fused,    256, "split=0, tile_m=64, stages=1, split_columns=2, early_mmas=1", Demand::low},
     {fused,    256, "split=2"},
     {keys,      64, "split=1"},
     {keys,     128, "split=1, tile_n=32"},
@@ -81,6 +85,16 @@ constexpr BackwardRow sm80_backward[] = {
     {queries,  256, "tile_m=64, consumers=1, tile_n=32"},
     {delta,    256, "tile_m=64, consumers=1, dynamic_order=0"},
     {round_dq, 256, "dynamic_order=0"},
+};
+constexpr ForwardRow sm80_fastest_forward[] = {
+    {light,         64, "tile_n=128"},
+    {light,        128, ""},
+};
+constexpr BackwardRow sm80_fastest_backward[] = {
+    {fused,     64, "split=0, split_columns=1, tile_n=128", Demand::low},
+    {fused,     64, "split=0, split_columns=1, tile_m=64, consumers=1", Demand::medium},
+    {fused,    128, "split=0, split_columns=1, tile_m=64, consumers=1, stages=1", Demand::medium},
+    {fused,    256, "split=0, split_columns=2, tile_m=64, stages=1, early_mmas=1", Demand::low},
 };
 
 constexpr ForwardRow sm86_forward[] = {
@@ -127,38 +141,54 @@ constexpr ForwardRow sm90_forward[] = {
     {float8_unscored, 128, "tile_m=192, tile_n=128, consumers=3, stages=4, lag=0, ping_pong=0"},
     {float8,          128, "tile_n=128, stages=4, ping_pong=0, producer_registers=24"},
     {float8,          256, "tile_n=128, lag=0, ping_pong=0, producer_registers=24"},
-    {plain,            64, "tile_m=256, tile_n=64, consumers=4, stages=4, producer_registers=32, section_kib=0"},
+    {plain,            64, "tile_m=192, tile_n=128, consumers=3, lazy_rescale=0, section_kib=0"},
     {plain,           128, "tile_n=128, register_operand=1, section_kib=0"},
     {plain,           256, "tile_n=80, producer_registers=24, section_kib=0"},
-    {light,            64, "tile_m=256, tile_n=64, consumers=4, stages=4, producer_registers=32"},
     {any,              64, "tile_m=192, tile_n=96, consumers=3, stages=4, lazy_rescale=0, producer_registers=40"},
     {any,             128, "tile_n=128, register_operand=1"},
     {any,             256, "tile_n=64"},
 };
-#define TURNS "ping_pong=1, early_mmas=2, "
 constexpr BackwardRow sm90_backward[] = {
-    {fused,     64, TURNS "split=0, tile_n=128, producer_registers=24", Demand::low},
-    {fused,     64, TURNS "split=0, tile_n=128", Demand::medium},
+    {fused,     64, "split=0, tile_n=128, ping_pong=1", Demand::medium},
     {fused,     64, "split=1, tile_n=64"},
-    {fused,    128, TURNS "split=0, tile_n=64, early_reads=1, producer_registers=24", Demand::low},
-    {fused,    128, TURNS "split=0, tile_n=64"},
+    {fused,    128, "split=0, tile_n=64, ping_pong=1"},
     {fused,    256, "split=2, tile_n=32"},
     {keys,      64, "split=1, tile_n=128", Demand::medium},
     {keys,      64, "split=1, tile_n=64"},
-    {keys,     128, TURNS "split=1, tile_n=64, early_reads=1", Demand::medium},
+    {keys,     128, "split=1, tile_n=80, ping_pong=1, producer_registers=24", Demand::low},
     {keys,     128, "split=1, tile_n=64"},
-    {keys,     192, "split=2, tile_n=64, ping_pong=1, early_reads=2", Demand::low},
-    {keys,     256, "split=2, tile_n=48, ping_pong=1, early_reads=2", Demand::low},
     {keys,     256, "split=2, tile_n=48"},
     {values,   128, "tile_n=128, lag=1, ping_pong=1"},
     {values,   256, "tile_n=64, lag=1, ping_pong=1"},
     {queries,  128, "tile_n=128"},
-    {queries,  192, "tile_n=64, ping_pong=1", Demand::low},
     {queries,  256, "tile_n=48"},
     {delta,    128, "outer_stages=3, dynamic_order=0"},
     {delta,    256, "tile_m=64, consumers=1, outer_stages=3, dynamic_order=0"},
     {round_dq, 256, "dynamic_order=0"},
 };
+#define FOUR "tile_m=256, tile_n=64, consumers=4, stages=4, producer_registers=32"
+constexpr ForwardRow sm90_fastest_forward[] = {
+    {plain,            64, FOUR ", section_kib=0"},
+    {light,            64, FOUR},
+};
+#undef FOUR
+#define WAVES "ping_pong=1, early_mmas=2, "
+constexpr BackwardRow sm90_fastest_backward[] = {
+    {fused,     64, WAVES "split=0, tile_n=128, producer_registers=24", Demand::low},
+    {fused,     64, WAVES "split=0, tile_n=128", Demand::medium},
+    {fused,     64, "split=1, tile_n=64"},
+    {fused,    128, WAVES "split=0, tile_n=64, early_reads=1, producer_registers=24", Demand::low},
+    {fused,    128, WAVES "split=0, tile_n=64"},
+    {keys,      64, "split=1, tile_n=128", Demand::medium},
+    {keys,      64, "split=1, tile_n=64"},
+    {keys,     128, WAVES "split=1, tile_n=64, early_reads=1", Demand::medium},
+    {keys,     128, "split=1, tile_n=64"},
+    {keys,     192, "split=2, tile_n=64, ping_pong=1, early_reads=2", Demand::low},
+    {keys,     256, "split=2, tile_n=48, ping_pong=1, early_reads=2", Demand::low},
+    {queries,  128, "tile_n=128"},
+    {queries,  192, "tile_n=64, ping_pong=1", Demand::low},
+};
+#undef WAVES
 
 constexpr ForwardRow sm100_forward[] = {
     {decode,        64, FEW "tile_n=128, stages=4"},
@@ -192,7 +222,6 @@ constexpr BackwardRow sm100_backward[] = {
     {round_dq, 256, "dynamic_order=0"},
 };
 #undef FEW
-#undef TURNS
 
 #define COMMON "dynamic_order=1, section_kib=16384, "
 #define TMA COMMON "consumers=2, outer_stages=2, staged_store=2, "
@@ -203,11 +232,13 @@ constexpr const char *tma_backward = TMA "tile_m=128, stages=2, early_mmas=1";
 
 /// In the order of `Target`.
 constexpr Defaults defaults[] = {
-    {ampere_forward, sm80_forward, ampere_backward, sm80_backward, ampere_gemm},
+    {ampere_forward, sm80_forward, ampere_backward, sm80_backward, ampere_gemm,
+     sm80_fastest_forward, sm80_fastest_backward},
     {ampere_forward, sm86_forward, ampere_backward, sm86_backward, ampere_gemm},
     {TMA "tile_m=128, stages=2, lag=1, ping_pong=1, lazy_rescale=8", sm90_forward,
      tma_backward, sm90_backward,
-     "tile_m=128, tile_n=128, tile_k=64, consumers=2, stages=4, staged_store=2, section_kib=16384"},
+     "tile_m=128, tile_n=128, tile_k=64, consumers=2, stages=4, staged_store=2, section_kib=16384",
+     sm90_fastest_forward, sm90_fastest_backward},
     {TMA "tile_m=256, stages=3, lag=1, lazy_rescale=8", sm100_forward,
      tma_backward, sm100_backward,
      "tile_m=128, tile_n=256, tile_k=64, consumers=2, stages=4, staged_store=2, section_kib=16384"},
@@ -227,27 +258,36 @@ bool covers(Use use, const ShapeClass &shape, const Variant &variant) {
     return use == decode;
   if (use == any || !variant.score.empty() || shape.layout != Layout())
     return use == any;
-  return use == light ? parameters_of(variant).empty() : use == plain && variant.mask.empty();
+  return use == light ? is_simple(variant.mask) : use == plain && variant.mask.empty();
+}
+
+template <class Row>
+Schedule complete(const Schedule &wanted, std::span<const Row> fastest,
+                  std::span<const Row> general, const char *base, const auto &is_covered) {
+  auto row = std::ranges::find_if(fastest, is_covered);
+  if (row == fastest.end() || !wanted.to_string().empty())
+    row = std::ranges::find_if(general, is_covered);
+  return wanted.with_defaults(Schedule::parse(row->options)).with_defaults(Schedule::parse(base));
 }
 
 } // namespace
 
-Schedule default_attention_schedule(Target target, const ShapeClass &shape,
-                                    const Variant &variant) {
+Schedule attention_schedule(Target target, const ShapeClass &shape, const Variant &variant,
+                            const Schedule &wanted) {
   const Defaults &all = defaults_of(target);
-  const auto row = std::ranges::find_if(all.forward, [&](const ForwardRow &candidate) {
-    return std::max(shape.dim, shape.v_dim) <= candidate.max_dim &&
-           covers(candidate.use, shape, variant);
-  });
-  return Schedule::parse(row->options).with_defaults(Schedule::parse(all.forward_base));
+  return complete(
+      wanted, all.fastest_forward, all.forward, all.forward_base, [&](const ForwardRow &row) {
+        return std::max(shape.dim, shape.v_dim) <= row.max_dim && covers(row.use, shape, variant);
+      });
 }
 
-Schedule default_backward_schedule(Target target, BackwardKernel kernel, int dim, Demand demand) {
+Schedule backward_schedule(Target target, BackwardKernel kernel, int dim, Demand demand,
+                           const Schedule &wanted) {
   const Defaults &all = defaults_of(target);
-  const auto row = std::ranges::find_if(all.backward, [&](const BackwardRow &candidate) {
-    return kernel == candidate.kernel && dim <= candidate.max_dim && demand <= candidate.most;
-  });
-  return Schedule::parse(row->options).with_defaults(Schedule::parse(all.backward_base));
+  return complete(wanted, all.fastest_backward, all.backward, all.backward_base,
+                  [&](const BackwardRow &row) {
+                    return kernel == row.kernel && dim <= row.max_dim && demand <= row.most;
+                  });
 }
 
 Schedule default_gemm_schedule(Target target) { return Schedule::parse(defaults_of(target).gemm); }

@@ -8,8 +8,9 @@
 
 namespace kiln::kernels {
 
-Schedule default_attention_schedule(compiler::Target target, const ShapeClass &shape,
-                                    const Variant &variant);
+/// `wanted`, with a default for each option that it leaves out.
+Schedule attention_schedule(compiler::Target target, const ShapeClass &shape,
+                            const Variant &variant, const Schedule &wanted = {});
 Schedule default_gemm_schedule(compiler::Target target);
 
 /// For the small kernels beside the main ones, whose work is too short to gain from deeper rings.
@@ -30,8 +31,8 @@ enum class Demand {
   high, ///< A score function's derivative, or a table's gradient.
 };
 /// `dim` is the larger of the two head dims.
-Schedule default_backward_schedule(compiler::Target target, BackwardKernel kernel, int dim,
-                                   Demand demand);
+Schedule backward_schedule(compiler::Target target, BackwardKernel kernel, int dim, Demand demand,
+                           const Schedule &wanted = {});
 
 /// A work loop's section: how many heads, in whole groups, fit `section_kib` of L2 together.
 Int heads_in_l2(const Int &bytes_per_group, int64_t group, const Int &all_heads,

@@ -61,10 +61,6 @@ Emitter::Emitter(LLVM::LLVMFuncOp function, Signature &signature, ScheduleAttr s
   // Coming from a shuffle, the number is provably uniform, so what is computed from it can live in
   // the uniform registers from which wgmma takes its descriptors.
   warp = emitFromFirstLane(thread / kWarpSize);
-  if (schedule.hasProducer()) {
-    Value address = LLVM::PtrToIntOp::create(b, b.getI32Type(), getShared(0));
-    sharedBase = toPointer(pin(address).front(), kSharedSpace);
-  }
 }
 
 void Emitter::emitBlock(Block &block) {

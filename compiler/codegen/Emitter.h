@@ -73,8 +73,6 @@ public:
   mlir::Value getShared(int64_t bytes);
   mlir::Value advance(mlir::Value pointer, Scalar::Operand bytes);
   mlir::Value toPointer(mlir::Value address, unsigned space);
-  /// Where only one lane names the symbol, ptxas may give up uniform registers for the whole role.
-  mlir::Value getSharedFromRegister(int64_t bytes) { return advance(sharedBase, bytes); }
 
   /// 32 bits that start at zero: new ones, or the same for each use of `key` and `number`.
   mlir::Value createVariable();
@@ -129,7 +127,6 @@ private:
   mlir::Value lane;
   mlir::Value warp;
   mlir::Value team;
-  mlir::Value sharedBase;
   llvm::DenseMap<mlir::Value, Values> values;
   llvm::DenseMap<mlir::Value, ElementFn> deferred;
   llvm::DenseMap<std::pair<mlir::Value, int>, mlir::Value> variables;

@@ -99,8 +99,7 @@ public:
   }
 
   void emit() {
-    bool mayKeep = slack != 0 && !op.getState().getDefiningOp<SoftmaxInitOp>();
-    Values advanced = mayKeep ? emitAdvanceIfNeeded() : emitAdvance();
+    Values advanced = isWorthBounding() ? emitAdvanceIfNeeded() : emitAdvance();
     ArrayRef<Value> rescale = ArrayRef(advanced).take_back(rows.size());
     Values next(ArrayRef(advanced).take_front(rows.size()));
 
@@ -168,30 +167,25 @@ private:
   /// Most steps of a lazy softmax keep every maximum, which a bound shows in half the instructions
   /// and with no exchange between lanes.
   Values emitAdvanceIfNeeded() {
-    auto mayGrow = [&](auto getBound) {
-      Scalar any = constantBool(b, false);
-      for (const Row &row : rows)
-        any = any | outgrows(getBound(row), row);
-      return e.emitAnyLane(any);
-    };
-    // The bound is at least 0, so it is not worth finding while a maximum is far below that.
-    Values isNeeded = emitChoice(
-        mayGrow([&](const Row &row) { return row.maximum.constant(0); }),
-        [&] { return Values{constantBool(b, true)}; },
-        [&] {
-          return Values{
-              mayGrow([&](const Row &row) { return scaleUp(boundAbove(e, row.scores), row); })};
-        });
-    Values kept = llvm::map_to_vector(rows, [](const Row &row) -> Value { return row.maximum; });
+    Scalar mayGrow = constantBool(b, false);
+    Values kept;
+    for (const Row &row : rows) {
+      mayGrow = mayGrow | outgrows(scaleUp(boundAbove(e, row.scores), row), row);
+      kept.push_back(row.maximum);
+    }
     kept.append(rows.size(), constantF32(b, 1));
-    return emitChoice(isNeeded.front(), [&] { return emitAdvance(); }, [&] { return kept; });
+    return scf::IfOp::create(
+               b, e.emitAnyLane(mayGrow),
+               [&](OpBuilder &, Location) { scf::YieldOp::create(b, emitAdvance()); },
+               [&](OpBuilder &, Location) { scf::YieldOp::create(b, kept); })
+        .getResults();
   }
 
-  Values emitChoice(Value condition, function_ref<Values()> yes, function_ref<Values()> no) {
-    return scf::IfOp::create(
-               b, condition, [&](OpBuilder &, Location) { scf::YieldOp::create(b, yes()); },
-               [&](OpBuilder &, Location) { scf::YieldOp::create(b, no()); })
-        .getResults();
+  /// Scores that are scaled already come from a score function, which may well keep them far below
+  /// 0, the least bound. Without a three-way maximum, the bound saves too little.
+  bool isWorthBounding() {
+    return slack != 0 && e.schedule.hasProducer() && !matchPattern(op.getScale(), m_OneFloat()) &&
+           !op.getState().getDefiningOp<SoftmaxInitOp>();
   }
 
   Emitter &e;

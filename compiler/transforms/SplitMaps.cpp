@@ -81,9 +81,10 @@ private:
 
     int64_t entries = tile.getColumns() + (kind == Variance::Diagonal ? tile.getRows() - 1 : 0);
     entries = llvm::divideCeilSigned(entries, kWarpSize) * kWarpSize;
-    auto channel =
-        ChannelType::get(kVectorDepth, TileType::get(1, entries, root.getType(),
-                                                     SharedAttr::get(b.getContext(), 0)));
+    ScheduleAttr schedule = getSchedule(map);
+    auto channel = ChannelType::get(
+        schedule.hasProducer() ? kVectorDepth : schedule.getRingDepth(),
+        TileType::get(1, entries, root.getType(), SharedAttr::get(b.getContext(), 0)));
     auto kernel = map->getParentOfType<KernelOp>();
     if (!variance.readsInputs(root) && getChannelBytes(channel) <= getSpareBytes(kernel))
       return StageOp::create(b, emitMap(root, 1, entries), declareChannel(kernel, channel));

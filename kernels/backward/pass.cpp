@@ -146,7 +146,7 @@ BackwardPass::BackwardPass(compiler::Target target, const Variant &variant,
   for (const Binding &table : gradients.tables)
     class_.tables.push_back({Sum(table.name), derivatives(variant.score, table.name)});
 
-  const Schedule rows = default_schedule(BackwardKernel::delta);
+  const Schedule rows = schedule_of(BackwardKernel::delta);
   add_step("delta", rows, [&] { backward_delta(class_.shape, rows); });
   trace_products(options.backward_schedule);
   trace_slots();
@@ -187,14 +187,14 @@ BackwardFacts BackwardPass::facts() const {
   return facts;
 }
 
-Schedule BackwardPass::default_schedule(BackwardKernel kernel) const {
+Schedule BackwardPass::schedule_of(BackwardKernel kernel, const Schedule &wanted) const {
   const BackwardShape &shape = class_.shape;
   const Score &score = class_.variant.score;
   const Demand demand = !derivative(score).empty() || !class_.tables.empty() ? Demand::high
                         : !score.empty() || !variant_parameters_.empty() || shape.drops
                             ? Demand::medium
                             : Demand::low;
-  return default_backward_schedule(target_, kernel, std::max(shape.dim, shape.v_dim), demand);
+  return backward_schedule(target_, kernel, std::max(shape.dim, shape.v_dim), demand, wanted);
 }
 
 void BackwardPass::add_step(std::string_view name, const Schedule &schedule,
@@ -205,11 +205,11 @@ void BackwardPass::add_step(std::string_view name, const Schedule &schedule,
 
 void BackwardPass::trace_products(const Schedule &wanted) {
   // A tile's sums for dQ would reach into the next sequence's.
-  const bool keeps_dq_apart = deterministic_ || class_.shape.layout.packs_queries;
-  const int usual = std::max(*default_schedule(BackwardKernel::fused).get("split"), int{is_brief_});
-  const int split = std::max(wanted.get("split").value_or(usual), int{keeps_dq_apart});
-  Schedule keys = wanted.with_defaults(
-      default_schedule(split == 0 ? BackwardKernel::fused : BackwardKernel::keys));
+  const bool keeps_dq_apart = deterministic_ || class_.shape.layout.packs_queries ||
+                              (is_brief_ && wanted.to_string().empty());
+  const int split =
+      std::max(*schedule_of(BackwardKernel::fused, wanted).get("split"), int{keeps_dq_apart});
+  Schedule keys = schedule_of(split == 0 ? BackwardKernel::fused : BackwardKernel::keys, wanted);
   const bool has_tma = !is_ampere(target_);
   if (has_tma && keys.get("split_columns"))
     keys.set("split_columns", 0); // The compiler would pass over it.
@@ -224,19 +224,18 @@ void BackwardPass::trace_products(const Schedule &wanted) {
   add_step("backward", keys, [&] { backward_by_keys(class_, job, keys); });
 
   if (split == 0) {
-    const Schedule rows = default_schedule(BackwardKernel::round_dq);
+    const Schedule rows = schedule_of(BackwardKernel::round_dq);
     add_step("round_dq", rows, [&] { backward_round_dq(class_.shape, dq_sums_, rows); });
   } else {
-    const Schedule queries = default_schedule(BackwardKernel::queries);
+    const Schedule queries = schedule_of(BackwardKernel::queries);
     tile_queries_ = *queries.get("tile_m");
     const Adding tables = deterministic_ ? Adding::integers : Adding::floats;
     add_step("backward_dq", queries, [&] { backward_by_queries(class_, tables, queries); });
   }
   if (!job.dv) {
     // It shares the main kernel's slots.
-    const Schedule values =
-        Schedule{{"tile_m", tile_keys_}, {"consumers", *keys.get("consumers")}}.with_defaults(
-            default_schedule(BackwardKernel::values));
+    const Schedule values = schedule_of(
+        BackwardKernel::values, {{"tile_m", tile_keys_}, {"consumers", *keys.get("consumers")}});
     add_step("backward_dv", values, [&] { backward_by_keys(class_, {.dv = true}, values); });
   }
 }

@@ -63,7 +63,7 @@ public:
 private:
   class Bound;
 
-  Schedule default_schedule(BackwardKernel kernel) const;
+  Schedule schedule_of(BackwardKernel kernel, const Schedule &wanted = {}) const;
   void trace_products(const Schedule &wanted);
   void trace_slots();
   void trace_sums();

@@ -131,8 +131,7 @@ ForwardPass::ForwardPass(compiler::Target target, const Variant &variant,
   const auto add_step = [&](const char *name, const Schedule &schedule, const auto &body) {
     steps_.emplace_back(runtime::trace_for(target, name, body, schedule), options.specialize);
   };
-  const Schedule schedule =
-      options.schedule.with_defaults(default_attention_schedule(target, shape, variant));
+  const Schedule schedule = attention_schedule(target, shape, variant, options.schedule);
   if (shape.float8 != Float8Inputs::none && Scales::block % *schedule.get("tile_n") != 0)
     throw Error(ErrorKind::schedule, "with e4m3 keys, tile_n must divide a block of 128 scales");
   rows_ = choose_rows(variant.mask, shape, *schedule.get("tile_m"));

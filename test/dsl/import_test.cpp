@@ -19,8 +19,7 @@ using testing::Not;
 constexpr kernels::ShapeClass plain_shape{DType::bf16, 72, 40, 2, true, false};
 
 trace::Kernel traced(const Variant &variant, const kernels::ShapeClass &shape = plain_shape) {
-  const Schedule schedule =
-      kernels::default_attention_schedule(compiler::Target::sm90, shape, variant);
+  const Schedule schedule = kernels::attention_schedule(compiler::Target::sm90, shape, variant);
   return trace::record(
       "attention", [&] { attention_forward(variant, shape, {*schedule.get("tile_m")}, schedule); });
 }
@@ -40,7 +39,9 @@ std::string imported(const trace::Kernel &kernel, const Schedule &schedule = {})
 TEST(Import, GivesAttentionItsSequentialForm) {
   const std::string text =
       imported(traced({.mask = masks::causal()}), {{"stages", 3}, {"tile_m", 64}});
-  EXPECT_THAT(text, HasSubstr("schedule <stages = 3, outer_stages = 3, staged_store = 2>"));
+  EXPECT_THAT(
+      text,
+      HasSubstr("schedule <stages = 3, outer_stages = 3, dynamic_order = 1, staged_store = 2>"));
   EXPECT_THAT(text, HasSubstr("<?x?x?x72xbf16> -> <128x80xbf16>"));
   for (const char *op : {"work_loop", "visible_tiles", "tile_loop", "mma", "mask", "softmax_step",
                          "softmax_finish", "store"})

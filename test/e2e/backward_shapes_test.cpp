@@ -30,7 +30,21 @@ TEST(BackwardLengths, EveryPairUpTo2048) {
 TEST(BackwardLengths, Long) {
   REQUIRE_GPU("too slow to emulate");
   EXPECT_TRUE(has_right_gradients(causal(), {.q_len = 5001}));
-  EXPECT_TRUE(has_right_gradients(causal(), {.q_len = 131072}));
+  EXPECT_TRUE(has_right_gradients(Attention(), {.heads = 1, .q_len = 131072, .k_len = 200}));
+  EXPECT_TRUE(has_right_gradients(Attention(), {.heads = 1, .q_len = 200, .k_len = 131072}));
+}
+
+/// Here dQ has a kernel of its own, but the workspace that is asked for does not shrink.
+TEST(BackwardLengths, ManyQueriesOfFewKeys) {
+  REQUIRE_GPU("too slow to emulate");
+  const Attention attention = causal();
+  const auto check = [&](int64_t batch) {
+    Call call({.batch = batch, .heads = 8, .q_len = 500, .dim = 128});
+    Gradients gradients(call);
+    EXPECT_TRUE(gradients.are_right(attention));
+    return attention.workspace_bytes(call.arguments, gradients.arguments);
+  };
+  EXPECT_GT(check(17), check(16));
 }
 
 /// This needs the most shared memory, of which sm86 has the least.

@@ -182,6 +182,28 @@ TEST_F(OwnKernels, AddToWhatIsThere) {
   }
 }
 
+TEST_F(OwnKernels, AddToRowsFoundOneByOne) {
+  const Tensor sums = memory.input(DType::f32, {50, 60}, all(5));
+  const auto pairwise = [&](const Int &row) { return Floats.rows(row / 2, 1); };
+  run([&] { store_add_rows(pairwise, 0, load(In, rows, dims)); }, Floats = sums, "");
+  const std::vector<float> got = memory.values(sums);
+  for (int i = 0; i < 50 * 60; ++i)
+    ASSERT_EQ(got[i], 5 + input(i / 60 * 2, i % 60) + input(i / 60 * 2 + 1, i % 60)) << i;
+}
+
+TEST_F(OwnKernels, StoreNothingToAMatrixBeforeTheFirst) {
+  const Global Stack("stack", DType::f32, {dynamic, dynamic, 64});
+  const Tensor sums = memory.input(DType::f32, {1, 128, 64}, all(5));
+  const auto body = [&] {
+    for (int past : {0, 1})
+      store_add(Stack[Stack.extent(0) - 2 + past], 0, 0, load(In, rows, dims));
+  };
+  run(body, Stack = sums, "staged_store=1");
+  const std::vector<float> got = memory.values(sums);
+  for (int i = 0; i < 128 * 64; ++i)
+    ASSERT_EQ(got[i], 5 + input(i / 64, i % 64)) << i;
+}
+
 /// Each way in which indices can vary has its own way of summing on chip.
 TEST_F(OwnKernels, ScatterByAnyFunctionOfThePosition) {
   constexpr int places = 150;

@@ -33,6 +33,40 @@ INSTANTIATE_TEST_SUITE_P(
         "tile_m=256, consumers=2, tile_n=64, lag=2, correction=1, polynomial_exp=3",
         "tile_m=256, consumers=4, tile_n=32, lag=0", "tile_m=256, consumers=2, tile_n=64, pair=1"));
 
+/// Some versions of ptxas would put the weights in Q's registers, which only a GPU shows.
+TEST(Schedule, KeepsAnOperandAsLargeAsTheWeights) {
+  for (int size : {32, 64, 128}) {
+    Schedule schedule = Schedule::parse("tile_m=64, consumers=1, lag=0, register_operand=1");
+    EXPECT_TRUE(is_right(Attention({}, {.schedule = schedule.set("tile_n", size)}),
+                         {.heads = 1, .q_len = 64, .k_len = 300, .dim = size}));
+  }
+}
+
+class BackwardSchedules : public testing::TestWithParam<const char *> {};
+
+TEST_P(BackwardSchedules, GiveTheSameGradients) {
+  const Attention attention({.mask = masks::sliding_window(150)},
+                            {.backward_schedule = Schedule::parse(GetParam())});
+  EXPECT_TRUE(has_right_gradients(attention, {.heads = 2, .kv_heads = 1, .q_len = 203, .dim = 40}));
+}
+
+INSTANTIATE_TEST_SUITE_P(, BackwardSchedules,
+                         testing::Values("split=0, tile_n=64, split_columns=1, early_mmas=2",
+                                         "split=0, tile_n=64, split_columns=2, early_reads=2",
+                                         "split=1, tile_n=32, split_columns=1, stages=1"));
+
+/// What these leave out is completed as it always was, whichever schedule is now the fastest.
+TEST(Schedule, ThatNamesPartOfATileStillFits) {
+  const Call call({});
+  const auto rows_with = [&](const char *options) {
+    const Attention attention({}, {.schedule = Schedule::parse(options)});
+    return attention.kernel(call.arguments).schedule().get("tile_m");
+  };
+  const std::map<std::string, int> rows{
+      {"sm80", 128}, {"sm86", 128}, {"sm90", 192}, {"sm100", 256}};
+  EXPECT_EQ(rows_with("tile_n=64"), rows.at(std::string(device().target())));
+}
+
 TEST(Schedule, PairsOfBlocksTakeWhateverTheirProductsLoad) {
   if (device().target() != "sm100")
     GTEST_SKIP() << "needs sm100";

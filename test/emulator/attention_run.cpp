@@ -64,8 +64,7 @@ ForwardRun::ForwardRun(Target target, const Variant &variant, AttentionShape sha
                                         .v_dim = shape.dim,
                                         .group = 1,
                                         .folds_scale = variant.score.empty()};
-  const Schedule full =
-      schedule.with_defaults(kernels::default_attention_schedule(target, shape_class, variant));
+  const Schedule full = kernels::attention_schedule(target, shape_class, variant, schedule);
   compile(full,
           [&] { kernels::attention_forward(variant, shape_class, {*full.get("tile_m")}, full); });
 }
@@ -93,8 +92,8 @@ BackwardRun::BackwardRun(Target target, const Variant &variant, AttentionShape s
   delta_.write(delta);
   lse_.write(std::vector<float>(forward.lse.begin(), forward.lse.end()));
 
-  const Schedule full = schedule.with_defaults(kernels::default_backward_schedule(
-      target, kernels::BackwardKernel::fused, shape.dim, kernels::Demand::low));
+  const Schedule full = kernels::backward_schedule(target, kernels::BackwardKernel::fused,
+                                                   shape.dim, kernels::Demand::low, schedule);
   // Every target can add to dense sums, which are the easier to check.
   const kernels::DqSums sums = kernels::choose_dq_sums(/*has_tma=*/true, full);
   sums_are_transposed_ = kernels::is_by_dim(sums);

@@ -152,6 +152,7 @@ kiln::compiler::Compiled kiln::compiler::compile(const trace::Kernel &kernel,
                            {counter},
                            {plan}}};
   main.cluster = kernel.name == "clustered" ? 3 : 1;
+  main.starts_early = kernel.name == "clustered";
   bool maps_out = options.schedule.get("staged_store") > 0;
   if (maps_out)
     main.arguments[0].parameter = out;

@@ -66,13 +66,14 @@ TEST_F(Targets, KilnTargetIsUsedWhereTheGpuCanRunIt) {
     EXPECT_THAT(launch("sm100", gpu), HasSubstr("KILN_TARGET is sm100, which the GPU"));
 }
 
-TEST_F(Targets, LaunchesWholeClusters) {
+TEST_F(Targets, LaunchesWholeClustersThatStartEarly) {
   const auto launch = [] {
     const Example example(Device::cuda());
     example_kernel("clustered").launch(example.bindings());
     EXPECT_EQ(example.out.floats(), example.expected());
     EXPECT_EQ(mock::last_launch().cluster, 3);
     EXPECT_EQ(mock::last_launch().blocks, 3);
+    EXPECT_TRUE(mock::last_launch().starts_early);
   };
   EXPECT_EQ(run(launch), assembled_for({"90a"}));
   EXPECT_EQ(run(launch), "") << "from the disk cache";

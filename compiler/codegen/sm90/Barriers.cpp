@@ -24,8 +24,8 @@ Slot getSlot(Emitter &e, Channel channel, Scalar index) {
   Value data = getSlotData(e, channel, index);
   if (countSets(op) > 1)
     index = index + e.getTeam() * (2 * channel.getType().getDepth());
-  return {data, e.advance(e.getSharedFromRegister(static_cast<int64_t>(*op.getBarriers())),
-                          index * kBarrierBytes)};
+  return {data,
+          e.advance(e.getShared(static_cast<int64_t>(*op.getBarriers())), index * kBarrierBytes)};
 }
 
 Value getEmptyBarrier(Emitter &e, Slot slot, Channel channel) {

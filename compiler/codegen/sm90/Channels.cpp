@@ -39,6 +39,11 @@ void emit(Emitter &e, WaitOp op) {
 
 void emit(Emitter &e, ReleaseOp op) {
   Value empty = getEmptyBarrier(e, getSlot(e, op.getSlot()), getChannel(op.getSlot()));
+  // Where one lane alone uses a constant address, ptxas may give up the role's uniform registers.
+  if (getChannel(op.getSlot()).getType().getDepth() == 1)
+    empty = e.toPointer(
+        e.pin(LLVM::PtrToIntOp::create(e.b, e.b.getI32Type(), empty).getResult()).front(),
+        kSharedSpace);
   if (llvm::none_of(op.getSlot().getUsers(), llvm::IsaPred<ReadOp>))
     return e.emitIfElected([&] { emitArrive(e, empty); });
   // TMA refills a swizzled slot that is read into registers, and must not overtake these reads.

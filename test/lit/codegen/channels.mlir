@@ -9,6 +9,8 @@
 // CHECK-COUNT-2: nvvm.mbarrier.init %{{.*}}, %c1_i32
 // CHECK-COUNT-2: nvvm.mbarrier.init %{{.*}}, %c12_i32
 // CHECK:         nvvm.fence.proxy {{.*}}async
+// CHECK-NEXT:    nvvm.griddepcontrol wait
+// CHECK-NEXT:    nvvm.griddepcontrol launch_dependents
 // CHECK-NEXT:    nvvm.barrier0
 
 // TMA counts the padding of the second panel too: 2 x 192 x 128 bytes.

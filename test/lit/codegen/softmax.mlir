@@ -69,11 +69,17 @@ kiln.kernel @finish(%out: !kiln.tensor<?x?xf32>, %n: i32, %scale: f32) schedule 
 !column = !kiln.tile<64x1xf32>
 
 // The maximum moves only when it is beaten by 2^8, and a warp whose factors are all 1 skips them.
+// After the first step, it is not even found unless an integer bound on the scores beats it.
 // CHECK-LABEL: @kiln_lazy_entry
 // CHECK:      %[[MARGIN:.*]] = arith.constant 8.0
 // CHECK:      %[[THRESHOLD:.*]] = arith.addf %[[OLD:.*]], %[[MARGIN]]
 // CHECK-NEXT: %[[BEATEN:.*]] = arith.cmpf ogt, %[[NEW:.*]], %[[THRESHOLD]]
 // CHECK-NEXT: arith.select %[[BEATEN]], %[[NEW]], %[[OLD]]
+// CHECK:      arith.maxsi
+// CHECK-NOT:  nvvm.shfl
+// CHECK:      %[[MAY_GROW:.*]] = nvvm.vote.sync any
+// CHECK:      scf.if %[[MAY_GROW]]
+// CHECK:        nvvm.shfl
 // CHECK:      %[[ANY:.*]] = nvvm.vote.sync any
 // CHECK-NEXT: scf.if %[[ANY]]
 // CHECK-COUNT-4: arith.mulf

@@ -34,6 +34,35 @@ kiln.kernel @five_products() schedule <early_mmas = 1> {
   }
 }
 
+// In waves, all the operands of the last three come first. The vector is read before any MMA.
+// CHECK-LABEL: @waves
+// CHECK:      kiln.read
+// CHECK:      kiln.mma
+// CHECK:      kiln.mma
+// CHECK-NEXT: "test.exp"
+// CHECK-NEXT: "test.multiply"
+// CHECK-NEXT: kiln.mma
+// CHECK-NEXT: kiln.mma
+// CHECK-NEXT: kiln.mma
+// CHECK-NEXT: "test.store"
+kiln.kernel @waves() schedule <early_mmas = 2, early_reads = 1> {
+  %tiles, %k, %zero, %staged = "test.values"()
+      : () -> (!kiln.tiles<64>, !tile, !acc, !kiln.tile<1x64xf32, #kiln.shared<swizzle = 0>>)
+  %sums:2 = kiln.tile_loop %tiles : <64> carrying(%zero, %zero) : !acc, !acc {
+  ^bb0(%column: i32, %partial: i1, %dk: !acc, %dv: !acc):
+    %s = kiln.mma %k, %k : !tile, !tile -> !acc
+    %lse = kiln.read %staged : !kiln.tile<1x64xf32, #kiln.shared<swizzle = 0>> -> !kiln.tile<1x64xf32>
+    %p = "test.exp"(%s, %lse) : (!acc, !kiln.tile<1x64xf32>) -> !tile
+    %dp = kiln.mma %k, %k transposed : !tile, !tile -> !acc
+    %ds = "test.multiply"(%p, %dp) : (!tile, !acc) -> !tile
+    %dq = kiln.mma %ds transposed, %k : !tile, !tile -> !acc
+    "test.store"(%dq) : (!acc) -> ()
+    %next_dk = kiln.mma %ds, %k plus %dk : !tile, !tile -> !acc
+    %next_dv = kiln.mma %p, %k plus %dv : !tile, !tile -> !acc
+    kiln.yield %next_dk, %next_dv : !acc, !acc
+  }
+}
+
 // An inner loop may store, so nothing moves past one.
 // CHECK-LABEL: @outer_loop
 // CHECK: kiln.tile_loop

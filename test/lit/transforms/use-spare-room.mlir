@@ -73,6 +73,16 @@ kiln.kernel @offsets_that_cannot_be_staged(%t: !tensor, %any: i32) schedule <sta
   kiln.store %a, %t[%c0, %c4] : !tile, !tensor
 }
 
+// CHECK-LABEL: @any_matrix_can_be_staged
+// CHECK: %[[MATRIX:.*]] = arith.minui %arg1
+// CHECK: kiln.async_store %{{.*}}, %arg0[%[[MATRIX]],
+kiln.kernel @any_matrix_can_be_staged(%t: !kiln.tensor<?x?x64xf16>, %any: i32)
+    schedule <staged_store = 2> {
+  %c0 = arith.constant 0 : i32
+  %a = "test.value"() : () -> !tile
+  kiln.store %a, %t[%any, %c0, %c0] : !tile, !kiln.tensor<?x?x64xf16>
+}
+
 // CHECK-LABEL: @no_staging_unless_asked
 // CHECK-NOT: kiln.buffer
 // CHECK:     kiln.store
@@ -98,6 +108,21 @@ kiln.kernel @register_operand(%t: !tensor, %i: i32) schedule <register_operand =
   ^bb0(%column: i32, %partial: i1):
     %reused = kiln.mma %a, %a : !tile, !tile -> !acc
     %transposed = kiln.mma %a transposed, %a : !tile, !tile -> !acc
+    kiln.yield
+  }
+}
+
+// CHECK-LABEL: @not_if_ptxas_would_overwrite_it
+// CHECK-NOT: kiln.read
+kiln.kernel @not_if_ptxas_would_overwrite_it(%t: !tensor) schedule <register_operand = 1> {
+  %c0 = arith.constant 0 : i32
+  %tiles = "test.value"() : () -> !kiln.tiles<64>
+  %a = kiln.load %t[%c0, %c0] : !tensor -> !tile
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%column: i32, %partial: i1):
+    %s = kiln.mma %a, %a : !tile, !tile -> !acc
+    %p = "test.exp"(%s) : (!acc) -> !kiln.tile<64x64xf16>
+    %o = kiln.mma %p, %a : !kiln.tile<64x64xf16>, !tile -> !acc
     kiln.yield
   }
 }
