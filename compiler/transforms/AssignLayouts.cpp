@@ -89,8 +89,19 @@ LogicalResult assignLayouts(Operation *op, RowSplit split) {
       defined, [&](Value value) { return succeeded(assignLayout(value, op, split)); }));
 }
 
+/// A row that one warp stages or gathers by is laid out for that alone, so other users get a copy.
+void unshareRow(MapOp map) {
+  auto needsOneWarp = llvm::IsaPred<StageOp, GatherOp>;
+  if (map.getType().getRows() != 1 || llvm::none_of(map->getUsers(), needsOneWarp) ||
+      llvm::all_of(map->getUsers(), needsOneWarp))
+    return;
+  map->replaceUsesWithIf(OpBuilder(map).clone(*map)->getResults(),
+                         [&](OpOperand &use) { return !needsOneWarp(use.getOwner()); });
+}
+
 struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
   void runOnOperation() override {
+    getOperation().walk(unshareRow);
     RowSplit split = splitRows(getOperation());
     if (getOperation()
             .walk([&](Operation *op) -> WalkResult { return assignLayouts(op, split); })

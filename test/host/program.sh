@@ -52,7 +52,7 @@ says 'tile<128x32xf32>' "${traced[@]}" --backward
 says 'tile<192x96xf32>' "${traced[@]}" --schedule lag=1
 sed -i 's/tile_n=48/tile_n=256/' "$KILN_TUNING_FILE"
 says 'tune it again' "${traced[@]}"
-grep -q 'tile<192x96xf32>' output
+grep -q 'tile<256x64xf32>' output
 echo 'kiln tuning 2' >"$KILN_TUNING_FILE"
 says 'using the default schedules' "${traced[@]}"
 refuses 'has version 2' mocked tune --device cuda:2 "${tuned[@]}"

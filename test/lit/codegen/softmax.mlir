@@ -72,14 +72,15 @@ kiln.kernel @finish(%out: !kiln.tensor<?x?xf32>, %n: i32, %scale: f32) schedule 
 // After the first step, it is not even found unless an integer bound on the scores beats it.
 // CHECK-LABEL: @kiln_lazy_entry
 // CHECK:      %[[MARGIN:.*]] = arith.constant 8.0
-// CHECK:      %[[THRESHOLD:.*]] = arith.addf %[[OLD:.*]], %[[MARGIN]]
-// CHECK-NEXT: %[[BEATEN:.*]] = arith.cmpf ogt, %[[NEW:.*]], %[[THRESHOLD]]
-// CHECK-NEXT: arith.select %[[BEATEN]], %[[NEW]], %[[OLD]]
+// CHECK:      arith.bitcast
 // CHECK:      arith.maxsi
+// CHECK:      %[[THRESHOLD:.*]] = arith.addf %[[OLD:.*]], %[[MARGIN]]
 // CHECK-NOT:  nvvm.shfl
 // CHECK:      %[[MAY_GROW:.*]] = nvvm.vote.sync any
 // CHECK:      scf.if %[[MAY_GROW]]
 // CHECK:        nvvm.shfl
+// CHECK:        %[[BEATEN:.*]] = arith.cmpf ogt, %[[NEW:.*]], %[[THRESHOLD]]
+// CHECK-NEXT:   arith.select %[[BEATEN]], %[[NEW]], %[[OLD]]
 // CHECK:      %[[ANY:.*]] = nvvm.vote.sync any
 // CHECK-NEXT: scf.if %[[ANY]]
 // CHECK-COUNT-4: arith.mulf

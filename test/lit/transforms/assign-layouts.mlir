@@ -34,6 +34,18 @@ kiln.kernel @two_mmas_for_each_warpgroup() schedule <consumers = 2> {
   }
 }
 
+// CHECK-LABEL: @a_vector_with_another_use_is_computed_twice
+// CHECK: %[[SPREAD:.*]] = kiln.map{{.*}}lanes = [4 by (0, 2)
+// CHECK: %[[STAGED:.*]] = kiln.map{{.*}}lanes = [32 by (0, 1)]
+// CHECK: kiln.stage %[[STAGED]]
+// CHECK: "test.use"(%[[SPREAD]])
+kiln.kernel @a_vector_with_another_use_is_computed_twice(%n: i32) schedule <> {
+  %channel = kiln.channel : <2, <1x96xi32, #kiln.shared<swizzle = 0>>>
+  %ids = kiln.map() : () -> !kiln.tile<1x96xi32> { kiln.yield %n : i32 }
+  %slot = kiln.stage %ids via %channel : <1x96xi32> via <2, <1x96xi32, #kiln.shared<swizzle = 0>>>
+  "test.use"(%ids) : (!kiln.tile<1x96xi32>) -> ()
+}
+
 // CHECK-LABEL: @a_staged_vector_is_in_one_warp
 // CHECK: "test.value"{{.*}}<registers = [3 by (0, 32)], lanes = [32 by (0, 1)], warps = []>
 kiln.kernel @a_staged_vector_is_in_one_warp() schedule <> {
