@@ -87,7 +87,7 @@ constexpr BackwardRow sm80_backward[] = {
     {round_dq, 256, "dynamic_order=0"},
 };
 constexpr ForwardRow sm80_fastest_forward[] = {
-    {light,         64, "tile_n=128"},
+    {light,         64, "tile_n=128, stages=2"},
     {light,        128, ""},
 };
 constexpr BackwardRow sm80_fastest_backward[] = {

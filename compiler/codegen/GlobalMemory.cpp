@@ -77,9 +77,29 @@ public:
 
   void emit() {
     e.signature.getUse(tensor).written = true;
+    if (canStoreWide())
+      return emitRows(/*columnStride=*/nullptr);
+    Scalar stride(e.b, e.signature.getStride(tensor, columnDim));
+    if (!op.getAdd() || !op.getTensor().getDefiningOp<GatherOp>())
+      return emitRows(stride);
+    // A warp holds eight rows of a column. With those side by side, its atomics fill whole sectors
+    // and are worth having constant offsets.
+    auto branch = scf::IfOp::create(e.b, stride.equals(kInterleavedRows), /*withElseRegion=*/true);
+    OpBuilder::InsertionGuard guard(e.b);
+    e.b.setInsertionPoint(branch.thenYield());
+    emitRows(stride.constant(kInterleavedRows));
+    e.b.setInsertionPoint(branch.elseYield());
+    emitRows(stride);
+  }
+
+private:
+  static constexpr int64_t kInterleavedRows = 8;
+
+  /// With no stride, rows are dense and are stored in wide pieces.
+  void emitRows(Value columnStride) {
     DistributedAttr layout = tile.getDistribution();
     auto [threadRow, threadColumn] = e.getThreadOrigin(layout);
-    bool wide = canStoreWide();
+    bool wide = !columnStride;
     Values registers = wide ? e.get(op.getTile()) : e.getElements(op.getTile());
     SmallVector<Offset> offsets = getRegisterOffsets(layout);
 
@@ -96,14 +116,13 @@ public:
                [&] {
                  Value start = emitAddress(e, tensor, indices);
                  if (!wide)
-                   return storeElements(start, pieces);
+                   return storeElements(start, pieces, Scalar(e.b, columnStride));
                  for (const Piece &piece : pieces)
                    storeWide(start, piece);
                });
     }
   }
 
-private:
   /// Bits to store at `threadColumn + column`.
   struct Piece {
     Scalar bits;
@@ -159,11 +178,10 @@ private:
 
   /// The address moves by a few distinct steps. ptxas would keep each multiple of the stride in
   /// registers across the loop.
-  void storeElements(Value row, ArrayRef<Piece> pieces) {
+  void storeElements(Value row, ArrayRef<Piece> pieces, Scalar columnStride) {
     Type element = tile.getElementType();
     Scalar first = e.getScalar(op.getOffsets().back()) + pieces.front().threadColumn;
-    Scalar stride =
-        Scalar(e.b, e.signature.getStride(tensor, columnDim)) * getElementBytes(element);
+    Scalar stride = columnStride * getElementBytes(element);
     Value address = e.advance(row, first.toI64() * stride);
     for (int64_t previous = 0; const Piece &piece : pieces) {
       address = e.advance(address, stride * (piece.column - std::exchange(previous, piece.column)));

@@ -30,7 +30,11 @@ namespace kiln::compiler {
 
 namespace {
 
-constexpr int64_t kVectorDepth = 2;
+/// A second slot saves a barrier, but may keep two blocks of one warpgroup from sharing an A100's
+/// multiprocessor.
+int64_t getVectorDepth(ScheduleAttr schedule) {
+  return !schedule.hasProducer() && schedule.getConsumers() == 1 ? schedule.getRingDepth() : 2;
+}
 
 class Splitter {
 public:
@@ -81,9 +85,8 @@ private:
 
     int64_t entries = tile.getColumns() + (kind == Variance::Diagonal ? tile.getRows() - 1 : 0);
     entries = llvm::divideCeilSigned(entries, kWarpSize) * kWarpSize;
-    ScheduleAttr schedule = getSchedule(map);
     auto channel = ChannelType::get(
-        schedule.hasProducer() ? kVectorDepth : schedule.getRingDepth(),
+        getVectorDepth(getSchedule(map)),
         TileType::get(1, entries, root.getType(), SharedAttr::get(b.getContext(), 0)));
     auto kernel = map->getParentOfType<KernelOp>();
     if (!variance.readsInputs(root) && getChannelBytes(channel) <= getSpareBytes(kernel))

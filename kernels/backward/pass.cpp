@@ -210,6 +210,9 @@ void BackwardPass::trace_products(const Schedule &wanted) {
   const int split =
       std::max(*schedule_of(BackwardKernel::fused, wanted).get("split"), int{keeps_dq_apart});
   Schedule keys = schedule_of(split == 0 ? BackwardKernel::fused : BackwardKernel::keys, wanted);
+  // Work items of one length gain nothing from interleaving heads.
+  if (class_.variant.mask.empty() && class_.shape.layout == Layout() && !wanted.get("section_kib"))
+    keys.set("section_kib", 0);
   const bool has_tma = !is_ampere(target_);
   if (has_tma && keys.get("split_columns"))
     keys.set("split_columns", 0); // The compiler would pass over it.

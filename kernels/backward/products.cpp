@@ -61,9 +61,9 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule
   // Rounding P at once frees registers, but dS must then widen it again.
   const bool rounds_early = job.dv && (n > 64 || schedule.get("early_mmas") != 2);
   const int64_t query_bytes = 2 * (shape.dim + shape.v_dim) + (adds_dq ? 4 * shape.dim : 0);
-  const Int section =
-      heads_in_l2(in.batch.typical_length(Side::queries) * (query_bytes * shape.group), 1,
-                  kv_heads * batch, schedule);
+  // Blocks go through a group's heads roughly in step, so only one of them is in use.
+  const Int section = heads_in_l2(in.batch.typical_length(Side::queries) * query_bytes, 1,
+                                  kv_heads * batch, schedule);
 
   work_loop(
       {in.batch.tiles(Side::keys, m), kv_heads, batch}, section, [&](Int tile, Int kv_head, Int b) {

@@ -42,6 +42,12 @@ int map_swizzle(int bytes) {
                        : cuda::map_no_swizzle;
 }
 
+/// A box is 128 bytes wide. Where a row goes on, so does the tile, and L2 may as well fetch more.
+int map_promotion(const TensorMapSpec &spec) {
+  return spec.extents[0] * size_of(spec.dtype) % 256 == 0 ? cuda::map_promote_256
+                                                          : cuda::map_promote_128;
+}
+
 int driver_version() {
   int version = 0;
   KILN_CUDA(cuDriverGetVersion, &version);
@@ -167,7 +173,7 @@ public:
       KILN_CUDA(cuTensorMapEncodeTiled, map.bytes.data(), map_dtype(spec.dtype), spec.rank,
                 spec.address, spec.extents.data(), &spec.byte_strides[1], spec.box.data(),
                 every_element, cuda::map_no_interleave, map_swizzle(spec.swizzle_bytes),
-                cuda::map_promote_128, cuda::map_fill_zeros);
+                map_promotion(spec), cuda::map_fill_zeros);
       return map;
     });
   }
