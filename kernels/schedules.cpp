@@ -38,7 +38,7 @@ struct BackwardRow {
   BackwardKernel kernel;
   int max_dim;
   const char *options;
-  Demand most = Demand::high;
+  Demand most = Demand::highest;
 };
 
 struct Defaults {
@@ -178,11 +178,13 @@ constexpr BackwardRow sm90_fastest_backward[] = {
     {fused,     64, WAVES "split=0, tile_n=128", Demand::medium},
     {fused,     64, "split=1, tile_n=64"},
     {fused,    128, WAVES "split=0, tile_n=64, early_reads=1, producer_registers=24", Demand::low},
-    {fused,    128, WAVES "split=0, tile_n=64"},
+    {fused,    128, WAVES "split=0, tile_n=64", Demand::high},
+    {fused,    128, "split=0, tile_n=64, ping_pong=1, early_mmas=0"},
     {keys,      64, "split=1, tile_n=128", Demand::medium},
     {keys,      64, "split=1, tile_n=64"},
     {keys,     128, WAVES "split=1, tile_n=64, early_reads=1", Demand::medium},
-    {keys,     128, "split=1, tile_n=64"},
+    {keys,     128, "split=1, tile_n=64", Demand::high},
+    {keys,     128, "split=1, tile_n=64, early_mmas=0"},
     {keys,     192, "split=2, tile_n=64, ping_pong=1, early_reads=2", Demand::low},
     {keys,     256, "split=2, tile_n=48, ping_pong=1, early_reads=2", Demand::low},
     {queries,  128, "tile_n=128"},
@@ -215,7 +217,8 @@ constexpr BackwardRow sm100_backward[] = {
     {keys,     256, "split=2, tile_n=48"},
     {values,   128, "tile_n=128, lag=1"},
     {values,   256, "tile_n=64, lag=1"},
-    {queries,  128, "tile_n=128"},
+    {queries,  128, "tile_n=128", Demand::high},
+    {queries,  128, "tile_n=64"},
     {queries,  256, "tile_n=48"},
     {delta,    128, "outer_stages=3, dynamic_order=0"},
     {delta,    256, "tile_m=64, consumers=1, outer_stages=3, dynamic_order=0"},

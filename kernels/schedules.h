@@ -28,7 +28,8 @@ enum class BackwardKernel {
 enum class Demand {
   low, ///< No score function, and a mask that reads nothing.
   medium,
-  high, ///< A score function's derivative, or a table's gradient.
+  high,    ///< A score function's derivative, or a table's gradient.
+  highest, ///< Both, or either with dropout.
 };
 /// `dim` is the larger of the two head dims.
 Schedule backward_schedule(compiler::Target target, BackwardKernel kernel, int dim, Demand demand,

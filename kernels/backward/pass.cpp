@@ -190,10 +190,12 @@ BackwardFacts BackwardPass::facts() const {
 Schedule BackwardPass::schedule_of(BackwardKernel kernel, const Schedule &wanted) const {
   const BackwardShape &shape = class_.shape;
   const Score &score = class_.variant.score;
-  const Demand demand = !derivative(score).empty() || !class_.tables.empty() ? Demand::high
-                        : !score.empty() || !variant_parameters_.empty() || shape.drops
-                            ? Demand::medium
-                            : Demand::low;
+  const int burdens = int{!derivative(score).empty()} + int{!class_.tables.empty()};
+  Demand demand = Demand::low;
+  if (burdens > 0)
+    demand = burdens > 1 || shape.drops ? Demand::highest : Demand::high;
+  else if (!score.empty() || !variant_parameters_.empty() || shape.drops)
+    demand = Demand::medium;
   return backward_schedule(target_, kernel, std::max(shape.dim, shape.v_dim), demand, wanted);
 }
 

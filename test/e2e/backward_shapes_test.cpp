@@ -55,6 +55,15 @@ TEST(BackwardHeadDims, TheWidestWithAScoreFunction) {
   EXPECT_TRUE(Gradients(call).are_right(attention));
 }
 
+/// And this the most registers.
+TEST(BackwardHeadDims, WithADerivativeAndDropout) {
+  Call call({.q_len = 100, .dim = 128});
+  call.arguments.dropout = {0.2F, 3};
+  for (bool deterministic : {false, true})
+    EXPECT_TRUE(Gradients(call).are_right(
+        Attention({.score = scores::soft_cap(3)}, {.deterministic = deterministic})));
+}
+
 TEST(BackwardHeadDims, AtEachWidthOfSchedule) {
   EXPECT_TRUE(has_right_gradients(causal(), {.q_len = 150, .dim = 128}));
   EXPECT_TRUE(has_right_gradients(Attention(), {.q_len = 150, .dim = 256, .dtype = DType::f16}));

@@ -127,7 +127,8 @@ TEST_P(Fuzz, MatchesTheReference) {
       .splits = batch.dtype != DType::e4m3 && dice.one_in(8) ? dice.between(1, 5) : 0};
   // A drawn schedule may be refused. The default one must not be.
   const auto expect_with = [&](Schedule &schedule, const auto &judge) {
-    SCOPED_TRACE("schedule " + schedule.to_string());
+    SCOPED_TRACE("schedule " + schedule.to_string() +
+                 (call.arguments.dropout.probability > 0 ? ", with dropout" : ""));
     try {
       EXPECT_TRUE(judge(Attention(variant, options)));
     } catch (const Error &error) {
