@@ -37,10 +37,17 @@ void emit(Emitter &e, WaitOp op) {
   e.set(op, {slot.data, slot.full});
 }
 
+static bool hasNestedMmaLoops(Block &block) {
+  return llvm::any_of(block.getOps<scf::WhileOp>(), [](scf::WhileOp outer) {
+    return llvm::any_of(outer.getAfterBody()->getOps<scf::WhileOp>(), holdsAny<AsyncMmaOp>);
+  });
+}
+
 void emit(Emitter &e, ReleaseOp op) {
   Value empty = getEmptyBarrier(e, getSlot(e, op.getSlot()), getChannel(op.getSlot()));
-  // Where one lane alone uses a constant address, ptxas may give up the role's uniform registers.
-  if (getChannel(op.getSlot()).getType().getDepth() == 1)
+  // If one lane alone uses a constant address after such loops, ptxas keeps nothing of them in
+  // uniform registers.
+  if (getChannel(op.getSlot()).getType().getDepth() == 1 && hasNestedMmaLoops(*op->getBlock()))
     empty = e.toPointer(
         e.pin(LLVM::PtrToIntOp::create(e.b, e.b.getI32Type(), empty).getResult()).front(),
         kSharedSpace);
