@@ -88,13 +88,14 @@ constexpr BackwardRow sm80_backward[] = {
 };
 constexpr ForwardRow sm80_fastest_forward[] = {
     {light,         64, "tile_n=128, stages=2"},
-    {light,        128, ""},
+    {light,        128, "section_kib=0"},
 };
 constexpr BackwardRow sm80_fastest_backward[] = {
     {fused,     64, "split=0, split_columns=1, tile_n=128", Demand::low},
     {fused,     64, "split=0, split_columns=1, tile_m=64, consumers=1", Demand::medium},
-    {fused,    128, "split=0, split_columns=1, tile_m=64, consumers=1, stages=1", Demand::medium},
-    {fused,    256, "split=0, split_columns=2, tile_m=64, stages=1, early_mmas=1", Demand::low},
+    {fused,    128, "split=0, split_columns=1, early_mmas=2", Demand::low},
+    {fused,    128, "split=0, split_columns=1", Demand::medium},
+    {fused,    256, "split=0, split_columns=2, tile_m=64, stages=1, early_mmas=2", Demand::low},
 };
 
 constexpr ForwardRow sm86_forward[] = {

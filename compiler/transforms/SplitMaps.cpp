@@ -30,11 +30,7 @@ namespace kiln::compiler {
 
 namespace {
 
-/// A second slot saves a barrier, but may keep two blocks of one warpgroup from sharing an A100's
-/// multiprocessor.
-int64_t getVectorDepth(ScheduleAttr schedule) {
-  return !schedule.hasProducer() && schedule.getConsumers() == 1 ? schedule.getRingDepth() : 2;
-}
+constexpr int64_t kVectorDepth = 2;
 
 class Splitter {
 public:
@@ -85,9 +81,9 @@ private:
 
     int64_t entries = tile.getColumns() + (kind == Variance::Diagonal ? tile.getRows() - 1 : 0);
     entries = llvm::divideCeilSigned(entries, kWarpSize) * kWarpSize;
-    auto channel = ChannelType::get(
-        getVectorDepth(getSchedule(map)),
-        TileType::get(1, entries, root.getType(), SharedAttr::get(b.getContext(), 0)));
+    auto channel =
+        ChannelType::get(kVectorDepth, TileType::get(1, entries, root.getType(),
+                                                     SharedAttr::get(b.getContext(), 0)));
     auto kernel = map->getParentOfType<KernelOp>();
     if (!variance.readsInputs(root) && getChannelBytes(channel) <= getSpareBytes(kernel))
       return StageOp::create(b, emitMap(root, 1, entries), declareChannel(kernel, channel));

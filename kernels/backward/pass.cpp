@@ -209,8 +209,9 @@ void BackwardPass::trace_products(const Schedule &wanted) {
   // A tile's sums for dQ would reach into the next sequence's.
   const bool keeps_dq_apart = deterministic_ || class_.shape.layout.packs_queries ||
                               (is_brief_ && wanted.to_string().empty());
-  const int split =
-      std::max(*schedule_of(BackwardKernel::fused, wanted).get("split"), int{keeps_dq_apart});
+  int split = *schedule_of(BackwardKernel::fused, wanted).get("split");
+  if (split == 0 && keeps_dq_apart)
+    split = std::max(*schedule_of(BackwardKernel::keys, wanted).get("split"), 1);
   Schedule keys = schedule_of(split == 0 ? BackwardKernel::fused : BackwardKernel::keys, wanted);
   // Work items of one length gain nothing from interleaving heads.
   if (class_.variant.mask.empty() && class_.shape.layout == Layout() && !wanted.get("section_kib"))

@@ -66,7 +66,9 @@ TEST(BackwardHeadDims, WithADerivativeAndDropout) {
 
 TEST(BackwardHeadDims, AtEachWidthOfSchedule) {
   EXPECT_TRUE(has_right_gradients(causal(), {.q_len = 150, .dim = 128}));
-  EXPECT_TRUE(has_right_gradients(Attention(), {.q_len = 150, .dim = 256, .dtype = DType::f16}));
+  for (bool deterministic : {false, true})
+    EXPECT_TRUE(has_right_gradients(Attention({}, {.deterministic = deterministic}),
+                                    {.q_len = 150, .dim = 256, .dtype = DType::f16}));
 }
 
 TEST(BackwardHeadDims, WithAnotherForV) {

@@ -42,4 +42,6 @@ if config.ptxas:
         ("%{ptxas}", f"{shlex.quote(config.ptxas)} -arch={arch} -v -o %t.{target}.cubin - 2>&1"),
         # Fails if the report has a spill or a note. ptxas itself exits with 0 after either.
         ("%{is-clean}", f"FileCheck {inputs}/clean-report.txt"),
+        # sm80's fastest schedules take all 255 registers, and gain more than a small spill costs.
+        ("%{is-fit}", f"FileCheck {inputs}/{'tight' if target == 'sm80' else 'clean'}-report.txt"),
     ]
