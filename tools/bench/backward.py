@@ -69,7 +69,9 @@ class BackwardBench(Bench):
             call = BackwardCall(self.library, gradients, schedule)
             call.forward()
             result.error = reference.error_of(gradients, call.backward)
-            result.figures["ms"] = self.clock.milliseconds(call.backward)
+            result.figures["ms"] = self.clock.milliseconds(
+                call.backward, slow_host=cell.outruns_host
+            )
             if self.profile:
                 print_kernel_times(cell.name, call.backward)
         except KilnError as error:
@@ -79,7 +81,11 @@ class BackwardBench(Bench):
     def backward_milliseconds(
         self, name: str, forward: Callable[[Problem], Work], gradients: Gradients
     ) -> float | None:
-        return self.peer_milliseconds(name, lambda: backward_peers.backward_of(forward, gradients))
+        return self.peer_milliseconds(
+            name,
+            lambda: backward_peers.backward_of(forward, gradients),
+            gradients.problem.cell.outruns_host,
+        )
 
     def measure_backward_peers(
         self, gradients: Gradients, forwards: dict[str, Callable[[Problem], Work]]

@@ -34,6 +34,11 @@ class Cell:
     def is_backward(self) -> bool:
         return self.group in get_args(BackwardGroup)
 
+    @property
+    def outruns_host(self) -> bool:
+        """Whether a call may take the GPU less time than it takes PyTorch to launch."""
+        return self.batch * self.length <= 2048
+
     def shrunk(self) -> "Cell":
         """The same kind of work, small enough for the emulator."""
         sizes = {"window": 100, "prefix": 150, "natten": 16}

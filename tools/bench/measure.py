@@ -102,7 +102,8 @@ class Bench:
             result.error = max(result.error, reference.error_of(call.forward_planned))
 
         if group in ("dense", "off-grid", "long"):
-            figures["ms"] = self.clock.milliseconds(call.forward)
+            slow_host = problem.cell.outruns_host
+            figures["ms"] = self.clock.milliseconds(call.forward, slow_host=slow_host)
         elif group == "mask":
             figures["planning_included_ms"] = self.clock.milliseconds(call.forward)
             figures["ms"] = self.clock.milliseconds(call.forward_planned)
@@ -136,13 +137,17 @@ class Bench:
     ) -> None:
         figures = {}
         for name, make in makers.items():
-            if ms := self.peer_milliseconds(name, functools.partial(make, problem)):
+            if ms := self.peer_milliseconds(
+                name, functools.partial(make, problem), problem.cell.outruns_host
+            ):
                 figures[name] = problem.flops() / ms / 1e9
         self.report.add_peers(problem.cell.name, figures)
 
-    def peer_milliseconds(self, name: str, make: Callable[[], Work]) -> float | None:
+    def peer_milliseconds(
+        self, name: str, make: Callable[[], Work], slow_host: bool = False
+    ) -> float | None:
         try:
-            return self.clock.milliseconds(make())
+            return self.clock.milliseconds(make(), slow_host=slow_host)
         except Exception as error:  # Whatever stops a peer must not cost the rest of the run.
             print(f"{name} did not run: {str(error)[:200]!r}", flush=True)
             return None
