@@ -5,6 +5,7 @@
 #include "runtime/cache/disk_cache.h"
 #include "runtime/cache/serialize.h"
 #include "runtime/support/message.h"
+#include "runtime/support/recent_map.h"
 
 #include <kiln/cache.h>
 #include <kiln/error.h>
@@ -76,14 +77,19 @@ compiler::Compiled read_or_compile(const trace::Kernel &kernel, compiler::Option
   return compiled;
 }
 
-Program &find_program(const trace::Kernel &kernel, const Schedule &schedule, Target target) {
-  static auto &programs = *new OnceMap<std::string, Program>;
+RecentMap<std::string, Program> &programs() {
+  static auto &by_key = *new RecentMap<std::string, Program>(most_idle_programs);
+  return by_key;
+}
+
+std::shared_ptr<Program> find_program(const trace::Kernel &kernel, const Schedule &schedule,
+                                      Target target) {
   compiler::Options options{.target = target, .schedule = schedule};
   std::string key = digest({kernel.text, schedule.to_string(), facts_of(target).name, build_id()});
   bool was_in_memory = true;
-  Program &program = programs.get(key, [&] {
+  std::shared_ptr<Program> program = programs().get(key, [&] {
     was_in_memory = false;
-    return std::make_unique<Program>(read_or_compile(kernel, options, key), target);
+    return std::make_shared<Program>(read_or_compile(kernel, options, key), target);
   });
   memory_hits += was_in_memory;
   return program;
@@ -123,21 +129,28 @@ const Functions &Program::on(Device &device) {
   return loaded;
 }
 
+void Program::keep() {
+  std::call_once(is_kept_, [&] { self_ = shared_from_this(); });
+}
+
 Program &LazyPrograms::get(const trace::Kernel &kernel, const Schedule &schedule, Target target) {
-  Program *program = slot(target).load(std::memory_order_acquire);
-  if (program) {
-    ++memory_hits;
-  } else {
-    program = &find_program(kernel, schedule, target);
-    slot(target).store(program, std::memory_order_release);
-  }
+  Program *program = slot(target).program.load(std::memory_order_acquire);
+  if (!program)
+    return hold(find_program(kernel, schedule, target));
+  ++memory_hits;
   return *program;
 }
 
-Program &adopt(const compiler::Compiled &compiled, Target target) {
-  static auto &programs = *new OnceMap<std::string, Program>;
-  return programs.get(digest({serialize(compiled), facts_of(target).name}),
-                      [&] { return std::make_unique<Program>(compiled, target); });
+Program &LazyPrograms::hold(std::shared_ptr<Program> program) {
+  Slot &own = slot(program->target());
+  if (Program *none = nullptr; own.program.compare_exchange_strong(none, program.get()))
+    own.owner = std::move(program);
+  return *own.program;
+}
+
+std::shared_ptr<Program> adopt(const compiler::Compiled &compiled, Target target) {
+  return programs().get(digest({serialize(compiled), facts_of(target).name}),
+                        [&] { return std::make_shared<Program>(compiled, target); });
 }
 
 std::vector<Stage> compile_stages(const trace::Kernel &kernel, const Schedule &schedule,

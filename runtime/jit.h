@@ -12,6 +12,7 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 namespace kiln::runtime {
@@ -23,8 +24,11 @@ struct Functions {
   std::unique_ptr<Function> main;
 };
 
-/// A compiled kernel. Programs last as long as the process, since a CUDA graph may hold their code.
-class Program {
+/// How many programs stay in memory that no kernel or plan holds.
+constexpr size_t most_idle_programs = 128;
+
+/// A compiled kernel.
+class Program : public std::enable_shared_from_this<Program> {
 public:
   Program(compiler::Compiled compiled, Target target)
       : compiled_(std::move(compiled)), target_(target) {}
@@ -37,33 +41,44 @@ public:
   /// ErrorKind::device if that cannot run its target.
   const Functions &on(Device &device);
 
+  /// Makes the program last as long as the process.
+  void keep();
+
 private:
   compiler::Compiled compiled_;
   Target target_;
   OnceMap<Device *, Functions> loaded_;
   std::atomic<const Functions *> last_used_ = nullptr; ///< Saves a warm launch two locks.
+  std::once_flag is_kept_;
+  std::shared_ptr<Program> self_;
 };
 
 /// The programs of one kernel and schedule, each looked up on its target's first use.
 class LazyPrograms {
 public:
   /// Given a program, it never looks for one of that target.
-  explicit LazyPrograms(Program *program) {
+  explicit LazyPrograms(std::shared_ptr<Program> program) {
     if (program)
-      slot(program->target()) = program;
+      hold(std::move(program));
   }
 
   Program &get(const trace::Kernel &kernel, const Schedule &schedule, Target target);
-  bool is_found(Target target) { return slot(target) != nullptr; }
+  bool is_found(Target target) { return slot(target).program != nullptr; }
 
 private:
-  std::atomic<Program *> &slot(Target target) { return programs_[static_cast<int>(target)]; }
+  struct Slot {
+    std::atomic<Program *> program = nullptr;
+    std::shared_ptr<Program> owner; ///< Set by the thread that set `program`.
+  };
 
-  std::array<std::atomic<Program *>, std::size(compiler::targets)> programs_{};
+  Slot &slot(Target target) { return slots_[static_cast<int>(target)]; }
+  Program &hold(std::shared_ptr<Program> program);
+
+  std::array<Slot, std::size(compiler::targets)> slots_;
 };
 
 /// The program for code from an exported file. Equal code gives the same program.
-Program &adopt(const compiler::Compiled &compiled, Target target);
+std::shared_ptr<Program> adopt(const compiler::Compiled &compiled, Target target);
 
 /// Runs the compiler, whatever the caches hold.
 std::vector<Stage> compile_stages(const trace::Kernel &kernel, const Schedule &schedule,

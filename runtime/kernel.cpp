@@ -23,7 +23,7 @@ struct Plan::State {
     Dims shape;
   };
 
-  const Program *program = nullptr;
+  std::shared_ptr<const Program> program;
   const runtime::Device *device = nullptr;
   std::vector<Assumption> assumptions;
   std::shared_ptr<void> owner;
@@ -86,7 +86,7 @@ void check_plan(const Plan::State &plan, const Call &call) {
   // A call with no device differs in its shapes.
   if (plan.device && call.device && plan.device != call.device)
     refuse("on another device or in another context");
-  if (plan.program != &call.program)
+  if (plan.program.get() != &call.program)
     refuse("for another kernel, mask or schedule");
   for (int parameter = 0; parameter < std::ssize(plan.assumptions); ++parameter) {
     const runtime::Operand &operand = call.operands[parameter];
@@ -146,7 +146,7 @@ void runtime::launch(const Kernel &kernel, const Place &place, const Bindings &b
 Plan runtime::plan(const Kernel &kernel, const Place &place, const Bindings &bindings,
                    Stream stream) {
   Call call(Kernel::State::of(kernel), place, bindings);
-  auto plan = std::make_shared<Plan::State>(Plan::State{&call.program, call.device});
+  auto plan = std::make_shared<Plan::State>(Plan::State{call.program.shared_from_this(), call.device});
   for (const runtime::Operand &operand : call.operands)
     plan->assumptions.push_back(
         {operand.scalar, operand.tensor ? operand.tensor->shape() : Dims()});
@@ -177,7 +177,11 @@ void Kernel::launch(const Plan &plan, const Bindings &bindings, Stream stream) c
   runtime::launch(*this, Place(), bindings, stream, &plan);
 }
 
-const std::string &Kernel::compile() const { return state_->program().ptx(); }
+const std::string &Kernel::compile() const {
+  Program &program = state_->program();
+  program.keep();
+  return program.ptx();
+}
 
 std::vector<Stage> Kernel::stages() const {
   return compile_stages(whole_trace(*state_), state_->schedule, state_->default_target());

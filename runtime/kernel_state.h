@@ -12,9 +12,9 @@ namespace kiln {
 
 struct Kernel::State {
   State(trace::Kernel traced, Schedule schedule, std::optional<runtime::Target> only_target,
-        runtime::Program *exported = nullptr)
+        std::shared_ptr<runtime::Program> exported = nullptr)
       : traced(std::move(traced)), schedule(std::move(schedule)), only_target(only_target),
-        programs(exported) {}
+        programs(std::move(exported)) {}
 
   static State &of(const Kernel &kernel) { return *kernel.state_; }
   static Kernel wrap(std::shared_ptr<State> state) { return Kernel(std::move(state)); }

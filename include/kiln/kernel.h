@@ -55,7 +55,7 @@ public:
 
   /// Compiles ahead of the first launch, or finds the result in a cache, and returns the PTX. It is
   /// for KILN_TARGET, or else for the target of `Device::best()`. A kernel that Attention or Gemm
-  /// gave is only ever for the target of its arguments.
+  /// gave is only ever for the target of its arguments. The result stays in memory for good.
   const std::string &compile() const;
   /// Runs the compiler, whatever the caches hold, and returns every stage in order.
   std::vector<Stage> stages() const;

@@ -5,6 +5,7 @@
 #include "kernels/forward/pass.h"
 #include "kernels/tuning/bench.h"
 #include "kernels/tuning/file.h"
+#include "runtime/kernel_state.h"
 #include "runtime/support/words.h"
 #include "runtime/targets.h"
 
@@ -124,7 +125,7 @@ private:
       compiles.push_back(std::async(std::launch::async | std::launch::deferred, [&] {
         const Attention attention = bench_.make(schedule);
         for (const Kernel &kernel : bench_.kernels(attention))
-          kernel.compile();
+          Kernel::State::of(kernel).program(); // `compile` would keep the losers for good.
         return attention;
       }));
     }

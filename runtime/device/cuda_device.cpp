@@ -1,5 +1,6 @@
 #include "runtime/device/cuda_device.h"
 
+#include "runtime/cache/digest.h"
 #include "runtime/device/cuda_driver.h"
 #include "runtime/device/cuda_gpus.h"
 #include "runtime/device/cuda_pool.h"
@@ -60,12 +61,10 @@ bool can_capture_early_starts() {
   return can;
 }
 
-using ModuleHandle = std::shared_ptr<cuda::OpaqueModule>;
-
 class CudaFunction final : public Function {
 public:
-  CudaFunction(cuda::Context context, ModuleHandle module, cuda::Function function)
-      : context_(context), module_(std::move(module)), function_(function) {}
+  CudaFunction(cuda::Context context, cuda::Function function)
+      : context_(context), function_(function) {}
 
   void launch(const Launch &launch) override {
     cuda::LaunchAttribute attributes[2];
@@ -87,32 +86,26 @@ public:
 
 private:
   cuda::Context context_;
-  ModuleHandle module_;
   cuda::Function function_;
 };
 
 class CudaModule final : public Module {
 public:
-  CudaModule(cuda::Context context, cuda::Module module)
-      : context_(context), module_(module, [context](cuda::Module module) {
-          cuda::ContextScope scope(context);
-          cuda::OutsideCapture outside;
-          cuda::loaded_driver()->cuModuleUnload(module);
-        }) {}
+  CudaModule(cuda::Context context, cuda::Module module) : context_(context), module_(module) {}
 
   std::unique_ptr<Function> function(std::string_view name, uint32_t shared_bytes) override {
     cuda::ContextScope scope(context_);
     cuda::OutsideCapture outside;
     cuda::Function function = nullptr;
-    KILN_CUDA(cuModuleGetFunction, &function, module_.get(), std::string(name).c_str());
+    KILN_CUDA(cuModuleGetFunction, &function, module_, std::string(name).c_str());
     KILN_CUDA(cuFuncSetAttribute, function, cuda::function_shared_bytes,
               static_cast<int>(shared_bytes));
-    return std::make_unique<CudaFunction>(context_, module_, function);
+    return std::make_unique<CudaFunction>(context_, function);
   }
 
 private:
   cuda::Context context_;
-  ModuleHandle module_;
+  cuda::Module module_;
 };
 
 /// A point in a stream's work.
@@ -151,18 +144,8 @@ public:
   }
 
   std::shared_ptr<Module> load(std::string_view image) override {
-    cuda::ContextScope scope(context_);
-    cuda::OutsideCapture outside;
-    std::string terminated(image);
-    char log[4096] = {};
-    int options[] = {cuda::jit_error_log, cuda::jit_error_log_bytes};
-    void *values[] = {log, reinterpret_cast<void *>(sizeof log - 1)};
-    cuda::Module module = nullptr;
-    if (cuda::Result result = cuda::driver().cuModuleLoadDataEx(
-            &module, terminated.c_str(), std::size(options), options, values))
-      throw Error(ErrorKind::device,
-                  concat(cuda::describe_failure("cuModuleLoadDataEx", result), '\n', log));
-    return std::make_shared<CudaModule>(context_, module);
+    const auto load_once = [&] { return std::make_unique<cuda::Module>(load_module(image)); };
+    return std::make_shared<CudaModule>(context_, modules_.get(digest({image}), load_once));
   }
 
   TensorMap encode(const TensorMapSpec &spec) override {
@@ -255,11 +238,29 @@ public:
 private:
   std::string architecture() const { return concat("sm_", properties_.compute_capability); }
 
+  cuda::Module load_module(std::string_view image) const {
+    cuda::ContextScope scope(context_);
+    cuda::OutsideCapture outside;
+    std::string terminated(image);
+    char log[4096] = {};
+    int options[] = {cuda::jit_error_log, cuda::jit_error_log_bytes};
+    void *values[] = {log, reinterpret_cast<void *>(sizeof log - 1)};
+    cuda::Module module = nullptr;
+    if (cuda::Result result = cuda::driver().cuModuleLoadDataEx(
+            &module, terminated.c_str(), std::size(options), options, values))
+      throw Error(ErrorKind::device,
+                  concat(cuda::describe_failure("cuModuleLoadDataEx", result), '\n', log));
+    return module;
+  }
+
   cuda::Context context_;
   const DeviceProperties &properties_;
   CudaScratch scratch_{*this};
   CudaPool pool_;
   TensorMapMemo maps_;
+  /// By the image's digest. None is ever unloaded: a graph or a queued launch may hold its code,
+  /// and to wait for the context would invalidate any capture in another thread.
+  OnceMap<std::string, cuda::Module> modules_;
 };
 
 cuda::Context primary_context(int gpu) {

@@ -30,7 +30,7 @@ Kernel ExportedKernel::restore(const std::string &path, Target target) const {
   for (trace::Parameter &parameter : signature.parameters)
     parameter.location = location_at(path, 1);
   return Kernel::State::wrap(std::make_shared<Kernel::State>(std::move(signature), Schedule(),
-                                                             target, &adopt(compiled, target)));
+                                                             target, adopt(compiled, target)));
 }
 
 std::string describe(const kernels::ShapeClass &shape) {

@@ -2,6 +2,7 @@
 
 #include "child.h"
 #include "fake_compiler.h"
+#include "heap_allocations.h"
 
 #include "runtime/kernel_state.h"
 
@@ -88,6 +89,75 @@ TEST_F(Cache, TheKeyIsTheTraceAndTheSchedule) {
     EXPECT_EQ(stats().compiles, 3);
   });
   EXPECT_EQ(child.finish(), "");
+}
+
+constexpr int past_the_cap = runtime::most_idle_programs + 2;
+
+void launch_new_kernels(const Example &example, int count) {
+  static std::atomic<int> made = 0;
+  for (int i = 0; i < count; ++i)
+    example_kernel("new" + std::to_string(made++)).launch(example.bindings());
+}
+
+TEST_F(Cache, AThousandKernelsKeepNoMoreThanTheCap) {
+  Child child([] {
+    const Example example(Device::emulator());
+    launch_new_kernels(example, past_the_cap);
+    const int64_t heap = live_heap_bytes();
+    launch_new_kernels(example, 1000);
+    EXPECT_LT(live_heap_bytes() - heap, 32'000);
+    EXPECT_EQ(stats().compiles, past_the_cap + 1000);
+  });
+  EXPECT_EQ(child.finish(), emulator_warning);
+}
+
+TEST_F(Cache, ForgetsOnlyKernelsThatAreIdleAndOld) {
+  Child child([] {
+    const Example example(Device::emulator());
+    const auto is_in_memory = [&](const char *name) {
+      const uint64_t before = stats().memory_hits;
+      example_kernel(name).launch(example.bindings());
+      return stats().memory_hits > before;
+    };
+    const Kernel held = example_kernel("held");
+    held.launch(example.bindings());
+    const Plan plan = example_kernel("planned").plan(example.bindings());
+    const std::string &ptx = example_kernel("ahead").compile();
+    EXPECT_FALSE(is_in_memory("old"));
+    EXPECT_FALSE(is_in_memory("recent"));
+    launch_new_kernels(example, past_the_cap / 2);
+    EXPECT_TRUE(is_in_memory("recent"));
+    launch_new_kernels(example, past_the_cap / 2);
+
+    for (const char *name : {"held", "planned", "ahead", "recent"})
+      EXPECT_TRUE(is_in_memory(name)) << name;
+    EXPECT_THAT(ptx, testing::StartsWith("// ahead\n"));
+    example_kernel("planned").launch(plan, example.bindings());
+    EXPECT_FALSE(is_in_memory("old"));
+    EXPECT_EQ(stats().disk_hits, 1);
+    EXPECT_EQ(example.out.floats(), example.expected());
+  });
+  EXPECT_EQ(child.finish(), emulator_warning);
+}
+
+TEST_F(Cache, ThreadsFindKernelsWhileOthersAreForgotten) {
+  Child child([] {
+    std::vector<std::jthread> threads;
+    for (int thread = 0; thread < 4; ++thread)
+      threads.emplace_back([thread] {
+        const Example example(Device::emulator());
+        for (int i = 0; i < 2 * past_the_cap; ++i) {
+          const int step = 1 + 2 * (thread / 2);
+          example_kernel("k" + std::to_string(i * step % (past_the_cap + 19)))
+              .launch(example.bindings());
+        }
+        EXPECT_EQ(example.out.floats(), example.expected());
+      });
+    threads.clear();
+    EXPECT_EQ(stats().compiles, past_the_cap + 19);
+    EXPECT_GT(stats().disk_hits, 0);
+  });
+  EXPECT_EQ(child.finish(), emulator_warning);
 }
 
 TEST_F(Cache, IsPrivateToItsUser) {

@@ -6,6 +6,8 @@
 #include "heap_allocations.h"
 #include "mock/mock_driver.h"
 
+#include "runtime/jit.h"
+
 #include <kiln/stats.h>
 
 #include <cstring>
@@ -301,6 +303,27 @@ TEST_F(Cuda, AGraphHoldsTheKernelsAloneAndReplaysAgain) {
     example.table.write(std::vector<int32_t>{4, 3, 2, 1});
     mock::replay(graph);
     EXPECT_EQ(example.out.floats(), example.expected());
+  });
+}
+
+TEST_F(Cuda, AForgottenKernelStaysLoadedForItsGraphAndItsReturn) {
+  check([] {
+    Example example(Device::cuda());
+    Stream stream = mock::create_stream(mock::primary_context(0));
+    mock::begin_capture(stream);
+    example_kernel().launch(example.bindings(), stream);
+    auto *graph = mock::end_capture(stream);
+    ASSERT_NE(graph, nullptr);
+    const Example empty(Device::cuda(), 0);
+    for (size_t i = 0; i < runtime::most_idle_programs + 2; ++i)
+      example_kernel("other" + std::to_string(i)).launch(empty.bindings());
+
+    mock::replay(graph);
+    EXPECT_EQ(example.out.floats(), example.expected());
+    EXPECT_EQ(stats().disk_hits, 0);
+    launch_on_gpu();
+    EXPECT_EQ(stats().disk_hits, 1);
+    EXPECT_EQ(mock::calls("cuModuleLoadDataEx"), 1);
   });
 }
 

@@ -406,12 +406,6 @@ Result cuModuleLoadDataEx(Module *module, const void *image, unsigned count, int
   return success;
 }
 
-Result cuModuleUnload(Module module) {
-  ENTER(no_capture);
-  module->module.reset();
-  return success;
-}
-
 Result cuModuleGetFunction(Function *function, Module module, const char *name) {
   ENTER(no_capture);
   if (module->ptx.find(std::string(".entry ") + name + "(") == std::string::npos)
