@@ -67,5 +67,7 @@ foreach(example custom_mask fused_gemm training)
     KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 endforeach()
 
+add_test(NAME chart_is_current WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMAND sh -c "python3 tools/chart.py | diff docs/performance.svg -")
 add_test(NAME gallery_is_current
   COMMAND sh -c "\"$0\" | diff \"$1\" -" $<TARGET_FILE:gallery> ${PROJECT_SOURCE_DIR}/docs/gallery.md)
