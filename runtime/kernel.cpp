@@ -146,7 +146,8 @@ void runtime::launch(const Kernel &kernel, const Place &place, const Bindings &b
 Plan runtime::plan(const Kernel &kernel, const Place &place, const Bindings &bindings,
                    Stream stream) {
   Call call(Kernel::State::of(kernel), place, bindings);
-  auto plan = std::make_shared<Plan::State>(Plan::State{call.program.shared_from_this(), call.device});
+  auto plan =
+      std::make_shared<Plan::State>(Plan::State{call.program.shared_from_this(), call.device});
   for (const runtime::Operand &operand : call.operands)
     plan->assumptions.push_back(
         {operand.scalar, operand.tensor ? operand.tensor->shape() : Dims()});

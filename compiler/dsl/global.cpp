@@ -217,7 +217,7 @@ void store_rows(const RowFinder &find, const Int &column, const Tile &tile, Wher
   store_found_rows(find, column, tile, /*adds=*/false, where);
 }
 
-static const Global &expect_sums(const Global &matrix, Where where) {
+static Global expect_sums(const Global &matrix, Where where) {
   if (matrix.dtype() != DType::f32)
     fail_at(where, "store_add adds to f32, not to ", name_of(matrix.dtype()));
   return matrix;
@@ -230,8 +230,8 @@ void store_add(const Global &matrix, const Int &row, const Int &column, const Ti
 }
 
 void store_add_rows(const RowFinder &find, const Int &column, const Tile &tile, Where where) {
-  store_found_rows([&](const Int &row) -> Global { return expect_sums(find(row), where); }, column,
-                   tile, /*adds=*/true, where);
+  store_found_rows([&](const Int &row) { return expect_sums(find(row), where); }, column, tile,
+                   /*adds=*/true, where);
 }
 
 void scatter_add(const Global &tensor, const Places &places, const Tile &values, Where where) {

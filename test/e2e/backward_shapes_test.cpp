@@ -37,7 +37,7 @@ TEST(BackwardLengths, Long) {
 /// Here dQ has a kernel of its own, but the workspace that is asked for does not shrink.
 TEST(BackwardLengths, ManyQueriesOfFewKeys) {
   REQUIRE_GPU("too slow to emulate");
-  const Attention attention = causal();
+  const Attention &attention = causal();
   const auto check = [&](int64_t batch) {
     Call call({.batch = batch, .heads = 8, .q_len = 500, .dim = 128});
     Gradients gradients(call);
