@@ -1,26 +1,59 @@
-"""Runs clang-tidy on each unit of a finished build that has changed since it last passed.
+"""Runs clang-tidy on each part of a finished build that has changed since it last passed.
 
 usage: tidy.py BUILD_FOLDER
+
+Most of its time goes into headers, whatever includes them. So a target's files are checked
+together, and so are all that use MLIR.
 """
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
 CONFIG = Path(__file__).resolve().parents[1] / ".clang-tidy"
 
 
-def passes(build: Path, source: Path, object_file: Path) -> bool:
+@dataclass
+class Part:
+    name: str
+    options: list[str]
+    sources: list[Path] = field(default_factory=list)
     # The build remakes an object file whenever its source, headers or options change.
-    stamp = object_file.with_suffix(".tidy")
-    changed = max(path.stat().st_mtime for path in (object_file, CONFIG))
-    if stamp.exists() and stamp.stat().st_mtime > changed:
+    changed: float = CONFIG.stat().st_mtime
+
+
+def list_parts(build: Path) -> list[Part]:
+    parts: dict[tuple[str, ...], Part] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source, command = Path(entry["file"]), entry["command"]
+        _, *options, _, output, _, _ = shlex.split(command)  # It ends in -o OUTPUT -c SOURCE.
+        object_file = Path(entry["directory"], output)
+        is_repeat = "-fsanitize" in command
+        if source.name.startswith("cmake_pch") or is_repeat or not object_file.exists():
+            continue
+        target = next(folder.stem for folder in object_file.parents if folder.suffix == ".dir")
+        key = ("mlir" if "kiln_mlir_pch.dir" in command else target, *options)
+        part = parts.setdefault(key, Part(f"{target}-{source.stem}", options))
+        part.sources.append(source)
+        part.changed = max(part.changed, object_file.stat().st_mtime)
+    return sorted(parts.values(), key=lambda part: -len(part.sources))
+
+
+def passes(folder: Path, part: Part) -> bool:
+    stamp = folder / f"{part.name}.passed"
+    if stamp.exists() and stamp.stat().st_mtime > part.changed:
         return True
-    command = ["clang-tidy-22", "--quiet", f"--config-file={CONFIG}", "-p", str(build), str(source)]
-    result = subprocess.run(command, capture_output=True, text=True)
+    unit = part.sources[0]
+    if len(part.sources) > 1:
+        unit = folder / f"{part.name}.cpp"
+        unit.write_text("".join(f'#include "{source}"\n' for source in part.sources))
+    command = ["clang-tidy-22", "--quiet", f"--config-file={CONFIG}", str(unit), "--"]
+    result = subprocess.run(command + part.options, capture_output=True, text=True)
     if result.returncode == 0:
         stamp.touch()
     else:
@@ -30,17 +63,11 @@ def passes(build: Path, source: Path, object_file: Path) -> bool:
 
 def main() -> int:
     build = Path(sys.argv[1]).resolve()
-    objects = {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"])
-        words = entry["command"].split()
-        object_file = Path(entry["directory"], words[words.index("-o") + 1])
-        is_repeat = "-fsanitize" in entry["command"]
-        if not source.name.startswith("cmake_pch") and not is_repeat and object_file.exists():
-            objects[source] = object_file
+    folder = build / "tidy"
+    folder.mkdir(exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda source: passes(build, source, objects[source]), objects))
-    print(f"{sum(results)} of {len(results)} units are clean")
+        results = list(pool.map(lambda part: passes(folder, part), list_parts(build)))
+    print(f"{sum(results)} of {len(results)} parts are clean")
     return 0 if results and all(results) else 1
 
 

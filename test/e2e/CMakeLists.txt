@@ -21,6 +21,11 @@ target_precompile_headers(e2e_test PRIVATE harness.h)
 # The time goes into libkiln, and the tests compile faster so.
 target_compile_options(e2e_test PRIVATE ${KILN_LIGHT_OPTIMIZATION})
 
+# The shards of one run share their kernels, in a cache that starts empty.
+set(shared_cache ${CMAKE_CURRENT_BINARY_DIR}/shared-cache)
+add_test(NAME e2e_empty_cache COMMAND ${CMAKE_COMMAND} -E rm -rf ${shared_cache})
+set_property(TEST e2e_empty_cache PROPERTY FIXTURES_SETUP e2e_cache)
+
 # An empty `target` is the device's own. A shard takes every n-th test, so each samples the whole
 # suite. Those after the first `quick` are left to `tools/dev test-all`.
 function(kiln_add_e2e_test program name target quick shards filter)
@@ -28,7 +33,9 @@ function(kiln_add_e2e_test program name target quick shards filter)
   foreach(shard RANGE ${last_shard})
     add_test(NAME ${name}_${shard} COMMAND ${program} --gtest_filter=${filter})
     set_property(TEST ${name}_${shard} PROPERTY ENVIRONMENT
-      KILN_TARGET=${target} GTEST_TOTAL_SHARDS=${shards} GTEST_SHARD_INDEX=${shard})
+      KILN_TARGET=${target} GTEST_TOTAL_SHARDS=${shards} GTEST_SHARD_INDEX=${shard}
+      KILN_E2E_HAS_CACHE=1 KILN_CACHE_DIR=${shared_cache}/${name})
+    set_property(TEST ${name}_${shard} PROPERTY FIXTURES_REQUIRED e2e_cache)
     if(shard GREATER_EQUAL quick)
       set_property(TEST ${name}_${shard} PROPERTY LABELS thorough)
     endif()
@@ -46,9 +53,8 @@ if(KILN_SANITIZE)
   endforeach()
 else()
   kiln_add_e2e_test(e2e_test e2e "" 4 4 *)
-  # Five shards, since many tests come in twos, threes and fours.
-  kiln_add_e2e_test(e2e_test e2e_sm80 sm80 1 5 *)
-  kiln_add_e2e_test(e2e_test e2e_sm100 sm100 1 5 *)
+  kiln_add_e2e_test(e2e_test e2e_sm80 sm80 4 4 *)
+  kiln_add_e2e_test(e2e_test e2e_sm100 sm100 4 4 *)
   # sm86 differs from sm80 only where shared memory is short.
   kiln_add_e2e_test(e2e_test e2e_sm86 sm86 1 1
     *HeadDims*:*LatentDims*:Fp8Cache.InPages:*Fp8Dims*:Examples.*:Fuzz.*)

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <fstream>
 #include <sstream>
+#include <unistd.h>
 
 namespace kiln::test {
 namespace {
@@ -35,7 +36,7 @@ protected:
     return Attention::load(path);
   }
 
-  const std::string folder = list_cache().folder;
+  const std::string folder = list_cache().folder + "/" + std::to_string(getpid());
   const std::string path = folder + "/exported.kiln";
   const Attention causal{{.mask = masks::causal()}};
 };

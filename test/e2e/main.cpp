@@ -4,10 +4,10 @@
 #include <filesystem>
 #include <iostream>
 
-/// Starts from an empty disk cache, which only the processes that tests start share.
+/// Starts from an empty disk cache, unless the process that started this one gave it one.
 int main(int argc, char **argv) {
   testing::InitGoogleMock(&argc, argv);
-  if (std::getenv("KILN_E2E_CHILD"))
+  if (std::getenv("KILN_E2E_HAS_CACHE"))
     return RUN_ALL_TESTS();
 
   std::string cache = std::filesystem::temp_directory_path() / "kiln-e2e-XXXXXX";
@@ -16,7 +16,7 @@ int main(int argc, char **argv) {
     return 1;
   }
   setenv("KILN_CACHE_DIR", cache.c_str(), /*overwrite=*/1);
-  setenv("KILN_E2E_CHILD", "1", /*overwrite=*/1);
+  setenv("KILN_E2E_HAS_CACHE", "1", /*overwrite=*/1);
   std::cout << "Device: " << kiln::test::device().name() << ", target "
             << kiln::test::device().target() << '\n';
   const int status = RUN_ALL_TESTS();

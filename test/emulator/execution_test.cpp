@@ -2,6 +2,7 @@
 
 #include "test/emulator/harness.h"
 
+#include "runtime/emulator/instructions/real.h"
 #include "runtime/emulator/machine/poison.h"
 
 #include <kiln/error.h>
@@ -106,6 +107,18 @@ TEST(Divergence, CollectivesNeedTheirMembers) {
   expect_fault({"vote.sync.any.pred %p0, leader, 0xffff;"}, StartsWith("divergence"));
   expect_fault({"@leader ret; ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [smem];"},
                StartsWith("divergence"));
+}
+
+TEST(Rounding, TheShortcutsEqualTheGeneralWayAtEveryTie) {
+  // No tie of either format has a bit below the twelfth.
+  for (uint32_t high = 0; high < 1U << 20; ++high) {
+    for (const uint32_t bits : {(high << 12) - 1, high << 12, (high << 12) + 1}) {
+      const float value = std::bit_cast<float>(bits);
+      if (to_f16(bits) != from_real(value, types::f16) ||
+          to_bf16(bits) != from_real(value, types::bf16))
+        FAIL() << std::hex << bits;
+    }
+  }
 }
 
 TEST(Memory, UndefinedStorageIsPoison) {

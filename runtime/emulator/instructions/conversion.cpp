@@ -42,6 +42,11 @@ public:
         flushes_(d.accept("ftz")), saturates_(d.accept("sat")), rectifies_(d.accept("relu")),
         stays_finite_(d.accept("satfinite")) {}
 
+  bool only_rounds_to_nearest() const {
+    return rounding_ == Rounding::nearest && !integer_rounding_ && !flushes_ && !saturates_ &&
+           !rectifies_ && !stays_finite_;
+  }
+
   uint64_t operator()(uint64_t bits) const {
     if (from_ == types::bf16 && to_ == types::f32 && !flushes_)
       return bits << 16; // Alone among the conversions, it keeps a NaN's payload.
@@ -119,6 +124,14 @@ Action convert_e4m3_pair(Decoder &d) {
                   d.result(0, types::f16x2), d.source(1, pair));
 }
 
+/// The faster way for the conversion that every weight goes through.
+template <uint32_t (*Narrow)(uint32_t)>
+Action narrow_pair(Decoder &d, Type to) {
+  return lanewise<uint32_t>(
+      [](uint32_t high, uint32_t low) { return Narrow(high) << 16 | Narrow(low); }, d.result(0, to),
+      d.source(1, types::f32), d.source(2, types::f32));
+}
+
 Action convert(Decoder &d) {
   if (d.accept("e4m3x2"))
     return convert_e4m3_pair(d);
@@ -128,6 +141,8 @@ Action convert(Decoder &d) {
   const Conversion conversion(d, to.element(), from);
   if (!to.packed)
     return lanewise(conversion, d.result(0, to), d.source(1, from));
+  if (from == types::f32 && to.bits == 32 && conversion.only_rounds_to_nearest())
+    return to == types::f16x2 ? narrow_pair<to_f16>(d, to) : narrow_pair<to_bf16>(d, to);
   return lanewise(
       [=](uint64_t high, uint64_t low) { return conversion(high) << 16 | conversion(low); },
       d.result(0, to), d.source(1, from), d.source(2, from));

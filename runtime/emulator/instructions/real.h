@@ -3,6 +3,7 @@
 
 #include "runtime/emulator/ptx/type.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -20,6 +21,24 @@ inline float from_f16(uint32_t bits) {
   const auto subnormal =
       std::bit_cast<uint32_t>(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F);
   return std::bit_cast<float>((magnitude < 0x400 ? subnormal : normal) | (bits & 0x8000) << 16);
+}
+
+// These two round to nearest, and equal `from_real`. They have no branch, so they vectorize.
+
+inline uint32_t to_bf16(uint32_t f32_bits) {
+  const uint32_t rounded = (f32_bits + 0x7fff + (f32_bits >> 16 & 1)) >> 16;
+  return (f32_bits & 0x7fffffff) > 0x7f800000 ? 0x7fff : rounded;
+}
+
+inline uint32_t to_f16(uint32_t f32_bits) {
+  const uint32_t magnitude = f32_bits & 0x7fffffff;
+  const uint32_t rebias = (127U - 15) << 23;
+  const uint32_t normal = (magnitude - rebias + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  // The last place of 0.5 is that of the subnormals, so the host's addition rounds them.
+  const uint32_t subnormal = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) -
+                             std::bit_cast<uint32_t>(0.5F);
+  const uint32_t rounded = magnitude < rebias + (1 << 23) ? subnormal : std::min(normal, 0x7c00U);
+  return magnitude > 0x7f800000 ? 0x7fff : rounded | (f32_bits >> 16 & 0x8000);
 }
 
 /// `type` is one element's, here and below.

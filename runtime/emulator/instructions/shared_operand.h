@@ -102,7 +102,8 @@ private:
   }
 
   uint32_t mn_major_offset(uint32_t mn_byte, uint32_t k) const {
-    return start_ + mn_byte % span_ + mn_byte / span_ * (swizzled() ? leading_ : stride_) +
+    const uint32_t spans = mn_byte >> std::countr_zero(span_);
+    return start_ + (mn_byte - spans * span_) + spans * (swizzled() ? leading_ : stride_) +
            k % 8 * span_ + k / 8 * (swizzled() ? stride_ : leading_);
   }
 

@@ -35,8 +35,9 @@ private:
   std::optional<Site> earlier_;
 };
 
+/// `alignment` is a power of two.
 inline void require_aligned(uint64_t address, uint64_t alignment, std::string_view what) {
-  if (address % alignment != 0)
+  if ((address & (alignment - 1)) != 0)
     throw Fault("misaligned access", what, " ", Hex{address}, " is no multiple of ", alignment);
 }
 

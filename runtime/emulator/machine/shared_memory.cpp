@@ -56,6 +56,54 @@ void check_order(const Access &earlier, const Access &access, const Clock &view,
         .after(earlier.site);
 }
 
+/// Whether both are of one instruction, and so can share a record.
+bool joins(const Access &earlier, const Access &access) {
+  return earlier.first == access.first && earlier.kind == access.kind &&
+         earlier.bytes == access.bytes && earlier.time == access.time &&
+         earlier.site == access.site;
+}
+
+// Both of these forget what is now implied: whatever follows this access follows that one too.
+
+void record_write(std::vector<Access> &history, const Access &access, const Clock &view,
+                  uint32_t offset, bool changes_nothing) {
+  bool recorded = false;
+  for (Access &earlier : history) {
+    if (changes_nothing && joins(earlier, access)) {
+      earlier.lanes |= access.lanes;
+      recorded = true;
+    } else if ((earlier.bytes & access.bytes) != 0) {
+      check_order(earlier, access, view, offset);
+      earlier.bytes &= ~access.bytes;
+    }
+  }
+  std::erase_if(history, [](const Access &earlier) { return earlier.bytes == 0; });
+  if (!recorded)
+    history.push_back(access);
+}
+
+/// A read or an atomic, which conflicts with none of its own kind.
+void record_shared_use(std::vector<Access> &history, const Access &access, const Clock &view,
+                       uint32_t offset) {
+  bool recorded = false;
+  Access *spare = nullptr; // Left with no lanes, which makes a record inert.
+  for (Access &earlier : history) {
+    if (earlier.kind != access.kind) {
+      if ((earlier.bytes & access.bytes) != 0)
+        check_order(earlier, access, view, offset);
+    } else if (earlier.first == access.first && earlier.bytes == access.bytes) {
+      if (joins(earlier, access)) {
+        earlier.lanes |= access.lanes;
+        recorded = true;
+      } else if ((earlier.lanes &= ~access.lanes) == 0) {
+        spare = &earlier;
+      }
+    }
+  }
+  if (!recorded)
+    (spare ? *spare : history.emplace_back()) = access;
+}
+
 } // namespace
 
 bool Access::seen_by(const Clock &view, Lanes except) const {
@@ -83,36 +131,12 @@ std::byte *SharedMemory::touch(uint32_t offset, uint32_t size, Access access, co
     throw Fault("out-of-bounds access", size, " bytes at shared address ", Hex{offset},
                 " are outside the block's ", Hex{reserved_bytes}, " to ", Hex{data_.size()});
   access.bytes = byte_mask(offset, size);
-  const bool changes_nothing =
-      !overwrites(access.kind) || (value != nullptr && std::memcmp(value, data(offset), size) == 0);
-
   std::vector<Access> &history = history_[offset / chunk_bytes];
-  bool recorded = false;
-  for (size_t i = 0; i < history.size();) {
-    Access &earlier = history[i];
-    const bool alike = earlier.first == access.first && earlier.kind == access.kind &&
-                       earlier.bytes == access.bytes;
-    if (alike && changes_nothing && earlier.time == access.time && earlier.site == access.site) {
-      earlier.lanes |= access.lanes;
-      recorded = true;
-    } else if ((earlier.bytes & access.bytes) != 0) {
-      if (earlier.kind != access.kind || overwrites(access.kind))
-        check_order(earlier, access, view, offset);
-      // Forget what is now implied: whatever follows this access follows that one too.
-      if (overwrites(access.kind))
-        earlier.bytes &= ~access.bytes;
-      else if (alike)
-        earlier.lanes &= ~access.lanes;
-    }
-    if (earlier.bytes == 0 || earlier.lanes == 0) {
-      earlier = history.back();
-      history.pop_back();
-    } else {
-      ++i;
-    }
-  }
-  if (!recorded)
-    history.push_back(access);
+  if (overwrites(access.kind))
+    record_write(history, access, view, offset,
+                 value != nullptr && std::memcmp(value, data(offset), size) == 0);
+  else
+    record_shared_use(history, access, view, offset);
   return data(offset);
 }
 
