@@ -34,23 +34,13 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
   add_link_options(-fuse-ld=lld)
 endif()
-# For code that takes longer to optimize than it ever runs. Under a sanitizer that is all but the
-# emulator and the reference.
-set(KILN_LIGHT_OPTIMIZATION -O1)
 if(KILN_SANITIZE)
-  set(KILN_LIGHT_OPTIMIZATION -O0)
-  add_compile_options(-O0 -gline-tables-only -fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_options(-O1 -gline-tables-only -fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${KILN_SANITIZE})
 endif()
 if(KILN_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
-
-function(kiln_always_optimize target)
-  if(KILN_SANITIZE)
-    target_compile_options(${target} PRIVATE -O1)
-  endif()
-endfunction()
 
 # One part of libkiln. Parts include each other's headers by their path from the project's root.
 function(kiln_add_part name)

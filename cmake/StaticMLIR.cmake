@@ -27,7 +27,7 @@ add_library(kiln_mlir_pch OBJECT ${CMAKE_CURRENT_LIST_DIR}/mlir_pch.cpp)
 target_link_libraries(kiln_mlir_pch PRIVATE kiln_mlir_headers)
 target_precompile_headers(kiln_mlir_pch PRIVATE ${CMAKE_CURRENT_LIST_DIR}/mlir_pch.h)
 # The time goes into MLIR's own libraries, so Kiln's passes gain nothing from -O2.
-target_compile_options(kiln_mlir_headers INTERFACE ${KILN_LIGHT_OPTIMIZATION})
+target_compile_options(kiln_mlir_headers INTERFACE -O1)
 
 function(kiln_use_mlir target)
   target_link_libraries(${target} PRIVATE kiln_mlir_headers)

@@ -5,6 +5,7 @@
 #include "compiler/dsl/node.h"
 
 #include <kiln/error.h>
+#include <kiln/tensor.h>
 #include <kiln/variant.h>
 
 #include <algorithm>
@@ -14,7 +15,7 @@ namespace kiln::kernels {
 
 using Names = std::set<std::string, std::less<>>;
 
-inline Names parameters_of(const Variant &variant) {
+inline Names names_in(const Variant &variant) {
   Names names;
   for (const trace::Region *function :
        {variant.mask.traced().region(), variant.score.traced().region()})
@@ -32,6 +33,16 @@ inline void expect_no_clash(std::span<const Binding> own, const Names &variant_p
     if (variant_parameters.contains(binding.name))
       throw Error(ErrorKind::trace, "this call has a parameter '" + std::string(binding.name) +
                                         "' of its own; rename the variant's");
+}
+
+/// With a last dimension of 1.
+inline Tensor as_column(const Tensor &tensor) {
+  std::array<int64_t, max_rank> shape{}, strides{};
+  *std::ranges::copy(tensor.shape(), shape.begin()).out = 1;
+  *std::ranges::copy(tensor.strides(), strides.begin()).out = 1;
+  const size_t rank = tensor.rank() + 1;
+  return {tensor.data(), tensor.dtype(), Dims(std::span(shape).first(rank)),
+          Dims(std::span(strides).first(rank))};
 }
 
 /// Whether a mask reads nothing and divides nothing, so that its edges are cheap to find.

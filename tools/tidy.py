@@ -3,7 +3,7 @@
 usage: tidy.py BUILD_FOLDER
 
 Most of its time goes into headers, whatever includes them. So a target's files are checked
-together, and so are all that use MLIR.
+together, and so are all of the compiler's that use MLIR.
 """
 
 import json
@@ -37,8 +37,9 @@ def list_parts(build: Path) -> list[Part]:
         if source.name.startswith("cmake_pch") or is_repeat or not object_file.exists():
             continue
         target = next(folder.stem for folder in object_file.parents if folder.suffix == ".dir")
-        key = ("mlir" if "kiln_mlir_pch.dir" in command else target, *options)
-        part = parts.setdefault(key, Part(f"{target}-{source.stem}", options))
+        in_compiler = output.startswith("compiler/") and "kiln_mlir_pch.dir" in command
+        key = ("compiler" if in_compiler else target, *options)
+        part = parts.setdefault(key, Part(f"{key[0]}-{source.stem}", options))
         part.sources.append(source)
         part.changed = max(part.changed, object_file.stat().st_mtime)
     return sorted(parts.values(), key=lambda part: -len(part.sources))
@@ -51,7 +52,7 @@ def passes(folder: Path, part: Part) -> bool:
     unit = part.sources[0]
     if len(part.sources) > 1:
         unit = folder / f"{part.name}.cpp"
-        unit.write_text("".join(f'#include "{source}"\n' for source in part.sources))
+        unit.write_text("".join(f'#include "{source}"\n' for source in sorted(part.sources)))
     command = ["clang-tidy-22", "--quiet", f"--config-file={CONFIG}", str(unit), "--"]
     result = subprocess.run(command + part.options, capture_output=True, text=True)
     if result.returncode == 0:

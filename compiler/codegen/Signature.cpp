@@ -11,7 +11,7 @@ using namespace kiln::ir;
 
 namespace kiln::compiler {
 
-using Kind = Argument::Kind;
+using ArgumentKind = Argument::Kind;
 
 static_assert(max_extent == kMaxExtent, "the runtime must enforce the bound that passes assume");
 
@@ -58,21 +58,21 @@ TensorUse &Signature::getUse(Value tensor) {
 }
 
 Value Signature::getScalar(Value argument) {
-  return getParameter({Kind::scalar, getIndex(argument)}, argument.getType());
+  return getParameter({ArgumentKind::scalar, getIndex(argument)}, argument.getType());
 }
 
 Value Signature::getAddress(Value tensor) {
   getUse(tensor);
-  return getParameter({Kind::address, getIndex(tensor)}, getPointerType(kGlobalSpace));
+  return getParameter({ArgumentKind::address, getIndex(tensor)}, getPointerType(kGlobalSpace));
 }
 
 Value Signature::getExtent(Value tensor, int64_t dim) {
-  return getParameter({Kind::extent, getIndex(tensor), static_cast<int>(dim)},
+  return getParameter({ArgumentKind::extent, getIndex(tensor), static_cast<int>(dim)},
                       Builder(function).getI32Type());
 }
 
 Value Signature::getStride(Value tensor, int64_t dim) {
-  return getParameter({Kind::stride, getIndex(tensor), static_cast<int>(dim)},
+  return getParameter({ArgumentKind::stride, getIndex(tensor), static_cast<int>(dim)},
                       Builder(function).getI64Type());
 }
 
@@ -86,12 +86,13 @@ Value Signature::getTensorMap(Value view, int64_t rows) {
 
   int64_t columns =
       kPanelBytes / getElementBytes(cast<GlobalType>(tensor.getType()).getElementType());
-  return getParameter({.kind = tensor == view ? Kind::tensor_map : Kind::cut_tensor_map,
-                       .parameter = getIndex(tensor),
-                       .box_rows = static_cast<int>(rows),
-                       .box_columns = static_cast<int>(columns),
-                       .swizzle_bytes = kPanelBytes},
-                      getPointerType(0));
+  return getParameter(
+      {.kind = tensor == view ? ArgumentKind::tensor_map : ArgumentKind::cut_tensor_map,
+       .parameter = getIndex(tensor),
+       .box_rows = static_cast<int>(rows),
+       .box_columns = static_cast<int>(columns),
+       .swizzle_bytes = kPanelBytes},
+      getPointerType(0));
 }
 
 SmallVector<Value> Signature::getTensorMaps() {
@@ -103,14 +104,16 @@ SmallVector<Value> Signature::getTensorMaps() {
 }
 
 Value Signature::getLoadable(Value tensor) {
-  return getParameter({Kind::loadable, getIndex(tensor)}, Builder(function).getI32Type());
+  return getParameter({ArgumentKind::loadable, getIndex(tensor)}, Builder(function).getI32Type());
 }
 
 Value Signature::getCounter() {
-  return getParameter({Kind::counter}, getPointerType(kGlobalSpace));
+  return getParameter({ArgumentKind::counter}, getPointerType(kGlobalSpace));
 }
 
-Value Signature::getPlan() { return getParameter({Kind::plan}, getPointerType(kGlobalSpace)); }
+Value Signature::getPlan() {
+  return getParameter({ArgumentKind::plan}, getPointerType(kGlobalSpace));
+}
 
 static LogicalResult appendSteps(Value value, std::vector<HostExpression::Step> &steps) {
   using Op = HostExpression::Op;

@@ -4,4 +4,3 @@ kiln_add_part(kiln_reference
   accuracy.cpp attention.cpp elements.cpp evaluator.cpp gemm.cpp gradients.cpp indices.cpp
   picture.cpp pull_back.cpp rows.cpp sequences.cpp)
 target_link_libraries(kiln_reference PUBLIC kiln_kernels Threads::Threads)
-kiln_always_optimize(kiln_reference)

@@ -33,7 +33,7 @@ struct Holdings {
 
 LogicalResult verifyBlock(Block &block, Holdings &held);
 
-Value getChannel(Value slot) { return slot.getDefiningOp()->getOperand(0); }
+Value findChannelOf(Value slot) { return slot.getDefiningOp()->getOperand(0); }
 
 LogicalResult verifyRegions(Operation &op, Holdings &held) {
   SmallVector<Holdings> outcomes(op.getNumRegions(), held);
@@ -55,7 +55,7 @@ LogicalResult verifyOp(Operation &op, Holdings &held) {
 
   if (isa<WaitOp, AcquireOp>(op)) {
     Value channel = op.getOperand(0);
-    if (llvm::count_if(held.slots, [&](Value slot) { return getChannel(slot) == channel; }) ==
+    if (llvm::count_if(held.slots, [&](Value slot) { return findChannelOf(slot) == channel; }) ==
         cast<ChannelType>(channel.getType()).getDepth())
       return op.emitOpError("would wait for ever: the role holds every slot of the ring");
     held.slots.push_back(op.getResult(0));

@@ -142,7 +142,7 @@ BackwardPass::BackwardPass(compiler::Target target, const Variant &variant,
                            const GradientArguments &gradients, bool is_brief)
     : target_(target), class_{variant, shape_of(arguments, gradients)},
       deterministic_(options.deterministic), specializes_(options.specialize), is_brief_(is_brief) {
-  variant_parameters_ = parameters_of(variant);
+  variant_parameters_ = names_in(variant);
   for (const Binding &table : gradients.tables)
     class_.tables.push_back({Sum(table.name), derivatives(variant.score, table.name)});
 

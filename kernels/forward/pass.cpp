@@ -40,16 +40,6 @@ TileRows choose_rows(const Mask &mask, const ShapeClass &shape, int tile_m) {
   return {shape.has_one_query && heads > 1 ? 1 : tile_m / heads, heads};
 }
 
-/// With a last dimension of 1.
-Tensor as_column(const Tensor &tensor) {
-  std::array<int64_t, max_rank> shape{}, strides{};
-  *std::ranges::copy(tensor.shape(), shape.begin()).out = 1;
-  *std::ranges::copy(tensor.strides(), strides.begin()).out = 1;
-  const size_t rank = tensor.rank() + 1;
-  return {tensor.data(), tensor.dtype(), Dims(std::span(shape).first(rank)),
-          Dims(std::span(strides).first(rank))};
-}
-
 } // namespace
 
 ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &variant,
@@ -127,7 +117,7 @@ private:
 ForwardPass::ForwardPass(compiler::Target target, const Variant &variant,
                          const AttentionOptions &options, const ShapeClass &shape)
     : shape_(shape), splits_(options.batch_invariant ? 1 : options.splits),
-      variant_parameters_(parameters_of(variant)) {
+      variant_parameters_(names_in(variant)) {
   const auto add_step = [&](const char *name, const Schedule &schedule, const auto &body) {
     steps_.emplace_back(runtime::trace_for(target, name, body, schedule), options.specialize);
   };
@@ -151,7 +141,7 @@ ForwardPass::ForwardPass(compiler::Target target, const Variant &variant,
 
 ForwardPass::ForwardPass(const Variant &variant, const ShapeClass &shape, TileRows rows, int splits,
                          const std::vector<Kernel> &kernels)
-    : shape_(shape), rows_(rows), splits_(splits), variant_parameters_(parameters_of(variant)) {
+    : shape_(shape), rows_(rows), splits_(splits), variant_parameters_(names_in(variant)) {
   for (const Kernel &kernel : kernels)
     steps_.emplace_back(kernel, /*specializes=*/false);
 }

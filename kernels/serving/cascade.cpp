@@ -164,7 +164,7 @@ public:
   };
 
   Parts(const Variant &variant, const AttentionOptions &options)
-      : variant_(variant), options_(options), parameters_(kernels::parameters_of(variant)) {}
+      : variant_(variant), options_(options), parameters_(kernels::names_in(variant)) {}
 
   const kernels::Names &parameters() const { return parameters_; }
 

@@ -1,5 +1,6 @@
 #include <kiln/serving.h>
 
+#include "kernels/parameters.h"
 #include "kernels/serving/checks.h"
 #include "kernels/serving/tracing.h"
 #include "runtime/workspace.h"
@@ -125,13 +126,6 @@ void sum_kernel(int width) {
   });
 }
 
-Tensor as_column(const Tensor &tensor) {
-  const auto extended = [](const Dims &dims) {
-    return dims.size() == 1 ? Dims{dims[0], 1} : Dims{dims[0], dims[1], dims[2], 1};
-  };
-  return {tensor.data(), tensor.dtype(), extended(tensor.shape()), extended(tensor.strides())};
-}
-
 /// Views with the longest of batch, heads and queries as their rows, so that one query for each
 /// sequence still fills tiles.
 class ByLongest {
@@ -149,7 +143,7 @@ public:
     return tensor ? tensor->transposed(longest_, 2) : Tensor();
   }
   Tensor column(const std::optional<Tensor> &lse) const {
-    return lse ? as_column((*this)(lse)) : Tensor();
+    return lse ? kernels::as_column((*this)(lse)) : Tensor();
   }
   Tensor for_each_row(const std::optional<Tensor> &sinks) const {
     return sinks ? (*this)(Tensor(sinks->data(), DType::f32, shape_, {0, sinks->strides()[0], 0}))
@@ -244,7 +238,7 @@ void merge_backward(const MergeArguments &arguments, const MergeGradients &gradi
     kernel_for<sum_kernel>("merge_dsinks", 256)
         .launch({{"dsinks_by_row", Tensor(by_row->data(), DType::f32, {heads, rows_per_head})},
                  {"count", rows_per_head},
-                 {"dsinks", as_column(*dsinks)}},
+                 {"dsinks", kernels::as_column(*dsinks)}},
                 stream);
 }
 

@@ -48,4 +48,3 @@ kiln_add_part(kiln_emulator
 
 find_package(Threads REQUIRED)
 target_link_libraries(kiln_emulator PUBLIC Threads::Threads)
-kiln_always_optimize(kiln_emulator)

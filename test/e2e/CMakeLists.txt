@@ -19,7 +19,7 @@ target_include_directories(e2e_test PRIVATE ${PROJECT_SOURCE_DIR} ${CMAKE_CURREN
 target_link_libraries(e2e_test PRIVATE kiln GTest::gmock)
 target_precompile_headers(e2e_test PRIVATE harness.h)
 # The time goes into libkiln, and the tests compile faster so.
-target_compile_options(e2e_test PRIVATE ${KILN_LIGHT_OPTIMIZATION})
+target_compile_options(e2e_test PRIVATE -O1)
 
 # The shards of one run share their kernels, in a cache that starts empty.
 set(shared_cache ${CMAKE_CURRENT_BINARY_DIR}/shared-cache)
@@ -55,6 +55,10 @@ else()
   kiln_add_e2e_test(e2e_test e2e "" 4 4 *)
   kiln_add_e2e_test(e2e_test e2e_sm80 sm80 4 4 *)
   kiln_add_e2e_test(e2e_test e2e_sm100 sm100 4 4 *)
+  foreach(shard RANGE 3)
+    set_property(TEST e2e_sm80_${shard} APPEND PROPERTY ENVIRONMENT KILN_TEST_FIRST_SEED=24)
+    set_property(TEST e2e_sm100_${shard} APPEND PROPERTY ENVIRONMENT KILN_TEST_FIRST_SEED=48)
+  endforeach()
   # sm86 differs from sm80 only where shared memory is short.
   kiln_add_e2e_test(e2e_test e2e_sm86 sm86 1 1
     *HeadDims*:*LatentDims*:Fp8Cache.InPages:*Fp8Dims*:Examples.*:Fuzz.*)

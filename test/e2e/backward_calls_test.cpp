@@ -9,8 +9,6 @@ namespace {
 
 using testing::Each;
 
-constexpr ErrorKind argument = ErrorKind::argument;
-
 class BackwardWorkspace : public testing::Test {
 protected:
   void SetUp() override {
@@ -113,6 +111,21 @@ TEST(BackwardCaching, TheListedKernelsAreAllThatACallNeeds) {
   const uint64_t compiles = stats().compiles;
   EXPECT_TRUE(gradients.are_right(attention));
   EXPECT_EQ(stats().compiles, compiles);
+}
+
+TEST(BackwardKernels, SplitOnlyWhereALargeDqSeesFewKeys) {
+  const auto splits = [](int64_t batch, int64_t length, const Schedule &schedule = {}) {
+    const Tensor x(nullptr, DType::bf16, {batch, 8, length, 128});
+    const Tensor lse(nullptr, DType::f32, {batch, 8, length});
+    const Attention attention({.mask = masks::causal()}, {.backward_schedule = schedule});
+    const std::string &last =
+        attention.backward_kernels({x, x, x, x, lse}, {x, x, x, x}).back().compile();
+    return last.find("backward_dq_entry") != std::string::npos;
+  };
+  EXPECT_EQ(splits(17, 500), device().target() == "sm90" || device().target() == "sm100");
+  EXPECT_FALSE(splits(16, 500));
+  EXPECT_FALSE(splits(17, 4096));
+  EXPECT_FALSE(splits(17, 500, {{"split", 0}}));
 }
 
 /// Each bad call gets an error that names its cause, and writes nothing.

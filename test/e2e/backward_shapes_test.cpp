@@ -5,13 +5,13 @@
 namespace kiln::test {
 namespace {
 
-const Attention &causal() {
+const Attention &shared_causal() {
   static const Attention attention({.mask = masks::causal()});
   return attention;
 }
 
 TEST(BackwardLengths, AroundATile) {
-  for (const Attention &attention : {Attention(), causal()})
+  for (const Attention &attention : {Attention(), shared_causal()})
     for (auto [q_len, k_len] :
          {std::pair{127, 127}, {128, 128}, {129, 129}, {1, 129}, {129, 2}, {63, 520}, {520, 65}})
       EXPECT_TRUE(has_right_gradients(attention, {.q_len = q_len, .k_len = k_len}));
@@ -20,7 +20,7 @@ TEST(BackwardLengths, AroundATile) {
 TEST(BackwardLengths, EveryPairUpTo2048) {
   REQUIRE_GPU("too slow to emulate");
   const auto lengths = {1, 127, 129, 1000, 2048};
-  for (const Attention &attention : {Attention(), causal()})
+  for (const Attention &attention : {Attention(), shared_causal()})
     for (int dim : {64, 128, 256})
       for (int q_len : lengths)
         for (int k_len : lengths)
@@ -29,7 +29,7 @@ TEST(BackwardLengths, EveryPairUpTo2048) {
 
 TEST(BackwardLengths, Long) {
   REQUIRE_GPU("too slow to emulate");
-  EXPECT_TRUE(has_right_gradients(causal(), {.q_len = 5001}));
+  EXPECT_TRUE(has_right_gradients(shared_causal(), {.q_len = 5001}));
   EXPECT_TRUE(has_right_gradients(Attention(), {.heads = 1, .q_len = 131072, .k_len = 200}));
   EXPECT_TRUE(has_right_gradients(Attention(), {.heads = 1, .q_len = 200, .k_len = 131072}));
 }
@@ -37,7 +37,7 @@ TEST(BackwardLengths, Long) {
 /// Here dQ has a kernel of its own, but the workspace that is asked for does not shrink.
 TEST(BackwardLengths, ManyQueriesOfFewKeys) {
   REQUIRE_GPU("too slow to emulate");
-  const Attention &attention = causal();
+  const Attention &attention = shared_causal();
   const auto check = [&](int64_t batch) {
     Call call({.batch = batch, .heads = 8, .q_len = 500, .dim = 128});
     Gradients gradients(call);
@@ -65,7 +65,7 @@ TEST(BackwardHeadDims, WithADerivativeAndDropout) {
 }
 
 TEST(BackwardHeadDims, AtEachWidthOfSchedule) {
-  EXPECT_TRUE(has_right_gradients(causal(), {.q_len = 150, .dim = 128}));
+  EXPECT_TRUE(has_right_gradients(shared_causal(), {.q_len = 150, .dim = 128}));
   for (bool deterministic : {false, true})
     EXPECT_TRUE(has_right_gradients(Attention({}, {.deterministic = deterministic}),
                                     {.q_len = 150, .dim = 256, .dtype = DType::f16}));
@@ -74,7 +74,8 @@ TEST(BackwardHeadDims, AtEachWidthOfSchedule) {
 TEST(BackwardHeadDims, WithAnotherForV) {
   EXPECT_TRUE(has_right_gradients(
       Attention(), {.q_len = 70, .k_len = 150, .dim = 8, .v_dim = 248, .dtype = DType::f16}));
-  EXPECT_TRUE(has_right_gradients(causal(), {.q_len = 70, .k_len = 150, .dim = 192, .v_dim = 120}));
+  EXPECT_TRUE(
+      has_right_gradients(shared_causal(), {.q_len = 70, .k_len = 150, .dim = 192, .v_dim = 120}));
 }
 
 class BackwardEveryHeadDim : public testing::TestWithParam<int> {};
@@ -83,7 +84,7 @@ class BackwardEveryHeadDim : public testing::TestWithParam<int> {};
 TEST_P(BackwardEveryHeadDim, IsAccurate) {
   REQUIRE_GPU("too slow to emulate");
   const int dim = GetParam();
-  EXPECT_TRUE(has_right_gradients(causal(), {.heads = 2, .q_len = 700, .dim = dim}));
+  EXPECT_TRUE(has_right_gradients(shared_causal(), {.heads = 2, .q_len = 700, .dim = dim}));
   EXPECT_TRUE(has_right_gradients(Attention(), {.q_len = 270,
                                                 .k_len = 400,
                                                 .dim = dim,
@@ -96,7 +97,7 @@ INSTANTIATE_TEST_SUITE_P(, BackwardEveryHeadDim, testing::Range(8, 257, 8),
 
 TEST(BackwardHeads, SumOverTheirGroup) {
   EXPECT_TRUE(has_right_gradients(
-      causal(), {.batch = 2, .heads = 6, .kv_heads = 2, .q_len = 50, .k_len = 140}));
+      shared_causal(), {.batch = 2, .heads = 6, .kv_heads = 2, .q_len = 50, .k_len = 140}));
 }
 
 /// The heads of a group see different tiles of their keys, and one sees none.
@@ -117,7 +118,7 @@ TEST(BackwardHeads, OfOneGroupHaveTheirOwnMasksAndScores) {
 
 TEST(BackwardHeads, OutnumberTheMultiprocessors) {
   REQUIRE_GPU("every other test outnumbers the emulator's");
-  for (const Attention &attention : {Attention(), causal()})
+  for (const Attention &attention : {Attention(), shared_causal()})
     EXPECT_TRUE(has_right_gradients(
         attention, {.batch = 3, .heads = 14, .kv_heads = 7, .q_len = 1500, .dim = 128}));
 }
@@ -127,7 +128,7 @@ TEST(BackwardStrides, MayPutTokensFirstOrLeaveGaps) {
     Call call({.batch = 2, .heads = 2, .q_len = 70, .k_len = 135, .layout = layout});
     Gradients gradients(call);
     gradients.add_dlse();
-    EXPECT_TRUE(gradients.are_right(causal()));
+    EXPECT_TRUE(gradients.are_right(shared_causal()));
   }
 }
 
@@ -140,16 +141,16 @@ TEST(BackwardStrides, NeedNotBeThoseOfTheForward) {
   given.dq = dqkv.sliced(1, 0, 2);
   given.dk = dqkv.sliced(1, 2, 2);
   given.dv = dqkv.sliced(1, 4, 2);
-  gradients.compute(causal());
+  gradients.compute(shared_causal());
   EXPECT_TRUE(call.memory.is_written_exactly(dqkv));
-  EXPECT_TRUE(gradients.are_accurate(causal().variant()));
+  EXPECT_TRUE(gradients.are_accurate(shared_causal().variant()));
 }
 
 TEST(BackwardScale, MayHaveAnySignAndBeLarge) {
   Call call({.q_len = 130});
   for (float scale : {0.0F, -0.2F, 30.0F}) { // At 30, scores reach about 1e3.
     call.arguments.scale = scale;
-    EXPECT_TRUE(Gradients(call).are_right(causal())) << "scale " << scale;
+    EXPECT_TRUE(Gradients(call).are_right(shared_causal())) << "scale " << scale;
   }
 }
 

@@ -7,8 +7,6 @@
 namespace kiln::test {
 namespace {
 
-constexpr ErrorKind argument = ErrorKind::argument;
-
 class Errors : public testing::Test {
 protected:
   /// A call whose arguments `change` has spoiled.

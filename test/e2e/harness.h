@@ -27,6 +27,8 @@
 
 namespace kiln::test {
 
+constexpr ErrorKind argument = ErrorKind::argument;
+
 const Device &device();
 
 /// An element's value from its indices.

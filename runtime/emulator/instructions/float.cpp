@@ -102,7 +102,7 @@ Action add(Decoder &d) {
       [=](float a, float b) { return a + sign * b; });
 }
 
-Action multiply(Decoder &d) {
+Action multiply_floats(Decoder &d) {
   return arithmetic<2>(d, Mode(d), std::multiplies(), std::multiplies());
 }
 
@@ -159,7 +159,7 @@ InstructionSet float_instructions() {
   return {
       {"add", add},
       {"sub", add},
-      {"mul", multiply},
+      {"mul", multiply_floats},
       {"fma", multiply_add},
       {"mad", multiply_add},
       {"div", divide},

@@ -16,17 +16,17 @@ struct Cell {
 };
 
 /// A lane's register stands for the cell `of_lane(lane)` plus `of_register(index)`.
-struct Shape {
+struct TransferShape {
   uint32_t rows, columns, registers; ///< Of `.x1`. Further repeats lie to the right.
   Cell (*of_lane)(uint32_t);
   Cell (*of_register)(uint32_t);
   bool split = false; ///< Lanes 16 to 31 take the same shape again, some columns further on.
 };
 
-Shape decode_shape(Decoder &d) {
+TransferShape decode_shape(Decoder &d) {
   const auto single = [](uint32_t) { return Cell{0, 0}; };
   // clang-format off
-  return d.one_of<Shape>({
+  return d.one_of<TransferShape>({
       {"32x32b",   {32, 1, 1, [](uint32_t l) { return Cell{l, 0}; }, single}},
       {"16x32bx2", {16, 1, 1, [](uint32_t l) { return Cell{l % 16, 0}; }, single, true}},
       {"16x64b",   {16, 2, 1, [](uint32_t l) { return Cell{l / 4 + l % 2 * 8, l / 2 % 2}; }, single}},
@@ -38,12 +38,12 @@ Shape decode_shape(Decoder &d) {
   // clang-format on
 }
 
-class Transfer {
+class TensorTransfer {
 public:
-  Transfer(Decoder &d, TensorUse kind) : kind_(kind) {
+  TensorTransfer(Decoder &d, TensorUse kind) : kind_(kind) {
     d.expect({"sync", "aligned", "b32"});
     const bool loads = kind == TensorUse::load;
-    const Shape shape = decode_shape(d);
+    const TransferShape shape = decode_shape(d);
     const auto repeats = d.one_of<uint32_t>({{"x1", 1},
                                              {"x2", 2},
                                              {"x4", 4},
@@ -140,7 +140,7 @@ private:
 
 } // namespace
 
-Action tensor_load(Decoder &d) { return with_whole_warp(Transfer(d, TensorUse::load)); }
-Action tensor_store(Decoder &d) { return with_whole_warp(Transfer(d, TensorUse::store)); }
+Action tensor_load(Decoder &d) { return with_whole_warp(TensorTransfer(d, TensorUse::load)); }
+Action tensor_store(Decoder &d) { return with_whole_warp(TensorTransfer(d, TensorUse::store)); }
 
 } // namespace kiln::emulator

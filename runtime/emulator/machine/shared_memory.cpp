@@ -95,8 +95,9 @@ void record_shared_use(std::vector<Access> &history, const Access &access, const
       if (joins(earlier, access)) {
         earlier.lanes |= access.lanes;
         recorded = true;
-      } else if ((earlier.lanes &= ~access.lanes) == 0) {
-        spare = &earlier;
+      } else {
+        earlier.lanes &= ~access.lanes;
+        spare = earlier.lanes == 0 ? &earlier : spare;
       }
     }
   }

@@ -22,6 +22,19 @@ kiln.kernel @accumulators_and_vectors() schedule <consumers = 2> {
   %row = "test.row"() : () -> !kiln.tile<1x176xf32>
 }
 
+// Two warps share each row, and take 16 columns in turn. Only sm80 can choose so.
+// CHECK-LABEL: @shared_rows
+// CHECK:      registers = [2 by (0, 1), 2 by (8, 0), 2 by (0, 8), 2 by (0, 32), 2 by (64, 0)],
+// CHECK-SAME:   warps = [4 by (16, 0), 2 by (0, 16)]>>
+// CHECK-LABEL: @rows_that_wgmma_cannot_share
+// CHECK:      warps = [4 by (16, 0), 2 by (64, 0)]>>
+kiln.kernel @shared_rows() schedule <sm = 80, consumers = 2, split_columns = 1> {
+  %s = "test.value"() : () -> !kiln.tile<128x64xf32>
+}
+kiln.kernel @rows_that_wgmma_cannot_share() schedule <consumers = 2, split_columns = 1> {
+  %s = "test.value"() : () -> !kiln.tile<128x64xf32>
+}
+
 // Each of the two warpgroups holds 128 consecutive rows, through the loop as well.
 // CHECK-LABEL: @two_mmas_for_each_warpgroup
 // CHECK:      ^bb0({{.*}}registers = [2 by (0, 1), 2 by (8, 0), 2 by (64, 0)],
@@ -101,6 +114,15 @@ kiln.kernel @computed_and_transposed_left_operand() schedule <> {
   %a, %b = "test.values"() : () -> (!kiln.tile<128x128xf16>, !slot)
   // expected-error @+1 {{in a channel}}
   %c = kiln.mma %a transposed, %b : <128x128xf16>, !slot -> <128x128xf32>
+}
+
+// -----
+
+kiln.kernel @softmax_of_shared_rows() schedule <sm = 80, split_columns = 1> {
+  %s, %scale = "test.values"() : () -> (!kiln.tile<128x64xf32>, f32)
+  %state = kiln.softmax_init : <<128x1xf32>>
+  // expected-error @+1 {{this needs each row in one warp; set split_columns=0}}
+  %p, %rescale, %next = kiln.softmax_step %state, %s scale %scale : <<128x1xf32>>, <128x64xf32>
 }
 
 // -----
