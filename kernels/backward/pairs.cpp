@@ -7,6 +7,9 @@
 
 namespace kiln::kernels {
 
+/// The rest is less than 16 bits resolve, and more than the error of a recomputed weight.
+constexpr float all_the_weight = 1 - 0x1p-12F;
+
 BackwardInputs::BackwardInputs(const BackwardClass &backward)
     : backward(backward), slope(derivative(backward.variant.score)),
       Q("q", backward.shape.dtype, by_heads(backward.shape.dim)),
@@ -81,8 +84,11 @@ Tile Pairs::gradients(const Columns &columns, const Tile &products, const Tile &
   });
   Tile by_score = map(
       [&](const Float &p, const Float &dp, const Float &delta) {
-        return backward.shape.drops ? abs(p) * (select(p > 0, dp, 0) * in_.dropout.scale() - delta)
-                                    : p * (dp - delta);
+        if (!backward.shape.drops)
+          return p * (dp - delta);
+        const Float ds = abs(p) * (select(p > 0, dp, 0) * in_.dropout.scale() - delta);
+        // Where one key has all the weight, the difference is only the rounding of `out` in delta.
+        return backward.shape.has_dlse ? ds : select(p > all_the_weight, 0, ds);
       },
       weights, dp, deltas);
 

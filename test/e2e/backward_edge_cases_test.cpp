@@ -74,6 +74,35 @@ TEST(BackwardEdgeCases, ASingleKeyPassesItsGradientToItsValue) {
   EXPECT_EQ(gradients.dv(), call.memory.values(gradients.arguments.dout));
 }
 
+/// Dropout scales `out`, which then is no longer exactly the one value.
+TEST(BackwardEdgeCases, ASingleKeyUnderDropoutPassesNothingToItsScore) {
+  const Mask diagonal = masks::sliding_window(1);
+  for (const Attention &attention :
+       {Attention({diagonal}),
+        Attention({diagonal, scores::soft_cap(3)}, {.deterministic = true})}) {
+    Call call({.q_len = 100});
+    call.arguments.dropout = {0.2F, 5};
+    Gradients gradients(call);
+    ASSERT_TRUE(gradients.are_right(attention));
+    EXPECT_THAT(gradients.dq(), testing::Each(0));
+    EXPECT_THAT(gradients.dk(), testing::Each(0));
+  }
+}
+
+TEST(BackwardEdgeCases, FewKeysUnderDropoutMayHaveAnyShareOfTheWeight) {
+  const Scalar<int> keys("keys");
+  const Attention attention({masks::sliding_window(keys)});
+  for (const int count : {2, 3}) {
+    for (const float scale : {0.1F, 1.0F, 10.0F}) {
+      Call call({.q_len = 100});
+      call.arguments.dropout = {0.2F, 5};
+      call.arguments.scale = scale;
+      const std::vector<Binding> window{keys = count};
+      EXPECT_TRUE(Gradients(call).are_right(attention, window)) << count << ' ' << scale;
+    }
+  }
+}
+
 TEST(BackwardEdgeCases, ScoreFunctionOnARaggedTile) {
   const Attention attention(
       {masks::causal(), [](const Float &s, const Position &p) { return s + (p.q - p.k); }});
