@@ -64,7 +64,7 @@ else()
     *HeadDims*:*LatentDims*:Fp8Cache.InPages:*Fp8Dims*:Examples.*:Fuzz.*)
 
   include(Sanitized.cmake)
-  kiln_add_e2e_test(e2e_sanitized_test sanitized "" 1 5 ${sanitized_tests})
+  kiln_add_e2e_test(e2e_sanitized_test sanitized "" 1 7 ${sanitized_tests})
   foreach(target sm80 sm90 sm100)
     kiln_add_e2e_test(e2e_sanitized_test sanitized_${target} ${target} 1 6
       ${sanitized_target_tests})

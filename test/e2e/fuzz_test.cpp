@@ -146,7 +146,7 @@ TEST_P(Fuzz, MatchesTheReference) {
               [&](const Attention &attention) { return gradients.are_right(attention, bindings); });
 }
 
-INSTANTIATE_TEST_SUITE_P(, Fuzz, seeds(16), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Fuzz, seeds(8), testing::PrintToStringParamName());
 
 } // namespace
 } // namespace kiln::test

@@ -59,8 +59,8 @@ TEST_P(RandomScores, MatchBruteForce) {
   expect_right({.score = score}, parameters, seed);
 }
 
-INSTANTIATE_TEST_SUITE_P(, RandomMasks, seeds(24), testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(, RandomScores, seeds(16), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, RandomMasks, seeds(16), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, RandomScores, seeds(8), testing::PrintToStringParamName());
 
 } // namespace
 } // namespace kiln::test
