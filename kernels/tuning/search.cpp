@@ -124,8 +124,8 @@ private:
       trials.push_back({schedule});
       compiles.push_back(std::async(std::launch::async | std::launch::deferred, [&] {
         const Attention attention = bench_.make(schedule);
-        for (const Kernel &kernel : bench_.kernels(attention))
-          Kernel::State::of(kernel).program(); // `compile` would keep the losers for good.
+        // Kernel::compile would keep the losers for good.
+        runtime::compile_together(bench_.kernels(attention));
         return attention;
       }));
     }

@@ -105,7 +105,7 @@ TEST_F(Cache, AThousandKernelsKeepNoMoreThanTheCap) {
     launch_new_kernels(example, past_the_cap);
     const int64_t heap = live_heap_bytes();
     launch_new_kernels(example, 1000);
-    // Less than a key for each. malloc counts the 40 kB in its own caches as live.
+    // Less than an empty slot for each. malloc counts the 40 kB in its own caches as live.
     EXPECT_LT(live_heap_bytes() - heap, 64'000);
     EXPECT_EQ(stats().compiles, past_the_cap + 1000);
   });

@@ -33,6 +33,13 @@ protected:
     EXPECT_EQ(example.out.floats(), example.expected());
   }
   static void launch_on_gpu() { launch_and_verify(Example(Device::cuda())); }
+  /// Null if the capture became invalid.
+  static auto *capture_launch(const Example &example) {
+    Stream stream = mock::create_stream(mock::primary_context(0));
+    mock::begin_capture(stream);
+    example_kernel().launch(example.bindings(), stream);
+    return mock::end_capture(stream);
+  }
 
   template <class T>
   static T last_argument(int index) {
@@ -276,10 +283,7 @@ TEST_F(Cuda, ThreadsOnOneStreamKeepTheirOwnPlans) {
 TEST_F(Cuda, AFirstCallCanBeCapturedAndReplaysOnNewData) {
   check([] {
     Example example(Device::cuda());
-    Stream stream = mock::create_stream(mock::primary_context(0));
-    mock::begin_capture(stream);
-    example_kernel().launch(example.bindings(), stream);
-    auto *graph = mock::end_capture(stream);
+    auto *graph = capture_launch(example);
     ASSERT_NE(graph, nullptr);
     EXPECT_THAT(example.out.floats(), Each(0));
 
@@ -292,10 +296,7 @@ TEST_F(Cuda, AFirstCallCanBeCapturedAndReplaysOnNewData) {
 TEST_F(Cuda, AGraphHoldsTheKernelsAloneAndReplaysAgain) {
   check([] {
     Example example(Device::cuda());
-    Stream stream = mock::create_stream(mock::primary_context(0));
-    mock::begin_capture(stream);
-    example_kernel().launch(example.bindings(), stream);
-    auto *graph = mock::end_capture(stream);
+    auto *graph = capture_launch(example);
     ASSERT_NE(graph, nullptr);
     EXPECT_EQ(mock::count_nodes(graph), mock::calls("cuLaunchKernelEx"));
 
@@ -309,10 +310,7 @@ TEST_F(Cuda, AGraphHoldsTheKernelsAloneAndReplaysAgain) {
 TEST_F(Cuda, AForgottenKernelStaysLoadedForItsGraphAndItsReturn) {
   check([] {
     Example example(Device::cuda());
-    Stream stream = mock::create_stream(mock::primary_context(0));
-    mock::begin_capture(stream);
-    example_kernel().launch(example.bindings(), stream);
-    auto *graph = mock::end_capture(stream);
+    auto *graph = capture_launch(example);
     ASSERT_NE(graph, nullptr);
     const Example empty(Device::cuda(), 0);
     for (size_t i = 0; i < runtime::most_idle_programs + 2; ++i)
