@@ -12,6 +12,7 @@ kiln_add_part(kiln_runtime
   device/cuda_device.cpp
   device/cuda_driver.cpp
   device/cuda_gpus.cpp
+  device/cuda_modules.cpp
   device/cuda_pool.cpp
   device/cuda_scratch.cpp
   device/ptx_jit.cpp

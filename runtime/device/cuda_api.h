@@ -122,6 +122,7 @@ struct PoolProperties {
   X(cuMemsetD8Async, , 3020, (Address to, unsigned char value, size_t bytes, Stream stream))       \
   X(cuModuleLoadDataEx, , 2010,                                                                    \
     (Module * module, const void *image, unsigned count, int *options, void **values))             \
+  X(cuModuleUnload, , 2000, (Module module))                                                       \
   X(cuModuleGetFunction, , 2000, (Function * function, Module module, const char *name))           \
   X(cuFuncSetAttribute, , 9000, (Function function, int attribute, int value))                     \
   X(cuLaunchKernelEx, , 11060,                                                                     \

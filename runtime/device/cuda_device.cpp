@@ -1,8 +1,8 @@
 #include "runtime/device/cuda_device.h"
 
-#include "runtime/cache/digest.h"
 #include "runtime/device/cuda_driver.h"
 #include "runtime/device/cuda_gpus.h"
+#include "runtime/device/cuda_modules.h"
 #include "runtime/device/cuda_pool.h"
 #include "runtime/device/cuda_scratch.h"
 #include "runtime/device/ptx_jit.h"
@@ -49,65 +49,6 @@ int map_promotion(const TensorMapSpec &spec) {
                                                           : cuda::map_promote_128;
 }
 
-int driver_version() {
-  int version = 0;
-  KILN_CUDA(cuDriverGetVersion, &version);
-  return version;
-}
-
-/// Graphs have had an edge for a kernel that starts early only since CUDA 12.3.
-bool can_capture_early_starts() {
-  static const bool can = driver_version() >= 12030;
-  return can;
-}
-
-class CudaFunction final : public Function {
-public:
-  CudaFunction(cuda::Context context, cuda::Function function)
-      : context_(context), function_(function) {}
-
-  void launch(const Launch &launch) override {
-    cuda::LaunchAttribute attributes[2];
-    unsigned count = 0;
-    if (launch.cluster > 1)
-      attributes[count++] = {cuda::launch_cluster, {launch.cluster, 1, 1}};
-    if (launch.starts_early && can_capture_early_starts())
-      attributes[count++] = {cuda::launch_early, {1}};
-    cuda::LaunchConfig config{.blocks = {launch.blocks[0], launch.blocks[1], launch.blocks[2]},
-                              .threads = {launch.threads, 1, 1},
-                              .shared_bytes = launch.shared_bytes,
-                              .stream = launch.stream,
-                              .attributes = attributes,
-                              .attribute_count = count};
-    cuda::ContextScope scope(context_);
-    KILN_CUDA(cuLaunchKernelEx, &config, function_, const_cast<void **>(launch.arguments.data()),
-              nullptr);
-  }
-
-private:
-  cuda::Context context_;
-  cuda::Function function_;
-};
-
-class CudaModule final : public Module {
-public:
-  CudaModule(cuda::Context context, cuda::Module module) : context_(context), module_(module) {}
-
-  std::unique_ptr<Function> function(std::string_view name, uint32_t shared_bytes) override {
-    cuda::ContextScope scope(context_);
-    cuda::OutsideCapture outside;
-    cuda::Function function = nullptr;
-    KILN_CUDA(cuModuleGetFunction, &function, module_, std::string(name).c_str());
-    KILN_CUDA(cuFuncSetAttribute, function, cuda::function_shared_bytes,
-              static_cast<int>(shared_bytes));
-    return std::make_unique<CudaFunction>(context_, function);
-  }
-
-private:
-  cuda::Context context_;
-  cuda::Module module_;
-};
-
 /// A point in a stream's work.
 class Event {
 public:
@@ -140,13 +81,10 @@ public:
   std::string image_kind() const override {
     if (ptx_jit::version().empty())
       return {};
-    return concat(architecture(), " compiler ", ptx_jit::version(), " driver ", driver_version());
+    return concat(architecture(), " compiler ", ptx_jit::version(), " driver ", cuda::driver_version());
   }
 
-  std::shared_ptr<Module> load(std::string_view image) override {
-    const auto load_once = [&] { return std::make_unique<cuda::Module>(load_module(image)); };
-    return std::make_shared<CudaModule>(context_, modules_.get(digest({image}), load_once));
-  }
+  std::shared_ptr<Module> load(std::string_view image) override { return modules_.load(image); }
 
   TensorMap encode(const TensorMapSpec &spec) override {
     static constexpr uint32_t every_element[] = {1, 1, 1, 1, 1};
@@ -238,29 +176,12 @@ public:
 private:
   std::string architecture() const { return concat("sm_", properties_.compute_capability); }
 
-  cuda::Module load_module(std::string_view image) const {
-    cuda::ContextScope scope(context_);
-    cuda::OutsideCapture outside;
-    std::string terminated(image);
-    char log[4096] = {};
-    int options[] = {cuda::jit_error_log, cuda::jit_error_log_bytes};
-    void *values[] = {log, reinterpret_cast<void *>(sizeof log - 1)};
-    cuda::Module module = nullptr;
-    if (cuda::Result result = cuda::driver().cuModuleLoadDataEx(
-            &module, terminated.c_str(), std::size(options), options, values))
-      throw Error(ErrorKind::device,
-                  concat(cuda::describe_failure("cuModuleLoadDataEx", result), '\n', log));
-    return module;
-  }
-
   cuda::Context context_;
   const DeviceProperties &properties_;
   CudaScratch scratch_{*this};
   CudaPool pool_;
   TensorMapMemo maps_;
-  /// By the image's digest. None is ever unloaded: a graph or a queued launch may hold its code,
-  /// and to wait for the context would invalidate any capture in another thread.
-  OnceMap<std::string, cuda::Module> modules_;
+  CudaModules modules_{context_, scratch_};
 };
 
 cuda::Context primary_context(int gpu) {

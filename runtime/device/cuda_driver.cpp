@@ -78,6 +78,12 @@ void fail(const char *call, Result result) {
 
 // Destructors use these scopes too, so they report nothing: a failure shows in the call they guard.
 
+int driver_version() {
+  int version = 0;
+  KILN_CUDA(cuDriverGetVersion, &version);
+  return version;
+}
+
 ContextScope::ContextScope(Context context) noexcept {
   Context current = nullptr;
   loaded_driver()->cuCtxGetCurrent(&current);

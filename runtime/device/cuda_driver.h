@@ -23,6 +23,9 @@ const Driver &driver();
 /// The driver if something in this process has loaded it, and else null. Initializes nothing.
 const Driver *loaded_driver();
 
+/// 12030 for CUDA 12.3.
+int driver_version();
+
 /// "cuMemAlloc failed: out of memory (CUDA_ERROR_OUT_OF_MEMORY)"
 std::string describe_failure(const char *call, Result result);
 [[noreturn]] void fail(const char *call, Result result);

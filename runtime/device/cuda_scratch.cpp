@@ -57,6 +57,13 @@ void CudaScratch::take_back(std::byte *memory) noexcept {
         block.is_lent = false;
 }
 
+void CudaScratch::share_with_capture(const std::shared_ptr<Module> &module, StreamHandle stream) {
+  if (Capture *capture = capture_of(stream)) {
+    std::lock_guard lock(mutex_);
+    capture->modules.insert(module);
+  }
+}
+
 CudaScratch::Lane &CudaScratch::lane_of(StreamHandle stream) {
   if (Capture *capture = capture_of(stream))
     return capture->lane;

@@ -6,6 +6,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -30,6 +31,9 @@ public:
   std::byte *lend_to_capture(size_t bytes, StreamHandle stream);
   void take_back(std::byte *memory) noexcept;
 
+  /// If `stream` is capturing a graph, that becomes an owner of `module`.
+  void share_with_capture(const std::shared_ptr<Module> &module, StreamHandle stream);
+
 private:
   struct Block {
     std::byte *memory = nullptr;
@@ -49,7 +53,8 @@ private:
     CudaScratch *owner;
     CaptureKey key;
     Lane lane;
-    std::vector<Block> lendable; ///< Guarded by `mutex_`.
+    std::vector<Block> lendable;               ///< Guarded by `mutex_`.
+    std::set<std::shared_ptr<Module>> modules; ///< Likewise.
   };
 
   Scratch take_from(Lane &lane, size_t bytes, StreamHandle stream);

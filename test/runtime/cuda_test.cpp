@@ -27,6 +27,10 @@ protected:
   static std::string run(const std::function<void()> &body) { return Child(body).finish(); }
   /// For a body that assembles the example kernel, and has nothing else to say.
   static void check(const std::function<void()> &body) { EXPECT_EQ(run(body), assembled); }
+  /// For one that assembles many. A failure would be the last line.
+  static void check_many(const std::function<void()> &body) {
+    EXPECT_THAT(run(body), testing::EndsWith(assembled));
+  }
 
   static void launch_and_verify(const Example &example, Stream stream = nullptr) {
     example_kernel().launch(example.bindings(), stream);
@@ -39,6 +43,18 @@ protected:
     mock::begin_capture(stream);
     example_kernel().launch(example.bindings(), stream);
     return mock::end_capture(stream);
+  }
+
+  static void launch_new_kernels(int count) {
+    static int made = 0;
+    const Example example(Device::cuda());
+    mock::set_working(false);
+    for (int i = 0; i < count; ++i)
+      example_kernel("new" + std::to_string(made++)).launch(example.bindings());
+    mock::set_working(true);
+  }
+  static int count_modules() {
+    return mock::calls("cuModuleLoadDataEx") - mock::calls("cuModuleUnload");
   }
 
   template <class T>
@@ -307,21 +323,37 @@ TEST_F(Cuda, AGraphHoldsTheKernelsAloneAndReplaysAgain) {
   });
 }
 
-TEST_F(Cuda, AForgottenKernelStaysLoadedForItsGraphAndItsReturn) {
-  check([] {
+TEST_F(Cuda, ManyKernelsLeaveNoMoreLoadedThanTheCap) {
+  check_many([] {
+    launch_new_kernels(300);
+    EXPECT_EQ(mock::calls("cuModuleLoadDataEx"), 300);
+    EXPECT_EQ(count_modules(), runtime::most_idle_programs + 1);
+  });
+}
+
+TEST_F(Cuda, AForgottenKernelStaysLoadedUntilItsGraphIsDestroyed) {
+  check_many([] {
     Example example(Device::cuda());
     auto *graph = capture_launch(example);
     ASSERT_NE(graph, nullptr);
-    const Example empty(Device::cuda(), 0);
-    for (size_t i = 0; i < runtime::most_idle_programs + 2; ++i)
-      example_kernel("other" + std::to_string(i)).launch(empty.bindings());
-
+    launch_new_kernels(runtime::most_idle_programs + 2);
+    const int with_graph = count_modules();
     mock::replay(graph);
     EXPECT_EQ(example.out.floats(), example.expected());
-    EXPECT_EQ(stats().disk_hits, 0);
+
+    mock::destroy(graph);
+    launch_new_kernels(1);
+    EXPECT_EQ(count_modules(), with_graph - 1);
     launch_on_gpu();
     EXPECT_EQ(stats().disk_hits, 1);
-    EXPECT_EQ(mock::calls("cuModuleLoadDataEx"), 1);
+  });
+}
+
+TEST_F(Cuda, UnloadingLeavesACaptureValid) {
+  check_many([] {
+    launch_new_kernels(runtime::most_idle_programs + 1);
+    EXPECT_NE(capture_launch(Example(Device::cuda())), nullptr);
+    EXPECT_EQ(mock::calls("cuModuleUnload"), 1);
   });
 }
 

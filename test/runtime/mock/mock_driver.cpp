@@ -176,6 +176,8 @@ std::vector<size_t> parameter_sizes(std::string_view ptx, const std::string &nam
 }
 
 Result run(Function function, mock::Launch launch, unsigned threads, unsigned shared) {
+  if (!function->function)
+    return error_invalid_handle; // Its module is unloaded.
   std::vector<void *> arguments;
   for (auto &argument : launch.arguments)
     arguments.push_back(argument.data());
@@ -403,6 +405,17 @@ Result cuModuleLoadDataEx(Module *module, const void *image, unsigned count, int
   }
   *module = &state.modules.emplace_back(mock::current()->id, std::string(ptx),
                                         state.emulator->load(state.emulator->assemble(ptx)));
+  return success;
+}
+
+Result cuModuleUnload(Module module) {
+  ENTER(no_capture);
+  if (module->context_id != mock::current()->id || !module->module)
+    return error_invalid_handle;
+  module->module = nullptr;
+  for (OpaqueFunction &function : state.functions)
+    if (function.ptx.data() == module->ptx.data())
+      function.function = nullptr;
   return success;
 }
 

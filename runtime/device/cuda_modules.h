@@ -1,0 +1,28 @@
+#pragma once
+
+#include "runtime/device/cuda_scratch.h"
+
+namespace kiln::runtime {
+
+/// The code that one context has loaded. A module stays while any of its functions does, or any
+/// graph that launches one. The next load then unloads it: both wait for the GPU, so this adds no
+/// wait, and the context is known to be alive.
+class CudaModules {
+public:
+  CudaModules(cuda::Context context, CudaScratch &scratch) : context_(context), scratch_(scratch) {}
+
+  std::shared_ptr<Module> load(std::string_view image);
+
+private:
+  class LoadedModule;
+  class LoadedFunction;
+
+  void unload_unused();
+
+  cuda::Context context_;
+  CudaScratch &scratch_;
+  std::mutex mutex_; ///< Guards the next, and is never held over a call to the driver.
+  std::vector<cuda::Module> unused_;
+};
+
+} // namespace kiln::runtime
