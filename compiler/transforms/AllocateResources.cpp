@@ -22,6 +22,8 @@ namespace {
 
 /// Addresses, loop state and the like, which a consumer needs beside its matrices.
 constexpr int64_t kScalarRegisters = 16;
+/// What ptxas wants beside the operands of one wgmma.
+constexpr int64_t kWgmmaRegisters = 26;
 constexpr int64_t kCorrectorRegisters = 40;
 constexpr int64_t kMaxWarpgroups = 8;
 
@@ -118,6 +120,21 @@ int64_t chooseProducerRegisters(KernelOp kernel) {
   return kernel.getSchedule().getConsumers() <= 2 ? 40 : 32;
 }
 
+/// ptxas holds each wgmma to the registers that a thread starts with, whatever it gains later.
+LogicalResult checkInstructions(KernelOp kernel) {
+  int64_t available = getLaunchRegisters(countWarpgroups(kernel));
+  WalkResult walk = kernel.walk([&](AsyncMmaOp mma) -> WalkResult {
+    int64_t columns = getMmaColumns(mma.getRhs().getType(), mma.getTransposeRhs());
+    int64_t needed = columns / 2 + (mma.getLhs().getType().isShared() ? 0 : 4) + kWgmmaRegisters;
+    if (needed <= available)
+      return success();
+    return emitScheduleError(kernel) << "an MMA of " << columns << " columns needs " << needed
+                                     << " registers, and a thread starts with " << available
+                                     << "; use narrower tiles or fewer consumers";
+  });
+  return failure(walk.wasInterrupted());
+}
+
 LogicalResult splitRegisters(KernelOp kernel) {
   ScheduleAttr schedule = kernel.getSchedule();
   int64_t consumers = schedule.getConsumers();
@@ -156,7 +173,9 @@ LogicalResult splitRegisters(KernelOp kernel) {
 
 struct AllocateResources : impl::AllocateResourcesBase<AllocateResources> {
   void runOnOperation() override {
-    if (failed(allocateShared(getOperation())) || failed(splitRegisters(getOperation())))
+    KernelOp kernel = getOperation();
+    if (failed(allocateShared(kernel)) || failed(splitRegisters(kernel)) ||
+        failed(checkInstructions(kernel)))
       signalPassFailure();
   }
 };
