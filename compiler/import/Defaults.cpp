@@ -60,7 +60,7 @@ static bool hasWholeChunks(KernelOp kernel) {
 Schedule suggestSchedule(KernelOp kernel, Target target) {
   return {{"consumers", chooseConsumers(kernel)},
           {"stages", chooseStages(kernel, target)},
-          {"outer_stages", 3},
+          {"outer_stages", 2},
           // Blocks that stride drift apart, and so does what they ask of DRAM.
           {"dynamic_order", 1},
           {"staged_store", hasWholeChunks(kernel) ? 2 : 0}};

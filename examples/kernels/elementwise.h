@@ -15,7 +15,7 @@ using namespace kiln;
 /// Stores `compute(rows, columns)` to each tile of a [rows, width] tensor.
 template <class Compute>
 void fill(const Global &Out, const Compute &compute) {
-  constexpr int m = 128, n = 64;
+  constexpr int m = 64, n = 128;
   work_loop({(Out.extent(1) + n - 1) / n, (Out.extent(0) + m - 1) / m}, 1, [&](Int j, Int i) {
     store(Out, i * m, j * n, compute(Range{i * m, m}, Range{j * n, n}));
   });

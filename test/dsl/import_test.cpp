@@ -41,7 +41,7 @@ TEST(Import, GivesAttentionItsSequentialForm) {
       imported(traced({.mask = masks::causal()}), {{"stages", 3}, {"tile_m", 64}});
   EXPECT_THAT(
       text,
-      HasSubstr("schedule <stages = 3, outer_stages = 3, dynamic_order = 1, staged_store = 2>"));
+      HasSubstr("schedule <stages = 3, outer_stages = 2, dynamic_order = 1, staged_store = 2>"));
   EXPECT_THAT(text, HasSubstr("<?x?x?x72xbf16> -> <128x80xbf16>"));
   for (const char *op : {"work_loop", "visible_tiles", "tile_loop", "mma", "mask", "softmax_step",
                          "softmax_finish", "store"})
