@@ -106,7 +106,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | `stages` | Ring depth for tiles loaded in a tile loop. |
     | `outer_stages` | The most ring depth for tiles loaded once per work item. |
     | `lag` | 1: a tile loop's last MMA runs an iteration late. 2: so does its accumulator's update. |
-    | `early_mmas` | 1: each MMA of a tile loop starts as soon as its operands allow. 2: they start in waves. |
+    | `early_mmas` | 1: each MMA of a tile loop starts as soon as its operands allow. 2: they start in waves. 3: each wave keeps the traced order. |
     | `early_reads` | This many of a tile loop's staged vectors are read before its first MMA. |
     | `ping_pong` | Consumers take turns to issue MMAs. |
     | `dynamic_order` | Blocks draw work from a counter instead of striding over it. |

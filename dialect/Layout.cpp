@@ -2,6 +2,8 @@
 
 #include "llvm/Support/MathExtras.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace kiln::ir {
@@ -43,10 +45,13 @@ DistributedAttr getByteOperandLayout(MLIRContext *context, int64_t rows, int64_t
                   {{4, {0, 1}}, {2, {8, 0}}, {columns / 16, {0, 16}}}, {{4, {0, 4}}, {8, {1, 0}}});
 }
 
-DistributedAttr getWarpVectorLayout(MLIRContext *context, int64_t columns) {
-  Digit registers{llvm::divideCeilSigned(columns, kWarpSize), {0, kWarpSize}};
+DistributedAttr getVectorLayout(MLIRContext *context, int64_t columns, int64_t warps) {
+  int64_t shares = llvm::divideCeilSigned(columns, kWarpSize);
+  int64_t used = std::gcd(shares, warps);
+  Digit registers{shares / used, {0, used * kWarpSize}};
   Digit lanes{kWarpSize, {0, 1}};
-  return projectLayout(DistributedAttr::get(context, registers, lanes, {}), 1, columns);
+  Digit spread[] = {{used, {0, kWarpSize}}, {warps / used, {}}};
+  return projectLayout(DistributedAttr::get(context, registers, lanes, spread), 1, columns);
 }
 
 DistributedAttr projectLayout(DistributedAttr layout, int64_t rows, int64_t columns) {

@@ -85,8 +85,8 @@ DistributedAttr getAccumulatorLayout(mlir::MLIRContext *context, int64_t rows, i
 DistributedAttr getByteOperandLayout(mlir::MLIRContext *context, int64_t rows, int64_t columns,
                                      RowSplit split);
 
-/// A row vector dealt round the lanes of a single warp.
-DistributedAttr getWarpVectorLayout(mlir::MLIRContext *context, int64_t columns);
+/// A row vector dealt round the lanes of as many of `warps` as get equal shares.
+DistributedAttr getVectorLayout(mlir::MLIRContext *context, int64_t columns, int64_t warps);
 
 /// The layout that a `rows` x `columns` tile needs to broadcast against one in `layout` without
 /// moving between threads.

@@ -89,14 +89,19 @@ constexpr BackwardRow sm80_backward[] = {
 constexpr ForwardRow sm80_fastest_forward[] = {
     {light,         64, "tile_n=128, stages=2"},
     {light,        128, "section_kib=0"},
+    {plain,        256, "consumers=2, tile_n=96, lazy_rescale=0, section_kib=0"},
+    {light,        256, "consumers=2, tile_n=80, lazy_rescale=0"},
 };
+#define WIDE "split=0, split_columns=2, tile_m=64, stages=1"
 constexpr BackwardRow sm80_fastest_backward[] = {
     {fused,     64, "split=0, split_columns=1, tile_n=128", Demand::low},
     {fused,     64, "split=0, split_columns=1, tile_m=64, consumers=1", Demand::medium},
-    {fused,    128, "split=0, split_columns=1, early_mmas=2", Demand::low},
+    {fused,    128, "split=0, split_columns=1, early_mmas=3, dynamic_order=0", Demand::lowest},
     {fused,    128, "split=0, split_columns=1", Demand::medium},
-    {fused,    256, "split=0, split_columns=2, tile_m=64, stages=1, early_mmas=2", Demand::low},
+    {fused,    256, WIDE ", early_mmas=3, dynamic_order=0", Demand::lowest},
+    {fused,    256, WIDE, Demand::low},
 };
+#undef WIDE
 
 constexpr ForwardRow sm86_forward[] = {
     {decode,       128, "tile_m=64, tile_n=128"},
@@ -178,7 +183,7 @@ constexpr BackwardRow sm90_fastest_backward[] = {
     {fused,     64, WAVES "split=0, tile_n=128, producer_registers=24", Demand::low},
     {fused,     64, WAVES "split=0, tile_n=128", Demand::medium},
     {fused,     64, "split=1, tile_n=64"},
-    {fused,    128, WAVES "split=0, tile_n=64, early_reads=1, producer_registers=24", Demand::low},
+    {fused,    128, "ping_pong=1, early_mmas=3, split=0, tile_n=64, early_reads=1, producer_registers=24", Demand::low},
     {fused,    128, WAVES "split=0, tile_n=64", Demand::high},
     {fused,    128, "split=0, tile_n=64, ping_pong=1, early_mmas=0"},
     {keys,      64, "split=1, tile_n=128", Demand::medium},

@@ -26,7 +26,8 @@ enum class BackwardKernel {
 };
 /// How many registers a variant takes from the tiles.
 enum class Demand {
-  low, ///< No score function, and a mask that reads nothing.
+  lowest, ///< No score function, no mask and no Sequences, so work items are equally long too.
+  low,    ///< No score function, and a mask that reads nothing.
   medium,
   high,    ///< A score function's derivative, or a table's gradient.
   highest, ///< Both, or either with dropout.

@@ -279,6 +279,11 @@ Value Emitter::getVariable(Value key, int number) {
   return variable;
 }
 
+void Emitter::emitPostponed() {
+  postponed.front()();
+  postponed.pop_front();
+}
+
 void Emitter::emitIf(Value condition, function_ref<void()> body) {
   auto branch = scf::IfOp::create(b, condition, /*withElseRegion=*/false);
   OpBuilder::InsertionGuard guard(b);

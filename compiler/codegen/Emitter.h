@@ -17,6 +17,8 @@
 #include "compiler/codegen/Signature.h"
 #include "compiler/support/Scalar.h"
 
+#include <deque>
+
 namespace kiln::compiler {
 
 using Values = llvm::SmallVector<mlir::Value>;
@@ -81,6 +83,9 @@ public:
   /// Runs `action` just after the innermost loop that is being emitted.
   void afterLoop(std::function<void()> action) { loopExits.push_back(std::move(action)); }
 
+  /// Emits the oldest of `postponed`.
+  void emitPostponed();
+
   void emitIf(mlir::Value condition, llvm::function_ref<void()> body);
   void emitIfElected(llvm::function_ref<void()> body);
   void emitSyncWarp();
@@ -111,6 +116,8 @@ public:
   mlir::ImplicitLocOpBuilder b;
   Signature &signature;
   const ir::ScheduleAttr schedule;
+  /// What an op leaves to the MMAs that follow it, one for each of their steps.
+  std::deque<std::function<void()>> postponed;
 
 private:
   void emitOp(mlir::Operation &op);

@@ -27,7 +27,6 @@ void emit(Emitter &e, ir::InterleaveOp op);
 void emit(Emitter &e, ir::ExtentOp op);
 void emit(Emitter &e, ir::LoadableOp op);
 void emit(Emitter &e, ir::LookupOp op);
-void emit(Emitter &e, ir::StoreOp op);
 /// Waits for the stream's earlier kernels and their stores, and lets the next one set itself up.
 void emitLaunchWait(Emitter &e);
 void emit(Emitter &e, ir::BlockOp op);
@@ -41,6 +40,9 @@ mlir::Value emitAddress(Emitter &e, mlir::TypedValue<ir::GlobalType> tensor,
                         llvm::ArrayRef<Scalar> indices);
 Scalar emitInBounds(Emitter &e, mlir::Value tensor, llvm::ArrayRef<Scalar> indices);
 void emitAtomic(Emitter &e, mlir::LLVM::AtomicBinOp kind, mlir::Value address, mlir::Value value);
+
+// DirectStore.cpp
+void emit(Emitter &e, ir::StoreOp op);
 
 // Scatter.cpp
 void emit(Emitter &e, ir::ScatterOp op);
@@ -113,6 +115,8 @@ void emit(Emitter &e, ir::AsyncCopyOp op);
 
 // sm80/MmaSync.cpp
 void emit(Emitter &e, ir::MmaOp op);
+/// Of the MMAs that surely run after `op`, and before any other store or MMA.
+size_t countFollowingSteps(mlir::Operation *op);
 
 } // namespace sm80
 

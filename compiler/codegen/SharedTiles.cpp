@@ -192,8 +192,8 @@ void emit(Emitter &e, WriteOp op) {
   };
   if (runsIn(op, Role::Producer))
     return store();
-  // Several lanes hold each element of a column, and every warp has computed all of a row.
-  e.emitIf(tile.getRows() > 1 ? e.holdsFirstCopy(layout) : e.getWarp().equals(0), store);
+  // Every warp has computed all of a row that is laid out for one.
+  e.emitIf(layout.getWarps().empty() ? e.getWarp().equals(0) : e.holdsFirstCopy(layout), store);
 }
 
 } // namespace kiln::compiler

@@ -33,7 +33,7 @@ constexpr Option known_options[] = {
     {"stages",             Reader::compiler,  1, 8},
     {"outer_stages",       Reader::compiler,  1, 4},
     {"lag",                Reader::compiler,  0, 2},
-    {"early_mmas",         Reader::compiler,  0, 2},
+    {"early_mmas",         Reader::compiler,  0, 3},
     {"early_reads",        Reader::compiler,  0, 2},
     {"ping_pong",          Reader::compiler,  0, 1},
     {"dynamic_order",      Reader::compiler,  0, 1},

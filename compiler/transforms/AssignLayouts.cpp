@@ -4,7 +4,8 @@
 // MMAs anchor the layouts: their results are split over the consumers by rows. Every other op
 // keeps an element in its thread, so every other consumer tile is that layout or a projection of
 // it, and its shape says which. No conversion is ever inserted. The exceptions are an interleaved
-// operand, and a vector that the producer stages or gathers by, which is spread over that one warp.
+// operand, and a vector that is staged or gathered by, which is dealt round the lanes of one warp.
+// Where there is no producer, the warps share the staging.
 
 #include "compiler/analysis/RowSplit.h"
 #include "compiler/support/Diagnostics.h"
@@ -51,7 +52,11 @@ LogicalResult assignLayout(Value value, Operation *owner, RowSplit split) {
 
   MLIRContext *context = value.getContext();
   if (tile.getRows() == 1 && llvm::any_of(value.getUsers(), llvm::IsaPred<StageOp, GatherOp>)) {
-    value.setType(tile.withLayout(getWarpVectorLayout(context, tile.getColumns())));
+    ScheduleAttr schedule = getSchedule(owner);
+    bool needsOneWarp =
+        schedule.hasProducer() || llvm::any_of(value.getUsers(), llvm::IsaPred<GatherOp>);
+    int64_t warps = needsOneWarp ? 1 : schedule.getConsumers() * kWarpgroupWarps;
+    value.setType(tile.withLayout(getVectorLayout(context, tile.getColumns(), warps)));
     return success();
   }
   if (tile.getRows() != 1 && tile.getRows() % split.getUnit() != 0)

@@ -2,11 +2,14 @@
 // go in the order of the last MMA that each depends on, and scalar work waits until the next one
 // needs it. Once MMAs are asynchronous, each stretch of scalar work then runs under one of them:
 //
-//   traced    S  exp  dP  mul  dQ  store  dV  dK
-//   hoisted   S  dP  exp  dV  mul  dQ  dK  store
-//   in waves  S  dP  exp  mul  dV  dQ  dK  store
+//   traced        S  exp  dP  mul  dQ  store  dK  dV
+//   hoisted       S  dP  exp  dV  mul  dQ  dK  store
+//   in waves      S  dP  exp  mul  dV  dQ  dK  store
+//   stores first  S  dP  exp  mul  dQ  dK  dV  store
 //
 // Waves suit ping-pong, where the other consumer's MMAs cover the scalar work and each turn costs.
+// The last form keeps the traced order within a wave, which here gives the store two MMAs to run
+// under. Where MMAs are synchronous, it also leaves the store in front of them.
 // Stores keep their order, and nothing that a kernel loads is ever stored to.
 
 #include "compiler/support/Regions.h"
@@ -88,7 +91,13 @@ void hoistMmas(TileLoopOp loop) {
     return;
   Placer placer(*loop.getBody());
   SmallVector<Goal> goals = findGoals(*loop.getBody());
-  bool inWaves = getSchedule(loop).getEarlyMmas() == 2;
+  ScheduleAttr schedule = getSchedule(loop);
+  bool inWaves = schedule.getEarlyMmas() >= 2;
+  bool asTraced = schedule.getEarlyMmas() == 3;
+  if (asTraced)
+    llvm::sort(goals, [](Goal a, Goal b) {
+      return a.wave != b.wave ? a.wave < b.wave : a.mma->isBeforeInBlock(b.mma);
+    });
   for (Goal goal : goals) {
     for (Goal peer : goals)
       if (inWaves && peer.wave == goal.wave)
@@ -96,6 +105,10 @@ void hoistMmas(TileLoopOp loop) {
           if (!operand.getDefiningOp<LoadOp>())
             placer.place(operand.getDefiningOp());
     placer.place(goal.mma);
+    if (asTraced && !schedule.hasProducer())
+      for (StoreOp store : llvm::to_vector(loop.getOps<StoreOp>()))
+        if (store.getTile() == goal.mma)
+          placer.place(store);
   }
 }
 

@@ -196,6 +196,8 @@ Schedule BackwardPass::schedule_of(BackwardKernel kernel, const Schedule &wanted
     demand = burdens > 1 || shape.drops ? Demand::highest : Demand::high;
   else if (!score.empty() || !variant_parameters_.empty() || shape.drops)
     demand = Demand::medium;
+  else if (class_.variant.mask.empty() && shape.layout == Layout())
+    demand = Demand::lowest;
   return backward_schedule(target_, kernel, std::max(shape.dim, shape.v_dim), demand, wanted);
 }
 

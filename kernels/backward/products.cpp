@@ -59,7 +59,7 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule
       padded(shape.dim, std::lcm(transposed ? row_unit(schedule) : 1, column_unit(schedule)));
   const Range v_dims = padded(shape.v_dim, column_unit(schedule));
   // Rounding P at once frees registers, but dS must then widen it again.
-  const bool rounds_early = job.dv && (n > 64 || schedule.get("early_mmas") != 2);
+  const bool rounds_early = job.dv && (n > 64 || schedule.get("early_mmas") < 2);
   const int64_t query_bytes = 2 * (shape.dim + shape.v_dim) + (adds_dq ? 4 * shape.dim : 0);
   // Blocks go through a group's heads roughly in step, so only one of them is in use.
   const Int section = heads_in_l2(in.batch.typical_length(Side::queries) * query_bytes, 1,

@@ -53,7 +53,7 @@ std::vector<Choices> list_choices(Target target, bool is_backward, bool has_few_
   add(has_producer, "stages", {3, 4});
   add(has_producer, "lag", {0, 1, 2});
   add(target == Target::sm90, "ping_pong", {0, 1});
-  add(is_backward, "early_mmas", {0, 1, 2});
+  add(is_backward, "early_mmas", {0, 1, 2, 3});
   add(is_backward, "early_reads", {0, 1, 2});
   add(is_backward && !has_producer, "split_columns", {0, 1, 2});
   add(true, "register_operand", {0, 1});

@@ -85,7 +85,7 @@ Schedule draw_schedule(Dice &dice, bool backward) {
   for (const auto &[name, least, most] : {std::tuple{"stages", 1, 3},
                                           {"outer_stages", 1, 2},
                                           {"lag", 0, 2},
-                                          {"early_mmas", 0, 2},
+                                          {"early_mmas", 0, 3},
                                           {"early_reads", 0, 2},
                                           {"ping_pong", 0, 1},
                                           {"dynamic_order", 0, 1},

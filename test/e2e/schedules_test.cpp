@@ -53,6 +53,7 @@ TEST_P(BackwardSchedules, GiveTheSameGradients) {
 INSTANTIATE_TEST_SUITE_P(, BackwardSchedules,
                          testing::Values("split=0, tile_n=64, split_columns=1, early_mmas=2",
                                          "split=0, tile_n=64, split_columns=2, early_reads=2",
+                                         "split=0, tile_n=32, early_mmas=3, early_reads=1",
                                          "split=1, tile_n=32, split_columns=1, stages=1"));
 
 /// What these leave out is completed as it always was, whichever schedule is now the fastest.

@@ -3,6 +3,7 @@
 // once for all the warp's blocks of 16 rows.
 
 #include "compiler/codegen/Lowerings.h"
+#include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
 using namespace mlir;
@@ -86,6 +87,15 @@ void emitInstruction(Emitter &e, ValueRange lhs, ValueRange rhs, MutableArrayRef
 
 } // namespace
 
+size_t countFollowingSteps(Operation *op) {
+  size_t steps = 0;
+  while ((op = op->getNextNode()) && !isa<StoreOp, ScatterOp>(op) &&
+         !holdsAny<MmaOp, StoreOp, ScatterOp>(op))
+    if (auto mma = dyn_cast<MmaOp>(op))
+      steps += countMmaSteps(mma.getLhs().getType(), mma.getTransposeLhs());
+  return steps;
+}
+
 void emit(Emitter &e, MmaOp op) {
   TileType result = op.getType();
   TileType lhsType = op.getLhs().getType();
@@ -117,11 +127,19 @@ void emit(Emitter &e, MmaOp op) {
                                : Values(ArrayRef(registers).slice(4 * (block * steps + step), 4)),
                      element));
     Values words;
+    auto loadUpTo = [&](int64_t end) {
+      for (int64_t column = 4 * std::ssize(words); column < end; column += kColumnGroup)
+        words.append(rhs.load(column * sharers, step, columns - column > kMmaColumnStep ? 4 : 2));
+    };
+    // ptxas moves no load above a branch, so these go first, and arrive meanwhile.
+    if (!e.postponed.empty()) {
+      loadUpTo(columns);
+      e.emitPostponed();
+    }
     for (int64_t column = 0; column < columns; column += kMmaColumnStep) {
-      if (column % kColumnGroup == 0)
-        words = rhs.load(column * sharers, step, columns - column > kMmaColumnStep ? 4 : 2);
-      for (auto [part, right] : llvm::enumerate(
-               toOperands(e, ArrayRef(words).slice(column % kColumnGroup / 4, 2), element)))
+      loadUpTo(column + kMmaColumnStep);
+      for (auto [part, right] :
+           llvm::enumerate(toOperands(e, ArrayRef(words).slice(column / 4, 2), element)))
         for (int64_t block = 0; block < blocks; ++block)
           emitInstruction(e, lhs[block][part], right,
                           MutableArrayRef(acc).slice((block * columns + column) / 2, 4));

@@ -2,6 +2,7 @@
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/sm90/Barriers.h"
+#include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
 using namespace mlir;

@@ -63,6 +63,33 @@ kiln.kernel @waves() schedule <early_mmas = 2, early_reads = 1> {
   }
 }
 
+// The traced order puts the stored product first. sm80 has no other chance to start the store early.
+// CHECK-LABEL: @stores_first
+// CHECK:      %[[S:.*]] = kiln.mma
+// CHECK-NEXT: kiln.mma
+// CHECK-NEXT: "test.exp"
+// CHECK-NEXT: %[[DS:.*]] = "test.multiply"
+// CHECK-NEXT: %[[DQ:.*]] = kiln.mma %[[DS]] transposed
+// CHECK-NEXT: kiln.store %[[DQ]]
+// CHECK-NEXT: kiln.mma %[[DS]]
+// CHECK-NEXT: kiln.mma
+kiln.kernel @stores_first(%sums: !kiln.tensor<?x64xf32>, %i: i32)
+    schedule <sm = 80, early_mmas = 3> {
+  %tiles, %k, %zero = "test.values"() : () -> (!kiln.tiles<64>, !tile, !acc)
+  %results:2 = kiln.tile_loop %tiles : <64> carrying(%zero, %zero) : !acc, !acc {
+  ^bb0(%column: i32, %partial: i1, %dk: !acc, %dv: !acc):
+    %s = kiln.mma %k, %k : !tile, !tile -> !acc
+    %p = "test.exp"(%s) : (!acc) -> !tile
+    %dp = kiln.mma %k, %k transposed : !tile, !tile -> !acc
+    %ds = "test.multiply"(%p, %dp) : (!tile, !acc) -> !tile
+    %dq = kiln.mma %ds transposed, %k : !tile, !tile -> !acc
+    kiln.store %dq, %sums[%i, %i] : !acc, <?x64xf32>
+    %next_dk = kiln.mma %ds, %k plus %dk : !tile, !tile -> !acc
+    %next_dv = kiln.mma %p, %k plus %dv : !tile, !tile -> !acc
+    kiln.yield %next_dk, %next_dv : !acc, !acc
+  }
+}
+
 // An inner loop may store, so nothing moves past one.
 // CHECK-LABEL: @outer_loop
 // CHECK: kiln.tile_loop

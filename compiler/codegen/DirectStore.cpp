@@ -1,0 +1,243 @@
+// Stores a tile straight from registers, row by row. Lanes first trade elements wherever that lets
+// each instruction fill whole sectors or lines.
+
+#include "compiler/codegen/Lowerings.h"
+#include "dialect/Layout.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+#include <map>
+
+using namespace mlir;
+using namespace kiln::ir;
+
+namespace kiln::compiler {
+namespace {
+
+class DirectStore {
+public:
+  DirectStore(Emitter &e, StoreOp op)
+      : e(e), op(op), tile(op.getTile().getType()), tensor(getViewed(op.getTensor())),
+        columnDim(tensor.getType().getRank() - 1) {}
+
+  void emit() {
+    e.signature.getUse(tensor).written = true;
+    if (canStoreWide())
+      return emitWide();
+    Scalar stride(e.b, e.signature.getStride(tensor, columnDim));
+    if (!op.getAdd() || !op.getTensor().getDefiningOp<GatherOp>() || tile.getColumns() == 1)
+      return emitStrided(stride);
+    Scalar isInterleaved = stride.equals(kInterleavedRows);
+    if (!countSafeColumns()) {
+      Scalar first = e.getScalar(op.getOffsets().back());
+      isInterleaved = isInterleaved & (first >= 0) &
+                      (first <= e.getExtent(tensor, columnDim) - tile.getColumns());
+    }
+    e.emitIf(!isInterleaved, [&] { emitStrided(stride); });
+    emitInterleaved(isInterleaved);
+  }
+
+private:
+  static constexpr int64_t kInterleavedRows = 8;
+
+  /// Bits to store at `threadColumn + column`.
+  struct Piece {
+    Scalar bits;
+    Scalar threadColumn;
+    int64_t column;
+    int64_t lastColumn = 0; ///< No thread's is later.
+  };
+  struct Row {
+    SmallVector<Piece> pieces;
+    SmallVector<Scalar> indices;
+    Scalar exists;
+  };
+
+  /// This thread's rows, with `perPiece` elements in each of `registers`.
+  SmallVector<Row> listRows(const Values &registers, size_t perPiece) {
+    DistributedAttr layout = tile.getDistribution();
+    auto [threadRow, threadColumn] = e.getThreadOrigin(layout);
+    SmallVector<Offset> offsets = getRegisterOffsets(layout);
+    int64_t lastThreadColumn = tile.getColumns() - 1 - offsets.back().column;
+    std::map<int64_t, SmallVector<Piece>> byRow;
+    for (auto [index, value] : llvm::enumerate(registers)) {
+      Offset offset = offsets[perPiece * index];
+      byRow[offset.row].push_back(
+          {Scalar(e.b, value), threadColumn, offset.column, offset.column + lastThreadColumn});
+    }
+    SmallVector<Row> rows;
+    for (auto &[row, pieces] : byRow) {
+      auto [indices, end] = findRow(threadRow, row);
+      rows.push_back(
+          {pieces, indices,
+           e.holdsFirstCopy(layout) & emitInBounds(e, tensor, indices) & (indices.back() < end)});
+    }
+    return rows;
+  }
+
+  void emitWide() {
+    for (Row &row : listRows(e.get(op.getTile()), 2)) {
+      widen(row.pieces);
+      e.emitIf(row.exists, [&] {
+        Value start = emitAddress(e, tensor, row.indices);
+        for (const Piece &piece : row.pieces)
+          storeWide(start, piece);
+      });
+    }
+  }
+
+  void emitStrided(Scalar columnStride) {
+    for (const Row &row : listRows(e.getElements(op.getTile()), 1))
+      e.emitIf(row.exists, [&] {
+        storeElements(findOrigin(row, columnStride), row.pieces, columnStride,
+                      countSafeColumns().value_or(0));
+      });
+  }
+
+  /// A warp holds eight rows of a column. With those side by side in memory, four columns are one
+  /// line, and one request to L2. That takes five cycles, and a backlog stalls shared memory too,
+  /// so the atomics are dealt out to the steps of the MMAs that follow.
+  void emitInterleaved(Scalar isInterleaved) {
+    Scalar stride = constantI64(e.b, kInterleavedRows);
+    int64_t safeColumns = countSafeColumns().value_or(tile.getColumns());
+    SmallVector<Row> rows = listRows(e.getElements(op.getTile()), 1);
+    size_t steps = sm80::countFollowingSteps(op);
+    size_t perStep = 2 * llvm::divideCeil(rows.front().pieces.size() / 2,
+                                          std::max<size_t>(steps / rows.size(), 1));
+    for (Row &row : rows) {
+      closeUp(row.pieces);
+      Scalar exists = isInterleaved & row.exists;
+      Value origin = findOrigin(row, stride);
+      for (size_t first = 0; first < row.pieces.size(); first += perStep) {
+        auto pieces = llvm::to_vector(ArrayRef(row.pieces).slice(first).take_front(perStep));
+        e.postponed.push_back([=, self = *this]() mutable {
+          self.e.emitIf(exists, [&] { self.storeElements(origin, pieces, stride, safeColumns); });
+        });
+      }
+    }
+    while (e.postponed.size() > steps)
+      e.emitPostponed();
+  }
+
+  /// Four lanes hold the columns 0 2 4 6, and then 1 3 5 7. Those two apart swap an element, so
+  /// that they hold 0 2 1 3, and then 4 6 5 7.
+  void closeUp(SmallVector<Piece> &pieces) {
+    Scalar isHigh = (e.getLane() & 2).differs(0);
+    Scalar threadColumn = pieces.front().threadColumn - select(isHigh, constantI32(e.b, 3), 0);
+    auto choose = [&](Value high, Value low) {
+      return arith::SelectOp::create(e.b, isHigh, high, low).getResult();
+    };
+    for (size_t index = 0; index < pieces.size(); index += 2) {
+      auto [even, _, column, lastColumn] = pieces[index];
+      Scalar odd = pieces[index + 1].bits;
+      Value received = e.emitButterfly(choose(even, odd), 2);
+      // An atomic holds its register until it is sent, so each needs one of its own.
+      Values pair = e.pin({choose(received, even), choose(odd, received)});
+      pieces[index] = {Scalar(e.b, pair[0]), threadColumn, column, lastColumn + 1};
+      pieces[index + 1] = {Scalar(e.b, pair[1]), threadColumn, column + 4, lastColumn + 1};
+    }
+  }
+
+  /// How many of the tile's columns are in bounds, if that is known now.
+  std::optional<int64_t> countSafeColumns() {
+    std::optional<int64_t> first = getConstantIntValue(op.getOffsets().back());
+    int64_t extent = tensor.getType().getShape().back();
+    if (!first || *first < 0 || ShapedType::isDynamic(extent))
+      return std::nullopt;
+    return extent - *first;
+  }
+
+  /// The indices of the row that is `row` past the thread's first, and where the rows end there.
+  std::pair<SmallVector<Scalar>, Scalar> findRow(Scalar threadRow, int64_t row) {
+    if (auto gather = op.getTensor().getDefiningOp<GatherOp>()) {
+      SmallVector<Offset> rows = getRegisterOffsets(gather.getEnds().getType().getDistribution());
+      size_t index = llvm::find(rows, Offset{row, 0}) - rows.begin();
+      auto read = [&](Value vector) { return Scalar(e.b, e.get(vector)[index]); };
+      return {llvm::map_to_vector(gather.getIndices(), read), read(gather.getEnds())};
+    }
+    SmallVector<Scalar> indices = llvm::map_to_vector(
+        op.getOffsets().drop_back(), [&](Value offset) { return e.getScalar(offset); });
+    indices.back() = indices.back() + threadRow + row;
+    auto cut = op.getTensor().getDefiningOp<CutOp>();
+    return {indices, cut ? e.getScalar(cut.getEnd()) : e.getExtent(tensor, columnDim - 1)};
+  }
+
+  /// Whole dense rows need no check per column, and their stores are aligned.
+  bool canStoreWide() {
+    if (!isPacked(tile) || tile.getRows() == 1 || !isZeroInteger(op.getOffsets().back()) ||
+        tensor.getType().getShape().back() != tile.getColumns())
+      return false;
+    e.signature.getUse(tensor).needs_aligned_rows = true;
+    return true;
+  }
+
+  /// Four lanes hold 16 bytes of each block of eight columns, which is half a sector. Neighbours
+  /// swap words of two blocks, so that the four store 32 contiguous bytes.
+  void widen(SmallVector<Piece> &pieces) {
+    Scalar isOdd = (e.getLane() & 1).differs(0);
+    SmallVector<Piece> wider;
+    for (size_t index = 0; index + 1 < pieces.size(); index += 2) {
+      auto [first, threadColumn, column, _] = pieces[index];
+      Scalar second = pieces[index + 1].bits;
+      Scalar received(e.b, e.emitButterfly(select(isOdd, first, second), 1));
+      Value pair = e.emitVector({select(isOdd, received, first), select(isOdd, second, received)});
+      wider.push_back({Scalar(e.b, pair), select(isOdd, threadColumn + 6, threadColumn), column});
+    }
+    if (pieces.size() % 2 != 0)
+      wider.push_back(pieces.back());
+    pieces = wider;
+  }
+
+  void storeWide(Value row, const Piece &piece) {
+    Value address = e.advance(e.advance(row, piece.threadColumn * 2), piece.column * 2);
+    LLVM::StoreOp::create(e.b, piece.bits, address);
+  }
+
+  Scalar getFirstColumn(ArrayRef<Piece> pieces) {
+    return e.getScalar(op.getOffsets().back()) + pieces.front().threadColumn;
+  }
+
+  /// The address of the thread's first column.
+  Value findOrigin(const Row &row, Scalar columnStride) {
+    return e.advance(emitAddress(e, tensor, row.indices),
+                     getFirstColumn(row.pieces).toI64() *
+                         (columnStride * getElementBytes(tile.getElementType())));
+  }
+
+  /// The address moves by a few distinct steps. ptxas would keep each multiple of the stride in
+  /// registers across the loop.
+  void storeElements(Value address, ArrayRef<Piece> pieces, Scalar columnStride,
+                     int64_t safeColumns) {
+    Type element = tile.getElementType();
+    Scalar first = getFirstColumn(pieces);
+    Scalar stride = columnStride * getElementBytes(element);
+    for (int64_t previous = 0; const Piece &piece : pieces) {
+      address = e.advance(address, stride * (piece.column - std::exchange(previous, piece.column)));
+      Scalar exists = piece.lastColumn < safeColumns
+                          ? constantBool(e.b, true)
+                          : (first + piece.column).isBelow(e.getExtent(tensor, columnDim));
+      e.emitIf(exists, [&] {
+        if (op.getAdd())
+          emitAtomic(e, LLVM::AtomicBinOp::fadd, address, piece.bits);
+        else
+          LLVM::StoreOp::create(
+              e.b, element.isInteger(1) ? piece.bits.to(e.b.getI8Type()) : piece.bits, address);
+      });
+    }
+  }
+
+  Emitter &e;
+  StoreOp op;
+  TileType tile;
+  TypedValue<GlobalType> tensor;
+  int64_t columnDim;
+};
+
+} // namespace
+
+void emit(Emitter &e, StoreOp op) {
+  DirectStore(e, op).emit();
+  e.emitReconverge();
+}
+
+} // namespace kiln::compiler
