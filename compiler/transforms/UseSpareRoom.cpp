@@ -92,18 +92,16 @@ void stageStore(StoreOp store, KernelOp kernel) {
                                                      store.getOffsets(), buffer, store.getAdd());
 }
 
-/// ptxas 12.9 and 13.0 give a wgmma operand that is computed in a loop the registers of an
-/// invariant one of the same size, which the next iteration still needs. With `lag` the two are in
-/// flight together, and it cannot.
-bool wouldBeOverwritten(TileType operand, TileLoopOp loop) {
+/// Beside a wgmma as wide that also takes registers, a kept operand is copied in every iteration
+/// (see Wgmma.cpp), which saves nothing. `lag` spares it that for the loop's last MMA.
+bool wouldBeCopied(MmaOp user, TileLoopOp loop) {
   ScheduleAttr schedule = getSchedule(loop);
   if (schedule.getSm() != 90)
     return false;
   auto mmas = llvm::to_vector(loop.getOps<MmaOp>());
   return llvm::any_of(ArrayRef(mmas).drop_back(schedule.getLag() != 0), [&](MmaOp mma) {
-    TileType other = mma.getLhs().getType();
-    return !other.isShared() && !mma.getLhs().getDefiningOp<ReadOp>() &&
-           other.getRows() * other.getColumns() == operand.getRows() * operand.getColumns();
+    return !mma.getLhs().getType().isShared() &&
+           mma.getType().getColumns() == user.getType().getColumns();
   });
 }
 
@@ -113,7 +111,7 @@ void keepOperandsInRegisters(TileLoopOp loop) {
   for (auto mma : loop.getOps<MmaOp>()) {
     auto load = mma.getLhs().getDefiningOp<LoadOp>();
     if (!load || loop->isAncestor(load) || mma.getTransposeLhs() ||
-        isFloat8(load.getType().getElementType()) || wouldBeOverwritten(load.getType(), loop))
+        isFloat8(load.getType().getElementType()) || wouldBeCopied(mma, loop))
       continue;
     OpBuilder b(loop);
     mma.getLhsMutable().assign(

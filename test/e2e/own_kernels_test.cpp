@@ -116,6 +116,26 @@ TEST_F(OwnKernels, FeedOneTileToTwoProducts) {
   EXPECT_TRUE(stores(Floats, {40, 64}, body, expected, "lag=1"));
 }
 
+/// On sm90 the loop copies `q`, since ptxas would put the second product's operand in its place.
+TEST_F(OwnKernels, KeepAComputedOperandThroughALoop) {
+  const auto body = [&] {
+    const Tile q = cast(-1 * load(In, rows, dims), DType::bf16);
+    store(Floats, 0, 0,
+          loop(tiles(200, 64), zeros(128, 64), [&](const Columns &keys, const Tile &acc) {
+            const Tile scores = dot(q, transpose(load(In, keys, dims)));
+            return dot(cast(scores, DType::bf16), load(In, {1, 64}, dims), acc);
+          }));
+  };
+  const auto expected = [](int64_t i, int64_t j) {
+    double sum = 0;
+    for (int k = 0; k < 200; ++k)
+      sum -= input_row_product(i, k) * input(1 + k % 64, j);
+    return sum;
+  };
+  for (const char *schedule : {"lag=0", "lag=1"})
+    EXPECT_TRUE(stores(Floats, {20, 64}, body, expected, schedule)) << schedule;
+}
+
 TEST_F(OwnKernels, StoreInALoopThatCarriesNothing) {
   const auto body = [&] {
     const Tile q = load(In, rows, dims);

@@ -34,11 +34,11 @@ INSTANTIATE_TEST_SUITE_P(
         "tile_m=256, consumers=4, tile_n=32, lag=0", "tile_m=256, consumers=2, tile_n=64, pair=1"));
 
 /// Some versions of ptxas would put the weights in Q's registers, which only a GPU shows.
-TEST(Schedule, KeepsAnOperandAsLargeAsTheWeights) {
-  for (int size : {32, 64, 128}) {
+TEST(Schedule, KeepsAnOperandBesideAProductAsWide) {
+  for (auto [dim, size] : {std::pair{32, 32}, {64, 64}, {128, 128}, {128, 64}, {32, 96}}) {
     Schedule schedule = Schedule::parse("tile_m=64, consumers=1, lag=0, register_operand=1");
     EXPECT_TRUE(is_right(Attention({}, {.schedule = schedule.set("tile_n", size)}),
-                         {.heads = 1, .q_len = 64, .k_len = 300, .dim = size}));
+                         {.heads = 1, .q_len = 64, .k_len = 300, .dim = dim, .v_dim = size}));
   }
 }
 

@@ -2,6 +2,8 @@
 
 import os
 import shlex
+import subprocess
+import sys
 
 import lit.formats
 
@@ -44,4 +46,15 @@ if config.ptxas:
         ("%{is-clean}", f"FileCheck {inputs}/clean-report.txt"),
         # sm80's fastest schedules take all 255 registers, and gain more than a small spill costs.
         ("%{is-fit}", f"FileCheck {inputs}/{'tight' if target == 'sm80' else 'clean'}-report.txt"),
+    ]
+    if "release 13.0," in subprocess.check_output([config.ptxas, "--version"], text=True):
+        config.available_features.add("ptxas-13.0")
+
+nvdisasm = os.path.join(os.path.dirname(config.ptxas), "nvdisasm")
+if config.ptxas and os.path.exists(nvdisasm):
+    config.available_features.add("nvdisasm")
+    config.substitutions += [
+        # The machine code of the last `%{ptxas}`.
+        ("%{sass}", f"{shlex.quote(nvdisasm)} -c %t.{target}.cubin"),
+        ("%{check-operands}", f"{shlex.quote(sys.executable)} {inputs}/kept_operands.py"),
     ]

@@ -7,6 +7,7 @@
 #include "dialect/Layout.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -45,6 +46,38 @@ static Values emitWgmma(Emitter &e, AsyncMmaOp op, ValueRange lhs, Value rhs, Va
   return e.emitAsm(text, SmallVector<Type>(count, e.b.getF32Type()), acc, inputs);
 }
 
+/// Whether `other` starts while `op` is in flight.
+static bool startsUnder(AsyncMmaOp other, AsyncMmaOp op) {
+  return other->getBlock() == op->getBlock() && op->isBeforeInBlock(other) &&
+         llvm::all_of(op->getUsers(), [&](Operation *await) {
+           return await->getBlock() == op->getBlock() && other->isBeforeInBlock(await);
+         });
+}
+
+/// ptxas 12.9 and 13.0 give the left operands of two wgmmas of one shape the same registers unless
+/// they are in flight together, and forget that the next iteration of a loop needs the first again.
+static bool wouldLoseOperand(AsyncMmaOp op) {
+  auto isRival = [&](AsyncMmaOp other) {
+    return other != op && !other.getLhs().getType().isShared() &&
+           other.getType().getTile().getColumns() == op.getType().getTile().getColumns() &&
+           !startsUnder(other, op) && !startsUnder(op, other);
+  };
+  bool found = false;
+  for (auto loop = op->getParentOfType<LoopLikeOpInterface>();
+       loop && loop.isDefinedOutsideOfLoop(op.getLhs());
+       loop = loop->getParentOfType<LoopLikeOpInterface>())
+    loop->walk([&](AsyncMmaOp other) { found |= isRival(other); });
+  return found;
+}
+
+/// ptxas sees through a `mov`, but not through a permutation that changes nothing.
+static Values emitCopies(Emitter &e, ValueRange registers) {
+  Values copies;
+  for (Value value : registers)
+    copies.append(e.emitAsm("prmt.b32 $0, $1, $1, 0x3210;", value.getType(), {}, value));
+  return copies;
+}
+
 void emit(Emitter &e, AsyncMmaOp op) {
   TileType result = op.getType().getTile();
   TileType lhsType = op.getLhs().getType();
@@ -58,7 +91,7 @@ void emit(Emitter &e, AsyncMmaOp op) {
     sharedLhs.emplace(e, op.getLhs(), !op.getTransposeLhs(),
                       e.getWarp() / kWarpgroupWarps * blocks);
   else
-    lhs = e.pin(e.get(op.getLhs()));
+    lhs = wouldLoseOperand(op) ? emitCopies(e, e.get(op.getLhs())) : e.pin(e.get(op.getLhs()));
 
   SmallVector<Values> acc(blocks);
   if (op.getAcc())

@@ -112,17 +112,20 @@ kiln.kernel @register_operand(%t: !tensor, %i: i32) schedule <register_operand =
   }
 }
 
-// CHECK-LABEL: @not_if_ptxas_would_overwrite_it
+// The products are equally wide, though their left operands are not.
+// CHECK-LABEL: @not_if_it_would_be_copied
 // CHECK-NOT: kiln.read
-kiln.kernel @not_if_ptxas_would_overwrite_it(%t: !tensor) schedule <register_operand = 1> {
+kiln.kernel @not_if_it_would_be_copied(%t: !tensor) schedule <register_operand = 1> {
   %c0 = arith.constant 0 : i32
   %tiles = "test.value"() : () -> !kiln.tiles<64>
   %a = kiln.load %t[%c0, %c0] : !tensor -> !tile
+  %b = "test.value"() : () -> !kiln.tile<32x64xf16, #kiln.shared<swizzle = 128>>
   kiln.tile_loop %tiles : <64> {
   ^bb0(%column: i32, %partial: i1):
     %s = kiln.mma %a, %a : !tile, !tile -> !acc
-    %p = "test.exp"(%s) : (!acc) -> !kiln.tile<64x64xf16>
-    %o = kiln.mma %p, %a : !kiln.tile<64x64xf16>, !tile -> !acc
+    %p = "test.exp"(%s) : (!acc) -> !kiln.tile<64x32xf16>
+    %o = kiln.mma %p, %b
+        : !kiln.tile<64x32xf16>, !kiln.tile<32x64xf16, #kiln.shared<swizzle = 128>> -> !acc
     kiln.yield
   }
 }
