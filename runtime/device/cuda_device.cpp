@@ -81,7 +81,8 @@ public:
   std::string image_kind() const override {
     if (ptx_jit::version().empty())
       return {};
-    return concat(architecture(), " compiler ", ptx_jit::version(), " driver ", cuda::driver_version());
+    return concat(architecture(), " compiler ", ptx_jit::version(), " driver ",
+                  cuda::driver_version());
   }
 
   std::shared_ptr<Module> load(std::string_view image) override { return modules_.load(image); }
