@@ -43,6 +43,30 @@ TEST(BackwardSinks, MayBeFarFromEveryScore) {
   EXPECT_TRUE(Gradients(call).are_right(attention));
 }
 
+/// The limit of a gradient with one element rests on one error of the plain algorithm, which may
+/// be tiny by chance. The mean of many errors is steady, so it is held to a third of the mean
+/// limit.
+TEST(BackwardSums, OfOneElementErrLittleOnAverage) {
+  const Table<float, 1> slopes("slopes");
+  const Attention attention({masks::causal(), scores::alibi(slopes)});
+  Call call({.heads = 1, .q_len = 100, .k_len = 100});
+  call.add_sinks();
+  const std::vector<Binding> tables{slopes = call.memory.input(DType::f32, {1}, all(0.05))};
+  Gradients gradients(call, tables);
+
+  std::map<std::string, reference::Accuracy> totals;
+  for (int draw = 0; draw < 32; ++draw) {
+    call.memory.refill(gradients.arguments.dout, call.memory.normal());
+    gradients.compute(attention, tables);
+    for (const auto &[name, each] : gradients.accuracy(attention.variant(), tables).gradients) {
+      totals[name].error += each.error;
+      totals[name].limit += each.limit;
+    }
+  }
+  for (const char *name : {"dsinks", "d(slopes)"})
+    EXPECT_LE(totals.at(name).error, totals.at(name).limit / 3) << name;
+}
+
 TEST(BackwardDropout, JoinsEverythingElse) {
   const Table<float, 2> bias("bias");
   const Attention attention({masks::causal(), scores::relative_bias(bias, 20)});

@@ -47,6 +47,13 @@ testing::AssertionResult Gradients::are_right(const Attention &attention,
 
 testing::AssertionResult Gradients::are_accurate(const Variant &variant,
                                                  const std::vector<Binding> &bindings) {
+  const reference::GradientAccuracy found = accuracy(variant, bindings);
+  return testing::AssertionResult(found.passed()) << call.description() << '\n'
+                                                  << found.to_string();
+}
+
+reference::GradientAccuracy Gradients::accuracy(const Variant &variant,
+                                                const std::vector<Binding> &bindings) {
   device().synchronize();
   Memory &memory = call.memory;
   GradientArguments host = arguments;
@@ -60,11 +67,8 @@ testing::AssertionResult Gradients::are_accurate(const Variant &variant,
   // The sample is rounded up to whole key heads, and must have the first and the last.
   const Problem &problem = call.problem;
   const int64_t rows_each = problem.q_len * problem.heads / std::max<int64_t>(problem.kv_heads, 1);
-  const reference::GradientAccuracy accuracy =
-      reference::check_gradients(variant, call.on_host(), host, memory.on_host(bindings),
-                                 {.rows = std::max(call.sample().rows, 2 * rows_each)});
-  return testing::AssertionResult(accuracy.passed()) << call.description() << '\n'
-                                                     << accuracy.to_string();
+  return reference::check_gradients(variant, call.on_host(), host, memory.on_host(bindings),
+                                    {.rows = std::max(call.sample().rows, 2 * rows_each)});
 }
 
 std::vector<Tensor> Gradients::outputs() const {

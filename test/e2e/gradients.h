@@ -22,6 +22,8 @@ struct Gradients {
   /// Holds what the outputs hold to the accuracy rule.
   testing::AssertionResult are_accurate(const Variant &variant,
                                         const std::vector<Binding> &bindings = {});
+  reference::GradientAccuracy accuracy(const Variant &variant,
+                                       const std::vector<Binding> &bindings);
 
   std::vector<Tensor> outputs() const;
   /// Those of every output, one after another.
