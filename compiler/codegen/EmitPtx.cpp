@@ -1,4 +1,5 @@
 #include "compiler/codegen/Codegen.h"
+#include "compiler/codegen/SmallRemainders.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
@@ -76,6 +77,7 @@ FailureOr<std::string> emitPtx(ModuleOp module, function_ref<void(StringRef)> on
     return failure();
   translated->setTargetTriple(machine->getTargetTriple());
   cleanUp(*translated, *machine);
+  llvm::for_each(*translated, expandSmallRemainders);
   if (onOptimized) {
     std::string text;
     llvm::raw_string_ostream(text) << *translated;

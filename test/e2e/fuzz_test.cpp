@@ -147,6 +147,10 @@ TEST_P(Fuzz, MatchesTheReference) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Fuzz, seeds(8), testing::PrintToStringParamName());
+// NVIDIA's assembler mistranslates these unless the code is shaped for it: a kept operand for sm90,
+// and a remainder for sm80. Only a GPU can show that.
+INSTANTIATE_TEST_SUITE_P(Assembler, Fuzz, testing::Values(40428, 70341),
+                         testing::PrintToStringParamName());
 
 } // namespace
 } // namespace kiln::test

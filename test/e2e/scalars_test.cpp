@@ -54,6 +54,26 @@ TEST(Scalars, IntegerOperationsAtTheirEdges) {
                                   {edge = Tensor(edges.data(), {std::ssize(edges)})}));
 }
 
+/// A remainder takes a shorter way if its dividend is small enough. These straddle that limit.
+TEST(Scalars, RemaindersOfSmallNumbers) {
+  const Table<int32_t, 1> start("start");
+  std::vector<int32_t> starts;
+  for (int bit = 4; bit <= 31; ++bit)
+    starts.push_back(static_cast<int32_t>((int64_t{1} << bit) - 1));
+  const Mask mask = [&](const Position &p) {
+    std::vector<Int> remainders;
+    for (const auto &[divisor, bits] :
+         {std::pair{3, 30}, {7, 29}, {15, 28}, {641, 22}, {65535, 16}})
+      for (const int more : {0, 1})
+        remainders.push_back(((start(p.q) - p.k) & ((int64_t{1} << (bits + more)) - 1)) % divisor);
+    return parity_hash(by_head(p, remainders));
+  };
+  Buffer table(device(), DType::i32, {std::ssize(starts)});
+  table.write(std::vector<int64_t>(starts.begin(), starts.end()));
+  EXPECT_TRUE(sees_the_same_pairs(mask, 10, std::ssize(starts), {start = table},
+                                  {start = Tensor(starts.data(), {std::ssize(starts)})}));
+}
+
 TEST(Scalars, FloatComparisonsAndCastsAtTheirEdges) {
   const std::vector<float> edges{0,     -0.0F, 0.9F,   -0.9F,    2.5F,      -7.5F, 3e9F,
                                  -3e9F, 1e30F, -1e30F, INFINITY, -INFINITY, NAN};
