@@ -4,7 +4,7 @@
 
 namespace kiln {
 
-enum class DType { boolean, i32, i64, f16, bf16, f32, e4m3 };
+enum class DType { boolean, i32, i64, f16, bf16, f32, e4m3, f64 };
 
 /// Bytes per element in memory. A boolean takes one byte, and any nonzero value is true.
 constexpr int size_of(DType dtype) {
@@ -19,6 +19,7 @@ constexpr int size_of(DType dtype) {
   case DType::f32:
     return 4;
   case DType::i64:
+  case DType::f64:
     return 8;
   }
   return 0;
@@ -40,6 +41,8 @@ constexpr std::string_view name_of(DType dtype) {
     return "f32";
   case DType::e4m3:
     return "e4m3";
+  case DType::f64:
+    return "f64";
   }
   return "?";
 }

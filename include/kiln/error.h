@@ -14,6 +14,7 @@ enum class ErrorKind {
   compile,  ///< The compiler cannot generate code for a well-formed kernel.
   device,   ///< The driver is missing or reported a failure.
   fault,    ///< The emulator caught the kernel doing something illegal.
+  memory,   ///< The device, or the host's allocator, has no memory left.
 };
 
 /// What every Kiln function throws. The message names the cause and, where there is one, the

@@ -24,7 +24,7 @@ typedef enum kiln_status {
   KILN_ERROR_COMPILE = 4,  ///< The compiler failed, is forbidden or is not in this library.
   KILN_ERROR_DEVICE = 5,   ///< The driver is missing or reported a failure.
   KILN_ERROR_FAULT = 6,    ///< The emulator caught a kernel doing something illegal.
-  KILN_ERROR_MEMORY = 7,   ///< The host is out of memory.
+  KILN_ERROR_MEMORY = 7,   ///< The host or the device is out of memory.
   KILN_ERROR_INTERNAL = 8  ///< A fault in Kiln itself.
 } kiln_status;
 
@@ -32,6 +32,9 @@ typedef enum kiln_status {
 KILN_API const char *kiln_last_error(void);
 /// Such as "0.1.0".
 KILN_API const char *kiln_version(void);
+/// Waits for the devices, and fails with KILN_ERROR_ARGUMENT if a kernel has met a wrong index,
+/// offset, length or page that no call has reported yet.
+KILN_API kiln_status kiln_check(void);
 
 // Tensors
 
@@ -143,7 +146,7 @@ KILN_API kiln_status kiln_expr_scalar(kiln_builder *builder, const char *name, k
 /// A tensor of rank 1 to 4 that each call binds.
 KILN_API kiln_status kiln_expr_table(kiln_builder *builder, const char *name, kiln_dtype dtype,
                                      int32_t rank, kiln_expr *result);
-/// An element of a table. Each index clamps to the table.
+/// An element of a table. An index outside it is an error if a visible pair depends on the element.
 KILN_API kiln_status kiln_expr_read(kiln_builder *builder, kiln_expr table,
                                     const kiln_expr *indices, size_t count, kiln_expr *result);
 /// The operands that `op` does not take are 0.
@@ -225,7 +228,7 @@ typedef struct kiln_call {
   const kiln_binding *bindings;
   size_t binding_count;
   const kiln_plan *plan; ///< Optional. Only `kiln_forward` reads it.
-  uint64_t dropout_seed;
+  uint64_t dropout_seed; ///< 0 counts as none, unless `has_dropout_seed` is set.
   float dropout_probability;
   float scale;
   int64_t has_scale; ///< If 0, the scale is 1 / sqrt(dim).
@@ -240,6 +243,10 @@ typedef struct kiln_call {
 
   const kiln_tensor *q_offsets, *k_offsets, *k_lengths, *page_table; ///< Optional: kiln::Sequences.
   const kiln_tensor *q_scales, *k_scales, *v_scales;                 ///< Optional: kiln::Scales.
+
+  /// Optional i64 [1] on the device, in place of `dropout_seed`. A captured call needs it.
+  const kiln_tensor *dropout_seed_tensor;
+  int64_t has_dropout_seed;
 } kiln_call;
 
 /// Queues the call on its stream, or runs it on the emulator if the tensors are in host memory.
@@ -253,9 +260,9 @@ KILN_API kiln_status kiln_workspace_bytes(const kiln_call *call, size_t *result)
 KILN_API kiln_status kiln_plan_create(const kiln_call *call, kiln_plan **result);
 KILN_API kiln_status kiln_plan_destroy(kiln_plan *plan);
 
-/// Fails if a clamped table index affects a visible pair, in a sample of `rows` rows or, for 0, in
-/// any. The tables, offsets, lengths and page table must be in host memory. Of the other tensors
-/// only the shapes are read.
+/// Fails if an index outside its table affects a visible pair, in a sample of `rows` rows or, for
+/// 0, in any. The tables, offsets, lengths and page table must be in host memory. Of the other
+/// tensors only the shapes are read.
 KILN_API kiln_status kiln_check_indices(const kiln_call *call, int64_t rows);
 /// Fails for the first wrong offset, length or page. Those must be in host memory. It reads only
 /// the shapes of the other tensors, and not `attention`.

@@ -29,6 +29,7 @@ _DL_TYPES = {
     torch.float16: (2, 16),
     torch.bfloat16: (4, 16),
     torch.float32: (2, 32),
+    torch.float64: (2, 64),
     torch.float8_e4m3fn: (10, 8),
 }
 _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # Absent from CPU builds.

@@ -9,15 +9,6 @@ from typing import Any
 
 from ._errors import ArgumentError, Error, TraceError
 
-# The names of kiln_dtype, kiln_field and kiln_op, in the order of their values.
-DTYPES = ("bool", "int32", "int64", "float16", "bfloat16", "float32")
-FIELDS = ("b", "h", "q", "k", "q_pos", "q_len", "k_len", "score")
-OPS = (
-    *("add", "subtract", "multiply", "divide", "modulo", "negate", "abs", "min", "max", "clamp"),
-    *("and", "or", "xor", "not", "shift_left", "shift_right", "equal", "not_equal", "less"),
-    *("less_equal", "greater", "greater_equal", "select", "to_int", "to_float", "exp", "exp2"),
-    *("log", "pow", "sqrt", "tanh", "erf", "sin", "cos", "sigmoid"),
-)
 BIND_INTEGER, BIND_REAL, BIND_TENSOR = 1, 2, 3
 DL_CPU, DL_CUDA = 1, 2
 
@@ -70,6 +61,8 @@ class CallStruct(ctypes.Structure):
         ("workspace", c_void_p),
         ("workspace_bytes", c_size_t),
         *_tensors("q_offsets k_offsets k_lengths page_table q_scales k_scales v_scales"),
+        *_tensors("dropout_seed_tensor"),
+        ("has_dropout_seed", c_int64),
     )
 
 

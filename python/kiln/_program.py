@@ -7,8 +7,9 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ._enums import DTYPES, FIELDS, OPS
 from ._errors import ArgumentError
-from ._library import DTYPES, FIELDS, OPS, Handle, OptionsStruct, check, lib
+from ._library import Handle, OptionsStruct, check, lib
 from ._tracing.recorder import LARGEST_INDEX, Location
 
 Number = int | float

@@ -23,6 +23,8 @@ kiln_status status_of(ErrorKind kind) {
     return KILN_ERROR_DEVICE;
   case ErrorKind::fault:
     return KILN_ERROR_FAULT;
+  case ErrorKind::memory:
+    return KILN_ERROR_MEMORY;
   }
   return KILN_ERROR_INTERNAL;
 }

@@ -41,13 +41,14 @@ kiln_status produce(T *result, const Make &make) noexcept {
 }
 
 /// Copies a struct that begins with its size. Fields from a later release must be zero. One that
-/// has grown may also have its `first_size`, and its missing fields are then zero.
+/// has grown may also have one of its `earlier_sizes`, and its missing fields are then zero.
 template <class Struct>
-Struct sized(const Struct *given, const char *name, size_t first_size = sizeof(Struct)) {
+Struct sized(const Struct *given, const char *name,
+             std::initializer_list<size_t> earlier_sizes = {}) {
   constexpr size_t most_bytes = 4096;
   size_t size = 0;
   std::memcpy(&size, not_null(given, name), sizeof size);
-  if ((size < sizeof(Struct) && size != first_size) || size > most_bytes)
+  if ((size < sizeof(Struct) && std::ranges::count(earlier_sizes, size) == 0) || size > most_bytes)
     trace::fail_argument("'", name, "' has the size ", size, "; set it to the struct's, ",
                          sizeof(Struct));
   const auto *bytes = reinterpret_cast<const char *>(given);

@@ -16,6 +16,8 @@ DType dtype_of(const kiln_tensor &tensor, std::string_view name) {
       return DType::bf16;
     if (code == KILN_DL_FLOAT && (bits == 16 || bits == 32))
       return bits == 16 ? DType::f16 : DType::f32;
+    if (code == KILN_DL_FLOAT && bits == 64)
+      return DType::f64;
     if (code == KILN_DL_INT && (bits == 32 || bits == 64))
       return bits == 32 ? DType::i32 : DType::i64;
     if (code == KILN_DL_BOOL && bits == 8)
@@ -24,7 +26,8 @@ DType dtype_of(const kiln_tensor &tensor, std::string_view name) {
       return DType::e4m3;
   }
   fail_argument("'", name, "' has the DLPack dtype (code ", int{code}, ", bits ", int{bits},
-                ", lanes ", lanes, "); convert it to bool, i32, i64, f16, bf16, f32 or e4m3fn");
+                ", lanes ", lanes,
+                "); convert it to bool, i32, i64, f16, bf16, f32, f64 or e4m3fn");
 }
 
 Binding to_binding(const kiln_binding &binding) {
@@ -90,7 +93,7 @@ Variant to_variant(const kiln_variant *variant) {
 AttentionOptions to_options(const kiln_options *options) {
   if (!options)
     return {};
-  const kiln_options given = sized(options, "options", offsetof(kiln_options, splits));
+  const kiln_options given = sized(options, "options", {offsetof(kiln_options, splits)});
   const auto parse = [](const char *text) { return Schedule::parse(text ? text : ""); };
   return {.schedule = parse(given.schedule),
           .specialize = given.specialize != 0,
@@ -101,7 +104,8 @@ AttentionOptions to_options(const kiln_options *options) {
 }
 
 Call::Call(const kiln_call *call)
-    : given(sized(call, "call", offsetof(kiln_call, q_offsets))),
+    : given(sized(call, "call",
+                  {offsetof(kiln_call, q_offsets), offsetof(kiln_call, dropout_seed_tensor)})),
       arguments{.q = to_leading_tensor(given.q, "q"),
                 .k = to_tensor(given.k, "k"),
                 .v = to_tensor(given.v, "v"),

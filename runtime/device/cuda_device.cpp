@@ -25,6 +25,7 @@ int map_dtype(DType dtype) {
   case DType::i32:
     return cuda::map_i32;
   case DType::i64:
+  case DType::f64: // A copy needs only the size.
     return cuda::map_i64;
   case DType::f16:
     return cuda::map_f16;

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._library import FIELDS
+from .._enums import FIELDS
 from .recorder import BOOL, FLOAT, INT, KIND_NAMES, Trace, Value, refuse
 from .symbols import Symbol, to_operand
 
