@@ -163,7 +163,7 @@ void AttentionArguments::validate() const {
   }
   if (scale && !std::isfinite(*scale))
     refuse("the scale must be finite, not ", *scale);
-  expect_probability(dropout);
+  expect_dropout(dropout);
 }
 
 void GradientArguments::validate(const AttentionArguments &forward) const {

@@ -36,6 +36,12 @@ Place place_of(const AttentionArguments &arguments, const GradientArguments &gra
                 gradients.tables.empty() ? nullptr : &std::get<Tensor>(gradients.tables[0].value)});
 }
 
+void expect_fresh_pattern(const Place &place, const Dropout &dropout, Stream stream) {
+  if (dropout.probability > 0 && dropout.seed && place.is_capturing(stream))
+    refuse("a CUDA graph would replay this dropout seed, and so drop the same weights each time; "
+           "pass a seed tensor, and change its contents before each replay");
+}
+
 } // namespace
 
 /// A variant's traced kernels.
@@ -58,6 +64,9 @@ public:
         std::vector<Kernel> kernels;
         for (const runtime::ExportedKernel &step : steps)
           kernels.push_back(step.restore(path, target));
+        for (const runtime::ExportedKernel &step : steps)
+          reads_seed_tensor_ |=
+              std::ranges::count(step.parameters, seed_tensor_name, &trace::Parameter::name) > 0;
         return kernels;
       };
       exported_targets_.push_back(target);
@@ -89,6 +98,7 @@ public:
         forwards.try_emplace(shape, target, variant_, options_for(target, shape), shape);
       return forwards.at(shape);
     }
+    expect_seed_is_read(arguments.dropout);
     // The kernels for one query, for few and for many each take any number.
     for (const auto &[few, one] : {std::pair{shape.has_few_queries, shape.has_one_query},
                                    {true, false},
@@ -106,6 +116,7 @@ public:
                          const GradientArguments &gradients, bool is_brief = false) {
     auto &backwards = passes_of(target).backwards;
     const std::scoped_lock lock(mutex_);
+    expect_seed_is_read(arguments.dropout);
     for (BackwardPass &pass : backwards)
       if (pass.serves(arguments, gradients) && pass.is_for_brief_calls() == is_brief)
         return pass;
@@ -196,6 +207,12 @@ private:
                       });
   }
 
+  void expect_seed_is_read(const Dropout &dropout) const {
+    if (exported_file_ && dropout.probability > 0 && dropout.seed_tensor && !reads_seed_tensor_)
+      refuse("no kernel of '", *exported_file_,
+             "' reads a seed tensor; export it again, with dropout");
+  }
+
   [[noreturn]] void refuse_target(Target target, std::string_view user) const {
     std::string held;
     for (const Target other : exported_targets_)
@@ -220,6 +237,7 @@ private:
   const AttentionOptions options_;
   const std::optional<std::string> exported_file_;
   std::vector<Target> exported_targets_;
+  bool reads_seed_tensor_ = false; ///< Whether the exported kernels do.
   std::mutex mutex_; ///< Held while tracing, and while a tuned schedule is first compiled.
   std::array<Passes, std::size(compiler::targets)> passes_; ///< Default tiles differ by target.
 };
@@ -230,6 +248,7 @@ Attention::Attention(const Variant &variant, const AttentionOptions &options)
 void Attention::forward(const AttentionArguments &arguments, const Bindings &bindings,
                         Stream stream) const {
   const Place place = place_of(arguments);
+  expect_fresh_pattern(place, arguments.dropout, stream);
   kernels_->forward(place, arguments).launch({place, arguments, bindings, stream}, nullptr);
 }
 
@@ -242,6 +261,7 @@ Plan Attention::plan(const AttentionArguments &arguments, const Bindings &bindin
 void Attention::forward(const Plan &plan, const AttentionArguments &arguments,
                         const Bindings &bindings, Stream stream) const {
   const Place place = place_of(arguments);
+  expect_fresh_pattern(place, arguments.dropout, stream);
   kernels_->forward(place, arguments).launch({place, arguments, bindings, stream}, &plan);
 }
 

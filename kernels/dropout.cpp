@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::string_view row_seed_name = "dropout_row_seed";
 constexpr std::string_view column_seed_name = "dropout_column_seed";
+constexpr int64_t seed_is_on_device = -1; ///< In place of both.
 constexpr std::string_view threshold_name = "dropout_threshold";
 constexpr std::string_view scale_name = "dropout_scale";
 
@@ -53,33 +54,45 @@ struct Generator {
   }
 };
 
-/// SplitMix64's first output, so that neighbouring seeds have nothing in common.
-uint64_t spread(uint64_t seed) {
-  uint64_t x = seed + 0x9e3779b97f4a7c15;
-  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-  return x ^ (x >> 31);
+/// SplitMix64's first output, so that neighbouring seeds have nothing in common. It runs on
+/// uint64_t, and on traced Ints, which wrap likewise but shift their sign in.
+template <class Word>
+std::pair<Word, Word> row_and_column_seeds(const Word &seed) {
+  const auto fold = [](const Word &x, int bits) {
+    return x ^ ((x >> bits) & (UINT64_MAX >> bits));
+  };
+  const Word x = fold(
+      fold(fold(seed + 0x9e3779b97f4a7c15, 30) * 0xbf58476d1ce4e5b9, 27) * 0x94d049bb133111eb, 31);
+  return {x & low_31_bits, (x >> 32) & low_31_bits};
 }
 
 Generator<int64_t> generator_for(const Dropout &dropout) {
-  kernels::expect_probability(dropout);
-  const auto seeds = static_cast<int64_t>(spread(dropout.seed));
+  kernels::expect_dropout(dropout);
   const auto dropped = static_cast<int64_t>(dropout.probability * 0x1p32);
-  return {seeds & low_31_bits, (seeds >> 32) & low_31_bits,
-          std::numeric_limits<int32_t>::min() + dropped};
+  const int64_t threshold = std::numeric_limits<int32_t>::min() + dropped;
+  if (dropout.seed_tensor)
+    return {seed_is_on_device, seed_is_on_device, threshold};
+  const auto [row, column] = row_and_column_seeds(dropout.seed.value_or(0));
+  return {static_cast<int64_t>(row), static_cast<int64_t>(column), threshold};
 }
 
 } // namespace
 
 bool Dropout::keeps(int64_t b, int64_t h, int64_t q, int64_t k) const {
+  if (seed_tensor)
+    kernels::refuse("the host cannot read 'seed_tensor'; give its value as 'seed'");
   return generator_for(*this).keeps(b, h, q, k);
 }
 
 namespace kernels {
 
 TracedDropout::TracedDropout()
-    : row_seed_(row_seed_name), column_seed_(column_seed_name), threshold_(threshold_name),
-      scale_(scale_name) {}
+    : row_seed_(Scalar<int32_t>(row_seed_name)), column_seed_(Scalar<int32_t>(column_seed_name)),
+      threshold_(threshold_name), scale_(scale_name) {
+  const auto [row, column] = row_and_column_seeds(Table<int64_t, 1>(seed_tensor_name)(0));
+  row_seed_ = select(row_seed_ == seed_is_on_device, row, row_seed_);
+  column_seed_ = select(column_seed_ == seed_is_on_device, column, column_seed_);
+}
 
 Bool TracedDropout::keeps(const Position &position) const {
   return Generator<Int>{row_seed_, column_seed_, threshold_}.keeps(position.b, position.h,
@@ -92,17 +105,25 @@ Float TracedDropout::drop(const Float &value, const Position &position) const {
   return select(keeps(position), value, scale_ * 0);
 }
 
-std::array<Binding, 4> dropout_bindings(const Dropout &dropout) {
+std::array<Binding, 5> dropout_bindings(const Dropout &dropout) {
   const Generator<int64_t> generator = generator_for(dropout);
   return {{{row_seed_name, generator.row_seed},
            {column_seed_name, generator.column_seed},
+           {seed_tensor_name, dropout.seed_tensor.value_or(Tensor(nullptr, DType::i64, {0}))},
            {threshold_name, generator.threshold},
            {scale_name, 1 / (1 - double{dropout.probability})}}};
 }
 
-void expect_probability(const Dropout &dropout) {
+void expect_dropout(const Dropout &dropout) {
   if (std::isnan(dropout.probability) || dropout.probability < 0 || dropout.probability >= 1)
     refuse("the dropout probability must be at least 0 and below 1, not ", dropout.probability);
+  if (dropout.probability > 0 && dropout.seed.has_value() == dropout.seed_tensor.has_value())
+    refuse("dropout needs either a seed or a seed tensor, with a new value for each layer and step "
+           "(in C, a 'dropout_seed' of 0 counts only with 'has_dropout_seed')");
+  if (dropout.seed_tensor) {
+    expect_shape("seed_tensor", *dropout.seed_tensor, {1}, "[one]");
+    expect_dtype("seed_tensor", *dropout.seed_tensor, DType::i64);
+  }
 }
 
 } // namespace kernels

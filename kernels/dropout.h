@@ -20,14 +20,17 @@ public:
   Float scale() const { return scale_; }
 
 private:
-  Scalar<int32_t> row_seed_, column_seed_, threshold_;
+  Int row_seed_, column_seed_;
+  Scalar<int32_t> threshold_;
   Scalar<float> scale_;
 };
 
-/// The values of a TracedDropout's Scalars. Throws ErrorKind::argument for a bad probability.
-std::array<Binding, 4> dropout_bindings(const Dropout &dropout);
+constexpr std::string_view seed_tensor_name = "dropout_seed_tensor";
 
-/// Throws ErrorKind::argument unless the probability is at least 0 and below 1.
-void expect_probability(const Dropout &dropout);
+/// The values of a TracedDropout's parameters.
+std::array<Binding, 5> dropout_bindings(const Dropout &dropout);
+
+/// Throws ErrorKind::argument for a bad probability, or unless there is one seed.
+void expect_dropout(const Dropout &dropout);
 
 } // namespace kiln::kernels

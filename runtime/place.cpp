@@ -1,5 +1,6 @@
 #include "runtime/place.h"
 
+#include "runtime/device/cuda_driver.h"
 #include "runtime/device/cuda_gpus.h"
 #include "runtime/device/host_device.h"
 #include "runtime/targets.h"
@@ -18,6 +19,16 @@ Place::Place(std::initializer_list<const Tensor *> tensors) : device_(&host_devi
       device_ = &default_device();
     return;
   }
+}
+
+bool Place::is_capturing(Stream stream) const {
+  if (!memory_ || !stream)
+    return false;
+  int status = cuda::capture_none;
+  uint64_t id = 0;
+  cuda::Graph graph = nullptr;
+  KILN_CUDA(cuStreamGetCaptureInfo, stream, &status, &id, &graph, nullptr, nullptr);
+  return status != cuda::capture_none;
 }
 
 } // namespace kiln::runtime

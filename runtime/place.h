@@ -19,6 +19,9 @@ public:
 
   const DeviceProperties &device() const { return *device_; }
 
+  /// Whether work queued on `stream` goes into a CUDA graph.
+  bool is_capturing(Stream stream) const;
+
   /// `find_gpu_memory`, which is spared for the tensor that was asked about and its allocation.
   std::optional<GpuMemory> find(const void *pointer) const {
     const bool is_known = pointer == pointer_ || (memory_ && memory_->surely_holds(pointer));

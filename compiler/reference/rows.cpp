@@ -101,7 +101,11 @@ void RowSolver::begin_row(Row &row, const Task &task, int64_t q) {
   mask_.evaluate(task.sequence.b, task.h, q, row.visible);
   row.products.assign(keys, 0);
 
-  const Dropout &dropout = arguments_.dropout;
+  Dropout dropout = arguments_.dropout;
+  if (const std::optional<Tensor> seed = std::exchange(dropout.seed_tensor, {})) {
+    require_host_memory(*seed, "seed_tensor");
+    dropout.seed = element<int64_t>(*seed, 0);
+  }
   row.kept.assign(keys, 1 / (1 - double{dropout.probability}));
   for (int64_t k = 0; dropout.probability > 0 && k < keys; ++k)
     if (row.visible[k] != 0 && !dropout.keeps(task.sequence.b, task.h, q, k))

@@ -20,15 +20,19 @@ namespace kiln {
 /// depends only on the seed and on the pair's sequence, head, query and key.
 struct KILN_API Dropout {
   float probability = 0; ///< At least 0, and below 1.
-  uint64_t seed = 0;
+  /// A probability above 0 needs this or the next, and a new value for each layer and step.
+  std::optional<uint64_t> seed = {};
+  /// The seed as i64 [1] on the device, which kernels read. A call in a CUDA graph needs this form,
+  /// since each replay must have a pattern of its own.
+  std::optional<Tensor> seed_tensor = {};
 
-  /// The pattern itself, computed on the host.
+  /// The pattern of `seed`, computed on the host.
   bool keeps(int64_t b, int64_t h, int64_t q, int64_t k) const;
 };
 
 /// Where each sequence's tokens are, if not in a plain batch. These are i32 tensors on the device,
-/// which only kernels read, so a captured call follows their contents. No value in them causes an
-/// access out of bounds; `reference::check_sequences` names the wrong ones.
+/// which only kernels read, so a captured call follows their contents. A wrong value causes no
+/// access out of bounds, and is an error that a later call or `kiln::check` throws.
 struct Sequences {
   /// [batch + 1], rising. Sequence b has the rows from offset b up to offset b + 1 of `q`, `out`
   /// and `lse`, whose first extent is 1. Rows of no sequence see nothing.

@@ -106,21 +106,26 @@ AttentionOptions to_options(const kiln_options *options) {
 Call::Call(const kiln_call *call)
     : given(sized(call, "call",
                   {offsetof(kiln_call, q_offsets), offsetof(kiln_call, dropout_seed_tensor)})),
-      arguments{.q = to_leading_tensor(given.q, "q"),
-                .k = to_tensor(given.k, "k"),
-                .v = to_tensor(given.v, "v"),
-                .out = to_tensor(given.out, "out"),
-                .lse = to_optional(given.lse, "lse"),
-                .scale = given.has_scale ? std::optional(given.scale) : std::nullopt,
-                .sinks = to_optional(given.sinks, "sinks"),
-                .dropout = {given.dropout_probability, given.dropout_seed},
-                .sequences = {.q_offsets = to_optional(given.q_offsets, "q_offsets"),
-                              .k_offsets = to_optional(given.k_offsets, "k_offsets"),
-                              .k_lengths = to_optional(given.k_lengths, "k_lengths"),
-                              .page_table = to_optional(given.page_table, "page_table")},
-                .scales = {.q = to_optional(given.q_scales, "q_scales"),
-                           .k = to_optional(given.k_scales, "k_scales"),
-                           .v = to_optional(given.v_scales, "v_scales")}} {
+      arguments{
+          .q = to_leading_tensor(given.q, "q"),
+          .k = to_tensor(given.k, "k"),
+          .v = to_tensor(given.v, "v"),
+          .out = to_tensor(given.out, "out"),
+          .lse = to_optional(given.lse, "lse"),
+          .scale = given.has_scale ? std::optional(given.scale) : std::nullopt,
+          .sinks = to_optional(given.sinks, "sinks"),
+          .dropout = {.probability = given.dropout_probability,
+                      .seed = given.has_dropout_seed || given.dropout_seed
+                                  ? std::optional(given.dropout_seed)
+                                  : std::nullopt,
+                      .seed_tensor = to_optional(given.dropout_seed_tensor, "dropout_seed_tensor")},
+          .sequences = {.q_offsets = to_optional(given.q_offsets, "q_offsets"),
+                        .k_offsets = to_optional(given.k_offsets, "k_offsets"),
+                        .k_lengths = to_optional(given.k_lengths, "k_lengths"),
+                        .page_table = to_optional(given.page_table, "page_table")},
+          .scales = {.q = to_optional(given.q_scales, "q_scales"),
+                     .k = to_optional(given.k_scales, "k_scales"),
+                     .v = to_optional(given.v_scales, "v_scales")}} {
   append(bindings_, given.bindings, given.binding_count, "bindings");
 }
 

@@ -82,8 +82,8 @@ TEST_P(DropoutPattern, HeadsSequencesAndSeedsAreIndependent) {
                             Pattern(dropout, 1, 0),
                             Pattern(dropout, 0, 1),
                             Pattern(dropout, 0, 0, 1 << 29),
-                            Pattern({p, dropout.seed + 1}),
-                            Pattern({p, dropout.seed + (1ULL << 63)})};
+                            Pattern({p, *dropout.seed + 1}),
+                            Pattern({p, *dropout.seed + (1ULL << 63)})};
   for (size_t i = 0; i < patterns.size(); ++i)
     for (size_t j = 0; j < i; ++j)
       EXPECT_UNBIASED(patterns[i](q, k) * patterns[j](q, k)) << i << " and " << j;

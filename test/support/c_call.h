@@ -21,7 +21,8 @@ public:
     sinks = convert(arguments.sinks);
     bindings = bindings_.data();
     binding_count = bindings_.size();
-    dropout_seed = arguments.dropout.seed;
+    dropout_seed = arguments.dropout.seed.value_or(0);
+    has_dropout_seed = arguments.dropout.seed.has_value();
     dropout_probability = arguments.dropout.probability;
     scale = arguments.scale.value_or(0);
     has_scale = arguments.scale.has_value();
