@@ -42,6 +42,7 @@ struct LaunchConfig {
   X(error_not_initialized, CUDA_ERROR_NOT_INITIALIZED, 3)                                          \
   X(error_invalid_context, CUDA_ERROR_INVALID_CONTEXT, 201)                                        \
   X(error_invalid_handle, CUDA_ERROR_INVALID_HANDLE, 400)                                          \
+  X(error_while_capturing, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)                             \
   X(device_multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                          \
   X(device_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                \
   X(device_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                \
@@ -51,6 +52,8 @@ struct LaunchConfig {
   X(pointer_ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                                       \
   X(pointer_range_start, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                                \
   X(pointer_range_bytes, CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                                      \
+  X(register_mapped, CU_MEMHOSTREGISTER_DEVICEMAP, 2)                                              \
+  X(memory_host, CU_MEMORYTYPE_HOST, 1)                                                            \
   X(memory_device, CU_MEMORYTYPE_DEVICE, 2)                                                        \
   X(memory_unified, CU_MEMORYTYPE_UNIFIED, 4)                                                      \
   X(allocation_pinned, CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                           \
@@ -108,11 +111,14 @@ struct PoolProperties {
   X(cuCtxGetCurrent, , 4000, (Context * context))                                                  \
   X(cuCtxGetDevice, , 2000, (int *device))                                                         \
   X(cuCtxGetId, , 12000, (Context context, Id * id))                                               \
+  X(cuCtxSynchronize, , 2000, ())                                                                  \
   X(cuCtxPushCurrent, _v2, 4000, (Context context))                                                \
   X(cuCtxPopCurrent, _v2, 4000, (Context * context))                                               \
   X(cuPointerGetAttributes, , 7000, (unsigned count, int *attributes, void **values, Address at))  \
   X(cuMemAlloc, _v2, 3020, (Address * memory, size_t bytes))                                       \
   X(cuMemFree, _v2, 3020, (Address memory))                                                        \
+  X(cuMemHostRegister, _v2, 6050, (void *memory, size_t bytes, unsigned flags))                    \
+  X(cuMemHostGetDevicePointer, _v2, 3020, (Address * address, void *memory, unsigned flags))       \
   X(cuMemPoolCreate, , 11020, (Pool * pool, const PoolProperties *properties))                     \
   X(cuMemPoolSetAttribute, , 11020, (Pool pool, int attribute, void *value))                       \
   X(cuMemAllocFromPoolAsync, , 11020, (Address * memory, size_t bytes, Pool pool, Stream stream))  \

@@ -65,7 +65,9 @@ private:
 class CudaDevice final : public Device {
 public:
   CudaDevice(cuda::Context context, int ordinal)
-      : context_(context), properties_(gpu_properties(ordinal)), pool_(ordinal) {}
+      : context_(context), properties_(gpu_properties(ordinal)), pool_(ordinal) {
+    pin_fault_record();
+  }
 
   const DeviceProperties &properties() const override { return properties_; }
 
@@ -99,6 +101,27 @@ public:
                 map_promotion(spec), cuda::map_fill_zeros);
       return map;
     });
+  }
+
+  FaultRecord &fault_record() override { return fault_record_; }
+
+  /// A destroyed context's handle may not be used, even to ask. But its pages are unpinned with it.
+  bool exists() const {
+    unsigned type = 0;
+    int attribute = cuda::pointer_memory_type;
+    void *value = &type;
+    KILN_CUDA(cuPointerGetAttributes, 1, &attribute, &value, cuda::address_of(&fault_record_));
+    return type != 0;
+  }
+
+  void synchronize_all() {
+    cuda::ContextScope scope(context_);
+    const cuda::Result result = cuda::driver().cuCtxSynchronize();
+    if (result == cuda::error_while_capturing)
+      throw Error(ErrorKind::device, "cannot wait for the GPU while a CUDA graph is being "
+                                     "captured; do so before or after the capture");
+    if (result != cuda::success)
+      cuda::fail("cuCtxSynchronize", result);
   }
 
   void *allocate(size_t bytes) override {
@@ -178,13 +201,29 @@ public:
 private:
   std::string architecture() const { return concat("sm_", properties_.compute_capability); }
 
+  void pin_fault_record() {
+    cuda::ContextScope scope(context_);
+    cuda::OutsideCapture outside;
+    cuda::Address address = 0;
+    KILN_CUDA(cuMemHostRegister, &fault_record_, sizeof fault_record_, cuda::register_mapped);
+    KILN_CUDA(cuMemHostGetDevicePointer, &address, &fault_record_, 0);
+    fault_record_.device_address = reinterpret_cast<void *>(address);
+  }
+
   cuda::Context context_;
   const DeviceProperties &properties_;
+  FaultRecord &fault_record_ = make_pinnable_fault_record();
   CudaScratch scratch_{*this};
   CudaPool pool_;
   TensorMapMemo maps_;
   CudaModules modules_{context_, scratch_};
 };
+
+/// By id, because a new context may get the handle of a destroyed one.
+OnceMap<cuda::Id, CudaDevice> &devices() {
+  static auto &by_id = *new OnceMap<cuda::Id, CudaDevice>;
+  return by_id;
+}
 
 cuda::Context primary_context(int gpu) {
   static auto &retained = *new OnceMap<int, cuda::Context>;
@@ -225,8 +264,6 @@ std::optional<GpuMemory> find_gpu_memory(const void *pointer) {
 }
 
 Device &cuda_device(const GpuMemory &memory) {
-  // By id, because a new context may get the handle of a destroyed one.
-  static auto &devices = *new OnceMap<cuda::Id, CudaDevice>;
   // A context never changes its GPU, so its id is all that must be asked for again.
   thread_local struct {
     cuda::Id id;
@@ -243,9 +280,16 @@ Device &cuda_device(const GpuMemory &memory) {
   gpu_properties(memory.ordinal); // Refuses an old GPU before it gets a context.
   cuda::Context context = context_for(memory, current);
   KILN_CUDA(cuCtxGetId, context, &id);
-  last = {id, memory.ordinal,
-          &devices.get(id, [&] { return std::make_unique<CudaDevice>(context, memory.ordinal); })};
+  last = {id, memory.ordinal, &devices().get(id, [&] {
+            return std::make_unique<CudaDevice>(context, memory.ordinal);
+          })};
   return *last.device;
+}
+
+void synchronize_gpus() {
+  for (CudaDevice *device : devices().values())
+    if (device->exists())
+      device->synchronize_all();
 }
 
 } // namespace kiln::runtime

@@ -27,4 +27,8 @@ std::optional<GpuMemory> find_gpu_memory(const void *pointer);
 /// ErrorKind::device for a GPU that is missing or unsupported.
 Device &cuda_device(const GpuMemory &memory);
 
+/// Waits for all work in every context that Kiln has used and that still exists. Never loads CUDA.
+/// Throws ErrorKind::device while one of them is capturing a graph.
+void synchronize_gpus();
+
 } // namespace kiln::runtime

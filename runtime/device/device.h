@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/device/fault_record.h"
+
 #include <kiln/dtype.h>
 
 #include <array>
@@ -109,6 +111,9 @@ public:
   virtual std::shared_ptr<Module> load(std::string_view image) = 0;
 
   virtual TensorMap encode(const TensorMapSpec &spec) = 0;
+
+  /// It may be asked for during the capture of a graph.
+  virtual FaultRecord &fault_record() = 0;
 
   /// Memory aligned to 256 bytes, with unspecified contents.
   virtual void *allocate(size_t bytes) = 0;

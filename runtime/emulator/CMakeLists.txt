@@ -1,4 +1,5 @@
 kiln_add_part(kiln_emulator
+  ../device/fault_record.cpp
   emulator.cpp
   instructions/barrier.cpp
   instructions/bits.cpp

@@ -97,6 +97,8 @@ public:
     return encode_tensor_map(spec);
   }
 
+  runtime::FaultRecord &fault_record() override { return fault_record_; }
+
   void *allocate(size_t bytes) override {
     void *memory = ::operator new(bytes, alignment, std::nothrow);
     if (memory == nullptr)
@@ -127,6 +129,7 @@ private:
   static constexpr std::align_val_t alignment{256};
 
   runtime::DeviceProperties properties_;
+  runtime::FaultRecord &fault_record_ = runtime::make_host_fault_record();
   std::shared_ptr<Context> context_ = std::make_shared<Context>();
 };
 

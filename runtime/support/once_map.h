@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 namespace kiln::runtime {
 
@@ -19,6 +20,16 @@ public:
     if (!slot.value)
       slot.value = make();
     return *slot.value;
+  }
+
+  /// Those that have been made.
+  std::vector<Value *> values() {
+    std::vector<Value *> made;
+    std::lock_guard lock(mutex_);
+    for (auto &[key, slot] : slots_)
+      if (std::lock_guard slot_lock(slot.mutex); slot.value)
+        made.push_back(slot.value.get());
+    return made;
   }
 
 private:

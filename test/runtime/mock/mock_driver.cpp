@@ -56,7 +56,6 @@ constexpr Result error_no_binary_for_gpu = 209;
 constexpr Result error_invalid_ptx = 218;
 constexpr Result error_not_found = 500;
 constexpr Result error_launch_failed = 719;
-constexpr Result error_not_while_capturing = 900;
 
 constexpr int gpu_count = std::size(mock::gpus);
 constexpr size_t gpu_bytes = size_t{80} << 30;
@@ -87,6 +86,7 @@ struct State {
   std::deque<OpaqueModule> modules;
   std::deque<OpaqueFunction> functions;
   std::map<std::byte *, Allocation, std::greater<>> allocations;
+  std::map<void *, Allocation> registered; ///< Host memory.
   std::map<std::string_view, int> calls;
   mock::Launch last_launch;
 };
@@ -112,7 +112,7 @@ Result check(Needs needs) {
     for (MockStream &stream : state.streams)
       if (stream.capture) {
         stream.capture->invalidated = true;
-        result = error_not_while_capturing;
+        result = error_while_capturing;
       }
   return result;
 }
@@ -128,7 +128,7 @@ Result refuse_if_capturing(Stream stream) {
   Graph graph = capture_of(stream);
   if (graph)
     graph->invalidated = true;
-  return graph ? error_not_while_capturing : success;
+  return graph ? error_while_capturing : success;
 }
 
 Result enqueue(Stream stream, const std::function<Result()> &work) {
@@ -185,6 +185,8 @@ Result run(Function function, mock::Launch launch, unsigned threads, unsigned sh
   for (auto &[memory, allocation] : state.allocations)
     if (allocation.gpu == launch.context->gpu)
       regions.push_back({"GPU memory", memory, allocation.bytes, true});
+  for (auto &[memory, allocation] : state.registered)
+    regions.push_back({"pinned memory", memory, allocation.bytes, true});
   ++state.clock_milliseconds;
   try {
     function->function->launch({.blocks = {launch.blocks, 1, 1},
@@ -282,6 +284,15 @@ Result cuCtxGetId(Context context, Id *id) {
   return success;
 }
 
+Result cuCtxSynchronize() {
+  ENTER(a_context);
+  Result result = success;
+  for (MockStream &stream : state.streams)
+    if (stream.context == mock::current() && refuse_if_capturing(&stream) != success)
+      result = error_while_capturing;
+  return result;
+}
+
 Result cuCtxPushCurrent_v2(Context context) {
   context_stack[++context_depth] = context;
   return success;
@@ -307,7 +318,10 @@ Result cuPointerGetAttributes(unsigned count, int *attributes, void **values, Ad
     else if (attributes[i] == pointer_range_bytes)
       *static_cast<size_t *>(values[i]) = allocation ? allocation->bytes : 0;
     else
-      *static_cast<unsigned *>(values[i]) = allocation ? memory_device : 0;
+      *static_cast<unsigned *>(values[i]) =
+          allocation                                                ? memory_device
+          : state.registered.contains(reinterpret_cast<void *>(at)) ? memory_host
+                                                                    : 0;
   return success;
 }
 
@@ -323,6 +337,18 @@ Result cuMemFree_v2(Address memory) {
   ENTER(no_capture);
   release(memory);
   return success;
+}
+
+Result cuMemHostRegister_v2(void *memory, size_t bytes, unsigned flags) {
+  ENTER(no_capture);
+  state.registered[memory] = {bytes, mock::current()->gpu, mock::current()};
+  return flags == register_mapped ? success : error_invalid_value;
+}
+
+Result cuMemHostGetDevicePointer_v2(Address *address, void *memory, unsigned) {
+  ENTER(a_context);
+  *address = reinterpret_cast<Address>(memory);
+  return state.registered.contains(memory) ? success : error_invalid_value;
 }
 
 Result cuMemPoolCreate(Pool *pool, const PoolProperties *properties) {
@@ -575,7 +601,10 @@ namespace mock {
 
 Context primary_context(int gpu) { return &state.contexts[gpu]; }
 Context create_context(int gpu) { return &state.contexts.emplace_back(gpu, ++state.last_id); }
-void reset_context(Context context) { context->id = ++state.last_id; }
+void reset_context(Context context) {
+  context->id = ++state.last_id;
+  std::erase_if(state.registered, [&](auto &entry) { return entry.second.context == context; });
+}
 void set_current(Context context) { context_stack[context_depth] = context; }
 Context current() { return context_stack[context_depth]; }
 
