@@ -5,11 +5,11 @@ from ._attention import Attention, attention
 from ._cache import append, quantize, rotate_queries
 from ._errors import ArgumentError, Error, TraceError
 from ._library import lib as _lib
-from ._library import stats
 from ._merge import merge
 from ._offline import check_sequences
 from ._plan import Plan
 from ._sequences import Prefix, Rotary, Scales, Sequences
+from ._stats import stats
 
 __all__ = [
     "ArgumentError",

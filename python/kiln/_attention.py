@@ -25,7 +25,7 @@ def attention(
     scale: float | None = ..., return_lse: Literal[False] = ..., sinks: Tensor | None = ...,
     dropout_p: float = ..., deterministic: bool = ..., plan: Plan | None = ...,
     sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
-    splits: int = ..., batch_invariant: bool = ...,
+    splits: int = ..., batch_invariant: bool = ..., out: Tensor | None = ...,
 ) -> Tensor: ...  # fmt: skip
 @overload
 def attention(
@@ -33,7 +33,7 @@ def attention(
     scale: float | None = ..., return_lse: Literal[True], sinks: Tensor | None = ...,
     dropout_p: float = ..., deterministic: bool = ..., plan: Plan | None = ...,
     sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
-    splits: int = ..., batch_invariant: bool = ...,
+    splits: int = ..., batch_invariant: bool = ..., out: Tensor | None = ...,
 ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
 @overload
 def attention(
@@ -41,7 +41,7 @@ def attention(
     scale: float | None = ..., return_lse: bool, sinks: Tensor | None = ...,
     dropout_p: float = ..., deterministic: bool = ..., plan: Plan | None = ...,
     sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
-    splits: int = ..., batch_invariant: bool = ...,
+    splits: int = ..., batch_invariant: bool = ..., out: Tensor | None = ...,
 ) -> Tensor | tuple[Tensor, Tensor]: ...  # fmt: skip
 def attention(
     q: Tensor,
@@ -61,6 +61,7 @@ def attention(
     prefix: Prefix | None = None,
     splits: int = 0,
     batch_invariant: bool = False,
+    out: Tensor | None = None,
 ) -> Any:
     """softmax(mask(score(scale * q k^T))) v, differentiable, with the functions traced anew.
 
@@ -73,7 +74,7 @@ def attention(
         scale: 1 / sqrt(dim) by default.
         return_lse: Also return the natural log of each row's softmax denominator, in float32.
         sinks: [heads]: a logit that joins each softmax's denominator.
-        dropout_p: The probability of zeroing a weight. PyTorch's CPU generator seeds it.
+        dropout_p: The probability of zeroing a weight. The generator of q's device seeds it.
         deterministic: Make the backward give equal bits from run to run.
         plan: Shares the mask's visible tiles between calls.
         sequences: Packs the batch, cuts its keys to lengths, or pages them.
@@ -81,6 +82,7 @@ def attention(
         prefix: Keys and values that come before those of every sequence.
         splits: Into how many parts a call with few queries splits the keys. 0 fills the GPU.
         batch_invariant: Make a sequence's results the same bits whatever else is in its batch.
+        out: Takes the result, and is returned. As in PyTorch, such a call has no gradient.
 
     There is no gradient with pages, float8, a prefix or a dim above 256.
     """
@@ -91,8 +93,8 @@ def attention(
     if _is_compiling():
         from ._dynamo import attend  # It imports Dynamo, which takes seconds.
 
-        return attend(mask, score, *arguments)
-    return run(record(mask, score, q.device), None, *arguments, plan)
+        return attend(mask, score, *arguments, None, out)
+    return run(record(mask, score, q.device), None, *arguments, plan, out)
 
 
 class Attention:
@@ -126,6 +128,7 @@ class Attention:
         return_lse: Literal[False] = ..., sinks: Tensor | None = ..., dropout_p: float = ...,
         plan: Plan | None = ...,
         sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
+        out: Tensor | None = ...,
     ) -> Tensor: ...  # fmt: skip
     @overload
     def __call__(
@@ -133,12 +136,14 @@ class Attention:
         return_lse: Literal[True], sinks: Tensor | None = ..., dropout_p: float = ...,
         plan: Plan | None = ...,
         sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
+        out: Tensor | None = ...,
     ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
     @overload
     def __call__(
         self, q: Tensor, k: Tensor, v: Tensor, *, scale: float | None = ..., return_lse: bool,
         sinks: Tensor | None = ..., dropout_p: float = ..., plan: Plan | None = ...,
         sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
+        out: Tensor | None = ...,
     ) -> Tensor | tuple[Tensor, Tensor]: ...  # fmt: skip
     def __call__(
         self,
@@ -154,6 +159,7 @@ class Attention:
         sequences: Sequences | None = None,
         scales: Scales | None = None,
         prefix: Prefix | None = None,
+        out: Tensor | None = None,
     ) -> Any:
         """The arguments are those of `attention`."""
         if type(q) is not Tensor:
@@ -165,11 +171,11 @@ class Attention:
             from ._dynamo import attend
 
             options = scale, return_lse, sinks, dropout_p, deterministic, serving, shared
-            return attend(self._mask, self._score, q, k, v, *options)
+            return attend(self._mask, self._score, q, k, v, *options, None, out)
         trace, variant = self._prepared(q.device)
         return run(
             trace, variant, q, k, v, scale, return_lse, sinks, dropout_p, deterministic, serving,
-            shared, plan,
+            shared, plan, out,
         )  # fmt: skip
 
     def _prepared(self, device: torch.device) -> tuple[Trace, Variant | None]:
@@ -222,14 +228,14 @@ class Attention:
         call = _offline.example_call(
             trace, q, k, v, serving, sinks, return_lse, backward, self._deterministic
         )
-        call.set_options(scale, dropout_p, 0)
+        call.set_options(scale, dropout_p, torch.zeros((), dtype=torch.int64, device="cpu"))
         _offline.export(call, path, targets)
         return _offline.named_tables(trace)
 
     def check_indices(
         self, q: Tensor, k: Tensor, v: Tensor, *, sequences: Sequences | None = None
     ) -> None:
-        """Raises if an index past the end of a captured tensor affects a visible pair. Kernels
-        clamp such an index. This evaluates every pair on the host."""
+        """Raises if an index past the end of a captured tensor affects a visible pair. A call
+        raises then too, or records a fault. This evaluates every pair on the host, at once."""
         serving = serving_of(sequences, None, 0, False)
         _offline.check_indices(record(self._mask, self._score, q.device), q, k, v, serving)

@@ -1,6 +1,6 @@
 """Attention as PyTorch differentiates it: a Function for plain calls, which is cheap, and the
 operator kiln::attention for torch.compile, fake tensors and dispatch modes. A cascade is always
-an operator."""
+an operator. Programs saved by torch.export name these schemas, which may only gain defaults."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +9,13 @@ import torch
 from torch import Tensor
 
 from . import _launch
-from ._layout import check_inputs, empty_out, empty_rows_like
-from ._operators import define
+from ._layout import check_inputs, check_out, empty_out, empty_rows_like
+from ._operators import define, first_derivatives, refuse_second_derivative
 from ._program import program_of
 from ._sequences import DEFAULT_SERVING, SERVING_TENSORS, TENSOR_COUNT, Prefix
+
+# PyTorch has no public way to ask this.
+count_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 def spread(
@@ -28,27 +31,37 @@ class AttentionFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, settings: Any, *tensors: Any) -> Any:
         """`tensors` are q, k, v, sinks, the tables, and any of `serving`."""
-        ctx.variant, ctx.options, ctx.deterministic, ctx.table_count, serving, plan = settings
-        ctx.serving_options = serving[TENSOR_COUNT:]
+        ctx.variant, options, ctx.deterministic, ctx.table_count, serving, plan = settings
+        ctx.options, ctx.serving_options = options[:2], serving[TENSOR_COUNT:]
         q, k, v, sinks, *rest = tensors
         inputs = q, k, v, sinks, rest[: ctx.table_count]
-        out, lse = _launch.forward(ctx.variant, *inputs, ctx.options, serving, True, plan)
-        ctx.save_for_backward(out, lse, *tensors)
+        out, lse = _launch.forward(ctx.variant, *inputs, options, serving, True, plan)
+        ctx.save_for_backward(options[2], out, lse, *tensors)
         ctx.set_materialize_grads(False)
         return out, lse
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> Any:
-        out, lse, q, k, v, sinks, *rest = ctx.saved_tensors
+        seed, out, lse, q, k, v, sinks, *rest = ctx.saved_tensors
         tables, of_serving = rest[: ctx.table_count], rest[ctx.table_count :]
-        learned = ctx.variant.kernels.program.learned_slots(ctx.needs_input_grad[5:])
-        dout = torch.zeros_like(out) if dout is None else dout
-        tensors = dout, dlse, out, lse, q, k, v, sinks, tables
-        serving = *of_serving, *ctx.serving_options
-        gradients = _launch.backward(
-            ctx.variant, *tensors, ctx.options, serving, learned, ctx.deterministic
-        )
+        variant, serving = ctx.variant, (*of_serving, *ctx.serving_options)
+        learned = variant.kernels.program.learned_slots(ctx.needs_input_grad[5:])
+        results = torch.zeros_like(out) if dout is None else dout, dlse, out, lse
+        inputs = q, k, v, sinks, tables
+        if count_dispatch_modes():
+            settings = seed, *variant.source, *ctx.options, ctx.deterministic, *serving
+            gradients = torch.ops.kiln.attention_backward(*results, learned, *inputs, *settings)
+        else:
+            settings = (*ctx.options, seed), serving, learned, ctx.deterministic
+            gradients = first_derivatives(
+                lambda: _launch.backward(variant, *results, *inputs, *settings),
+                *results,
+                q,
+                k,
+                v,
+                sinks,
+                *tables,
+            )
         own, of_tables = spread(gradients, sinks is not None, learned, tables)
         return None, *own, *of_tables, *[None] * len(of_serving)
 
@@ -68,7 +81,7 @@ _PREFIX = "Tensor prefix_k, Tensor prefix_v, " + "".join(
 def _unpack(arguments: Sequence[Any]) -> tuple[Any, ...]:
     required, given = arguments[:_REQUIRED], arguments[_REQUIRED:]
     *tensors, seed, program, integers, reals, scale, dropout_p, deterministic = required
-    options = scale, dropout_p, _launch.seed_of(seed, tensors[0])
+    options = scale, dropout_p, seed
     serving = (*given, *DEFAULT_SERVING[len(given) :]) if given else ()
     return _launch.variant_of(program, integers, reals), (*tensors, options, serving), deterministic
 
@@ -76,6 +89,13 @@ def _unpack(arguments: Sequence[Any]) -> tuple[Any, ...]:
 def _forward(*arguments: Any) -> Any:
     variant, inputs, _ = _unpack(arguments)
     return _launch.forward(variant, *inputs, keep_lse=True)  # type: ignore[misc]
+
+
+def _forward_into(out: Tensor, *arguments: Any) -> Any:
+    variant, inputs, _ = _unpack(arguments)
+    _, lse = _launch.forward(variant, *inputs, keep_lse=True, out=out)  # type: ignore[misc]
+    torch.autograd.graph.increment_version(out)
+    return lse
 
 
 def _backward(dout: Any, dlse: Any, out: Any, lse: Any, learned: Any, *arguments: Any) -> Any:
@@ -93,6 +113,12 @@ def _cascade(*arguments: Any) -> Any:
 def _fake_forward(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     check_inputs(q, k, v)
     return empty_out(q, v), q.new_empty(q.shape[:3], dtype=torch.float32)
+
+
+def _fake_forward_into(out: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
+    check_inputs(q, k, v)
+    check_out(out, q, v)
+    return q.new_empty(q.shape[:3], dtype=torch.float32)
 
 
 def _fake_cascade(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -126,12 +152,22 @@ def _differentiate(ctx: Any, dout: Tensor, dlse: Tensor | None) -> Any:
     return (*own, of_tables, None, *others, *[None] * len(serving))[: len(ctx.needs_input_grad)]
 
 
-define("attention", f"({_ARGUMENTS}) -> (Tensor, Tensor)", _forward, _fake_forward)
+define(
+    "attention",
+    f"({_ARGUMENTS}) -> (Tensor, Tensor)",
+    _forward,
+    _fake_forward,
+    _differentiate,
+    _save,
+)
+define(
+    "attention_into", f"(Tensor(a!) out, {_ARGUMENTS}) -> Tensor", _forward_into, _fake_forward_into
+)
 define(
     "attention_backward",
     f"(Tensor dout, Tensor? dlse, Tensor out, Tensor lse, int[] learned, {_ARGUMENTS}) -> Tensor[]",
     _backward,
     _fake_backward,
+    refuse_second_derivative,
 )
 define("cascade", f"({_PREFIX}{_ARGUMENTS}) -> (Tensor, Tensor)", _cascade, _fake_cascade)
-torch.library.register_autograd("kiln::attention", _differentiate, setup_context=_save)

@@ -9,7 +9,7 @@ from ._call import launch
 from ._errors import ArgumentError
 from ._layout import E4M3, aligned, check_rows, empty_rows_like
 from ._library import AppendStruct, QuantizeStruct, RotateStruct, lib
-from ._operators import define, needs_gradient, refuse_gradient, without_gradient
+from ._operators import define, needs_gradient, refuse_gradient, refuse_tangents, without_gradient
 from ._sequences import Rotary, Scales, Sequences, fields_of
 
 _SCALE_BLOCK = 128
@@ -38,7 +38,7 @@ def append(
         new_k, new_v: [batch, kv_heads, new, dim], or packed by `q_offsets`. If `v` is a part of
             `k`, pass None for both `new_v` and `v`.
         sequences: As for the attention that follows, so `k_lengths` already count the new tokens.
-            A token whose place is outside the cache is dropped.
+            A token whose place is outside the cache is an error; see `kiln.check`.
         scales: The tokens of a float8_e4m3fn cache are divided by these.
         rotary: Rotates the keys at their positions.
     """
@@ -48,6 +48,7 @@ def append(
     _, *factors = fields_of("scales", scales, Scales)
     turns = (None, None, False) if rotary is None else fields_of("rotary", rotary, Rotary)
     arguments = new_k, new_v, k, v, *_places(sequences), *factors, *turns
+    refuse_tangents(*arguments)
     if needs_gradient(*arguments):
         refuse_gradient("kiln.append")
     torch.ops.kiln.append(*arguments)

@@ -78,12 +78,20 @@ def launch(function: Callable[..., int], struct: Any, tensors: Mapping[str, Any]
     check(function(ctypes.byref(struct)))
 
 
+Options = tuple[
+    float | None, float, Tensor | None
+]  # The scale, and dropout's probability and seed.
+
+
 class Variant:
     """Kernels, and the numbers that one call gives them."""
 
-    __slots__ = ("calls", "kernels", "numbers")
+    __slots__ = ("calls", "kernels", "numbers", "source")
 
-    def __init__(self, kernels: Kernels, numbers: Sequence[Number]) -> None:
+    def __init__(
+        self, kernels: Kernels, numbers: Sequence[Number], source: tuple[Any, ...] = ()
+    ) -> None:
+        self.source = source  # The text, integers and reals, as an operator takes them.
         self.kernels = kernels
         self.numbers = numbers
         self.calls: dict[object, Any] = {}  # Forward calls to fill in again, by their layouts.
@@ -116,12 +124,19 @@ class Call:
         self.struct.bindings = (BindingStruct * len(bindings))(*bindings)
         self.struct.binding_count = len(bindings)
 
-    def set_options(self, scale: float | None, dropout_p: float, seed: int) -> None:
+    def set_options(self, scale: float | None, dropout_p: float, seed: Tensor | None) -> None:
         struct = self.struct
         struct.has_scale = scale is not None
         struct.scale = scale or 0.0
         struct.dropout_probability = dropout_p
-        struct.dropout_seed = seed
+        # Kernels read a seed on their device, which a CUDA graph draws again at each replay.
+        if seed is not None and seed.device == self._device:
+            struct.dropout_seed_tensor = ctypes.pointer(_describe("the seed", seed, self._device))
+            struct.dropout_seed = struct.has_dropout_seed = 0
+        else:
+            struct.dropout_seed_tensor = None
+            struct.dropout_seed = 0 if seed is None else int(seed)
+            struct.has_dropout_seed = seed is not None
 
     def set_table_gradients(self, gradients: dict[int, Tensor]) -> None:
         bindings = [

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from . import _launch
-from ._autograd import AttentionFunction
+from ._autograd import AttentionFunction, count_dispatch_modes
 from ._call import Variant
 from ._errors import ArgumentError
-from ._layout import check_dense, check_inputs, check_rows
-from ._operators import without_gradient
+from ._layout import check_dense, check_inputs, check_out, check_rows
+from ._operators import is_in_forward_mode, is_transforming, refuse_tangents, without_gradient
 from ._plan import Plan
 from ._sequences import TENSOR_COUNT, Serving
 from ._tracing import Trace
@@ -18,9 +18,8 @@ from ._tracing import Trace
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _AUTOCAST_TYPES = (torch.float16, torch.bfloat16, torch.float32)
 _is_grad_enabled = torch.is_grad_enabled
-_is_any_autocast_enabled = torch._C._is_any_autocast_enabled
-_is_jit_tracing = torch._C._is_tracing
-_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_autocast_enabled = torch.is_autocast_enabled
+_is_jit_tracing = torch.jit.is_tracing
 
 
 def variant_of(trace: Trace) -> Variant:
@@ -52,6 +51,31 @@ def _cascade(prefix: tuple[Any, ...], tables: list[Tensor], arguments: tuple[Any
     )
 
 
+def _as_operator(arguments: tuple[Any, ...], prefix: tuple[Any, ...], out: Tensor | None) -> Any:
+    q, _, v, _, tables = arguments[:5]
+    if out is None:
+        return (
+            _cascade(prefix, tables, arguments) if prefix else torch.ops.kiln.attention(*arguments)
+        )
+    check_out(out, q, v)
+    if not prefix:
+        return out, torch.ops.kiln.attention_into(out, *arguments)
+    _check_out_may_change(out, any(x is not None and x.requires_grad for x in prefix))
+    result, lse = _cascade(prefix, tables, arguments)
+    return out.copy_(result), lse
+
+
+def _check_out_may_change(out: Tensor, needs_gradient: bool) -> None:
+    """PyTorch's rules for `out=`."""
+    if needs_gradient and _is_grad_enabled():
+        raise ArgumentError(
+            "a call with out= has no gradient, but one of its tensors requires one; omit out=, "
+            "or call under torch.no_grad()"
+        )
+    if type(out) is Tensor and out.is_inference() and not torch.is_inference_mode_enabled():
+        raise ArgumentError("out is an inference tensor, which may change only in inference mode")
+
+
 def run(
     trace: Trace,
     variant: Variant | None,
@@ -66,46 +90,51 @@ def run(
     serving: Serving,
     prefix: tuple[Any, ...],
     plan: Plan | None = None,
+    out: Tensor | None = None,
 ) -> Any:
-    if _is_any_autocast_enabled():
+    if _is_autocast_enabled("cuda" if q.is_cuda else "cpu"):
         q, k, v = autocast(q), autocast(k), autocast(v)
     if scale is not None and isinstance(scale, Tensor):
         raise ArgumentError("scale must be a number; to learn one, multiply by it in `score`")
     if sinks is not None:
         sinks = sinks.float()
-    # Checkpointing restores this generator, and so repeats the pattern.
-    seed = torch.randint(2**62, (), device="cpu") if dropout_p else None
+    # Checkpointing restores the device's generator, and a CUDA graph advances it at each replay.
+    seed = torch.randint(2**62, (), device=q.device) if dropout_p else None
 
     tables = trace.tables
-    needs_operator, needs_gradient = (
-        _count_dispatch_modes() or _is_jit_tracing() or q.is_meta or prefix,
-        False,
-    )
     tensors: tuple[Any, ...] = q, k, v, sinks
     if tables or serving:
         tensors += (*tables, *serving[:TENSOR_COUNT])
-    for x in tensors:
-        if type(x) not in PLAIN_TYPES:
-            needs_operator = needs_operator or x is not None
-        elif x.requires_grad:
-            needs_gradient = True
+    needs_gradient = False
+    needs_operator = (
+        count_dispatch_modes() or is_transforming() or _is_jit_tracing() or q.is_meta or prefix
+    )
+    for x in tensors if out is None else (*tensors, out):
+        if type(x) in PLAIN_TYPES:
+            needs_gradient = needs_gradient or x.requires_grad
+        elif x is not None:
+            needs_operator = True
+            needs_gradient = needs_gradient or getattr(x, "requires_grad", False)
+    if is_in_forward_mode():
+        refuse_tangents(*tensors, out)
+    if out is not None:
+        _check_out_may_change(out, needs_gradient)
 
     if needs_operator:
         check_inputs(q, k, v)
         program = trace.text(), trace.integers, trace.reals
         arguments = q, k, v, sinks, tables, seed, *program, scale, dropout_p, deterministic
-        if prefix:
-            out, lse = _cascade(prefix, tables, arguments + serving)
-        else:
-            out, lse = torch.ops.kiln.attention(*arguments, *serving)
+        out, lse = _as_operator((*arguments, *serving), prefix, out)
     else:
         variant = variant or variant_of(trace)
-        options = scale, dropout_p, 0 if seed is None else _launch.seed_of(seed, q)
+        options = scale, dropout_p, seed
         if needs_gradient and _is_grad_enabled():
             settings = variant, options, deterministic, len(tables), serving, plan
             out, lse = AttentionFunction.apply(settings, *tensors)
         else:
+            if out is not None:
+                torch.autograd.graph.increment_version(out)
             out, lse = _launch.forward(
-                variant, q, k, v, sinks, tables, options, serving, return_lse, plan
+                variant, q, k, v, sinks, tables, options, serving, return_lse, plan, out
             )
     return (out, lse) if return_lse else out

@@ -6,10 +6,14 @@ most back ends happens once, gets symbols from `_begin`. So those operations are
 as in a plain call, and only the operator kiln::attention is left of them.
 """
 
+import hashlib
 import operator
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
+import torch._inductor.config
 from torch import Tensor
 from torch._dynamo.utils import (
     _disable_side_effect_safety_checks_for_current_subtracer as allowing_side_effects,
@@ -19,6 +23,18 @@ from torch.overrides import TorchFunctionMode
 
 from . import _tracing
 from ._dispatch import run
+from ._operators import refuse_tangents
+
+_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
+
+
+def _in_graph(function: Callable[..., Any]) -> Any:
+    """Dynamo puts the function's calls into its graph whole. What they then become depends only on
+    their arguments and this package's code, so PyTorch may cache it under a digest of that code."""
+    name = f"{function.__module__}.{function.__name__}"
+    torch._inductor.config.unsafe_marked_cacheable_functions[name] = _DIGEST
+    return torch.compiler.allow_in_graph(function)
 
 
 def _is_finding_shapes() -> bool:
@@ -30,7 +46,7 @@ def _is_one_index(index: object) -> bool:
     return isinstance(index, Tensor) and index.dim() == 0
 
 
-@torch.compiler.allow_in_graph
+@_in_graph
 def _begin(q: Tensor) -> Any:
     if not _is_finding_shapes():
         return _tracing.begin(q.device)
@@ -39,14 +55,14 @@ def _begin(q: Tensor) -> Any:
     return tuple([*(q.new_zeros((), dtype=torch.int64) for _ in range(7)), score] for _ in range(2))
 
 
-@torch.compiler.allow_in_graph
+@_in_graph
 def _subscript(tensor: Any, *indices: Any) -> Any:
     if _is_finding_shapes():
         indices = tuple(0 if _is_one_index(index) else index for index in indices)
     return tensor[indices]
 
 
-@torch.compiler.allow_in_graph
+@_in_graph
 def _end(field: Any, results: dict[str, Any], *arguments: Any) -> Any:
     if _is_finding_shapes():
         return run(_tracing.Trace(field.device), None, *arguments)
@@ -73,7 +89,8 @@ def _call_functions(mask: Any, score: Any, begun: Any) -> dict[str, Any]:
 
 
 def attend(mask: Any, score: Any, q: Tensor, *arguments: Any) -> Any:
-    """The arguments from `q` on are those of `run`, less the plan."""
+    """The arguments from `q` on are those of `run`."""
+    refuse_tangents()
     begun = _begin(q)
     # In a checkpoint Dynamo takes entering a mode for a side effect, though it is left again.
     results = allowing_side_effects(_call_functions, mask, score, begun)

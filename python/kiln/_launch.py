@@ -2,25 +2,30 @@
 
 import ctypes
 import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._call import Call, Variant, fill, stream_of
-from ._errors import ArgumentError
+from ._call import Call, Options, Variant, fill, stream_of
 from ._layout import (
     ALIGNMENT,
+    as_out,
     check_inputs,
+    check_out,
     empty_out,
     empty_rows_like,
     is_readable,
+    is_writable,
     readable,
+    span_of,
     unpadded,
 )
 from ._library import PrefixStruct, check, lib
 from ._plan import Plan
-from ._program import Kernels, Number, program_of
+from ._program import Kernels, program_of
 from ._sequences import SERVING_TENSORS, TENSOR_COUNT, Prefix, Serving
 from ._tracing.recorder import Location
 
@@ -32,15 +37,18 @@ _empty_strided = torch.empty_strided
 
 
 @functools.lru_cache(maxsize=256)
-def _variant(kernels: Kernels, numbers: tuple[Number, ...]) -> Variant:
-    return Variant(kernels, numbers)
+def _variant(
+    kernels: Kernels, text: str, integers: tuple[int, ...], reals: tuple[float, ...], *signs: float
+) -> Variant:
+    return Variant(kernels, (*integers, *reals), (text, list(integers), list(reals)))
 
 
 def variant_of(
     text: str, integers: Sequence[int], reals: Sequence[float], locations: Sequence[Location] = ()
 ) -> Variant:
-    numbers = (*integers, *reals)
-    return _variant(program_of(text).kernels_for(numbers, locations), numbers)
+    kernels = program_of(text).kernels_for((*integers, *reals), locations)
+    signs = [math.copysign(1, x) for x in reals]  # The two zeros are equal as keys.
+    return _variant(kernels, text, tuple(integers), tuple(reals), *signs)
 
 
 def default_scale(q: Tensor, scale: float | None) -> float | None:
@@ -54,24 +62,33 @@ class ForwardCall(Call):
     def __init__(
         self,
         variant: Variant,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        sinks: Tensor | None,
+        inputs: tuple[Tensor, Tensor, Tensor, Tensor | None],
         tables: Sequence[Tensor],
         keep_lse: bool,
         serving: Serving,
+        out: Tensor | None,
     ) -> None:
-        out = empty_out(q, v)
+        q, k, v, sinks = inputs
+        out = empty_out(q, v) if out is None else out
         lse = q.new_empty(q.shape[:3], dtype=torch.float32) if keep_lse else None
         tensors = {"q": q, "k": k, "v": v, "out": out, "lse": lse, "sinks": sinks}
         super().__init__(variant, tensors, tables, serving=serving)
-        self.serving = [self.tensors[name] for name in SERVING_TENSORS if name in self.tensors]
-        self.out_dtype = out.dtype
         self.main = tuple(self.tensors[name] for name in ("q", "k", "v", "out"))
+        named = [self.tensors[name] for name in (*SERVING_TENSORS, "sinks") if name in self.tensors]
+        self.others = [*self.tables, *named]
+        self.out_dtype = out.dtype
         self.out_layout = tuple(out.shape), out.stride()
         self.lse_layout = None if lse is None else (tuple(lse.shape), lse.stride())
         self.options: tuple[object, ...] = ()
+        self._spans: list[int] = []
+
+    def overlaps(self, out: Tensor, *inputs: Tensor) -> bool:
+        self._spans = spans = self._spans or [span_of(x) for x in (out, *inputs)]
+        start = out.data_ptr()
+        return any(
+            -span < x.data_ptr() - start < spans[0]
+            for x, span in zip(inputs, spans[1:], strict=True)
+        )
 
 
 def forward(
@@ -81,66 +98,92 @@ def forward(
     v: Tensor,
     sinks: Tensor | None,
     tables: Sequence[Tensor],
-    options: tuple[float | None, float, int],
+    options: Options,
     serving: Serving,
     keep_lse: bool,
     plan: Plan | None = None,
+    out: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """`options` are the scale, the dropout probability and its seed. Microseconds count here."""
+    """Kernels write straight to an `out` that they can, and that overlaps no input. Microseconds
+    count here."""
     device, dtype = q.device, q.dtype
     layout: tuple[object, ...] = (
         q.shape, q.stride(), k.shape, k.stride(), v.shape, v.stride(), keep_lse,
         dtype, k.dtype, v.dtype, device, k.device, v.device,
     )  # fmt: skip
-    for x in tables if sinks is None else (*tables, sinks):
+    for x in tables:
         layout += (x.shape, x.stride(), x.dtype, x.device)
+    planned_from = others = tables
     if serving:
         layout += serving[TENSOR_COUNT:]
         for x in serving[:TENSOR_COUNT]:
             layout += (None,) if x is None else (x.shape, x.stride(), x.dtype, x.device)
+        planned_from = others = [*tables, *[x for x in serving[:TENSOR_COUNT] if x is not None]]
+    if sinks is not None:
+        layout += (sinks.shape, sinks.stride(), sinks.dtype, sinks.device)
+        others = [*others, sinks]
     q_data, k_data, v_data = q.data_ptr(), k.data_ptr(), v.data_ptr()
+    addresses = q_data | k_data | v_data
+    if out is not None:
+        layout += ("out", out.shape, out.stride(), out.dtype, out.device)
+        addresses |= out.data_ptr()
 
-    # A call is out of the dictionary while it is in use, so no other thread can change it.
+    # A call is out of the dictionary while it is in use, so no other thread can change it, and
+    # one that fails is dropped.
     calls = variant.calls
     call = calls.pop(layout, None)
-    if call is None or (q_data | k_data | v_data) % ALIGNMENT:
+    if call is None or addresses % ALIGNMENT:
         check_inputs(q, k, v)
-        if not (is_readable(q) and is_readable(k) and is_readable(v)):
-            options = default_scale(q, options[0]), *options[1:]
-            copies = readable(q), readable(k), readable(v)
-            out, lse = forward(variant, *copies, sinks, tables, options, serving, keep_lse, plan)
-            return unpadded(out, q, v.shape[3]), lse
+        if out is not None:
+            check_out(out, q, v)
+        if not (all(map(is_readable, (q, k, v))) and (out is None or is_writable(out))):
+            return _through_copies(
+                variant, q, k, v, sinks, tables, options, serving, keep_lse, plan, out
+            )
         if len(calls) >= _MOST_CALLS:
             calls.clear()
-        call = ForwardCall(variant, q, k, v, sinks, tables, keep_lse, serving)
+        call = ForwardCall(variant, (q, k, v, sinks), tables, keep_lse, serving, out)
 
-    out, lse = _empty_strided(*call.out_layout, dtype=call.out_dtype, device=device), None
+    if out is None:
+        out = _empty_strided(*call.out_layout, dtype=call.out_dtype, device=device)
+    elif call.overlaps(out, q, k, v, *others):
+        result, lse = forward(variant, q, k, v, sinks, tables, options, serving, keep_lse, plan)
+        return out.copy_(result), lse
     q_struct, k_struct, v_struct, out_struct = call.main
     q_struct.data, k_struct.data, v_struct.data = q_data, k_data, v_data
     out_struct.data = out.data_ptr()
+    lse = None
     if keep_lse:
         lse = _empty_strided(*call.lse_layout, dtype=torch.float32, device=device)
         call.tensors["lse"].data = lse.data_ptr()
-    if sinks is not None:
-        call.tensors["sinks"].data = sinks.data_ptr()
-    if tables:
-        for struct, table in zip(call.tables, tables):  # noqa: B905
-            struct.data = table.data_ptr()
-    if serving:
-        present = [x for x in serving[:TENSOR_COUNT] if x is not None]
-        for struct, x in zip(call.serving, present):  # noqa: B905
+    if others:
+        for struct, x in zip(call.others, others):  # noqa: B905
             struct.data = x.data_ptr()
-        tables = [*tables, *present]  # A plan depends on their contents too.
-    if options != call.options:
+    if options[2] is not None or options != call.options:
         call.set_options(*options)
-        call.options = options
+        call.options = options if options[2] is None else ()
     call.struct.stream = stream_of(q.get_device())
-    handle = None if plan is None else plan._handle_for(call, layout, variant, tables, q.is_cuda)
+    handle = plan and plan._handle_for(call, layout, variant, planned_from, q.is_cuda)
     call.struct.plan = handle and handle.value
     if status := _forward(call.address):
         check(status)
     calls[layout] = call
     return out, lse
+
+
+def _through_copies(
+    variant: Variant, q: Tensor, k: Tensor, v: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor | None]:
+    """As `forward`, where kernels cannot use some of the tensors in place."""
+    sinks, tables, (scale, *dropout), serving, keep_lse, plan, out = rest
+    direct = out if out is not None and is_writable(out) else None
+    result, lse = forward(
+        variant, readable(q), readable(k), readable(v), sinks, tables,
+        (default_scale(q, scale), *dropout), serving, keep_lse, plan, direct,
+    )  # fmt: skip
+    if out is None:
+        return as_out(result, q, v), lse
+    return out if out is direct else out.copy_(result[..., : v.shape[3]]), lse
 
 
 def cascade(
@@ -151,7 +194,7 @@ def cascade(
     v: Tensor,
     sinks: Tensor | None,
     tables: Sequence[Tensor],
-    options: tuple[float | None, float, int],
+    options: Options,
     serving: Serving,
 ) -> tuple[Tensor, Tensor]:
     tensors = {"q": readable(q), "k": readable(k), "v": readable(v)}
@@ -165,7 +208,7 @@ def cascade(
     struct = PrefixStruct()
     fill(struct, shared._asdict())
     check(lib.kiln_cascade_forward(call.handle.value, ctypes.byref(struct), call.address))
-    return unpadded(out, q, v.shape[3]), lse
+    return as_out(out, q, v), lse
 
 
 def backward_call(
@@ -198,7 +241,7 @@ def backward(
     v: Tensor,
     sinks: Tensor | None,
     tables: Sequence[Tensor],
-    options: tuple[float | None, float, int],
+    options: Options,
     serving: Serving,
     learned: Sequence[int],
     deterministic: bool,
@@ -225,14 +268,3 @@ def backward(
     results = [unpadded(gradients[f"d{n}"], rows[n], rows[n].shape[3]) for n in ("q", "k", "v")]
     results += [] if sinks is None else [gradients["dsinks"]]
     return [*results, *of_tables.values()]
-
-
-def seed_of(seed: Tensor | None, q: Tensor) -> int:
-    if seed is None:
-        return 0
-    if q.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise ArgumentError(
-            "dropout cannot be captured in a CUDA graph, because every replay would drop the same "
-            "weights; set dropout_p=0, or call attention outside the graph"
-        )
-    return int(seed)

@@ -59,12 +59,28 @@ def is_readable(x: Tensor) -> bool:
     )
 
 
+def is_writable(x: Tensor) -> bool:
+    """It is readable, and no two of its elements can share an address."""
+    reach = 1
+    for stride, size in sorted(zip(x.stride(), x.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return False
+        reach += (size - 1) * stride
+    return is_readable(x)
+
+
+def span_of(x: Tensor) -> int:
+    """The bytes from its first element to the end of its last."""
+    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return int((last + 1) * x.element_size()) if x.numel() else 0
+
+
 def readable(x: Tensor) -> Tensor:
     """`x`, or else a copy with its rows aligned and padded with zeros."""
     if is_readable(x):
         return x
     dim = x.shape[3]
-    copy = x.new_empty(*x.shape[:3], dim + -dim % (ALIGNMENT // x.element_size()))
+    copy = empty_rows_like(x, dim + -dim % (ALIGNMENT // x.element_size()))
     copy[..., :dim] = x
     copy[..., dim:] = 0
     return copy
@@ -75,23 +91,58 @@ def aligned(x: Tensor) -> Tensor:
     return x if is_readable(x) else readable(x)[..., : x.shape[3]]
 
 
+def _strides_like(x: Tensor, dim: int, dense_rows: bool) -> tuple[int, ...]:
+    """Those of a dense tensor with rows of `dim`, whose dimensions lie in the order of those of
+    `x`. A broadcast dimension says nothing of that order, and stays put."""
+    sizes, given = (*x.shape[:3], dim), x.stride()
+    count = 3 if dense_rows or given[3] == 1 or x.numel() == 0 else 4
+    movable = [d for d in range(count) if given[d] != 0]
+    # In a dense tensor, an extent of 1 ties with the dimension just outside it.
+    inward = sorted(movable, key=lambda d: (-given[d], 1 if sizes[d] == 1 else 0))
+    strides, step = [0] * 4, 1
+    for place in (3, 2, 1, 0):
+        d = inward.pop() if place in movable else place
+        strides[d] = step
+        step = step * sizes[d]
+    return tuple(strides)
+
+
 def empty_rows_like(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    """A dense tensor with rows of `dim`, stored as [batch, length, heads, dim] if `x` is."""
-    batch, heads, length, _ = x.shape
-    if x.stride(1) < x.stride(2):
-        strides = (length * heads * dim, dim, heads * dim, 1)
-        return x.new_empty_strided((batch, heads, length, dim), strides, dtype=dtype)
-    return x.new_empty(batch, heads, length, dim, dtype=dtype)
+    """A tensor that kernels can write: its rows of `dim` are dense, and in the order of `x`."""
+    return x.new_empty_strided((*x.shape[:3], dim), _strides_like(x, dim, True), dtype=dtype)
+
+
+def out_dtype(q: Tensor) -> torch.dtype:
+    return torch.bfloat16 if q.dtype == E4M3 else q.dtype
 
 
 def empty_out(q: Tensor, v: Tensor) -> Tensor:
-    return empty_rows_like(q, v.shape[3], torch.bfloat16 if q.dtype == E4M3 else None)
+    """Attention's result, with all four dimensions in the order of those of `q`."""
+    shape = *q.shape[:3], v.shape[3]
+    return q.new_empty_strided(shape, _strides_like(q, shape[3], False), dtype=out_dtype(q))
+
+
+def check_out(out: Any, q: Tensor, v: Tensor) -> None:
+    if not isinstance(out, Tensor) or out.is_nested or out.layout != torch.strided:
+        raise ArgumentError(f"out must be a dense tensor, but it is a {type(out).__name__}")
+    shape, dtype = [*q.shape[:3], v.shape[3]], out_dtype(q)
+    if list(out.shape) != shape or out.dtype != dtype or out.device != q.device:
+        raise ArgumentError(
+            f"out must be {dtype} {shape} on {q.device}, but it is {out.dtype} {list(out.shape)} "
+            f"on {out.device}"
+        )
 
 
 def unpadded(result: Tensor, like: Tensor, dim: int) -> Tensor:
     """The first `dim` columns of `result`, laid out as `empty_rows_like(like, dim)`."""
-    if result.shape[3] == dim and (result.stride(1) < result.stride(2)) == (
-        like.stride(1) < like.stride(2)
-    ):
+    if result.shape[3] == dim and result.stride() == _strides_like(like, dim, True):
         return result
     return empty_rows_like(like, dim, result.dtype).copy_(result[..., :dim])
+
+
+def as_out(result: Tensor, q: Tensor, v: Tensor) -> Tensor:
+    """`result`, without any padding, laid out as `empty_out(q, v)`."""
+    dim = v.shape[3]
+    if result.shape[3] == dim and result.stride() == _strides_like(q, dim, False):
+        return result
+    return empty_out(q, v).copy_(result[..., :dim])

@@ -9,7 +9,7 @@ from ._call import launch
 from ._errors import ArgumentError
 from ._layout import check_rows, empty_rows_like, readable, unpadded
 from ._library import MergeStruct, lib
-from ._operators import define
+from ._operators import define, refuse_second_derivative, refuse_tangents
 
 
 def merge(
@@ -25,6 +25,7 @@ def merge(
         raise ArgumentError(
             f"the parts must have one shape, not {list(a[0].shape)} and {list(b[0].shape)}"
         )
+    refuse_tangents(*a, *b, sinks)
     out, lse = torch.ops.kiln.merge(*a, *b, None if sinks is None else sinks.float())
     return out, lse
 
@@ -70,17 +71,16 @@ def _save(ctx: Any, inputs: Any, output: Any) -> None:
     ctx.save_for_backward(*inputs)
 
 
-@torch.autograd.function.once_differentiable
 def _differentiate(ctx: Any, dout: Tensor, dlse: Tensor) -> Any:
     return (*torch.ops.kiln.merge_backward(dout, dlse, *ctx.saved_tensors), None)[:5]
 
 
 _PARTS = "Tensor out_a, Tensor lse_a, Tensor out_b, Tensor lse_b, Tensor? sinks"
-define("merge", f"({_PARTS}) -> (Tensor, Tensor)", _forward, _empty_part)
+define("merge", f"({_PARTS}) -> (Tensor, Tensor)", _forward, _empty_part, _differentiate, _save)
 define(
     "merge_backward",
     f"(Tensor dout, Tensor dlse, {_PARTS}) -> Tensor[]",
     _backward,
     _empty_gradients,
+    refuse_second_derivative,
 )
-torch.library.register_autograd("kiln::merge", _differentiate, setup_context=_save)

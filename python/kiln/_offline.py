@@ -85,8 +85,8 @@ def check_indices(trace: Trace, q: Tensor, k: Tensor, v: Tensor, serving: Servin
 
 
 def check_sequences(q: Tensor, k: Tensor, v: Tensor, sequences: Sequences) -> None:
-    """Raises for the first offset, length or page that is wrong for these tensors. Kernels make do
-    with any, silently. This copies `sequences` to the host, and so waits for the GPU."""
+    """Raises for the first offset, length or page that is wrong for these tensors. Kernels record
+    those that they meet as faults. This copies `sequences` to the host, and so waits."""
     on_host = named_tensors(moved(serving_of(sequences, None, 0, False), "cpu"))
     call = CallStruct()
     fill(call, _shapes(q, k, v) | on_host)

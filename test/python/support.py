@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import kiln
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+TEST_ALL = os.environ.get("KILN_TEST_ALL") == "1"  # Tests that take a sample then take every case.
 
 
 def causal(b, h, q_idx, kv_idx):

@@ -158,28 +158,6 @@ def test_autocast_casts_the_inputs():
 
 
 @pytest.mark.gpu
-def test_a_plan_is_shared_and_never_stale():
-    documents = torch.arange(200, device=DEVICE) // 70
-    plan = kiln.Plan()
-
-    def same_document(b, h, i, j):
-        return documents[i] == documents[j]
-
-    def requests(length):
-        before = sum(kiln.stats().values())
-        check(
-            lambda *x: kiln.attention(*x, mask=same_document, plan=plan),
-            lambda *x: plain(*x, mask=same_document),
-            inputs(length, length, batch=1),
-        )
-        return sum(kiln.stats().values()) - before
-
-    assert [requests(200), requests(200), requests(90), requests(200)] == [2, 1, 2, 1]
-    documents.zero_()
-    assert requests(200) == 2
-
-
-@pytest.mark.gpu
 def test_new_threads_share_a_prepared_variant():
     attend = kiln.Attention(causal)
     problems = [inputs() for _ in range(16)]
@@ -216,19 +194,6 @@ def test_a_graph_holds_the_backward():
     qkv[0].detach().normal_()
     graph.replay()
     torch.testing.assert_close(gradients, step())
-
-
-@needs_gpu
-@pytest.mark.gpu
-def test_dropout_in_a_graph_is_refused():
-    qkv = inputs()
-
-    def work():
-        with pytest.raises(kiln.ArgumentError, match="every replay would drop the same"):
-            kiln.attention(*qkv, dropout_p=0.5)
-        return qkv[0] + 1
-
-    capture(work)
 
 
 def test_a_prepared_variant_can_be_copied_and_pickled():

@@ -77,7 +77,7 @@ class _Ring:
         self._text, self._locations = trace.text(), trace.locations
         self._integers, self._reals = trace.integers, trace.reals
         self._q_chunk, self._k_chunk = q.shape[2] // 2, k.shape[2] // 2
-        self._options, self._deterministic = (scale, 0.0, 0), deterministic
+        self._options, self._deterministic = (scale, 0.0, None), deterministic
         self.program = program_of(self._text)
 
     def _variants(
