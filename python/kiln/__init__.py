@@ -1,9 +1,11 @@
 """Attention for PyTorch, with masks and score functions compiled from plain Python."""
 
+from . import _flops as _flops  # It registers Kiln's formulas with FlopCounterMode.
 from . import _huggingface, compat, distributed
 from ._attention import Attention, attention
 from ._cache import append, quantize, rotate_queries
 from ._errors import ArgumentError, Error, TraceError
+from ._faults import check
 from ._library import lib as _lib
 from ._merge import merge
 from ._offline import check_sequences
@@ -23,6 +25,7 @@ __all__ = [
     "TraceError",
     "append",
     "attention",
+    "check",
     "check_sequences",
     "compat",
     "distributed",

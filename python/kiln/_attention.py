@@ -100,7 +100,7 @@ def attention(
 class Attention:
     """A prepared variant, whose calls cost the host less than those of `attention`.
 
-    It traces again only when something that the functions capture has been replaced.
+    It keeps its trace while it can prove that the functions would give the same one again.
     """
 
     __module__ = "kiln"
@@ -181,12 +181,16 @@ class Attention:
     def _prepared(self, device: torch.device) -> tuple[Trace, Variant | None]:
         if self._kept is not None:
             trace, variant, guards = self._kept
-            for read, value in guards:
-                if read() is not value:
-                    break
-            else:
-                if trace.device == device:
-                    return trace, variant
+            try:
+                for read, value in guards:
+                    if read() is not value:
+                        break
+                else:
+                    if trace.device == device:
+                        return trace, variant
+            except (AttributeError, ValueError):
+                pass  # An attribute or a variable has been deleted.
+            self._kept = None
         if not self._guardable:
             return record(self._mask, self._score, device), None
         trace, new_guards = record_guarded(self._mask, self._score, device)

@@ -10,9 +10,15 @@ from torch import Tensor
 
 from . import _launch
 from ._layout import check_inputs, check_out, empty_out, empty_rows_like
-from ._operators import define, first_derivatives, refuse_second_derivative
+from ._operators import (
+    define,
+    first_derivatives,
+    no_backward,
+    refuse_lost_history,
+    refuse_second_derivative,
+)
 from ._program import program_of
-from ._sequences import DEFAULT_SERVING, SERVING_TENSORS, TENSOR_COUNT, Prefix
+from ._sequences import DEFAULT_SERVING, SERVING_TENSORS, TENSOR_COUNT, Prefix, Serving
 
 # PyTorch has no public way to ask this.
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -78,11 +84,16 @@ _PREFIX = "Tensor prefix_k, Tensor prefix_v, " + "".join(
 )
 
 
+def serving_in(arguments: Sequence[Any]) -> Serving:
+    """Of the arguments of kiln::attention."""
+    given = arguments[_REQUIRED:]
+    return (*given, *DEFAULT_SERVING[len(given) :]) if given else ()
+
+
 def _unpack(arguments: Sequence[Any]) -> tuple[Any, ...]:
-    required, given = arguments[:_REQUIRED], arguments[_REQUIRED:]
+    required, serving = arguments[:_REQUIRED], serving_in(arguments)
     *tensors, seed, program, integers, reals, scale, dropout_p, deterministic = required
     options = scale, dropout_p, seed
-    serving = (*given, *DEFAULT_SERVING[len(given) :]) if given else ()
     return _launch.variant_of(program, integers, reals), (*tensors, options, serving), deterministic
 
 
@@ -99,6 +110,7 @@ def _forward_into(out: Tensor, *arguments: Any) -> Any:
 
 
 def _backward(dout: Any, dlse: Any, out: Any, lse: Any, learned: Any, *arguments: Any) -> Any:
+    refuse_lost_history()
     variant, inputs, deterministic = _unpack(arguments)
     rest = *inputs, learned, deterministic
     return _launch.backward(variant, dout, dlse, out, lse, *rest)
@@ -170,4 +182,10 @@ define(
     _fake_backward,
     refuse_second_derivative,
 )
-define("cascade", f"({_PREFIX}{_ARGUMENTS}) -> (Tensor, Tensor)", _cascade, _fake_cascade)
+define(
+    "cascade",
+    f"({_PREFIX}{_ARGUMENTS}) -> (Tensor, Tensor)",
+    _cascade,
+    _fake_cascade,
+    no_backward("attention with a prefix"),
+)

@@ -9,7 +9,14 @@ from ._call import launch
 from ._errors import ArgumentError
 from ._layout import E4M3, aligned, check_rows, empty_rows_like
 from ._library import AppendStruct, QuantizeStruct, RotateStruct, lib
-from ._operators import define, needs_gradient, refuse_gradient, refuse_tangents, without_gradient
+from ._operators import (
+    define,
+    needs_gradient,
+    no_backward,
+    refuse_gradient,
+    refuse_tangents,
+    without_gradient,
+)
 from ._sequences import Rotary, Scales, Sequences, fields_of
 
 _SCALE_BLOCK = 128
@@ -137,10 +144,12 @@ define(
     "bool same_position) -> Tensor",
     _rotate,
     _empty_rotated,
+    no_backward("kiln.rotate_queries"),
 )
 define(
     "quantize",
     "(Tensor x, str per, bool hadamard) -> (Tensor, Tensor)",
     _quantize,
     _empty_quantized,
+    no_backward("kiln.quantize"),
 )

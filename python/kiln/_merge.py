@@ -9,7 +9,7 @@ from ._call import launch
 from ._errors import ArgumentError
 from ._layout import check_rows, empty_rows_like, readable, unpadded
 from ._library import MergeStruct, lib
-from ._operators import define, refuse_second_derivative, refuse_tangents
+from ._operators import define, refuse_lost_history, refuse_second_derivative, refuse_tangents
 
 
 def merge(
@@ -53,6 +53,7 @@ def _empty_gradients(dout: Any, dlse: Any, *inputs: Any) -> list[Tensor]:
 
 
 def _backward(dout: Tensor, dlse: Tensor, *inputs: Any) -> list[Tensor]:
+    refuse_lost_history()
     tensors = _inputs(*inputs)
     dout = readable(dout)
     gradients = _empty_gradients(

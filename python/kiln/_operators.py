@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils.module_tracker import ModuleTracker
 
 from ._errors import ArgumentError
 
@@ -24,7 +25,8 @@ def define(
     backward: Callable[..., Any] | None = None,
     save: Callable[..., None] | None = None,
 ) -> None:
-    """Unlike torch.library.custom_op, this does not import Dynamo, which takes seconds."""
+    """Unlike torch.library.custom_op, this does not import Dynamo, which takes seconds. An
+    operator that changes an argument can have no `backward`."""
     operator = f"kiln::{name}"
     torch.library.define(operator, schema, tags=_TAGS)
     torch.library.impl(operator, ("cpu", "cuda"), real)
@@ -72,6 +74,16 @@ def refuse_second_derivative(*_: Any) -> NoReturn:
     )
 
 
+def refuse_lost_history() -> None:
+    """For a backward's operator. Under create_graph=True it runs with gradients on only if none of
+    its inputs has a history, which a compiled graph cuts. Its results would pass for constants."""
+    if torch.is_grad_enabled() and ModuleTracker().is_bw:
+        raise ArgumentError(
+            "Kiln has no second derivatives, and a compiled backward cannot keep track of that "
+            "under create_graph=True; leave that out, or do not compile this call"
+        )
+
+
 def is_in_forward_mode() -> bool:
     """PyTorch has no public way to ask this."""
     return bool(forward_ad._current_level >= 0)
@@ -87,6 +99,11 @@ def refuse_tangents(*arguments: object) -> None:
             "Kiln has no forward-mode derivatives; use a backward pass, or compute this attention "
             "with plain PyTorch operations"
         )
+
+
+def no_backward(what: str) -> Callable[..., NoReturn]:
+    """For an operator that a program saved by torch.export may call with gradients on."""
+    return lambda *_: refuse_gradient(what)
 
 
 class _Undifferentiable(torch.autograd.Function):

@@ -9,8 +9,10 @@ import torch
 import torch.distributed as dist
 from ring_support import Watch
 from support import DEVICE, causal, check, evaluate, inputs, plain, randn
+from torch.autograd import forward_ad
 
 import kiln
+from kiln import _launch
 from kiln.distributed import all_to_all_attention, ring_attention, shard, unshard
 
 RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -138,6 +140,44 @@ def test_a_ring_with_no_keys_gives_zeros():
     out, lse = ring_attention(*qkv, mask=causal, return_lse=True)
     assert out.shape == qkv[0].shape and (out == 0).all() and lse.isneginf().all()
     assert (torch.autograd.grad(out.sum(), qkv)[0] == 0).all()
+
+
+@both_forms
+@pytest.mark.parametrize("fill", [-1e9, torch.finfo(torch.float32).min])
+def test_rows_filled_with_a_huge_score_weigh_their_visible_keys_equally(attend, fill):
+    def padded(hidden):
+        # The causal mask gives the pairs of chunks unequal shares of a filled row.
+        return {"mask": causal, "score": lambda s, b, h, i, j: torch.where(i % 3 == 0, hidden, s)}
+
+    check(
+        lambda *qkv: on_shards(attend, qkv, **padded(fill)),
+        lambda *qkv: plain(*qkv, **padded(0.0)),
+        problem(40, 40, 4, grad=True),
+    )
+
+
+@both_forms
+def test_second_and_forward_mode_derivatives_raise(attend):
+    q, k, v = (shard(x, 2) for x in problem(40, 40, 4, grad=True))
+    (dq,) = torch.autograd.grad(attend(q, k, v, mask=causal).sum(), q, create_graph=True)
+    assert torch.equal(dq, torch.autograd.grad(attend(q, k, v, mask=causal).sum(), q)[0])
+    with pytest.raises(kiln.ArgumentError, match="no second derivatives"):
+        torch.autograd.grad(dq.square().sum() + k.sum(), k)
+    with forward_ad.dual_level(), pytest.raises(kiln.ArgumentError, match="no forward-mode"):
+        attend(forward_ad.make_dual(q, q) if RANK == 0 else q, k, v)
+
+
+@both_forms
+@pytest.mark.parametrize("failing", ["forward", "backward"])
+def test_every_rank_raises_if_one_ranks_launch_does(attend, failing, monkeypatch):
+    def fail(*_):
+        raise kiln.ArgumentError("an index is out of range")
+
+    qkv = [shard(x, 2) for x in problem(40, 40, 4, grad=True)]
+    if RANK == 1:
+        monkeypatch.setattr(_launch, failing, fail)
+    with pytest.raises(kiln.ArgumentError, match="an index is out of range"):
+        attend(*qkv, mask=causal).sum().backward()
 
 
 def window(size):

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -55,10 +56,18 @@ def test_two_ranks_share_a_gpu_over_gloo(tmp_path):
 
 @contextlib.contextmanager
 def pretended(ranks, rank=0):
-    """PyTorch's fake back end moves no data, and opens no socket."""
+    """PyTorch's fake back end moves no data, and opens no socket. What arrives is zeros."""
+
+    def arrive(operations):
+        for operation in operations:
+            if operation.op is dist.irecv:
+                operation.tensor.zero_()
+        return []
+
     dist.init_process_group("fake", store=FakeStore(), rank=rank, world_size=ranks)
     try:
-        yield
+        with mock.patch.object(dist, "batch_isend_irecv", arrive):
+            yield
     finally:
         dist.destroy_process_group()
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._dispatch import PLAIN_TYPES, autocast
 from .._errors import ArgumentError
 from .._layout import E4M3, check_inputs
-from .._operators import needs_gradient
+from .._operators import is_transforming, needs_gradient, refuse_tangents
 from .._tracing import Trace
 from .._tracing.recorder import LARGEST_INDEX
 from ._agreement import describe, digest
@@ -28,6 +28,8 @@ def check_local(**tensors: object) -> None:
 def checked_shards(ranks: Ranks, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """They are cast as autocast asks. This refuses what cutting them up would hide or garble."""
     check_local(q=q, k=k, v=v)
+    if is_transforming():
+        raise ArgumentError("distributed attention cannot run under a transform of torch.func")
     q, k, v = autocast(q), autocast(k), autocast(v)
     check_inputs(q, k, v)
     ranks.carrier(q.device)
@@ -69,6 +71,7 @@ def terms_of(
     named = dict(zip("qkv", shards, strict=True))
     tensors = named | {f"captured tensor {slot}": x for slot, x in enumerate(trace.tables)}
     check_local(**tensors)
+    refuse_tangents(*tensors.values())
     for name, x in tensors.items():
         if x.device != trace.device:
             raise ArgumentError(

@@ -1,22 +1,17 @@
 """The two forms of attention, which take and give the same things."""
 
-from collections.abc import Callable
+import functools
 from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from .._tracing import Function, Remap, record
+from .._tracing import Function, record
 from . import _heads, _ring
 from ._agreement import agreement
 from ._arguments import checked_shards, terms_of
 from ._ranks import Ranks
-
-_FORMS: dict[str, tuple[Callable[..., Remap], Callable[..., Any]]] = {
-    "ring_attention": (_ring.remap, _ring.attend),
-    "all_to_all_attention": (_heads.remap, _heads.attend),
-}
 
 
 def _attend(
@@ -27,13 +22,17 @@ def _attend(
     options: tuple[float | None, bool, bool],
     group: ProcessGroup | None,
 ) -> Any:
-    remap, attend = _FORMS[form]
+    is_ring = form == "ring_attention"
     ranks = Ranks(group)
     with agreement(ranks, form) as terms:
         q, k, v = checked_shards(ranks, *qkv)
-        trace = record(mask, score, q.device, remap(ranks, q, k))
+        remap = (_ring.remap if is_ring else _heads.remap)(ranks, q, k)
+        trace_with = functools.partial(record, mask, device=q.device, remap=remap)
+        trace = trace_with(score)
         terms |= terms_of((q, k, v), trace, *options)
-    return attend(ranks, trace, q, k, v, *options)
+    if is_ring:
+        return _ring.attend(ranks, trace, score, trace_with, q, k, v, *options)
+    return _heads.attend(ranks, trace, q, k, v, *options)
 
 
 def _outside_graphs(*arguments: Any) -> Any:

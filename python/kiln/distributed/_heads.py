@@ -6,8 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._dispatch import run
+from .. import _launch
+from .._autograd import spread
+from .._dispatch import variant_of
 from .._errors import ArgumentError
+from .._operators import first_derivatives
 from .._tracing import Remap, Trace
 from .._tracing.recorder import INT
 from ._agreement import agreement, describe
@@ -32,28 +35,48 @@ def _to_heads(ranks: Ranks, x: Tensor) -> Tensor:
     return join(ranks.all_to_all(by_rank), 2)
 
 
-def _to_tokens(ranks: Ranks, x: Tensor) -> Tensor:
+def _to_tokens(ranks: Ranks, x: Any) -> Tensor:
     by_rank = torch.stack([cut(x, 2, rank, ranks.count) for rank in range(ranks.count)])
     return torch.cat(ranks.all_to_all(by_rank).unbind(), 1)
 
 
-class _Trade(torch.autograd.Function):
-    """One node for several tensors, so that ranks whose losses use different ones keep in step."""
+class _HeadsFunction(torch.autograd.Function):
+    """One node for the trades and the attention between them. Ranks whose losses use different
+    results then keep in step, and all raise if the launch does on one."""
 
     @staticmethod
-    def forward(ctx: Any, ranks: Ranks, to_heads: bool, *tensors: Tensor) -> Any:
-        ctx.ranks, ctx.to_heads = ranks, to_heads
-        trade = _to_heads if to_heads else _to_tokens
-        return tuple([trade(ranks, x) for x in tensors])
+    def forward(ctx: Any, settings: Any, *tensors: Tensor) -> Any:
+        ranks, trace, scale, ctx.deterministic, return_lse = settings
+        q, k, v = (_to_heads(ranks, x) for x in tensors[:3])
+        ctx.ranks, ctx.options, tables = ranks, (scale, 0.0, None), tensors[3:]
+        with agreement(ranks, "all_to_all_attention"):
+            ctx.variant = variant_of(trace)
+            out, lse = _launch.forward(ctx.variant, q, k, v, None, tables, ctx.options, (), True)
+        results = [_to_tokens(ranks, x) for x in ((out, lse) if return_lse else (out,))]
+        # The traded copies have no history, so this empty tensor carries the node's own.
+        anchor = q.new_empty(0)
+        ctx.save_for_backward(anchor, out, lse, q, k, v, *tables)
+        return anchor, *results
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> Any:
-        if not ctx.to_heads:  # The backward begins here.
-            with agreement(ctx.ranks, "the backward of all_to_all_attention") as terms:
-                terms["the output"] = describe(gradients[0])
-        trade = _to_tokens if ctx.to_heads else _to_heads
-        return None, None, *[trade(ctx.ranks, x) for x in gradients]
+    def backward(ctx: Any, _: Tensor, *incoming: Tensor) -> Any:
+        anchor, out, lse, q, k, v, *tables = ctx.saved_tensors
+        ranks, call = ctx.ranks, "the backward of all_to_all_attention"
+        learned = ctx.variant.kernels.program.learned_slots(ctx.needs_input_grad[4:])
+
+        def work() -> list[Tensor]:
+            with agreement(ranks, call) as terms:
+                terms["the output"] = describe(incoming[0])
+            dout, *dlse = (_to_heads(ranks, x) for x in incoming)
+            with agreement(ranks, call):
+                gradients = _launch.backward(
+                    ctx.variant, dout, dlse[0] if dlse else None, out, lse, q, k, v, None, tables,
+                    ctx.options, (), learned, ctx.deterministic,
+                )  # fmt: skip
+            return [_to_tokens(ranks, x) for x in gradients[:3]] + gradients[3:]
+
+        own, of_tables = spread(first_derivatives(work, anchor, *incoming), False, learned, tables)
+        return None, *own[:3], *of_tables
 
 
 def attend(
@@ -70,8 +93,6 @@ def attend(
     copies = ranks.count // math.gcd(k.shape[1], ranks.count)
     if copies > 1:
         k, v = k.repeat_interleave(copies, 1), v.repeat_interleave(copies, 1)
-    q, k, v = _Trade.apply(ranks, True, q, k, v)
-    results = run(trace, None, q, k, v, scale, return_lse, None, 0.0, deterministic, (), ())
-    if return_lse:
-        return _Trade.apply(ranks, False, *results)
-    return _Trade.apply(ranks, False, results)[0]
+    settings = ranks, trace, scale, deterministic, return_lse
+    _, *results = _HeadsFunction.apply(settings, q, k, v, *trace.tables)
+    return tuple(results) if return_lse else results[0]

@@ -5,8 +5,9 @@ position is the kernel's plus a launch scalar. So one kernel serves every pair o
 affine mask stays affine, and the kernel itself skips what the mask hides.
 """
 
+import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -15,9 +16,11 @@ from torch import Tensor
 from .. import _launch
 from .._autograd import spread
 from .._call import Variant
+from .._errors import ArgumentError
 from .._layout import empty_rows_like
+from .._operators import first_derivatives
 from .._program import program_of
-from .._tracing import Remap, Trace
+from .._tracing import Function, Remap, Trace, call
 from .._tracing.recorder import INT, Value
 from ._agreement import agreement, describe
 from ._ranks import Ranks
@@ -26,6 +29,9 @@ from ._shards import chunks_of
 # Each pair is a half of the queries' shard and a half of the keys'.
 _DIAGONAL, _OFF_DIAGONAL = ((0, 0), (1, 1)), ((0, 1), (1, 0))
 _ALL_PAIRS = _DIAGONAL + _OFF_DIAGONAL
+
+# From here on, a float32 LSE is too coarse to tell how many keys share a row's weight.
+_HUGE_LSE = 2**14
 
 
 def remap(ranks: Ranks, q: Tensor, k: Tensor) -> Remap:
@@ -42,6 +48,24 @@ def remap(ranks: Ranks, q: Tensor, k: Tensor) -> Remap:
 
 def _half(which: int, *shards: Tensor) -> list[Tensor]:
     return [x.narrow(2, which * x.shape[2] // 2, x.shape[2] // 2) for x in shards]
+
+
+def _huge_rows(lse: Tensor) -> Tensor:
+    return (lse.abs() >= _HUGE_LSE) & lse.isfinite()
+
+
+def _less_offsets(score: Function | None, offsets: Tensor) -> Function:
+    """`score`, less a number for each of this rank's rows, which leaves the softmax as it is."""
+    chunk = offsets.shape[2] // 2
+
+    def shifted(s: Any, b: Any, h: Any, i: Any, j: Any, q_pos: Any, q_len: Any, kv_len: Any) -> Any:
+        if score is not None:
+            # The function may change its arguments in place.
+            s = call("score", score, [[], [b, h, i + 0, j, q_pos, q_len + 0, kv_len, s]])
+        # A rank's first chunk lies in the first half of the sequence, and its second in the second.
+        return s - offsets[b, h, i % chunk + chunk * (2 * i >= q_len)]
+
+    return shifted
 
 
 def _zero_sums(*like: Tensor) -> list[Tensor]:
@@ -79,6 +103,22 @@ class _Ring:
         self._q_chunk, self._k_chunk = q.shape[2] // 2, k.shape[2] // 2
         self._options, self._deterministic = (scale, 0.0, None), deterministic
         self.program = program_of(self._text)
+        self._error: Exception | None = None
+
+    @contextlib.contextmanager
+    def _putting_off_errors(self) -> Iterator[None]:
+        """A launch may raise on one rank alone, which must still pass the others their keys."""
+        try:
+            yield
+        except Exception as error:
+            self._error = self._error or error
+
+    def _raise_any_error(self, call: str) -> None:
+        """On every rank, if one has met it."""
+        error, self._error = self._error, None
+        with agreement(self._ranks, call):
+            if error is not None:
+                raise error
 
     def _variants(
         self, step: int, pairs: Sequence[tuple[int, int]]
@@ -97,7 +137,8 @@ class _Ring:
         lse = out.new_full(q.shape[:3], -math.inf)
         held, count = [k, v], self._ranks.count
         for step in range(count):
-            with self._ranks.passing(held if step < count - 1 else []) as arriving:
+            moving = held if step < count - 1 else []
+            with self._ranks.passing(moving) as arriving, self._putting_off_errors():
                 for i, j, variant in self._variants(step, _ALL_PAIRS):
                     queries, (keys, values) = _half(i, q)[0], _half(j, *held)
                     part = _launch.forward(
@@ -105,6 +146,7 @@ class _Ring:
                     )
                     _merge(_half(i, out, lse), part)
             held = arriving
+        self._raise_any_error("ring_attention")
         return out.to(q.dtype), lse
 
     def backward(
@@ -133,7 +175,7 @@ class _Ring:
             sums = own if at_home else _zero_sums(k, v)
             pairs = _ALL_PAIRS if not at_home else _OFF_DIAGONAL if step else _DIAGONAL
             moving = held if step < count - 1 else []
-            with self._ranks.passing(trailing + moving) as arriving:
+            with self._ranks.passing(trailing + moving) as arriving, self._putting_off_errors():
                 for i, j, variant in self._variants(step, pairs):
                     inputs: list[Any] = [*_half(i, *rows), *_half(j, *held), None, tables]
                     inputs += self._options, (), learned, self._deterministic
@@ -143,6 +185,7 @@ class _Ring:
                 _add(sums, [arriving.pop(0) for _ in trailing])
             held = arriving or [k, v]  # The last step is at home.
             trailing = [] if at_home else sums
+        self._raise_any_error("the backward of ring_attention")
         return [total.to(q.dtype) for total in dq + own] + of_tables
 
 
@@ -155,11 +198,13 @@ class _RingFunction(torch.autograd.Function):
         return out, lse
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, dout: Tensor, dlse: Tensor) -> Any:
         out, lse, q, k, v, *tables = ctx.saved_tensors
         learned = ctx.ring.program.learned_slots(ctx.needs_input_grad[4:])
-        gradients = ctx.ring.backward((dout, dlse, out, lse, q), k, v, tables, learned)
+        rows = dout, dlse, out, lse, q
+        gradients = first_derivatives(
+            lambda: ctx.ring.backward(rows, k, v, tables, learned), *rows, k, v, *tables
+        )
         own, of_tables = spread(gradients, False, learned, tables)
         return None, *own[:3], *of_tables
 
@@ -167,6 +212,8 @@ class _RingFunction(torch.autograd.Function):
 def attend(
     ranks: Ranks,
     trace: Trace,
+    score: Function | None,
+    retrace: Callable[[Function], Trace],
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -174,6 +221,25 @@ def attend(
     return_lse: bool,
     deterministic: bool,
 ) -> Any:
-    ring = _Ring(ranks, trace, q, k, scale, deterministic)
-    out, lse = _RingFunction.apply(ring, q, k, v, *trace.tables)
+    """`retrace` gives the trace with another score function.
+
+    The pairs' shares of a row follow from their LSEs, which lose them if the row is filled with a
+    score such as -1e9. The ring then goes round again, with such a row's LSE taken off its scores.
+    """
+
+    def go_round(trace: Trace) -> tuple[Tensor, Tensor, bool]:
+        ring = _Ring(ranks, trace, q, k, scale, deterministic)
+        out, lse = _RingFunction.apply(ring, q, k, v, *trace.tables)
+        return out, lse, not ranks.gather(_huge_rows(lse.detach()).any()[None]).any()
+
+    out, lse, is_exact = go_round(trace)
+    if not is_exact:
+        offsets = lse.detach().masked_fill(~_huge_rows(lse.detach()), 0)
+        out, lse, is_exact = go_round(retrace(_less_offsets(score, offsets)))
+        lse = lse + offsets
+    if not is_exact:
+        raise ArgumentError(
+            "some rows' scores are too large for ring_attention to weigh their parts; hide pairs "
+            "with the mask or with -inf, or use all_to_all_attention"
+        )
     return (out, lse) if return_lse else out
