@@ -113,12 +113,14 @@ def forward(
     )  # fmt: skip
     for x in tables:
         layout += (x.shape, x.stride(), x.dtype, x.device)
-    planned_from = others = tables
+    others = tables
     if serving:
         layout += serving[TENSOR_COUNT:]
         for x in serving[:TENSOR_COUNT]:
             layout += (None,) if x is None else (x.shape, x.stride(), x.dtype, x.device)
-        planned_from = others = [*tables, *[x for x in serving[:TENSOR_COUNT] if x is not None]]
+        others = [*tables, *[x for x in serving[:TENSOR_COUNT] if x is not None]]
+    if others:
+        plan = None  # Nothing proves that their contents are those that were planned for.
     if sinks is not None:
         layout += (sinks.shape, sinks.stride(), sinks.dtype, sinks.device)
         others = [*others, sinks]
@@ -163,7 +165,7 @@ def forward(
         call.set_options(*options)
         call.options = options if options[2] is None else ()
     call.struct.stream = stream_of(q.get_device())
-    handle = plan and plan._handle_for(call, layout, variant, planned_from, q.is_cuda)
+    handle = plan and plan._handle_for(call, layout, variant, q.is_cuda)
     call.struct.plan = handle and handle.value
     if status := _forward(call.address):
         check(status)

@@ -13,6 +13,8 @@ import kiln
 from kiln import compat
 from kiln._tracing import record
 
+pytestmark = pytest.mark.versions
+
 
 def compiled(function, backend="aot_eager", **options):
     return torch.compile(function, fullgraph=True, backend=backend, **options)

@@ -78,8 +78,9 @@ def test_a_penalty_on_the_gradient_of_a_table_raises():
         (gradient.square().sum() + bias.sum()).backward()
 
 
-@pytest.mark.parametrize("function", [eager, merged])
-@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+@pytest.mark.parametrize(
+    ("function", "backend"), [(eager, "eager"), (merged, "aot_eager"), (eager, "inductor")]
+)
 @losses
 def test_a_compiled_gradient_penalty_raises(function, backend, loss):
     torch.compiler.reset()

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -67,10 +68,10 @@ print(*(counters["aot_autograd"][f"autograd_cache_{what}"] for what in ("hit", "
 """
 
 
-def test_a_second_process_finds_compiled_graphs_in_the_cache(tmp_path):
+def test_a_second_process_finds_compiled_graphs_in_the_cache():
     paths = [Path(__file__).parent, Path(kiln.__file__).parents[1]]
     environment = os.environ | {
-        "TORCHINDUCTOR_CACHE_DIR": str(tmp_path),
+        "TORCH_COMPILE_CACHE_KEY_TAG": uuid.uuid4().hex,  # Earlier runs must not count.
         "PYTHONPATH": os.pathsep.join(map(str, paths)),
     }
     for expected in ("0 2 0", "2 0 0"):

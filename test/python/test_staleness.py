@@ -227,12 +227,3 @@ def test_a_plan_is_shared_and_does_not_grow(plans):
     for length in range(70, 80):
         check_planned(stripes, plan, length)
     assert len(plan._plans) == 4
-
-
-def test_a_private_plan_is_shared_while_its_tables_are_the_same(plans):
-    plan = _plan.PrivatePlan()
-    for size in (128, 300):
-        documents = torch.arange(300, device=DEVICE) // size
-        for _ in range(2):
-            check_planned(lambda b, h, i, j: documents[i] == documents[j], plan, 300)  # noqa: B023
-    assert len(plans) == 2

@@ -65,3 +65,17 @@ def agreement(ranks: Ranks, call: str) -> Iterator[dict[str, str]]:
                 f"the ranks disagree on {name}: {_list_ranks(values)}. Every rank of the group "
                 "must make the same calls, in the same order"
             )
+
+
+@contextlib.contextmanager
+def all_or_none(ranks: Ranks, call: str) -> Iterator[None]:
+    """If any rank's body raises, every rank does. While none does, they exchange one byte."""
+    try:
+        yield
+    except Exception:
+        ranks.gather_text(b"!")
+        with agreement(ranks, call):
+            raise
+    if b"!" in ranks.gather_text(b" "):
+        with agreement(ranks, call):
+            pass  # It raises, with the other rank's message.

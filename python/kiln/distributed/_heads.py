@@ -13,7 +13,7 @@ from .._errors import ArgumentError
 from .._operators import first_derivatives
 from .._tracing import Remap, Trace
 from .._tracing.recorder import INT
-from ._agreement import agreement, describe
+from ._agreement import agreement, all_or_none, describe
 from ._ranks import Ranks
 from ._shards import cut, join
 
@@ -49,7 +49,7 @@ class _HeadsFunction(torch.autograd.Function):
         ranks, trace, scale, ctx.deterministic, return_lse = settings
         q, k, v = (_to_heads(ranks, x) for x in tensors[:3])
         ctx.ranks, ctx.options, tables = ranks, (scale, 0.0, None), tensors[3:]
-        with agreement(ranks, "all_to_all_attention"):
+        with all_or_none(ranks, "all_to_all_attention"):
             ctx.variant = variant_of(trace)
             out, lse = _launch.forward(ctx.variant, q, k, v, None, tables, ctx.options, (), True)
         results = [_to_tokens(ranks, x) for x in ((out, lse) if return_lse else (out,))]
@@ -68,7 +68,7 @@ class _HeadsFunction(torch.autograd.Function):
             with agreement(ranks, call) as terms:
                 terms["the output"] = describe(incoming[0])
             dout, *dlse = (_to_heads(ranks, x) for x in incoming)
-            with agreement(ranks, call):
+            with all_or_none(ranks, call):
                 gradients = _launch.backward(
                     ctx.variant, dout, dlse[0] if dlse else None, out, lse, q, k, v, None, tables,
                     ctx.options, (), learned, ctx.deterministic,

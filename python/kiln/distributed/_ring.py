@@ -22,7 +22,7 @@ from .._operators import first_derivatives
 from .._program import program_of
 from .._tracing import Function, Remap, Trace, call
 from .._tracing.recorder import INT, Value
-from ._agreement import agreement, describe
+from ._agreement import agreement, all_or_none, describe
 from ._ranks import Ranks
 from ._shards import chunks_of
 
@@ -116,7 +116,7 @@ class _Ring:
     def _raise_any_error(self, call: str) -> None:
         """On every rank, if one has met it."""
         error, self._error = self._error, None
-        with agreement(self._ranks, call):
+        with all_or_none(self._ranks, call):
             if error is not None:
                 raise error
 
