@@ -23,9 +23,10 @@ def _register() -> None:
     from transformers.masking_utils import AttentionMaskInterface
     from transformers.modeling_utils import AttentionInterface
 
-    from . import building, forward, mask
+    from . import building, forward, mask, paged
 
     AttentionInterface.register("kiln", forward.attention_forward)
+    AttentionInterface.register("paged|kiln", paged.paged_attention_forward)
     AttentionMaskInterface.register("kiln", mask.create_mask)
     building.check_models()
 

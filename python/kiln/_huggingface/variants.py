@@ -88,7 +88,7 @@ def _functions(
         filters.append(tables.selected_keys(extras.indices, scores))
     if extras.cu_seq_lens_q is not None or extras.cu_seq_lens_k is not None:
         filters.append(same_document(extras.cu_seq_lens_q, extras.cu_seq_lens_k, q, k, mask))
-    return _all_of(base, filters), _score(extras.softcap, biases)
+    return _all_of(base, filters), score_function(extras.softcap, tuple(biases))
 
 
 def _all_of(base: Function | None, filters: list[Function]) -> Function | None:
@@ -102,7 +102,7 @@ def _all_of(base: Function | None, filters: list[Function]) -> Function | None:
     return visible if filters else base
 
 
-def _score(softcap: float | None, biases: list[Function]) -> Function | None:
+def score_function(softcap: float | None, biases: tuple[Function, ...]) -> Function | None:
     def score(s: Any, b: Any, h: Any, q_idx: Any, kv_idx: Any) -> Any:
         if softcap is not None:
             s = softcap * torch.tanh(s / softcap)

@@ -1,0 +1,100 @@
+"""Each argument that reaches the attention function is honoured, harmless or refused."""
+
+import pytest
+import torch
+from support import DEVICE, check, inputs, plain, randn
+
+import kiln
+
+transformers = pytest.importorskip("transformers")
+
+from tiny_models import VOCABULARY, tiny_config, tiny_model  # noqa: E402
+
+pytestmark = pytest.mark.versions
+
+
+def attend(*qkv, **options):
+    forward = transformers.AttentionInterface()["kiln"]
+    return forward(torch.nn.Module(), *qkv, None, **options)[0].transpose(1, 2)
+
+
+@pytest.fixture(scope="module")
+def llama():
+    model = tiny_model(tiny_config("llama"), "kiln", dtype=torch.float16)
+    tokens = torch.randint(VOCABULARY, (2, 16), device=DEVICE)
+    return lambda **options: model(tokens, **options).logits
+
+
+def test_what_eager_ignores_is_ignored(llama):
+    transformers.LlavaForConditionalGeneration  # noqa: B018 Its inputs reach its language model.
+    one = torch.ones((), device=DEVICE)
+    ignored = dict.fromkeys(["num_items_in_batch", "token_type_ids", "image_sizes"], one)
+    assert torch.equal(llama(**ignored, output_attentions=False, unheard_of=None), llama())
+
+
+@pytest.mark.parametrize("name", ["unheard_of", "block_indices", "output_attentions", "head_mask"])
+def test_any_other_argument_raises(llama, name):
+    with pytest.raises(kiln.ArgumentError, match=f'{name}.*attn_implementation="eager"'):
+        llama(**{name: True})
+
+
+@pytest.mark.parametrize("heads", [(), (2,)])
+def test_indices_select_keys(heads):
+    indices = torch.randint(-1, 18, (2, *heads, 16, 5), device=DEVICE)
+    indices[..., 0] = 3
+    chosen = (indices[..., None] == torch.arange(16, device=DEVICE)).any(-2).view(2, -1, 16, 16)
+    chosen = chosen.repeat_interleave(4 // chosen.shape[1], dim=1)
+    check(
+        lambda *qkv: attend(*qkv, indices=indices),
+        lambda *qkv: plain(*qkv, mask=lambda b, h, i, j: chosen[b, h, i, j]),
+        inputs(16, 16, heads=4, kv_heads=2),
+    )
+
+
+def test_each_query_may_have_its_own_sink():
+    sinks = randn(2, 2, 16, 1, dtype=torch.float32, grad=True)
+
+    def reference(q, k, v):
+        logits = torch.cat([q @ k.mT / 4, sinks.to(q.dtype)], dim=-1)
+        return logits.softmax(-1)[..., :-1] @ v
+
+    check(lambda *qkv: attend(*qkv, sinks=sinks), reference, inputs(16, 16, grad=True), [sinks])
+
+
+def test_a_model_that_selects_blocks_is_refused_when_built_or_switched():
+    kinds = ["full_attention", "minimax_m3_sparse"]
+    config = tiny_config("minimax_m3_vl_text", layer_types=kinds)
+    with pytest.raises(kiln.ArgumentError, match='select blocks.*attn_implementation="sdpa"'):
+        tiny_model(config, "kiln")
+    model = tiny_model(config, "sdpa")
+    with pytest.raises(kiln.ArgumentError, match="select blocks"):
+        model.set_attn_implementation("kiln")
+    assert model.config._attn_implementation == "sdpa"
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_continuous_batching_is_right_or_refused_by_transformers(family, monkeypatch):
+    model = tiny_model(tiny_config(family), "kiln", dtype=torch.float16)
+    prompts = [torch.randint(8, VOCABULARY, (n,)).tolist() for n in (3, 14, 9)]
+    generation = transformers.GenerationConfig(max_new_tokens=5, do_sample=False, eos_token_id=-1)
+    sizes = {"num_blocks": 32, "max_batch_tokens": 8}
+    batching = transformers.ContinuousBatchingConfig(**sizes)
+    if hasattr(batching, "auto_switch_to_flash"):  # These versions take only their own names.
+        batching.auto_switch_to_flash = False
+        with pytest.raises(ValueError, match="kiln is not supported for continuous batching"):
+            model.generate_batch(prompts, generation, batching)
+        return
+
+    # Without psutil, transformers finds no memory on a CPU.
+    sizing = transformers.generation.continuous_batching.cache.PagedAttentionMemoryHandler
+    monkeypatch.setattr(sizing, "get_available_memory", lambda _: 2**30)
+    model.set_attn_implementation("paged|kiln")  # Or it would prefer any FlashAttention it finds.
+    results = model.generate_batch(prompts, generation, batching, progress_bar=False)
+    eager = tiny_model(tiny_config(family), "eager")
+    assert len(results) == len(prompts)
+    for result in results.values():
+        tokens = torch.tensor([result.prompt_ids + result.generated_tokens], device=DEVICE)
+        logits = eager(tokens).logits[0, -6:-1]
+        chosen = logits.gather(1, tokens[0, -5:, None])[:, 0]
+        assert len(result.generated_tokens) == 5
+        assert (logits.amax(1) - chosen).max() < 0.02  # Rounding may break a tie.
