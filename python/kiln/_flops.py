@@ -12,7 +12,7 @@ from ._autograd import serving_in
 from ._sequences import Prefix, Sequences
 
 
-def _is_known(x: Tensor | None) -> bool:
+def _is_known(x: Tensor) -> bool:
     """A fake tensor has a shape, but no contents."""
     return type(x) is Tensor and not x.is_meta
 

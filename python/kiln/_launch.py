@@ -177,11 +177,11 @@ def _through_copies(
     variant: Variant, q: Tensor, k: Tensor, v: Tensor, *rest: Any
 ) -> tuple[Tensor, Tensor | None]:
     """As `forward`, where kernels cannot use some of the tensors in place."""
-    sinks, tables, (scale, *dropout), serving, keep_lse, plan, out = rest
+    sinks, tables, (scale, dropout_p, seed), serving, keep_lse, plan, out = rest
     direct = out if out is not None and is_writable(out) else None
     result, lse = forward(
         variant, readable(q), readable(k), readable(v), sinks, tables,
-        (default_scale(q, scale), *dropout), serving, keep_lse, plan, direct,
+        (default_scale(q, scale), dropout_p, seed), serving, keep_lse, plan, direct,
     )  # fmt: skip
     if out is None:
         return as_out(result, q, v), lse
