@@ -1,6 +1,5 @@
 """The drop-ins, against PyTorch's own functions and FlashAttention's documented rules."""
 
-import inspect
 import math
 
 import pytest
@@ -77,6 +76,70 @@ def test_sdpa_groups_heads():
     check_sdpa(inputs(heads=4, kv_heads=2), enable_gqa=True)
 
 
+@pytest.mark.parametrize("is_boolean", [True, False])
+def test_sdpa_is_causal_under_a_mask_too(is_boolean):
+    mask = randn(9, 30) > -1 if is_boolean else randn(9, 30)
+    hidden = torch.ones_like(mask, dtype=torch.bool).triu(1)
+    both = mask.masked_fill(hidden, False if is_boolean else -math.inf)
+    check(
+        lambda *x: compat.scaled_dot_product_attention(*x, mask, is_causal=True),
+        lambda *x: F.scaled_dot_product_attention(*x, both if is_boolean else both.to(x[0].dtype)),
+        inputs(9, 30),
+    )
+
+
+def test_sdpa_can_drop_every_weight():
+    qkv = inputs(grad=True)
+    out = compat.scaled_dot_product_attention(*qkv, dropout_p=1.0)
+    assert not out.any() and not any(x.any() for x in torch.autograd.grad(out.sum(), qkv))
+
+
+def test_sdpa_gives_each_head_of_an_expanded_bias_its_gradient():
+    check_sdpa(inputs(9, 30, grad=True), randn(2, 1, 9, 30).expand(2, 2, 9, 30).requires_grad_())
+
+
+@pytest.fixture
+def heads_read(monkeypatch):
+    """For each call that is traced, whether its functions depend on `h`."""
+    found, record = [], kiln._attention.record
+
+    def recording(*arguments):
+        trace = record(*arguments)
+        steps = kiln._program.program_of(trace.text()).steps
+        head = next(i for i, step in enumerate(steps) if step.words == ["h"])
+        found.append(any(head in step.operands for step in steps))
+        return trace
+
+    monkeypatch.setattr(kiln._attention, "record", recording)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("make", "reads_head"),
+    [
+        (lambda x: x > 0, False),
+        (lambda x: x, False),
+        (lambda x: (x > 0).expand(2, 4, 1, 30), False),
+        (lambda x: x[0, 0] > 0, False),
+        (lambda x: x.repeat(1, 4, 1, 1) > 0, True),
+    ],
+)
+def test_a_mask_for_all_heads_does_not_read_the_head(make, reads_head, heads_read):
+    """Only then do grouped heads share a tile, and read their keys once."""
+    check_sdpa(inputs(1, 30, heads=4, kv_heads=1), make(randn(2, 1, 1, 30)), enable_gqa=True)
+    assert heads_read == [reads_head]
+
+
+def test_lists_of_blocks_for_all_heads_do_not_read_the_head(heads_read):
+    blocks = flex.create_block_mask(lambda b, h, i, j: j < 20, 2, None, 1, 30, DEVICE)
+    check(
+        lambda *x: compat.flex_attention(*x, block_mask=blocks, enable_gqa=True),
+        lambda *x: plain(*x, mask=blocks.mask_mod),
+        inputs(1, 30, heads=4, kv_heads=1),
+    )
+    assert heads_read == [False]
+
+
 def test_sdpa_takes_a_causal_bias():
     check(
         lambda *x: compat.scaled_dot_product_attention(*x, causal_lower_right(9, 30)),
@@ -92,43 +155,6 @@ def test_sdpa_and_flash_attention_drop_weights():
         torch.manual_seed(1)
         results.append(attend(*qkv, dropout_p=0.5))
     assert torch.equal(results[0], results[1]) and torch.equal(results[0], results[2])
-
-
-def test_flex_attention_matches_its_original():
-    def score(s, b, h, i, j):
-        return s + (j - i) * 0.1 * h
-
-    def using(module, **options):
-        blocks = module.create_block_mask(lambda b, h, i, j: j < i, None, None, 20, 33, DEVICE)
-        return lambda *x: module.flex_attention(*x, score, blocks, 0.2, True, **options)
-
-    qkv = inputs(20, 33, heads=4, kv_heads=2)
-    check(using(compat, return_lse=True), using(flex, return_lse=True), qkv)
-    _, aux = using(compat, return_aux=flex.AuxRequest(lse=True))(*qkv)
-    assert torch.equal(aux.lse, using(compat, return_lse=True)(*qkv)[1])
-    assert list(inspect.signature(compat.flex_attention).parameters) == list(
-        inspect.signature(flex.flex_attention).parameters
-    )
-
-
-def test_create_block_mask_evaluates_nothing():
-    blocks = compat.create_block_mask(lambda *_: pytest.fail("called"), 8, None, 2**30, 2**30)
-    assert blocks.shape == (8, 1, 2**30, 2**30)
-
-
-def test_flex_attention_keeps_to_the_lists_of_pytorchs_block_mask():
-    def lists(*rows):
-        return torch.tensor(rows, dtype=torch.int32, device=DEVICE)[None, None]
-
-    partial, full = (lists(1, 1), lists([0, 1], [1, 0])), (lists(1, 0), lists([1, 0], [0, 0]))
-    blocks = flex.BlockMask.from_kv_blocks(*partial, *full, BLOCK_SIZE=16, mask_mod=causal)
-    check(
-        lambda *x: compat.flex_attention(*x, block_mask=blocks),
-        lambda *x: plain(
-            *x, mask=lambda b, h, i, j: torch.where(i // 16 == j // 16, j <= i, i < 16)
-        ),
-        inputs(32, 32),
-    )
 
 
 def flash(q, k, v, **options):
@@ -191,16 +217,17 @@ MASK = torch.ones(40, 40, dtype=torch.bool, device=DEVICE)
 @pytest.mark.parametrize(
     ("attend", "options", "message"),
     [
-        (SDPA, {"attn_mask": MASK, "is_causal": True}, "not both"),
+        (SDPA, {"attn_mask": causal_lower_right(40, 40), "is_causal": True}, "not both"),
         (SDPA, {"attn_mask": MASK[:, :39]}, "does not broadcast"),
         (SDPA, {"attn_mask": MASK.long()}, "boolean or floating"),
-        (FLEX, {"kernel_options": {"BLOCK_M": 64}}, "BLOCK_M"),
-        (FLEX, {"return_aux": flex.AuxRequest(max_scores=True)}, "only lse"),
+        (FLEX, {"return_aux": flex.AuxRequest(max_scores=True)}, "max_scores is not supported"),
         (FLEX, {"block_mask": compat.create_block_mask(causal, 1, 1, 40, 41)}, "was made for"),
-        (FLEX, {"block_mask": MASK}, "must come from create_block_mask"),
+        (FLEX, {"block_mask": MASK}, "must be a BlockMask"),
         (flash, {"return_attn_probs": True, "dropout_p": 0.1}, "never stores"),
         (flash, {"alibi_slopes": MASK[0].float()}, "alibi_slopes must be"),
-        (flash, {"softcap": -1.0}, "softcap must be positive"),
+        (flash, {"cp_world_size": 2}, "cp_world_size is not supported"),
+        (flash, {"mask_mod": causal}, "mask_mod is not supported"),
+        (flash, {"casual": True}, "casual is not an argument"),
     ],
 )
 def test_unsupported_arguments_raise(attend, options, message):

@@ -54,9 +54,9 @@ def test_varlen_reads_pages_and_gives_an_empty_row_plus_infinity():
 class Step:
     """One call's tensors, with heads first, for a cache of four pages of 16."""
 
-    def __init__(self, q_len=2, new=2):
-        self.q, self.k, self.v = inputs(q_len, new)
-        self.caches = [randn(4, 16, 2, 16).transpose(1, 2) for _ in range(2)]
+    def __init__(self, q_len=2, new=2, dim=16):
+        self.q, self.k, self.v = inputs(q_len, new, dim=dim)
+        self.caches = [randn(4, 16, 2, dim).transpose(1, 2) for _ in range(2)]
 
     def run(self, attend=flash_attn_with_kvcache, rotary=None, **options):
         if rotary:
@@ -88,10 +88,11 @@ class Step:
     ("options", "plain_options", "interleaved"),
     [({}, {}, False), ({"causal": True}, {"mask": bottom_right}, True)],
 )
-def test_kvcache_appends_and_rotates_from_the_old_lengths(options, plain_options, interleaved):
-    step, before, table = Step(q_len=3), ints([15, 4]), ints([[2, 0], [3, 1]])
+@pytest.mark.parametrize("dim", [16, 11])
+def test_kvcache_appends_and_rotates_from_the_old_lengths(options, plain_options, interleaved, dim):
+    step, before, table = Step(q_len=3, dim=dim), ints([15, 4]), ints([[2, 0], [3, 1]])
     rotary = Rotary(*angles(), interleaved)
-    options |= {"rotary": rotary, "cache_seqlens": before, "block_table": table}
+    options = options | {"rotary": rotary, "cache_seqlens": before, "block_table": table}
     step.check(lambda: step.run(**options), before, table, rotary, **plain_options)
     assert before.tolist() == [15, 4]
 
@@ -110,6 +111,57 @@ def test_kvcache_takes_one_length_and_a_larger_cache(backend):
         step.k.normal_()
         before = ints([length] * 2)
         step.check(lambda: step.run(attend, cache_seqlens=length), before, ints([[0], [1]]))  # noqa: B023
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dim", [1, 59, 251])
+def test_kvcache_is_written_in_place_at_any_dim(dim):
+    step, before = Step(dim=dim), ints([14, 0])
+    step.check(lambda: step.run(cache_seqlens=before), before, ints([[0], [1]]))
+
+
+@pytest.mark.parametrize("dim", [16, 11])
+def test_kvcache_reports_an_append_past_its_end_and_spoils_nothing(dim):
+    step = Step(dim=dim)
+    expected = step.caches[0].clone()
+    expected[0, :, 15], expected[1, :, 3:5] = step.k[0, :, 0], step.k[1]
+    with pytest.raises(kiln.Error, match="17"):
+        step.run(cache_seqlens=ints([15, 3]))
+        kiln.check()
+    assert torch.equal(step.caches[0], expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "where", [{}, {"cache_batch_idx": ints([3, 1])}, {"block_table": ints([[2], [0]])}]
+)
+def test_kvcache_never_reads_a_left_pad(where):
+    step, before, pads = Step(), ints([14, 6]), [9, 0]
+    rows = next(iter(where.values()), ints([0, 1])).flatten().tolist()
+    for cache in step.caches:
+        cache[rows[0], :, :9] = math.nan
+    rotary = Rotary(*angles(), True)
+    result = step.run(
+        rotary=rotary, cache_seqlens=before, cache_leftpad=ints(pads), **where, **FEATURES
+    )
+    places = before[:, None] + torch.arange(2, device=DEVICE)
+    torch.testing.assert_close(step.caches[0][rows[1], :, 6:8], rotated(step.k, rotary, places)[1])
+    moved = [
+        torch.stack([x[r].roll(-p, 1) for r, p in zip(rows, pads, strict=True)])
+        for x in step.caches
+    ]
+    sequences = Sequences(k_lengths=before + 2 - ints(pads))
+    check(
+        lambda *_: result,
+        lambda *x: each(*x, sequences, return_lse=True, **PLAIN_FEATURES),
+        (rotated(step.q, rotary, places), *moved),
+    )
+
+
+def test_batch_indices_choose_rows_of_a_page_table():
+    step, before, table = Step(), ints([15, 4]), ints([[2, 0], [-1, -1], [3, 1]])
+    options = {"cache_seqlens": before, "cache_batch_idx": ints([2, 0]), "page_table": table}
+    step.check(lambda: step.run(**options), before, table[[2, 0]])
 
 
 def test_kvcache_without_lengths_reads_every_page():
@@ -162,10 +214,14 @@ def test_kvcache_has_no_gradient():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"cache_leftpad": ints([0, 0])}, "cache_leftpad is not supported"),
+        ({"cache_leftpad": ints([0, 0, 0])}, "cache_leftpad has 3 values"),
+        ({"cache_seqlens": 15}, "the cache holds from 0 to 16"),
+        ({"cache_seqlens": -1}, "the cache holds from 0 to 16"),
+        ({"rotary": Rotary(*angles(4))}, "position 4 is to be rotated"),
+        ({"only_qv": True}, "only_qv is not supported"),
         ({"cache_seqlens": None}, "need cache_seqlens"),
         ({"cache_seqlens": ints([1, 2]).long()}, "cache_seqlens must be an int32"),
-        ({"cache_batch_idx": ints([0, 1]), "block_table": ints([[0], [1]])}, "not both"),
+        ({"page_table": ints([[0], [1]]), "block_table": ints([[0], [1]])}, "not both"),
         ({"rotary_cos": angles()[0]}, "go together"),
         ({"alibi_slopes": SLOPES[0, :1]}, "alibi_slopes must be"),
     ],

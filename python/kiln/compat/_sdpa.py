@@ -1,7 +1,7 @@
 """torch.nn.functional.scaled_dot_product_attention."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,9 +10,7 @@ from .._attention import Attention, attention
 from .._errors import ArgumentError
 from .._layout import check_dense
 from .._tracing import Function
-
-# Masks often hide pairs with a dtype's least finite value, which a softmax cannot scale.
-_LEAST_BIAS = -1e6
+from ._tables import reader, unexpanded
 
 
 def top_left_causal(b: Any, h: Any, q_idx: Any, kv_idx: Any) -> Any:
@@ -26,20 +24,6 @@ def bottom_right_causal(b: Any, h: Any, q_idx: Any, kv_idx: Any, *, q_pos: Any) 
 FULL = Attention()
 TOP_LEFT_CAUSAL = Attention(top_left_causal)
 BOTTOM_RIGHT_CAUSAL = Attention(bottom_right_causal)
-
-
-def dense_mask(table: Tensor) -> Function:
-    """An extent of 1 broadcasts, because indices clamp."""
-    return lambda b, h, q_idx, kv_idx: table[b, h, q_idx, kv_idx]
-
-
-def add_bias(s: Any, bias: Any) -> Any:
-    """A hugely negative finite bias absorbs the score, so a row of them is uniform."""
-    return torch.where((bias < _LEAST_BIAS) & (bias > -math.inf), _LEAST_BIAS, s + bias)
-
-
-def _dense_bias(table: Tensor) -> Function:
-    return lambda s, b, h, q_idx, kv_idx: add_bias(s, table[b, h, q_idx, kv_idx])
 
 
 def check_heads(heads: int, kv_heads: int, enable_gqa: bool) -> None:
@@ -58,6 +42,8 @@ def _fold_batch(x: Tensor, batch: Any) -> Tensor:
 
 
 def _mask_table(attn_mask: Tensor, batch: Any, scores: tuple[int, ...]) -> Tensor:
+    if attn_mask.dtype != torch.bool and not attn_mask.is_floating_point():
+        raise ArgumentError(f"attn_mask must be boolean or floating, not {attn_mask.dtype}")
     shape = (*batch, *scores)
     if attn_mask.dim() > len(shape) or any(
         m != 1 and m != s
@@ -66,9 +52,94 @@ def _mask_table(attn_mask: Tensor, batch: Any, scores: tuple[int, ...]) -> Tenso
         raise ArgumentError(
             f"attn_mask of shape {list(attn_mask.shape)} does not broadcast to {list(shape)}"
         )
-    if attn_mask.dim() > 3 and math.prod(attn_mask.shape[:-3]) != 1:
-        return _fold_batch(attn_mask, batch)
-    return attn_mask.reshape(1, *(1, 1, 1, *attn_mask.shape)[-3:])
+    table = unexpanded(attn_mask)
+    if table.dim() > 3 and math.prod(table.shape[:-3]) != 1:
+        return _fold_batch(table, batch)
+    return table if table.dim() == 4 else table.reshape(1, *(1, 1, 1, *table.shape)[-3:])
+
+
+def _aligns_bottom_right(causal_bias: Any) -> bool:
+    """PyTorch takes a square bias of either kind for `is_causal`."""
+    is_square = causal_bias.seq_len_q == causal_bias.seq_len_kv
+    return causal_bias.variant.name == "LOWER_RIGHT" and not is_square
+
+
+class Folded(NamedTuple):
+    """A call of SDPA, with its tensors folded to four dimensions."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    table: Tensor | None  # The mask, or the bias.
+    prepared: Attention  # What the call is without the table.
+    dropout_p: float
+    scale: float | None
+    batch: tuple[int, ...]
+    rank: int
+
+
+def fold(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Folded:
+    check_dense(query, key, value)
+    ranks = query.dim(), key.dim(), value.dim()
+    if min(ranks) < 2:
+        raise ArgumentError("query, key and value must each have at least [length, dim]")
+    batch = query.shape[:-3]
+    if key.shape[:-3] != batch or value.shape[:-3] != batch:
+        batch = torch.broadcast_shapes(batch, key.shape[:-3], value.shape[:-3])
+    q, k, v = _fold_batch(query, batch), _fold_batch(key, batch), _fold_batch(value, batch)
+    heads, k_heads, v_heads = q.shape[1], k.shape[1], v.shape[1]
+    if heads != k_heads or heads != v_heads:
+        if heads == 1:
+            heads = max(k_heads, v_heads)
+            q = q.expand(-1, heads, -1, -1)
+        check_heads(heads, k_heads, enable_gqa or k_heads == 1)
+        check_heads(heads, v_heads, enable_gqa or v_heads == 1)
+        if k_heads != v_heads:
+            common = math.lcm(k_heads, v_heads)
+            k, v = (x.repeat_interleave(common // x.shape[1], dim=1) for x in (k, v))
+
+    table, prepared = None, TOP_LEFT_CAUSAL if is_causal else FULL
+    if type(attn_mask).__name__ == "CausalBias":  # To import the class would import Dynamo.
+        if is_causal:
+            raise ArgumentError("pass a CausalBias or is_causal, not both")
+        prepared = BOTTOM_RIGHT_CAUSAL if _aligns_bottom_right(attn_mask) else TOP_LEFT_CAUSAL
+    elif attn_mask is not None:
+        table = _mask_table(attn_mask, batch, (heads, q.shape[2], k.shape[2]))
+    return Folded(q, k, v, table, prepared, dropout_p, scale, batch, max(ranks))
+
+
+def _functions(table: Tensor, is_causal: bool) -> tuple[Function | None, Function | None]:
+    """The mask and the score function."""
+    read = reader(table)
+    if table.dtype != torch.bool:
+        mask = top_left_causal if is_causal else None
+        return mask, lambda s, b, h, q_idx, kv_idx: s + read(b, h, q_idx, kv_idx)
+    if is_causal:
+        return lambda b, h, q_idx, kv_idx: (kv_idx <= q_idx) & read(b, h, q_idx, kv_idx), None
+    return read, None
+
+
+def attend(call: Folded) -> Tensor:
+    q, k, v, table, prepared, dropout_p, scale, batch, rank = call
+    drops_all = dropout_p == 1  # The kernels divide by the share that is kept.
+    dropout_p = 0.0 if drops_all else dropout_p
+    if table is None:
+        out = prepared(q, k, v, scale=scale, dropout_p=dropout_p)
+    else:
+        mask, score = _functions(table, prepared is TOP_LEFT_CAUSAL)
+        out = attention(q, k, v, mask=mask, score=score, scale=scale, dropout_p=dropout_p)
+    if drops_all:
+        out = out * 0
+    return out if rank == 4 else out.reshape((*batch, *out.shape[1:])[-rank:])
 
 
 def scaled_dot_product_attention(
@@ -82,38 +153,4 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """Tensors are [..., heads, length, dim], and `is_causal` aligns to the top left."""
-    check_dense(query, key, value)
-    rank = max(query.dim(), key.dim(), value.dim())
-    if min(query.dim(), key.dim(), value.dim()) < 2:
-        raise ArgumentError("query, key and value must each have at least [length, dim]")
-    batch = query.shape[:-3]
-    if key.shape[:-3] != batch or value.shape[:-3] != batch:
-        batch = torch.broadcast_shapes(batch, key.shape[:-3], value.shape[:-3])
-    q, k, v = _fold_batch(query, batch), _fold_batch(key, batch), _fold_batch(value, batch)
-    if q.shape[1] == 1 and k.shape[1] != 1:
-        q = q.expand(-1, k.shape[1], -1, -1)
-    for x in (k, v):
-        check_heads(q.shape[1], x.shape[1], enable_gqa or x.shape[1] == 1)
-    if k.shape[1] != v.shape[1]:
-        common = math.lcm(k.shape[1], v.shape[1])
-        k, v = (x.repeat_interleave(common // x.shape[1], dim=1) for x in (k, v))
-
-    if attn_mask is None:
-        prepared = TOP_LEFT_CAUSAL if is_causal else FULL
-        out = prepared(q, k, v, scale=scale, dropout_p=dropout_p)
-    elif is_causal:
-        raise ArgumentError("pass attn_mask or is_causal, not both; fold the one into the other")
-    elif type(attn_mask).__name__ == "CausalBias":
-        prepared = (
-            BOTTOM_RIGHT_CAUSAL if attn_mask.variant.name == "LOWER_RIGHT" else TOP_LEFT_CAUSAL
-        )
-        out = prepared(q, k, v, scale=scale, dropout_p=dropout_p)
-    else:
-        table = _mask_table(attn_mask, batch, (q.shape[1], q.shape[2], k.shape[2]))
-        if table.dtype == torch.bool:
-            out = attention(q, k, v, mask=dense_mask(table), scale=scale, dropout_p=dropout_p)
-        elif table.is_floating_point():
-            out = attention(q, k, v, score=_dense_bias(table), scale=scale, dropout_p=dropout_p)
-        else:
-            raise ArgumentError(f"attn_mask must be boolean or floating, not {table.dtype}")
-    return out if rank == 4 else out.reshape((*batch, *out.shape[1:])[-rank:])
+    return attend(fold(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa))
