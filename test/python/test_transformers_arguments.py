@@ -38,6 +38,16 @@ def test_any_other_argument_raises(llama, name):
         llama(**{name: True})
 
 
+def test_what_a_layer_itself_passes_raises_though_a_model_takes_that_name(llama):
+    class Layer(torch.nn.Module):
+        def forward(self, *qkv):
+            return transformers.AttentionInterface()["kiln"](self, *qkv, None, inputs_embeds=1)
+
+    attend(*inputs(), inputs_embeds=1)
+    with pytest.raises(kiln.ArgumentError, match="Layer was given 'inputs_embeds'"):
+        Layer()(*inputs())
+
+
 @pytest.mark.parametrize("heads", [(), (2,)])
 def test_indices_select_keys(heads):
     indices = torch.randint(-1, 18, (2, *heads, 16, 5), device=DEVICE)

@@ -72,6 +72,8 @@ def text_cases(model):
         inputs = {"input_ids": ids} | ({} if real is None else {"attention_mask": real.long()})
         if model.config.is_encoder_decoder:
             inputs |= {"input_ids": tokens, "decoder_input_ids": ids}
+        if real is not None and hasattr(model.config, "canvas_length"):  # It has a second mask.
+            inputs["decoder_attention_mask"] = torch.cat([real, torch.ones_like(real)], 1)
         torch.manual_seed(0)  # Some families hash or route at random.
         out = model(**inputs)[0]
         return out if real is None or out.shape[:2] != real.shape else out[real]
@@ -182,3 +184,21 @@ def test_a_vision_or_audio_family_is_right(family):
         inputs["attention_mask"] = torch.ones(shape[:2], dtype=torch.long, device=DEVICE)
         inputs["attention_mask"][1, shape[1] // 2 :] = 0
         assert_close_by_token(model(**inputs)[0], eager(**inputs)[0])
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("family", ["llava", "qwen2_vl"])
+def test_a_family_with_images_and_text_is_right(family):
+    config = tiny_config(family)
+    config.vision_config.image_size, config.vision_config.patch_size = 32, 8
+    config.image_token_id = 7
+    tokens = torch.randint(8, VOCABULARY, (2, 24), device=DEVICE)
+    real = torch.arange(24, device=DEVICE) >= tokens.new_tensor([[0], [2]])
+    inputs = {"attention_mask": real.long(), "pixel_values": torch.randn(2, 3, 32, 32).to(DEVICE)}
+    tokens[:, 3 : 19 if family == "llava" else 7] = 7
+    if family == "qwen2_vl":  # Its images come as one row of patches, and four make a token.
+        inputs["pixel_values"] = torch.randn(32, 3 * 2 * 8 * 8, device=DEVICE)
+        inputs["image_grid_thw"] = tokens.new_tensor([[1, 4, 4]] * 2)
+        inputs["mm_token_type_ids"] = (tokens == 7).int()
+    both = [tiny_model(config, each, "AutoModelForImageTextToText") for each in ("kiln", "eager")]
+    assert_close_by_token(*(generated_logits(model, tokens, **inputs) for model in both))

@@ -316,7 +316,7 @@ def test_a_model_compiles_to_one_graph(family, case):
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     for length in (16, 20) if family == "llama" else (16,):  # The second makes lengths symbolic.
         tokens, real = random_tokens(2, length), real_tokens(length=length)
-        options = {"attention_mask": real}
+        options = {"attention_mask": real, "start_positions": tokens}  # Another head's input.
         if case == "offsets":
             tokens, real, options = tokens[:1], real[:1], flattened(7, length - 7)
         with torch.no_grad():

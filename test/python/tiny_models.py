@@ -22,7 +22,7 @@ _SIZES = {
     "shared_intermediate_size dense_intermediate_size expert_ffn_hidden_size "
     "intermediate_size_mlp moe_shared_expert_intermediate_size out_hidden_size projection_dim "
     "input_embedding_size output_embedding_size cross_attention_hidden_size entity_emb_size "
-    "text_hidden_size audio_hidden_size adapter_in_dim adapter_out_dim hidden_size_global",
+    "text_hidden_size audio_hidden_size adapter_in_dim adapter_input_size adapter_out_dim",
     # Head dims, ranks and states.
     16: "head_dim d_kv d_head dim_head kv_channels v_head_dim qk_head_dim global_head_dim "
     "swa_head_dim swa_v_head_dim index_head_dim q_lora_rank kv_lora_rank o_lora_rank "
@@ -65,8 +65,8 @@ def _sections(*sections):
 
 # What the general rules get wrong, by the type of the configuration or of a part of one.
 _EXCEPTIONS = {
+    "bailing_hybrid": {"head_dim": 16},
     "bamba": {"attn_layer_indices": [1]},
-    "blt": {"encoder_hash_byte_group_vocab": 64, "patch_in_forward": False},
     "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0}},
     "dory": {
         "num_hidden_layers": 4,
@@ -74,27 +74,40 @@ _EXCEPTIONS = {
         "n_output_layers": 1,
         "layer_types": None,
     },
+    "diffusion_gemma": {"canvas_length": 16},
     "dots1": {"n_shared_experts": 1},
     "esmc": {"num_key_value_heads": 4},
     "falcon_h1": {"mamba_d_ssm": 128},
     "glm4v_moe_text": _sections(2, 1, 1),
     "glm5_next_text": {"index_kpool": 2},
     "granitemoehybrid": {"layer_types": ["mamba", "attention"]},
-    "kolibri1_1": {"kv_source_layers": None, "index_layers": None},
+    "kolibri1_1": {"kv_source_layers": None, "index_num_heads": 2, "index_layers": None},
     "layoutlmv3": {"coordinate_size": 12, "shape_size": 8},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "lilt": {"hidden_size": 96, "num_attention_heads": 6},
     "longcat_flash": {"head_dim": 8, "zero_expert_num": 0},
     "mamba2": {"num_heads": 8},
     "perceiver": {"d_latents": 64, "num_self_attends_per_block": 1},
+    "qwen4_exp_text": {
+        "indexer_n_heads": 4,
+        "indexer_kv_heads": 1,
+        "indexer_head_dim": 16,
+        "indexer_budget": 6,
+        "indexer_compress_ratio": 2,
+    },
     "recurrent_gemma": {"num_hidden_layers": 3},
     "reformer": {"axial_pos_embds": False},
     "xmod": {"default_language": "en_XX"},
+    "zamba": {
+        "num_hidden_layers": 4,
+        "layers_block_type": ["mamba", "hybrid"] * 2,
+        "attention_head_dim": 32,
+    },
     "zaya": {"num_experts_per_tok": 1},
 }
 for _family in "cosmos3_edge glm4v glm_ocr hunyuan_vl qwen2_vl qwen2_5_vl qwen2_5_omni".split():  # noqa: SIM905
     _EXCEPTIONS[f"{_family}_text"] = _sections(2, 3, 3)
-for _family in "ernie4_5_vl_moe_text", "hy_v4_vl_text", "paddleocr_vl_text":
+for _family in "ernie4_5_vl_moe_text", "paddleocr_vl_text":
     _EXCEPTIONS[_family] = _sections(3, 3, 2)
 for _family in "gemma4_text", "gemma4_unified_text", "diffusion_gemma_text":
     _EXCEPTIONS[_family] = {"global_head_dim": 16}
@@ -158,7 +171,8 @@ def tiny_model(config, implementation, head="AutoModelForCausalLM", dtype=torch.
             if weight.dim() > 1 and weight.numel() and weight.is_floating_point():
                 weight.normal_(std=max(weight.shape[-1], weight[0].numel(), 16) ** -0.5)
             elif weight.is_floating_point():
-                weight.add_(torch.randn_like(weight), alpha=0.1)
+                # A gate that starts at 0 would hide its branch.
+                weight.add_(torch.randn_like(weight), alpha=0.0 if weight.any() else 0.1)
     return model.to(DEVICE, dtype).eval()
 
 

@@ -29,7 +29,7 @@ def attention_forward(
     **others: Any,
 ) -> tuple[Tensor, None]:
     """`s_aux` is a sink for each head, and `sinks` one for each query: [batch, heads, q_len, 1]."""
-    check_ignorable(others)
+    check_ignorable(module, others)
     if is_causal is None:
         is_causal = getattr(module, "is_causal", False)
     # As with SDPA, the flag counts only where there is no mask, and one query sees all the keys.

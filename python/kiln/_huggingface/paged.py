@@ -41,7 +41,7 @@ def paged_attention_forward(
             f"{type(module).__name__} makes a mask or a bias of its own, which Kiln cannot apply "
             'in continuous batching; use attn_implementation="paged|eager"'
         )
-    check_ignorable({name: x for name, x in others.items() if name not in _FOR_THE_SAMPLER})
+    check_ignorable(module, {name: x for name, x in others.items() if name not in _FOR_THE_SAMPLER})
 
     window = cache.sliding_windows[module.layer_idx]  # It is 1 where there is none.
     if isinstance(cu_seq_lens_k, dict):
