@@ -32,7 +32,8 @@ _DL_TYPES = {
     torch.float64: (2, 64),
     torch.float8_e4m3fn: (10, 8),
 }
-_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # Absent from CPU builds.
+# The public calls build a Stream object, which takes microseconds. CPU builds lack this one.
+_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 
 def stream_of(device_index: int) -> int | None:

@@ -1,6 +1,5 @@
 """Plans that calls share."""
 
-import threading
 from typing import Any
 
 import torch
@@ -23,7 +22,6 @@ class Plan:
 
     def __init__(self) -> None:
         self._plans: dict[object, Handle] = {}  # The last used is last.
-        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()  # Handles belong to this process.
@@ -37,9 +35,7 @@ class Plan:
         if struct.dropout_probability or (on_gpu and torch.cuda.is_current_stream_capturing()):
             return None
         key = variant, layout, struct.stream, struct.has_scale, struct.scale
-        with self._lock:
-            handle = self._plans.pop(key, None) or Handle("plan", call.address)
-            self._plans[key] = handle
-            if len(self._plans) > _MOST_PLANS:
-                del self._plans[next(iter(self._plans))]
+        handle = self._plans[key] = self._plans.pop(key, None) or Handle("plan", call.address)
+        for oldest in list(self._plans)[:-_MOST_PLANS]:
+            self._plans.pop(oldest, None)  # Another thread may have been quicker.
         return handle

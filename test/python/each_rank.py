@@ -184,8 +184,8 @@ def window(size):
     return lambda b, h, i, j: i - j < size
 
 
-def biased(length):
-    bias = randn(length)
+def biased(length, roll=0):
+    bias = torch.arange(length, device=DEVICE).roll(roll)
     return lambda s, b, h, i, j: s + bias[j]
 
 
@@ -206,6 +206,7 @@ def biased(length):
         ({}, {"mask": causal}, "on the code of the mask"),
         ({"mask": window(3)}, {"mask": window(4)}, r"on the functions' numbers: .*\[3\].*\[4\]"),
         ({"score": biased(8)}, {"score": biased(9)}, r"on the functions' tensors: .*\[8\].*\[9\]"),
+        ({"score": biased(32)}, {"score": biased(32, 1)}, "on the contents of the functions'"),
     ],
 )
 def test_every_rank_names_a_disagreement(attend, usual, odd, message):

@@ -31,6 +31,7 @@ def names_taken_for_granted():
     return {
         "functools": functools,
         "kiln": kiln,
+        "torch": torch,
         "q": q,
         "k": k,
         "v": v,

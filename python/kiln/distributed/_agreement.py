@@ -5,12 +5,15 @@ import json
 import zlib
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor
 
 from .._errors import ArgumentError
 from ._ranks import Ranks
 
 _MESSAGE_BYTES = 2048
+_CHECKSUM_CHUNK = 2**22  # Bytes. It bounds the memory that a large tensor's checksum takes.
+_MULTIPLIER = 0x5851F42D4C957F2D
 
 
 def describe(x: Tensor) -> str:
@@ -19,6 +22,18 @@ def describe(x: Tensor) -> str:
 
 def digest(text: str) -> str:
     return f"#{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def checksum(x: Tensor) -> str:
+    """A sum of its bytes, each with an odd weight for its place. It waits for the device."""
+    stored = x.detach()[tuple(slice(None if stride else 1) for stride in x.stride())]
+    data = stored.new_empty(stored.shape).copy_(stored).view(-1).view(torch.uint8)
+    total = data.new_zeros((), dtype=torch.int64)
+    for chunk in data.split(_CHECKSUM_CHUNK):
+        weights = torch.arange(len(chunk), device=x.device) * _MULTIPLIER
+        weights = (weights ^ (weights >> 29)) * _MULTIPLIER | 1
+        total = total * _MULTIPLIER + (weights * chunk).sum()
+    return f"#{int(total) % 2**64:016x}"
 
 
 def _encode(terms: dict[str, str]) -> bytes:

@@ -12,7 +12,7 @@ from .._layout import E4M3, check_inputs
 from .._operators import is_transforming, needs_gradient, refuse_tangents
 from .._tracing import Trace
 from .._tracing.recorder import LARGEST_INDEX
-from ._agreement import describe, digest
+from ._agreement import checksum, describe, digest
 from ._ranks import Ranks
 
 
@@ -82,6 +82,7 @@ def terms_of(
         "the code of the mask and score functions": digest(trace.text()),
         "the functions' numbers": str([*trace.integers[trace.index_count :], *trace.reals]),
         "the functions' tensors": ", ".join(map(describe, trace.tables)),
+        "the contents of the functions' tensors": ", ".join(map(checksum, trace.tables)),
         "scale": str(None if scale is None else float(scale)),
         "return_lse": str(bool(return_lse)),
         "deterministic": str(bool(deterministic or torch.are_deterministic_algorithms_enabled())),
