@@ -13,6 +13,7 @@ from ..._layout import E4M3, check_dense
 from ..._operators import needs_gradient
 from ..._sequences import Scales, Sequences
 from ..._tracing import Function
+from .._sdpa import bottom_right_causal
 from .options import Options
 from .spans import PARTS
 
@@ -23,29 +24,28 @@ def heads_first(name: str, x: Tensor, is_packed: bool = False) -> Tensor:
     if x.dim() != (3 if is_packed else 4):
         wanted = "[tokens, heads, dim]" if is_packed else "[batch, length, heads, dim]"
         raise ArgumentError(f"{name} must be {wanted}, but its shape is {list(x.shape)}")
-    return (x[None] if is_packed else x).transpose(1, 2)
+    return (x.unsqueeze(0) if is_packed else x).transpose(1, 2)
 
 
-def check_integers(rank: int, **tensors: object) -> None:
-    for name, x in tensors.items():
-        is_right = isinstance(x, Tensor) and x.dtype == torch.int32 and x.dim() == rank
-        if x is not None and not is_right:
-            raise ArgumentError(f"{name} must be an int32 tensor of rank {rank}")
+def check_integers(name: str, x: object, rank: int) -> None:
+    if x is not None and not (isinstance(x, Tensor) and x.dtype == torch.int32 and x.dim() == rank):
+        raise ArgumentError(f"{name} must be an int32 tensor of rank {rank}")
 
 
 def check_each_sequence(batch: int, **tensors: Any) -> None:
-    check_integers(1, **tensors)
     for name, x in tensors.items():
-        if x is not None and x.shape[0] != batch:
-            raise ArgumentError(f"{name} has {x.shape[0]} values, for {batch} sequences")
+        if x is not None:
+            check_integers(name, x, 1)
+            if x.shape[0] != batch:
+                raise ArgumentError(f"{name} has {x.shape[0]} values, for {batch} sequences")
 
 
 def check_options(options: Options, q: Tensor, batch: int, is_paged: bool = False) -> None:
-    slopes, heads = options.alibi_slopes, q.shape[1]
-    if slopes is not None and tuple(slopes.shape) not in ((heads,), (batch, heads)):
+    slopes = options.alibi_slopes
+    if slopes is not None and tuple(slopes.shape) not in ((q.shape[1],), (batch, q.shape[1])):
         raise ArgumentError(
-            f"alibi_slopes must be [heads] or [batch, heads] = [{batch}, {heads}], but its shape "
-            f"is {list(slopes.shape)}"
+            f"alibi_slopes must be [heads] or [batch, heads] = [{batch}, {q.shape[1]}], but its "
+            f"shape is {list(slopes.shape)}"
         )
     if options.return_attn_probs and options.dropout_p:
         raise ArgumentError(
@@ -58,19 +58,21 @@ def check_options(options: Options, q: Tensor, batch: int, is_paged: bool = Fals
         )
 
 
+def _both(first: Any, second: Any) -> Any:
+    return second if first is None else first & second
+
+
 def _mask(left: int, right: int, chunk: int) -> Function | None:
-    if left < 0 and right < 0 and chunk <= 0:
-        return None
+    """A negative reach is unbounded, and so is a chunk of 0."""
+    if left < 0 and right <= 0 and chunk <= 0:
+        return bottom_right_causal if right == 0 else None
 
     def mask(b: Any, h: Any, q_idx: Any, kv_idx: Any, *, q_pos: Any) -> Any:
-        tests = [kv_idx >= q_pos - left] if left >= 0 else []
+        visible = kv_idx // chunk == q_pos // chunk if chunk > 0 else None
+        if left >= 0:
+            visible = _both(visible, kv_idx >= q_pos - left)
         if right >= 0:
-            tests.append(kv_idx <= (q_pos + right if right else q_pos))
-        if chunk > 0:
-            tests.append(kv_idx // chunk == q_pos // chunk)
-        visible = tests[0]
-        for test in tests[1:]:
-            visible = visible & test
+            visible = _both(visible, kv_idx <= q_pos + right)
         return visible
 
     return mask
@@ -91,8 +93,9 @@ def _score(softcap: float, slopes: Tensor | None) -> Function | None:
 
 
 @functools.lru_cache(maxsize=64)
-def _prepared(reach: tuple[int, int, int], softcap: float, *choices: Any) -> Attention:
-    deterministic, splits = choices
+def _prepared(
+    reach: tuple[int, int, int], softcap: float, deterministic: bool, splits: int
+) -> Attention:
     return Attention(
         _mask(*reach), _score(softcap, None), deterministic=deterministic, splits=splits
     )

@@ -9,27 +9,22 @@ from ..._errors import ArgumentError
 from ..._layout import E4M3, check_inputs
 from ..._operators import without_gradient
 from ..._sequences import Rotary, Scales, Sequences
-from . import spans
 from .attend import (
     attend,
     check_each_sequence,
     check_integers,
     check_options,
-    for_parts,
     heads_first,
     per_head,
     returned,
     widened,
 )
+from .left_pads import attend_after_pads
 from .options import Options, with_keywords
-from .tokens import append_tokens, counts_of, rotated
+from .tokens import append_tokens, capacity_of, counts_of, rotated
 from .varlen import one_table
 
 Pair = tuple[Tensor, Tensor]  # Keys and values.
-
-
-def _capacity(cache: Tensor, pages: Tensor | None) -> int:
-    return cache.shape[2] * (1 if pages is None else pages.shape[1])  # type: ignore[no-any-return]
 
 
 def _chosen_pages(entries: Tensor, pages: Tensor | None) -> Tensor:
@@ -81,48 +76,6 @@ def _append(
     append_tokens((k, v), caches, sequences, scales, rotary)
 
 
-def _as_one_row(cache: Tensor) -> Tensor:
-    """The tokens of all entries or pages in turn: [1, heads, tokens, dim]."""
-    return cache.transpose(1, 2).flatten(0, 1)[None].transpose(1, 2)
-
-
-def _attend_after_pads(
-    q: Tensor, caches: Pair, sequences: Sequences, pads: Tensor, options: Options
-) -> tuple[Tensor, Tensor | None]:
-    """Attends to the keys from `pads` on. No mask can do that, since a pad may hold NaN."""
-    q_offsets, _, lengths, pages = sequences
-    assert lengths is not None
-    is_packed, size, capacity = (
-        q_offsets is not None,
-        caches[0].shape[2],
-        _capacity(caches[0], pages),
-    )
-    pads = torch.minimum(pads, lengths)
-    is_right = (pads >= 0) & (lengths <= capacity)  # Else Kiln is given a length that it reports.
-    k, v = _as_one_row(caches[0]), _as_one_row(caches[1])
-    if pages is not None:  # The sequences are in no order, so each token becomes a page.
-        position = pads[:, None] + torch.arange(capacity, dtype=torch.int32, device=q.device)
-        position = position.clamp(0, capacity - 1)
-        tokens = pages.gather(1, (position // size).long()) * size + position % size
-        sequences = Sequences(q_offsets, None, torch.where(is_right, lengths - pads, -1), tokens)
-        return attend(q, k.transpose(0, 2), v.transpose(0, 2), sequences, options, is_packed)
-
-    counted = torch.arange(len(lengths) + 1, dtype=torch.int32, device=q.device)
-    entries = counted[:-1] * size
-    k_offsets = spans.key_offsets(entries + pads, torch.where(is_right, entries + lengths, -1))
-    options = for_parts(options)
-    if q_offsets is not None:
-        sequences = Sequences(spans.query_offsets(q_offsets, None), k_offsets)
-        return attend(q, k, v, sequences, options, is_packed)
-    batch, _, q_len, _ = q.shape
-    sequences = Sequences(spans.query_offsets(counted * q_len, None), k_offsets)
-    qv = None if options.qv is None else options.qv.flatten(0, 1)
-    out, lse = attend(_as_one_row(q), k, v, sequences, options._replace(qv=qv, out=None), True)
-    out = out.unflatten(0, (batch, q_len))
-    lse = None if lse is None else lse.unflatten(1, (batch, q_len)).transpose(0, 1).contiguous()
-    return out if options.out is None else options.out.copy_(out), lse
-
-
 def flash_attn_with_kvcache(
     q: Tensor,
     k_cache: Tensor,
@@ -172,7 +125,8 @@ def flash_attn_with_kvcache(
     if k is not None and cache_seqlens is None:
         raise ArgumentError("k and v need cache_seqlens, which say where they go")
 
-    check_integers(1, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k_new=cu_seqlens_k_new)
+    check_integers("cu_seqlens_q", cu_seqlens_q, 1)
+    check_integers("cu_seqlens_k_new", cu_seqlens_k_new, 1)
     is_packed, pages = cu_seqlens_q is not None, one_table(block_table, page_table)
     q = heads_first("q", q, is_packed)
     k_cache, v_cache = heads_first("k_cache", k_cache), heads_first("v_cache", v_cache)
@@ -196,11 +150,11 @@ def flash_attn_with_kvcache(
         rotary = Rotary(rotary_cos, rotary_sin, rotary_interleaved)
     same_position = options.reach() == (-1, -1) and not options.attention_chunk
     if cache_seqlens is None and (pages is not None or cache_leftpad is not None):
-        cache_seqlens = _capacity(k_cache, pages)
+        cache_seqlens = capacity_of(k_cache, pages)
     before: Any = cache_seqlens
     if isinstance(cache_seqlens, (int, torch.SymInt)):
         count = 0 if new is None or cu_seqlens_k_new is not None else new[0].shape[2]
-        _check_length(cache_seqlens, count, _capacity(k_cache, pages))
+        _check_length(cache_seqlens, count, capacity_of(k_cache, pages))
         if rotary is not None and rotary_seqlens is None:
             positions = 1 if same_position or is_packed else q.shape[2]
             _check_position(cache_seqlens + max(count, positions), rotary)
@@ -221,7 +175,7 @@ def flash_attn_with_kvcache(
             _append(new, caches, places, rotary, rotary_seqlens, options)
         sequences = Sequences(cu_seqlens_q, None, lengths, pages)
         if cache_leftpad is not None:
-            return _attend_after_pads(queries, caches, sequences, cache_leftpad, chosen)
+            return attend_after_pads(queries, caches, sequences, cache_leftpad, chosen)
         return attend(queries, *caches, sequences, chosen, is_packed)
 
     differentiable = q, k_cache, v_cache, k, v, rotary_cos, rotary_sin, alibi_slopes, options.qv

@@ -73,6 +73,8 @@ def with_keywords(options: Options, keywords: dict[str, Any], implies_3: bool = 
                 raise ArgumentError(f"{name} is not supported; it must be {_TURNED_OFF[name]}")
         elif name not in _TUNING:
             raise ArgumentError(f"{name} is not an argument that Kiln knows for this function")
+    if keywords.get("q_v") is not None and options.softmax_scale is None:
+        raise ArgumentError("q_v needs softmax_scale, since the engines' defaults for it differ")
     if given.get("num_splits", 0) > 1:
         given["num_splits"] = 0  # Engines pass a bound, with which they size their CUDA graphs.
     return options._replace(**given)

@@ -11,6 +11,10 @@ from ..._sequences import Rotary, Scales, Sequences
 _DIM_MULTIPLE = 8
 
 
+def capacity_of(cache: Tensor, pages: Tensor | None) -> int:
+    return cache.shape[2] * (1 if pages is None else pages.shape[1])  # type: ignore[no-any-return]
+
+
 def counts_of(x: Tensor, offsets: Tensor | None) -> Tensor | int:
     """How many tokens each sequence has."""
     return x.shape[2] if offsets is None else offsets.diff()
@@ -42,7 +46,7 @@ def _places(new: Tensor, cache: Tensor, sequences: Sequences) -> tuple[Tensor, T
     width = 1 if pages is None else pages.shape[1]
     page = b if pages is None else pages[b, (position // page_size).clamp(0, width - 1)]
     is_placed &= (
-        (position >= 0) & (position < width * page_size) & (page >= 0) & (page < len(cache))
+        (position >= 0) & (position < capacity_of(cache, pages)) & (page >= 0) & (page < len(cache))
     )
     return page.clamp(0, len(cache) - 1), position % page_size, is_placed
 

@@ -24,7 +24,8 @@ from .options import Options, with_keywords
 def one_table(block_table: Tensor | None, page_table: Tensor | None) -> Tensor | None:
     if block_table is not None and page_table is not None:
         raise ArgumentError("page_table is another name for block_table; pass one, not both")
-    check_integers(2, block_table=block_table, page_table=page_table)
+    check_integers("block_table", block_table, 2)
+    check_integers("page_table", page_table, 2)
     return page_table if block_table is None else block_table
 
 
@@ -82,7 +83,8 @@ def flash_attn_varlen_func(
         keywords,
         implies_3=seqused_q is not None or seqused_k is not None or page_table is not None,
     )
-    check_integers(1, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+    check_integers("cu_seqlens_q", cu_seqlens_q, 1)
+    check_integers("cu_seqlens_k", cu_seqlens_k, 1)
     pages = one_table(block_table, page_table)
     is_packed, has_packed_keys = (
         cu_seqlens_q is not None,

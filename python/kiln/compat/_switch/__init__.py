@@ -5,8 +5,6 @@ goes through. `state` says whether it is on, `operators` has the kernels, and `h
 together with what `checkpoints` and `compiling` need.
 """
 
-from . import state
-
 
 class replace_sdpa:
     """Sends each CUDA call of torch.nn.functional.scaled_dot_product_attention that Kiln supports
@@ -18,20 +16,13 @@ class replace_sdpa:
     __module__ = "kiln.compat"
 
     def __init__(self, enabled: bool = True) -> None:
-        self._enabled = enabled
-        self._begin()
-
-    def _begin(self) -> None:
         from . import hooks  # It imports Dynamo, which takes seconds.
 
-        with hooks.changing_state():
-            state.requests.setdefault(self, self._enabled)
+        self._hooks, self._enabled = hooks, enabled
+        hooks.request(self, enabled)
 
     def __enter__(self) -> None:
-        self._begin()  # It may have been entered and left before.
+        self._hooks.request(self, self._enabled)  # It may have been entered and left before.
 
     def __exit__(self, *_: object) -> None:
-        from . import hooks
-
-        with hooks.changing_state():
-            state.requests.pop(self, None)
+        self._hooks.withdraw(self)

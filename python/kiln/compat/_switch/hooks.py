@@ -28,12 +28,15 @@ _KERNELS: list[tuple[str, Callable[..., Any], str, str]] = [
 
 _lock = threading.RLock()
 _installation: contextlib.ExitStack | None = None
-_recomputations = 0
+# The latest request decides. Each block removes its own, since threads may leave in any order.
+_requests: dict[object, bool] = {}
+_recomputations = 0  # How many checkpoints need Kiln's kernels just now.
 # Another thread may have found a kernel and be waiting for the GIL, so none is freed at once.
 _retired: collections.deque[object] = collections.deque(maxlen=1024)
 
 
 def _kernel(decide: Callable[..., Any], original: Any) -> Callable[..., Any]:
+    @torch.compiler.disable  # The caller may be a part of a compiled function that runs eagerly.
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
         call_original = functools.partial(original.call_boxed, keys)
         return operators.switched(decide, call_original, *arguments, **keywords)
@@ -74,27 +77,40 @@ def _install() -> contextlib.ExitStack:
         return undo.pop_all()
 
 
-@contextlib.contextmanager
-def changing_state() -> Iterator[None]:
+def _update() -> None:
     global _installation
+    state.is_requested = next(reversed(_requests.values()), False)
+    is_needed = state.is_requested or _recomputations > 0
+    if is_needed and _installation is None:
+        _installation = _install()
+    elif not is_needed and _installation is not None:
+        _installation.close()
+        _installation = None
+
+
+@torch.compiler.disable
+def request(requester: object, enabled: bool) -> None:
     with _lock:
-        yield
-        state.is_requested = next(reversed(state.requests.values()), False)
-        is_needed = state.is_requested or _recomputations > 0
-        if is_needed and _installation is None:
-            _installation = _install()
-        elif not is_needed and _installation is not None:
-            _installation.close()
-            _installation = None
+        _requests.setdefault(requester, enabled)
+        _update()
+
+
+@torch.compiler.disable
+def withdraw(requester: object) -> None:
+    with _lock:
+        _requests.pop(requester, None)
+        _update()
 
 
 @contextlib.contextmanager
 def _recomputing() -> Iterator[None]:
     global _recomputations
-    with changing_state():
+    with _lock:
         _recomputations += 1
+        _update()
     try:
         yield
     finally:
-        with changing_state():
+        with _lock:
             _recomputations -= 1
+            _update()

@@ -13,10 +13,7 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
-# The latest request decides. Each block removes its own, since threads may leave in any order.
-requests: dict[object, bool] = {}
 is_requested = False
-
 _counting = threading.Lock()
 
 
