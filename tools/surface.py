@@ -13,7 +13,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 import kiln
 
@@ -40,6 +40,9 @@ def declarations() -> Iterator[str]:
 
 
 def signature(function: Callable[..., object]) -> str:
+    if isinstance(function, FunctionType) and "__signature__" in vars(function):
+        # It shows the installed PyTorch's signature, so read the one that it was written with.
+        function = FunctionType(function.__code__, {}, argdefs=function.__defaults__)
     whole = inspect.signature(function)
     bare = [each.replace(annotation=each.empty) for each in whole.parameters.values()]
     return str(inspect.Signature(bare))
@@ -50,6 +53,8 @@ def python_names(module: ModuleType) -> Iterator[str]:
         value, path = getattr(module, name), f"{module.__name__}.{name}"
         if inspect.ismodule(value):
             yield from python_names(value)
+        elif getattr(value, "__module__", "").startswith("torch."):
+            yield f"{path}, which is PyTorch's own"
         elif inspect.isclass(value):
             yield f"class {path}({', '.join(base.__name__ for base in value.__bases__)})"
             for key, member in vars(value).items():

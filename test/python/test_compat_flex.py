@@ -8,6 +8,7 @@ import pickle
 import pytest
 import torch
 from support import DEVICE, causal, check, inputs, plain
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed.pipelining.microbatch import split_args_kwargs_into_chunks
 from torch.nn.attention import flex_attention as flex
 from torch.utils import _pytree as pytree
@@ -266,3 +267,10 @@ def test_masks_are_made_and_taken_under_torch_compile():
     assert_same(made, theirs)
     ours.kv_num_blocks.zero_()
     assert not attend(*qkv, block_mask=ours).any()
+
+
+def test_lists_that_are_read_among_fake_tensors_are_not_kept():
+    ours, theirs = both(causal, None, None, 40, 40)
+    with FakeTensorMode():
+        assert ours.kv_indices.shape == theirs.kv_indices.shape
+    assert_same(ours, theirs)

@@ -71,8 +71,7 @@ class LazyBlockMask(BlockMask):
             mask.seq_lengths = self._lengths
             return mask if self._device is None else mask.to(self._device)
 
-    def _build_lists(self) -> None:
-        evaluated = self._evaluate()
+    def _keep_lists(self, evaluated: BlockMask) -> None:
         for name in _LISTS:
             object.__setattr__(self, name, getattr(evaluated, name))
         self._has_lists = True
@@ -80,12 +79,14 @@ class LazyBlockMask(BlockMask):
     def __getattr__(self, name: str) -> Any:
         if name not in _LISTS or self._has_lists:
             raise AttributeError(f"'BlockMask' object has no attribute '{name}'")
-        self._build_lists()
-        return getattr(self, name)
+        evaluated = self._evaluate()
+        if type(evaluated.kv_indices) is Tensor:  # Fake lists must not outlive an export.
+            self._keep_lists(evaluated)
+        return getattr(evaluated, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _LISTS and not self._has_lists:
-            self._build_lists()
+            self._keep_lists(self._evaluate())
         object.__setattr__(self, name, value)
 
     @property

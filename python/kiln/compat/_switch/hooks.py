@@ -35,7 +35,7 @@ _recomputations = 0  # How many checkpoints need Kiln's kernels just now.
 _retired: collections.deque[object] = collections.deque(maxlen=1024)
 
 
-def _kernel(decide: Callable[..., Any], original: Any) -> Callable[..., Any]:
+def _kernel(decide: Callable[..., Any], original: Any) -> Any:
     @torch.compiler.disable  # The caller may be a part of a compiled function that runs eagerly.
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
         call_original = functools.partial(original.call_boxed, keys)
