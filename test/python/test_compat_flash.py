@@ -243,3 +243,60 @@ def test_a_step_with_an_odd_dim_and_left_pads_compiles():
     torch.testing.assert_close(
         step(torch.compile(attend, fullgraph=True, backend="aot_eager")), step(attend)
     )
+
+
+@pytest.mark.parametrize("is_paged", [True, False])
+def test_seqused_q_with_a_cache(is_paged):
+    q, (k, v, table), lengths = randn(1, 2, 6, 16), paged([16, 5], 16), ints([16, 5])
+    caches = (k, v) if is_paged else (k[table.flatten()], v[table.flatten()])
+    out = compat.flash_attn_varlen_func(
+        tokens(q), *map(rows, caches), offsets([3, 3]), seqused_q=ints([2, 3]), seqused_k=lengths,
+        page_table=table if is_paged else None, causal=True,
+    )  # fmt: skip
+    used = [0, 1, 3, 4, 5]
+    check(
+        lambda *_: untokens(out[used]),
+        lambda *x: each(*x, Sequences(offsets([2, 3]), None, lengths, table), mask=bottom_right),
+        (q[:, :, used], k, v),
+    )
+
+
+def test_varlen_without_offsets_is_a_plain_batch():
+    qkv = [*map(rows, inputs(9, 30))]
+    out = compat.flash_attn_varlen_func(*qkv, None, None)
+    assert torch.equal(out, compat.flash_attn_func(*qkv))
+
+
+@pytest.mark.parametrize("is_packed", [True, False])
+def test_left_pads_with_an_8_bit_cache_and_out(is_packed):
+    (q, k, v), factors, pads = inputs(2, 2), descales(), ints([3, 0])
+    caches = [randn(2, 16, 2, 16).to(E4M3) for _ in "kv"]
+    q_rows = tokens(q) if is_packed else rows(q)
+    out = torch.empty_like(q_rows)
+    result = compat.flash_attn_with_kvcache(
+        q_rows, *caches, rows(k), rows(v), cache_seqlens=9, cache_leftpad=pads, out=out,
+        cu_seqlens_q=offsets([2, 2]) if is_packed else None, **factors,
+    )  # fmt: skip
+    true = [
+        rows(x).bfloat16()[:, :, :11] * factors[f"{name}_descale"][..., None, None].bfloat16()
+        for name, x in zip("kv", caches, strict=True)
+    ]
+    assert result is out
+    torch.testing.assert_close(true[1][:, :, 9:], v, rtol=2**-4, atol=2**-9)
+    check(
+        lambda *_: rows(out.view(2, 2, 2, 16)),
+        lambda *x: plain(*x, mask=lambda b, h, i, j: j >= pads[b]),
+        (q, *true),
+    )
+
+
+def test_8_bit_tokens_are_appended_as_they_are_and_8_bit_queries_can_be_rotated():
+    (q, k, v), factors = (rows(x).to(E4M3) for x in inputs(1, 1)), descales()
+    caches, (cos, sin) = [randn(2, 16, 2, 16).to(E4M3) for _ in "kv"], angles()
+
+    def step(q, **changed):
+        options = {"cache_seqlens": 9, "causal": True, **factors, **changed}
+        return compat.flash_attn_with_kvcache(q, *caches, k, v, cos, sin, **options)
+
+    widened = step(q.bfloat16(), k_descale=factors["q_descale"] * factors["k_descale"])
+    assert torch.equal(step(q), widened) and torch.equal(caches[1][:, 9:10].float(), v.float())
