@@ -74,7 +74,7 @@ def test_each_query_may_have_its_own_sink():
 def test_a_model_that_selects_blocks_is_refused_when_built_or_switched():
     kinds = ["full_attention", "minimax_m3_sparse"]
     config = tiny_config("minimax_m3_vl_text", layer_types=kinds)
-    with pytest.raises(kiln.ArgumentError, match='select blocks.*attn_implementation="sdpa"'):
+    with pytest.raises(kiln.ArgumentError, match=r'select blocks.*attn_implementation="sdpa"'):
         tiny_model(config, "kiln")
     model = tiny_model(config, "sdpa")
     with pytest.raises(kiln.ArgumentError, match="select blocks"):

@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 from support import DEVICE, inputs, kernels_loaded, needs_gpu, plain
+from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import kiln
@@ -22,7 +23,7 @@ from tiny_models import (  # noqa: E402
 )
 from transformers import masking_utils  # noqa: E402
 
-from kiln._huggingface import traced  # noqa: E402
+from kiln._huggingface import pattern, tables, traced  # noqa: E402
 
 PADDING = {
     "left": lambda i: i >= 5,
@@ -110,6 +111,17 @@ def test_a_padded_batch_has_eagers_gradients(padding):
 
     for ours, theirs in zip(*map(gradients, models("gemma2")), strict=True):
         assert_close_by_token(ours, theirs)
+
+
+def test_a_position_bias_that_layers_share_has_eagers_gradient():
+    tokens, real = random_tokens(), real_tokens("right")
+
+    def gradient(model):
+        model(tokens, attention_mask=real, labels=tokens).loss.backward()
+        biases = [x for name, x in model.named_parameters() if "relative_attention_bias" in name]
+        return torch.stack([bias.grad.flatten() for bias in biases])
+
+    assert_close_by_token(*map(gradient, models("t5", "AutoModelForSeq2SeqLM")))
 
 
 @pytest.mark.versions
@@ -233,18 +245,33 @@ def test_a_users_own_mask(dtype, heads):
     assert_close_by_token(ours.logits, eager(tokens, attention_mask=bias).logits)
 
 
-@pytest.mark.parametrize("kind", ["composed", "boolean", "additive", "expanded"])
-def test_a_mask_that_heads_share_does_not_read_the_head(kind):
-    from kiln._huggingface.mask import mask_of
-    from kiln._huggingface.variants import Extras, _functions
+@pytest.mark.parametrize("expanded", [False, True])
+def test_a_table_that_heads_share_is_read_without_the_head(expanded):
+    table = torch.randn(2, 1, 16, 16)
+    read = tables.reader("mask", table.expand(2, 4, 16, 16) if expanded else table, (2, 4, 16, 16))
+    assert read(1, "no head", 5, 7) == table[1, 0, 5, 7]
 
-    q, k, _ = inputs(16, 16, heads=4, kv_heads=1)
-    ours, bias = masks(real=real_tokens())
-    dense = {"boolean": bias == 0, "additive": bias, "expanded": bias.expand(-1, 4, -1, -1)}
-    mask, score = _functions(dense.get(kind), mask_of(ours), Extras(), q, k)
-    zero, no_head = torch.tensor(0, device=DEVICE), torch.tensor(99, device=DEVICE)
-    position = zero, no_head, zero, zero
-    assert mask(*position, q_pos=zero) if score is None else score(1.0, *position) == 1
+
+def test_a_composed_mask_is_asked_only_about_the_first_head():
+    qkv = inputs(16, 16, heads=4, kv_heads=2)
+    ours, theirs = masks(and_mask_function=lambda b, h, q_idx, kv_idx: kv_idx >= h)
+    assert_close_by_token(attend(*qkv, ours), attend_densely(*qkv, theirs))
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize("padding", ["both sides", "holes"])
+def test_only_padding_with_holes_needs_planning_kernels(padding, on_device, tmp_path):
+    given = transformers.AttentionMaskInterface()["kiln"](
+        batch_size=2,
+        q_length=256,
+        kv_length=256,
+        q_offset=torch.tensor(0, device=DEVICE) if on_device else 0,
+        mask_function=masking_utils.sliding_window_causal_mask_function(6),
+        attention_mask=real_tokens(padding, 256),
+        device=DEVICE,
+    )
+    kiln.Attention(given.mask.function).export(tmp_path / "kernels", *inputs(256, 256))
+    assert (b"_classify_" in (tmp_path / "kernels").read_bytes()) == (padding == "holes")
 
 
 def test_a_mask_of_the_wrong_shape_raises():
@@ -306,7 +333,6 @@ def test_gradient_checkpointing(reentrant):
     assert_close_by_token(*map(gradient, models("gpt2", **no_dropout)))
 
 
-@pytest.mark.versions
 @pytest.mark.parametrize(
     ("family", "case"), [("llama", "padded"), ("gemma2", "offsets"), ("bloom", "padded")]
 )
@@ -337,18 +363,17 @@ def test_a_checkpointed_model_compiles_and_trains():
 
 
 @pytest.mark.versions
-def test_generate_compiles_one_graph_for_all_its_steps():
+def test_generate_compiles_one_graph_for_all_its_steps(monkeypatch):
     torch.compiler.reset()
+    monkeypatch.delattr(pattern.Pattern, "dense")
     model, eager = models("llama")
-    graphs = []
-    model.forward = torch.compile(
-        model.forward, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph
-    )
+    counter = CompileCounterWithBackend("aot_eager")
+    model.forward = torch.compile(model.forward, fullgraph=True, backend=counter)
     tokens = random_tokens()
     options = {"attention_mask": real_tokens(), "cache_implementation": "static"}
     both = [generated_logits(m, tokens, 5, disable_compile=True, **options) for m in (model, eager)]
     assert_close_by_token(*both)
-    assert len(graphs) == 2  # The prompt has the other.
+    assert counter.frame_count == 2  # The prompt has the other.
 
 
 @needs_gpu

@@ -107,7 +107,7 @@ _EXCEPTIONS = {
 }
 for _family in "cosmos3_edge glm4v glm_ocr hunyuan_vl qwen2_vl qwen2_5_vl qwen2_5_omni".split():  # noqa: SIM905
     _EXCEPTIONS[f"{_family}_text"] = _sections(2, 3, 3)
-for _family in "ernie4_5_vl_moe_text", "paddleocr_vl_text":
+for _family in "ernie4_5_vl_moe_text", "glm_image_text", "paddleocr_vl_text":
     _EXCEPTIONS[_family] = _sections(3, 3, 2)
 for _family in "gemma4_text", "gemma4_unified_text", "diffusion_gemma_text":
     _EXCEPTIONS[_family] = {"global_head_dim": 16}
@@ -199,7 +199,7 @@ def assert_close_by_token(actual, expected, tolerance=0.01):
 
 
 def generated_logits(model, tokens, steps=3, **options):
-    """[batch, steps, vocabulary]. Every step is made to choose one token, whatever is nearly tied."""
+    """[batch, steps, vocabulary]. Each step is made to choose one token, whatever nearly ties."""
 
     def choose_five(_, scores):
         return torch.zeros_like(scores).index_fill(1, tokens.new_tensor([5]), 1)

@@ -6,6 +6,8 @@ the attention function (forward.py), which traces it for the first layer and kee
 """
 
 import importlib.abc
+import importlib.util
+import inspect
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -15,12 +17,12 @@ _REGISTRY_MODULE = "transformers.modeling_utils"
 
 
 def _register() -> None:
-    import transformers
+    if importlib.util.find_spec("transformers.masking_utils") is None:
+        return  # A version that is too old must refuse the name.
+    from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
 
-    if int(transformers.__version__.partition(".")[0]) < 5:
-        return  # Its masks have another interface, so it must refuse the name.
-
-    from transformers.masking_utils import AttentionMaskInterface
+    if "q_offset" not in inspect.signature(sdpa_mask).parameters:
+        return
     from transformers.modeling_utils import AttentionInterface
 
     from . import building, forward, mask, paged

@@ -46,11 +46,10 @@ def variant_for(given: Any, extras: Extras, q: Tensor, k: Tensor) -> Attend:
         return _untraced(given, None, extras, q, k)
     if mask.shape[2] != q.shape[2] or mask.shape[3] != k.shape[2] or mask.pattern.is_overwritten():
         return _untraced(mask.dense(), mask, extras, q, k)
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or extras.indices is not None:  # Indices are a layer's own.
         return _untraced(None, mask, extras, q, k)
 
-    key = [id(x) if isinstance(x, Tensor) else x for x in extras]
-    key += [q.shape[:2], q.device, torch.is_grad_enabled()]
+    key = (*map(_identity, extras), q.shape[:2], q.device, torch.is_grad_enabled())
     if mask.last_call is None or mask.last_call[0] != key:
         try:
             attend: Attend = Traced(*_functions(None, mask, extras, q, k), extras.deterministic, q)
@@ -58,6 +57,12 @@ def variant_for(given: Any, extras: Extras, q: Tensor, k: Tensor) -> Attend:
             attend = _untraced(mask.dense() == 0, mask, extras, q, k)
         mask.last_call = key, attend, extras  # Holding the tensors keeps their ids from reuse.
     return mask.last_call[1]  # type: ignore[no-any-return]
+
+
+def _identity(x: object) -> object:
+    if isinstance(x, Tensor):
+        return id(x), None if x.is_inference() else x._version
+    return x
 
 
 def _untraced(
