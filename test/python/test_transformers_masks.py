@@ -121,7 +121,9 @@ def test_a_position_bias_that_layers_share_has_eagers_gradient():
         biases = [x for name, x in model.named_parameters() if "relative_attention_bias" in name]
         return torch.stack([bias.grad.flatten() for bias in biases])
 
-    assert_close_by_token(*map(gradient, models("t5", "AutoModelForSeq2SeqLM")))
+    assert_close_by_token(
+        *map(gradient, models("t5", "AutoModelForSeq2SeqLM", decoder_start_token_id=0))
+    )
 
 
 @pytest.mark.versions
