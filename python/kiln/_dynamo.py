@@ -47,7 +47,8 @@ def _is_one_index(index: object) -> bool:
 
 
 @_in_graph
-def _begin(q: Tensor) -> Any:
+def _begin(q: Tensor, default_dtype: torch.dtype) -> Any:
+    """A trace depends on the default dtype, which as an argument joins the cache's key."""
     if not _is_finding_shapes():
         return _tracing.begin(q.device)
     # That the score needs a gradient keeps Dynamo from dropping a custom backward unnoticed.
@@ -91,7 +92,7 @@ def _call_functions(mask: Any, score: Any, begun: Any) -> dict[str, Any]:
 def attend(mask: Any, score: Any, q: Tensor, *arguments: Any) -> Any:
     """The arguments from `q` on are those of `run`."""
     refuse_tangents()
-    begun = _begin(q)
+    begun = _begin(q, torch.get_default_dtype())
     # In a checkpoint Dynamo takes entering a mode for a side effect, though it is left again.
     results = allowing_side_effects(_call_functions, mask, score, begun)
     return _end(begun[0][0], results, q, *arguments)
