@@ -7,6 +7,7 @@
 
 #include "runtime/export/contents.h"
 #include "runtime/kernel_state.h"
+#include "runtime/support/fork.h"
 
 #include <algorithm>
 #include <array>
@@ -238,7 +239,7 @@ private:
   const std::optional<std::string> exported_file_;
   std::vector<Target> exported_targets_;
   bool reads_seed_tensor_ = false; ///< Whether the exported kernels do.
-  std::mutex mutex_; ///< Held while tracing, and while a tuned schedule is first compiled.
+  runtime::Mutex mutex_; ///< Held while tracing, and while a tuned schedule is first compiled.
   std::array<Passes, std::size(compiler::targets)> passes_; ///< Default tiles differ by target.
 };
 

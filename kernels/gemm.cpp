@@ -3,6 +3,7 @@
 #include "kernels/checks.h"
 #include "kernels/schedules.h"
 #include "runtime/kernel_state.h"
+#include "runtime/support/fork.h"
 
 #include <kiln/loops.h>
 
@@ -82,7 +83,7 @@ private:
 
   const Epilogue epilogue_;
   const Schedule schedule_;
-  std::mutex mutex_;
+  runtime::Mutex mutex_;
   std::array<Traced, std::size(compiler::targets)> targets_;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/support/fork.h"
+
 #include <kiln/kernel.h>
 
 #include <list>
@@ -28,7 +30,7 @@ public:
 private:
   const Kernel general_;
   const bool specializes_;
-  std::mutex mutex_;
+  runtime::Mutex mutex_;
   std::list<Kernel> specialized_;
 };
 

@@ -9,12 +9,17 @@ kiln_add_part(kiln_runtime
   cache/digest.cpp
   cache/disk_cache.cpp
   cache/serialize.cpp
+  device/cuda_context.cpp
   device/cuda_device.cpp
   device/cuda_driver.cpp
   device/cuda_gpus.cpp
+  device/cuda_kept.cpp
+  device/cuda_lanes.cpp
+  device/cuda_memory.cpp
   device/cuda_modules.cpp
   device/cuda_pool.cpp
-  device/cuda_scratch.cpp
+  device/cuda_supplier.cpp
+  device/host_allocator.cpp
   device/ptx_jit.cpp
   jit.cpp
   kernel.cpp
@@ -23,6 +28,7 @@ kiln_add_part(kiln_runtime
   place.cpp
   support/files.cpp
   support/location.cpp
+  support/stack.cpp
   targets.cpp
   workspace.cpp)
 target_include_directories(kiln_runtime PRIVATE ${KILN_XXHASH_INCLUDE_DIR})
@@ -31,6 +37,7 @@ target_link_libraries(kiln_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
 
 # What host programs use on top of attention.
 kiln_add_part(kiln_host
+  c_api/allocator.cpp
   c_api/attention.cpp
   c_api/boundary.cpp
   c_api/builder.cpp

@@ -6,6 +6,7 @@
 #include "runtime/cache/serialize.h"
 #include "runtime/support/message.h"
 #include "runtime/support/recent_map.h"
+#include "runtime/support/stack.h"
 
 #include <kiln/cache.h>
 #include <kiln/error.h>
@@ -22,6 +23,7 @@ namespace {
 std::atomic<uint64_t> compiles = 0;
 std::atomic<uint64_t> disk_hits = 0;
 std::atomic<uint64_t> memory_hits = 0;
+std::atomic<uint64_t> emulated_launches = 0;
 std::atomic<bool> compiling_is_forbidden = false;
 
 std::string_view environment(const char *variable) {
@@ -36,7 +38,9 @@ compiler::Compiled compile(const trace::Kernel &kernel, const compiler::Options 
                 concat("the kernel '", kernel.name, "' needs compiling, which ",
                        is_set ? "KILN_NO_COMPILE" : "forbid_compiling",
                        " forbids; load an exported file, or fill the disk cache first"));
-  compiler::Compiled compiled = compiler::compile(kernel, options);
+  const NoFork no_fork;
+  compiler::Compiled compiled;
+  on_large_stack([&] { compiled = compiler::compile(kernel, options); });
   ++compiles;
   return compiled;
 }
@@ -84,6 +88,7 @@ RecentMap<std::string, Program> &programs() {
 
 std::shared_ptr<Program> find_program(const trace::Kernel &kernel, const Schedule &schedule,
                                       Target target) {
+  const NoFork no_fork; // The first use of each part below sets up its statics.
   compiler::Options options{.target = target, .schedule = schedule};
   std::string key = digest({kernel.text, schedule.to_string(), facts_of(target).name, build_id()});
   bool was_in_memory = true;
@@ -110,6 +115,8 @@ std::string read_or_assemble(const std::string &ptx, Device &device) {
 } // namespace
 
 const Functions &Program::on(Device &device) {
+  if (is_emulator(device.properties()))
+    ++emulated_launches;
   if (const Functions *last = last_used_; last && last->device == &device)
     return *last;
   const Functions &loaded = loaded_.get(&device, [&] {
@@ -168,4 +175,6 @@ std::vector<Stage> compile_stages(const trace::Kernel &kernel, const Schedule &s
 
 void kiln::forbid_compiling(bool forbidden) { runtime::compiling_is_forbidden = forbidden; }
 
-kiln::Stats kiln::stats() { return {runtime::compiles, runtime::disk_hits, runtime::memory_hits}; }
+kiln::Stats kiln::stats() {
+  return {runtime::compiles, runtime::disk_hits, runtime::memory_hits, runtime::emulated_launches};
+}

@@ -26,8 +26,8 @@ struct Plan::State {
   std::shared_ptr<const Program> program;
   const runtime::Device *device = nullptr;
   std::vector<Assumption> assumptions;
-  std::shared_ptr<void> owner;
-  std::span<std::byte> memory;
+  std::shared_ptr<KeptMemory> memory; ///< Null where nothing needs planning.
+  size_t bytes = 0;
 };
 
 namespace {
@@ -53,6 +53,16 @@ public:
 
   Launcher launcher(Stream stream, std::span<std::byte> kept_plan = {}) {
     return {program, operands, *device, stream, memory_, kept_plan};
+  }
+
+  /// Has `run` queue launches that use the plan, in their order with those on other streams.
+  void use(const Plan::State &plan, KeptMemory::Access access, Stream stream,
+           void (Launcher::*run)()) {
+    if (!plan.memory)
+      return (launcher(stream).*run)();
+    plan.memory->before_use(stream, access);
+    (launcher(stream, {plan.memory->data(), plan.bytes}).*run)();
+    plan.memory->after_use(stream, access);
   }
 
   const Operands operands;
@@ -137,9 +147,10 @@ void runtime::launch(const Kernel &kernel, const Place &place, const Bindings &b
     check_plan(*kept, call);
   if (!call.has_output())
     return;
-  Launcher launcher = call.launcher(stream, kept ? kept->memory : std::span<std::byte>());
-  if (!kept)
-    launcher.run_planners();
+  if (kept)
+    return call.use(*kept, KeptMemory::Access::read, stream, &Launcher::run_main);
+  Launcher launcher = call.launcher(stream);
+  launcher.run_planners();
   launcher.run_main();
 }
 
@@ -152,16 +163,15 @@ Plan runtime::plan(const Kernel &kernel, const Place &place, const Bindings &bin
     plan->assumptions.push_back(
         {operand.scalar, operand.tensor ? operand.tensor->shape() : Dims()});
   if (call.has_output()) {
-    if (size_t bytes = plan_bytes(call.program.manifest(), call.operands)) {
-      plan->owner = call.device->allocate_shared(bytes);
-      plan->memory = {static_cast<std::byte *>(plan->owner.get()), bytes};
-    }
-    call.launcher(stream, plan->memory).run_planners();
+    plan->bytes = plan_bytes(call.program.manifest(), call.operands);
+    if (plan->bytes != 0)
+      plan->memory = call.device->keep(plan->bytes, stream);
+    call.use(*plan, KeptMemory::Access::write, stream, &Launcher::run_planners);
   }
   return Kernel::State::wrap(std::move(plan));
 }
 
-size_t Plan::bytes() const { return state_->memory.size(); }
+size_t Plan::bytes() const { return state_->bytes; }
 
 Kernel::Kernel(std::string_view name, const std::function<void()> &body, const Schedule &schedule)
     : state_(std::make_shared<State>(trace::record(name, body), schedule, std::nullopt)) {}

@@ -9,13 +9,12 @@ namespace {
 
 using Kind = compiler::Argument::Kind;
 
-// Scratch memory holds the counters, zeros that stand in for empty tensors, room for what is stored
-// to those, and then the plan.
+// Scratch memory holds the counters, zeros that stand in for empty tensors, and room for what is
+// stored to those.
 constexpr size_t counter_spacing = 16;
 constexpr size_t counters_bytes = 256;
 constexpr size_t zeros_bytes = Scratch::zeroed_bytes - counters_bytes;
-constexpr size_t discard_bytes = 256;
-constexpr size_t plan_offset = Scratch::zeroed_bytes + discard_bytes;
+constexpr size_t discard_bytes = Scratch::bytes - Scratch::zeroed_bytes;
 
 /// The value of any argument but a tensor map.
 union Word {
@@ -64,13 +63,13 @@ Launcher::Launcher(Program &program, const Operands &operands, Device &device, S
                    std::pmr::memory_resource &memory, std::span<std::byte> kept_plan)
     : manifest_(program.manifest()), functions_(program.on(device)), operands_(operands),
       device_(device), stream_(stream), plan_(kept_plan), regions_(&memory) {
-  if (!manifest_.planners.empty() || std::ranges::any_of(manifest_.main.arguments, is_counter) ||
-      std::ranges::any_of(operands, &Operand::is_empty_tensor)) {
-    size_t own_plan_bytes = kept_plan.empty() ? plan_bytes(manifest_, operands) : 0;
-    scratch_ = device.scratch(plan_offset + own_plan_bytes, stream);
-    if (kept_plan.empty())
-      plan_ = {scratch_.memory + plan_offset, own_plan_bytes};
+  if (const size_t bytes = kept_plan.empty() ? plan_bytes(manifest_, operands) : 0) {
+    own_plan_ = device.borrow(bytes, stream);
+    plan_ = {own_plan_.get(), bytes};
   }
+  if (!manifest_.planners.empty() || std::ranges::any_of(manifest_.main.arguments, is_counter) ||
+      std::ranges::any_of(operands, &Operand::is_empty_tensor))
+    scratch_ = device.scratch(stream);
   if (device.properties().checks_regions)
     list_regions();
 }

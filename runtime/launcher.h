@@ -12,7 +12,7 @@ namespace kiln::runtime {
 /// thread's launch comes between its planners and its main entry.
 class Launcher {
 public:
-  /// The entries use `kept_plan` where there is one, and otherwise a plan in scratch memory.
+  /// The entries use `kept_plan` where there is one, and otherwise one that is borrowed.
   Launcher(Program &program, const Operands &operands, Device &device, StreamHandle stream,
            std::pmr::memory_resource &memory, std::span<std::byte> kept_plan = {});
 
@@ -31,6 +31,7 @@ private:
   const Operands &operands_;
   Device &device_;
   StreamHandle stream_;
+  Loan own_plan_; ///< Given back after the scratch, since that may call the host.
   Scratch scratch_;
   std::span<std::byte> plan_;
   std::pmr::vector<MemoryRegion> regions_;

@@ -229,8 +229,6 @@ Device *Operands::find_device(const Place &known) const {
     return nullptr;
   if (place)
     return &cuda_device(*place);
-  static WarnOnce warn_of_emulator;
-  warn_of_emulator("tensors in host memory run on the emulator, which is for checking, not speed");
   return &host_device();
 }
 

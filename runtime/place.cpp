@@ -1,6 +1,5 @@
 #include "runtime/place.h"
 
-#include "runtime/device/cuda_driver.h"
 #include "runtime/device/cuda_gpus.h"
 #include "runtime/device/host_device.h"
 #include "runtime/targets.h"
@@ -22,13 +21,7 @@ Place::Place(std::initializer_list<const Tensor *> tensors) : device_(&host_devi
 }
 
 bool Place::is_capturing(Stream stream) const {
-  if (!memory_ || !stream)
-    return false;
-  int status = cuda::capture_none;
-  uint64_t id = 0;
-  cuda::Graph graph = nullptr;
-  KILN_CUDA(cuStreamGetCaptureInfo, stream, &status, &id, &graph, nullptr, nullptr);
-  return status != cuda::capture_none;
+  return memory_ && stream && cuda_device(*memory_).is_capturing(stream);
 }
 
 } // namespace kiln::runtime

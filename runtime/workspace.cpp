@@ -16,9 +16,7 @@ Device &device_of(const Tensor &tensor) {
 } // namespace
 
 Workspace::Workspace(const Tensor &neighbour, size_t bytes, Stream stream)
-    : device_(device_of(neighbour)), loan_(device_.borrow(std::max<size_t>(bytes, 1), stream)) {}
-
-Workspace::~Workspace() { device_.give_back(loan_); }
+    : loan_(device_of(neighbour).borrow(std::max<size_t>(bytes, 1), stream)) {}
 
 void fill_zero(const Tensor &dense, Stream stream) {
   if (dense.elements() != 0)

@@ -14,17 +14,13 @@ namespace kiln::runtime {
 /// Memory with any contents, for the work that is queued on one stream while this object lives.
 class Workspace {
 public:
-  /// On the device that holds `neighbour`, which must have elements. Throws ErrorKind::device.
+  /// On the device that holds `neighbour`, which must have elements. Throws ErrorKind::memory.
   Workspace(const Tensor &neighbour, size_t bytes, Stream stream);
-  Workspace(const Workspace &) = delete;
-  Workspace &operator=(const Workspace &) = delete;
-  ~Workspace();
 
   /// Aligned to 256 bytes.
-  std::byte *data() const { return loan_.memory; }
+  std::byte *data() const { return loan_.get(); }
 
 private:
-  Device &device_;
   Loan loan_;
 };
 

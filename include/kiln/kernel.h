@@ -23,7 +23,8 @@ struct Stage {
 
 /// Which tiles a mask leaves visible, in the memory of the device that made it. Every launch plans
 /// for itself; keep a Plan to share that work among launches with the same lengths, scalars and
-/// table contents, such as a model's layers. Copies share the memory.
+/// table contents, such as a model's layers. It is a snapshot: it does not follow later
+/// changes to a table. Copies share the memory, and any stream or graph may use it.
 class KILN_API Plan {
 public:
   /// 0 for a mask that needs no planning.

@@ -37,7 +37,7 @@ void for_each_tensor(ExampleCall &call, std::vector<Binding> &bindings, auto vis
     visit(*tensor, tensor == &out && !call.gradients);
   visit_any({&lse}, !call.gradients);
   visit_any({&sinks, &sequences.q_offsets, &sequences.k_offsets, &sequences.k_lengths,
-             &sequences.page_table, &scales.q, &scales.k, &scales.v},
+             &sequences.page_table, &scales.q, &scales.k, &scales.v, &dropout.seed_tensor},
             false);
   visit_bound(bindings, false);
   if (!call.gradients)

@@ -33,18 +33,59 @@ std::string find_path() {
   return read("HOME").empty() ? "" : read("HOME") / ".config" / "kiln" / "tuning";
 }
 
-std::map<std::string, std::string> read(const std::string &path) {
+std::string text_of(const std::string &path) {
   std::error_code unreadable;
-  return parse(fs::exists(path, unreadable) ? runtime::read_file(path) : "", path);
+  return fs::exists(path, unreadable) ? runtime::read_file(path) : "";
 }
 
+/// What is there stays as it is, with its comments.
 void append(const std::string &path, const std::string &line) {
+  const std::string text = text_of(path);
+  const std::string addition =
+      concat(text.empty() || text.ends_with('\n') ? "" : "\n",
+             parse(text, path).has_version ? "" : concat(tag, version, '\n'), line);
   std::error_code shown_below;
   fs::create_directories(fs::path(path).parent_path(), shown_below);
-  std::ofstream file(path, std::ios::app | std::ios::ate);
   // One write, so that the lines of several processes do not mix.
-  if (!(file << (file.tellp() == 0 ? concat(tag, version, '\n') : "") + line << std::flush))
+  if (!(std::ofstream(path, std::ios::app) << addition << std::flush))
     fail_argument("cannot write the tuning file '", path, "'; set KILN_TUNING_FILE to another");
+}
+
+/// Without a byte order mark or a comment. Spaces around a comma or an equals sign part nothing.
+std::vector<std::string> words_of(std::string_view line) {
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  if (line.starts_with(byte_order_mark))
+    line.remove_prefix(byte_order_mark.size());
+  const auto joins = [](char letter) { return letter == ',' || letter == '='; };
+  std::vector<std::string> words;
+  for (const std::string_view word : runtime::split(line.substr(0, line.find('#'))))
+    if (!words.empty() && (joins(words.back().back()) || joins(word.front())))
+      words.back() += word;
+    else
+      words.emplace_back(word);
+  return words;
+}
+
+bool is_entry(const std::vector<std::string> &words) {
+  return words.size() == 4 && words[0].starts_with("sm") &&
+         words[1].size() == runtime::digest_length &&
+         words[1].find_first_not_of("0123456789abcdef") == std::string::npos &&
+         (words[2].starts_with("forward,") || words[2].starts_with("backward,"));
+}
+
+std::map<std::string, std::string> read_or_warn(const std::string &path) {
+  static runtime::WarnOnce warn;
+  try {
+    Contents contents = parse(text_of(path), path);
+    if (const std::vector<int> &bad = contents.bad_lines; !bad.empty())
+      warn(path, ':', bad.front(), ": ignoring this line",
+           bad.size() > 1 ? concat(" and ", bad.size() - 1, " more") : "",
+           "; each needs a target, a hash, a class and a schedule, or a '#' before a comment");
+    return std::move(contents.schedules);
+  } catch (const Error &error) {
+    warn("using the default schedules: ", error.what());
+    return {};
+  }
 }
 
 std::string spell(const Key &key) {
@@ -74,35 +115,32 @@ std::string name_class(const kernels::BackwardFacts &facts, bool deterministic) 
                 facts.tables.empty() ? "" : ",tables");
 }
 
-std::map<std::string, std::string> parse(std::string_view text, const std::string &path) {
-  std::map<std::string, std::string> schedules;
+Contents parse(std::string_view text, const std::string &path) {
+  Contents contents;
   for (int number = 1; !text.empty(); ++number) {
-    const std::string_view line = runtime::take_line(text);
-    const std::vector<std::string_view> words = runtime::split(line);
-    if (line.starts_with(tag) && words.size() == 3) { // Two processes may both have begun the file.
+    const std::vector<std::string> words = words_of(runtime::take_line(text));
+    // Two processes may both have begun the file, so this may come twice.
+    if (words.size() == 3 && concat(words[0], ' ', words[1], ' ') == tag) {
       if (runtime::parse_number<int>(words[2]) != version)
         fail_argument("'", path, "' has version ", words[2], ", and this Kiln reads version ",
                       version, "; update Kiln, or set KILN_TUNING_FILE to another file");
-    } else if (number > 1 && words.size() == 4) {
-      schedules[concat(words[0], ' ', words[1], ' ', words[2])] = words[3];
-    } else if (number == 1 || !words.empty()) {
-      fail_argument(path, ':', number,
-                    ": this is not a line of a tuning file; delete it, or set KILN_TUNING_FILE to "
-                    "another file");
+      contents.has_version = true;
+    } else if (is_entry(words)) {
+      contents.schedules[concat(words[0], ' ', words[1], ' ', words[2])] = words[3];
+    } else if (!words.empty()) {
+      contents.bad_lines.push_back(number);
     }
   }
-  return schedules;
+  if (!contents.has_version && contents.schedules.empty() && !contents.bad_lines.empty())
+    fail_argument(path, ':', contents.bad_lines.front(),
+                  ": this is not a line of a tuning file, which is UTF-8 text; delete it, or set "
+                  "KILN_TUNING_FILE to another file");
+  return contents;
 }
 
 bool try_stored(const Key &key, const std::function<void(const Schedule &)> &use) {
   const std::string path = find_path();
-  std::map<std::string, std::string> schedules;
-  try {
-    schedules = read(path);
-  } catch (const Error &error) {
-    static runtime::WarnOnce warn;
-    warn("using the default schedules: ", error.what());
-  }
+  const std::map<std::string, std::string> schedules = read_or_warn(path);
   const auto found = schedules.empty() ? schedules.end() : schedules.find(spell(key));
   if (found == schedules.end())
     return false;
@@ -112,16 +150,14 @@ bool try_stored(const Key &key, const std::function<void(const Schedule &)> &use
   } catch (const Error &error) {
     if (error.kind() != ErrorKind::schedule)
       throw;
-    runtime::warn(concat("using the default schedule for ", key.shape_class,
-                         " in place of the one in '", path, "'; tune it again: ", error.what()));
+    static runtime::WarnOnce warn;
+    warn("using the default schedule for ", key.shape_class, " in place of the one in '", path,
+         "'; tune it again: ", error.what());
     return false;
   }
 }
 
-void expect_writable() {
-  read(find_path());
-  append(find_path(), "");
-}
+void expect_writable() { append(find_path(), ""); }
 
 void store(const Key &key, const Schedule &schedule) {
   append(find_path(), concat(spell(key), ' ', schedule.to_string(), '\n'));

@@ -19,12 +19,18 @@ struct Key {
   std::string shape_class;
 };
 
-/// Each line's text after the key, by the text before it. Throws ErrorKind::argument.
-std::map<std::string, std::string> parse(std::string_view text, const std::string &path);
+struct Contents {
+  std::map<std::string, std::string> schedules; ///< Each line's text after the key, by the key.
+  std::vector<int> bad_lines;                   ///< Their numbers.
+  bool has_version = false;
+};
+
+/// Throws ErrorKind::argument for a file of another kind or version.
+Contents parse(std::string_view text, const std::string &path);
 
 /// Calls `use` with the stored schedule, if there is one, and returns whether that worked. Tuning
-/// only ever saves time, so a file that cannot be read, or a schedule that no longer fits, is a
-/// warning.
+/// only ever saves time, so a file or a line that cannot be read, or a schedule that no longer
+/// fits, is a warning.
 bool try_stored(const Key &key, const std::function<void(const Schedule &)> &use);
 
 /// Throws ErrorKind::argument unless the file can be read and added to. It is made if need be.

@@ -2,15 +2,19 @@
 
 import ctypes
 import os
+import threading
 import weakref
 from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ._errors import ArgumentError, Error, TraceError
 
 BIND_INTEGER, BIND_REAL, BIND_TENSOR = 1, 2, 3
 DL_CPU, DL_CUDA = 1, 2
+_ERROR_MEMORY = 7
 
 
 class TensorStruct(ctypes.Structure):
@@ -128,6 +132,32 @@ class CountersStruct(ctypes.Structure):
     )
 
 
+class MemoryBlockStruct(ctypes.Structure):
+    _fields_ = (
+        ("memory", c_void_p),
+        ("bytes", c_size_t),
+        ("stream", c_void_p),
+        ("device", c_int32),
+        ("is_lasting", c_int32),
+    )
+
+
+ALLOCATOR_HOOK = ctypes.CFUNCTYPE(None, c_void_p, POINTER(MemoryBlockStruct))
+RECLAIM_HOOK = ctypes.CFUNCTYPE(None, c_void_p)
+
+
+class AllocatorStruct(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("context", c_void_p),
+        ("allocate", ALLOCATOR_HOOK),
+        ("free", ALLOCATOR_HOOK),
+        ("reclaim", RECLAIM_HOOK),
+        ("follows_captures", c_int32),
+        ("frees_on_host", c_int32),
+    )
+
+
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "builder_create": (c_void_p,),
     "builder_destroy": (c_void_p,),
@@ -162,6 +192,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cascade_forward": (c_void_p, c_void_p, c_void_p),
     "export": (c_void_p, c_size_t, c_char_p, c_char_p),
     "stats": (c_void_p,),
+    "set_allocator": (c_void_p,),
+    "release_memory": (),
 }
 
 
@@ -190,9 +222,16 @@ def _load() -> ctypes.CDLL:
 lib = _load()
 
 
+# Its `error` is what the allocator raised within this thread's last call.
+hook_failure = threading.local()
+
+
 def check(status: int) -> None:
+    if status == _ERROR_MEMORY and "error" in vars(hook_failure):
+        raise vars(hook_failure).pop("error")
     if status:
-        error = {1: ArgumentError, 2: TraceError}.get(status, Error)
+        kinds = {1: ArgumentError, 2: TraceError, _ERROR_MEMORY: torch.OutOfMemoryError}
+        error = kinds.get(status, Error)
         raise error(lib.kiln_last_error().decode(errors="replace"))
 
 

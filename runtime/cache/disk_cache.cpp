@@ -23,8 +23,6 @@ using File = std::unique_ptr<std::FILE, int (*)(std::FILE *)>;
 constexpr std::string_view format_tag = "kiln cache 1 ";
 constexpr size_t header_length = format_tag.size() + digest_length + 1;
 
-WarnOnce warn_of_failure;
-
 std::string header_for(const std::string &name, std::string_view content) {
   return concat(format_tag, digest({name, content}), '\n');
 }
@@ -37,8 +35,7 @@ fs::path from_environment(const char *variable) {
 /// Empty where there is no cache.
 fs::path find_folder() {
   if (build_id().empty()) {
-    warn_of_failure(
-        "this program was linked without --build-id, so kernels are not cached on disk");
+    note("this program was linked without --build-id, so kernels are not cached on disk");
     return {};
   }
   if (fs::path chosen = from_environment("KILN_CACHE_DIR"); !chosen.empty())
@@ -47,7 +44,7 @@ fs::path find_folder() {
     return caches / "kiln";
   if (fs::path home = from_environment("HOME"); !home.empty())
     return home / ".cache" / "kiln";
-  warn_of_failure("there is no home folder, so kernels are not cached on disk; set KILN_CACHE_DIR");
+  note("there is no home folder, so kernels are not cached on disk; set KILN_CACHE_DIR");
   return {};
 }
 
@@ -69,8 +66,9 @@ uint64_t max_bytes() {
   const char *chosen = std::getenv("KILN_CACHE_MAX_MB");
   const std::optional<uint32_t> mib =
       chosen && *chosen ? parse_number<uint32_t>(chosen) : default_mib;
+  static WarnOnce warn;
   if (!mib)
-    warn_of_failure("KILN_CACHE_MAX_MB is '", chosen, "', not a whole number; using ", default_mib);
+    warn("KILN_CACHE_MAX_MB is '", chosen, "', not a whole number; using ", default_mib);
   return uint64_t{mib.value_or(default_mib)} << 20;
 }
 
@@ -118,7 +116,7 @@ std::optional<std::string> read(const std::string &name) {
   if (!file || fstat(fileno(file.get()), &status) != 0)
     return std::nullopt;
   if (!is_trusted(status)) {
-    warn_of_failure("ignoring the cache entry ", path, ", which another user can change");
+    note("ignoring the cache entry ", path, ", which another user can change");
     return std::nullopt;
   }
 
@@ -131,7 +129,7 @@ std::optional<std::string> read(const std::string &name) {
       return content;
     }
   }
-  warn_of_failure("the cache entry ", path, " is damaged; compiling again");
+  note("the cache entry ", path, " is damaged; compiling again");
   return std::nullopt;
 }
 
@@ -142,9 +140,8 @@ void write(const std::string &name, std::string_view content) {
   make_private_folders(folder);
   if (int error = write_atomically(folder / name, header_for(name, content).append(content),
                                    S_IRUSR | S_IWUSR))
-    warn_of_failure("cannot write to the cache in ", folder, " (",
-                    std::generic_category().message(error),
-                    "), so the next process will compile again; set KILN_CACHE_DIR to move it");
+    note("cannot write to the cache in ", folder, " (", std::generic_category().message(error),
+         "), so the next process will compile again; set KILN_CACHE_DIR to move it");
   remove_least_recently_used(folder);
 }
 

@@ -65,6 +65,7 @@ struct LaunchConfig {
   X(launch_cluster, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                                      \
   X(launch_early, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                        \
   X(stream_non_blocking, CU_STREAM_NON_BLOCKING, 1)                                                \
+  X(event_untimed, CU_EVENT_DISABLE_TIMING, 2)                                                     \
   X(capture_none, CU_STREAM_CAPTURE_STATUS_NONE, 0)                                                \
   X(capture_active, CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                                            \
   X(capture_mode_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                       \
@@ -121,6 +122,7 @@ struct PoolProperties {
   X(cuMemHostGetDevicePointer, _v2, 3020, (Address * address, void *memory, unsigned flags))       \
   X(cuMemPoolCreate, , 11020, (Pool * pool, const PoolProperties *properties))                     \
   X(cuMemPoolSetAttribute, , 11020, (Pool pool, int attribute, void *value))                       \
+  X(cuMemPoolTrimTo, , 11020, (Pool pool, size_t kept_bytes))                                      \
   X(cuMemAllocFromPoolAsync, , 11020, (Address * memory, size_t bytes, Pool pool, Stream stream))  \
   X(cuMemFreeAsync, , 11020, (Address memory, Stream stream))                                      \
   X(cuMemcpyHtoD, _v2, 3020, (Address to, const void *from, size_t bytes))                         \
@@ -138,6 +140,8 @@ struct PoolProperties {
      const uint64_t *byte_strides, const uint32_t *box, const uint32_t *steps, int interleave,     \
      int swizzle, int promotion, int fill))                                                        \
   X(cuStreamCreate, , 2000, (Stream * stream, unsigned flags))                                     \
+  X(cuStreamDestroy, _v2, 4000, (Stream stream))                                                   \
+  X(cuStreamWaitEvent, , 3020, (Stream stream, Event event, unsigned flags))                       \
   X(cuStreamSynchronize, , 2000, (Stream stream))                                                  \
   X(cuStreamGetId, , 12000, (Stream stream, Id * id))                                              \
   X(cuStreamGetCaptureInfo, _v2, 11030,                                                            \
@@ -150,6 +154,7 @@ struct PoolProperties {
   X(cuEventCreate, , 2000, (Event * event, unsigned flags))                                        \
   X(cuEventDestroy, _v2, 4000, (Event event))                                                      \
   X(cuEventRecord, , 2000, (Event event, Stream stream))                                           \
+  X(cuEventQuery, , 2000, (Event event))                                                           \
   X(cuEventSynchronize, , 2000, (Event event))                                                     \
   X(cuEventElapsedTime, , 2000, (float *milliseconds, Event start, Event end))
 

@@ -1,10 +1,10 @@
 #include "runtime/device/cuda_device.h"
 
 #include "runtime/device/cuda_driver.h"
+#include "runtime/device/cuda_event.h"
 #include "runtime/device/cuda_gpus.h"
+#include "runtime/device/cuda_memory.h"
 #include "runtime/device/cuda_modules.h"
-#include "runtime/device/cuda_pool.h"
-#include "runtime/device/cuda_scratch.h"
 #include "runtime/device/ptx_jit.h"
 #include "runtime/device/tensor_map_memo.h"
 #include "runtime/support/message.h"
@@ -50,24 +50,30 @@ int map_promotion(const TensorMapSpec &spec) {
                                                           : cuda::map_promote_128;
 }
 
-/// A point in a stream's work.
-class Event {
-public:
-  Event() { KILN_CUDA(cuEventCreate, &event_, 0); }
-  Event(const Event &) = delete;
-  ~Event() { cuda::loaded_driver()->cuEventDestroy(event_); }
-  operator cuda::Event() const { return event_; }
+/// On Blackwell, bit 85 of a map says that 128 KiB or more are mapped from its address, and lets
+/// TMA read ahead. Drivers set it wrongly for small strided tensors (see NVIDIA's release notes for
+/// 595.71.05), and cannot know of a map that claims more rows than there are.
+void forbid_reading_ahead_if_unsafe(TensorMap &map, const TensorMapSpec &spec) {
+  constexpr double least_bytes = 128 << 10, more_than_any_gpu_has = 0x1p48;
+  auto span = static_cast<double>(spec.extents[0] * size_of(spec.dtype));
+  for (int dim = 1; dim < spec.rank; ++dim)
+    span +=
+        static_cast<double>(spec.extents[dim] - 1) * static_cast<double>(spec.byte_strides[dim]);
+  if (span < least_bytes || span > more_than_any_gpu_has)
+    map.bytes[85 / 8] &= ~std::byte{1 << 85 % 8};
+}
 
-private:
-  cuda::Event event_ = nullptr;
-};
+bool is_blackwell(const DeviceProperties &gpu) {
+  return gpu.compute_capability >= 100 && gpu.compute_capability < 130;
+}
 
 class CudaDevice final : public Device {
 public:
   CudaDevice(cuda::Context context, int ordinal)
-      : context_(context), properties_(gpu_properties(ordinal)), pool_(ordinal) {
-    pin_fault_record();
-  }
+      : context_(context, ordinal), properties_(gpu_properties(ordinal)) {}
+
+  const CudaContext &context() const { return context_; }
+  void release_memory() { memory_.release(); }
 
   const DeviceProperties &properties() const override { return properties_; }
 
@@ -99,37 +105,21 @@ public:
                 spec.address, spec.extents.data(), &spec.byte_strides[1], spec.box.data(),
                 every_element, cuda::map_no_interleave, map_swizzle(spec.swizzle_bytes),
                 map_promotion(spec), cuda::map_fill_zeros);
+      if (is_blackwell(properties_))
+        forbid_reading_ahead_if_unsafe(map, spec);
       return map;
     });
   }
 
-  FaultRecord &fault_record() override { return fault_record_; }
-
-  /// A destroyed context's handle may not be used, even to ask. But its pages are unpinned with it.
-  bool exists() const {
-    unsigned type = 0;
-    int attribute = cuda::pointer_memory_type;
-    void *value = &type;
-    KILN_CUDA(cuPointerGetAttributes, 1, &attribute, &value, cuda::address_of(&fault_record_));
-    return type != 0;
-  }
-
-  void synchronize_all() {
-    cuda::ContextScope scope(context_);
-    const cuda::Result result = cuda::driver().cuCtxSynchronize();
-    if (result == cuda::error_while_capturing)
-      throw Error(ErrorKind::device, "cannot wait for the GPU while a CUDA graph is being "
-                                     "captured; do so before or after the capture");
-    if (result != cuda::success)
-      cuda::fail("cuCtxSynchronize", result);
-  }
+  FaultRecord &fault_record() override { return context_.fault_record(); }
 
   void *allocate(size_t bytes) override {
     cuda::ContextScope scope(context_);
     cuda::OutsideCapture outside;
     cuda::Address memory = 0;
-    if (cuda::Result result = cuda::driver().cuMemAlloc(&memory, std::max<size_t>(bytes, 1)))
-      throw Error(ErrorKind::device,
+    if (cuda::Result result =
+            cuda::call_with_room(cuda::driver().cuMemAlloc, &memory, std::max<size_t>(bytes, 1)))
+      throw Error(cuda::kind_of(result),
                   concat("cannot allocate ", bytes, " bytes on ", properties_.name, ": ",
                          cuda::describe_failure("cuMemAlloc", result)));
     return reinterpret_cast<void *>(memory);
@@ -163,60 +153,39 @@ public:
     KILN_CUDA(cuMemsetD8Async, cuda::address_of(memory), 0, bytes, stream);
   }
 
-  Scratch scratch(size_t bytes, StreamHandle stream) override {
-    if (!stream)
-      return scratch_.take_for_default_stream(bytes);
+  bool is_capturing(StreamHandle stream) override {
     cuda::ContextScope scope(context_);
-    return scratch_.take(bytes, stream);
+    return lanes_.find_captured(stream) != nullptr;
   }
 
-  // A captured allocation from the pool would bar its graph from being copied or nested.
-  Loan borrow(size_t bytes, StreamHandle stream) override {
-    cuda::ContextScope scope(context_);
-    if (std::byte *memory = scratch_.lend_to_capture(bytes, stream))
-      return {memory, stream, true};
-    return {pool_.allocate(bytes, stream), stream};
-  }
-
-  void give_back(const Loan &loan) noexcept override {
-    if (loan.belongs_to_graph)
-      return scratch_.take_back(loan.memory);
-    cuda::ContextScope scope(context_);
-    CudaPool::free(loan.memory, loan.stream);
+  Scratch scratch(StreamHandle stream) override { return memory_.scratch(stream); }
+  Loan borrow(size_t bytes, StreamHandle stream) override { return memory_.borrow(bytes, stream); }
+  std::shared_ptr<KeptMemory> keep(size_t bytes, StreamHandle stream) override {
+    return memory_.keep(bytes, stream);
   }
 
   double time(const std::function<void()> &launches, StreamHandle stream) override {
     cuda::ContextScope scope(context_);
-    Event start;
-    Event end;
-    KILN_CUDA(cuEventRecord, start, stream);
+    const CudaEvent start = make_event();
+    const CudaEvent end = make_event();
+    KILN_CUDA(cuEventRecord, start.get(), stream);
     launches();
-    KILN_CUDA(cuEventRecord, end, stream);
-    KILN_CUDA(cuEventSynchronize, end);
+    KILN_CUDA(cuEventRecord, end.get(), stream);
+    KILN_CUDA(cuEventSynchronize, end.get());
     float milliseconds = 0;
-    KILN_CUDA(cuEventElapsedTime, &milliseconds, start, end);
+    KILN_CUDA(cuEventElapsedTime, &milliseconds, start.get(), end.get());
     return milliseconds * 1e-3;
   }
 
 private:
   std::string architecture() const { return concat("sm_", properties_.compute_capability); }
 
-  void pin_fault_record() {
-    cuda::ContextScope scope(context_);
-    cuda::OutsideCapture outside;
-    cuda::Address address = 0;
-    KILN_CUDA(cuMemHostRegister, &fault_record_, sizeof fault_record_, cuda::register_mapped);
-    KILN_CUDA(cuMemHostGetDevicePointer, &address, &fault_record_, 0);
-    fault_record_.device_address = reinterpret_cast<void *>(address);
-  }
-
-  cuda::Context context_;
+  CudaContext context_;
   const DeviceProperties &properties_;
-  FaultRecord &fault_record_ = make_pinnable_fault_record();
-  CudaScratch scratch_{*this};
-  CudaPool pool_;
+  CudaLanes lanes_;
+  CudaMemory memory_{context_, lanes_};
   TensorMapMemo maps_;
-  CudaModules modules_{context_, scratch_};
+  CudaModules modules_{context_, lanes_};
 };
 
 /// By id, because a new context may get the handle of a destroyed one.
@@ -288,8 +257,14 @@ Device &cuda_device(const GpuMemory &memory) {
 
 void synchronize_gpus() {
   for (CudaDevice *device : devices().values())
-    if (device->exists())
-      device->synchronize_all();
+    if (device->context().exists())
+      device->context().synchronize();
 }
 
 } // namespace kiln::runtime
+
+void kiln::release_memory() {
+  for (runtime::CudaDevice *device : runtime::devices().values())
+    if (device->context().exists())
+      device->release_memory();
+}

@@ -1,5 +1,6 @@
 #include "runtime/device/cuda_driver.h"
 
+#include "runtime/device/host_allocator.h"
 #include "runtime/support/message.h"
 
 #include <kiln/error.h>
@@ -68,10 +69,21 @@ std::string describe_failure(const char *call, Result result) {
   return concat(call, " failed: ", text, " (", name, ")");
 }
 
+ErrorKind kind_of(Result result) {
+  return result == error_out_of_memory ? ErrorKind::memory : ErrorKind::device;
+}
+
+bool reclaim_from_host() {
+  const std::shared_ptr<Allocator> allocator = host_allocator();
+  if (allocator)
+    allocator->reclaim();
+  return allocator != nullptr;
+}
+
 void fail(const char *call, Result result) {
   bool may_be_the_stream = result == error_invalid_handle || result == error_invalid_context;
   throw Error(
-      ErrorKind::device,
+      kind_of(result),
       concat(describe_failure(call, result),
              may_be_the_stream ? "; the stream must belong to the tensors' GPU and context" : ""));
 }

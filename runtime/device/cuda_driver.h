@@ -4,7 +4,10 @@
 
 #include "runtime/device/cuda_api.h"
 
+#include <kiln/error.h>
+
 #include <string>
+#include <type_traits>
 
 namespace kiln::runtime::cuda {
 
@@ -28,11 +31,23 @@ int driver_version();
 
 /// "cuMemAlloc failed: out of memory (CUDA_ERROR_OUT_OF_MEMORY)"
 std::string describe_failure(const char *call, Result result);
+ErrorKind kind_of(Result result);
 [[noreturn]] void fail(const char *call, Result result);
+
+/// Has the host's allocator give unused memory back. Returns whether there is one.
+bool reclaim_from_host();
+
+/// Code, streams and a kernel's stack take memory too, all of which the host may be caching.
+template <class... Parameters>
+Result call_with_room(Result (*function)(Parameters...),
+                      std::type_identity_t<Parameters>... arguments) {
+  const Result result = function(arguments...);
+  return result == error_out_of_memory && reclaim_from_host() ? function(arguments...) : result;
+}
 
 #define KILN_CUDA(function, ...)                                                                   \
   do {                                                                                             \
-    if (cuda::Result result_ = cuda::driver().function(__VA_ARGS__); result_ != cuda::success)     \
+    if (cuda::Result result_ = cuda::call_with_room(cuda::driver().function, __VA_ARGS__))         \
       cuda::fail(#function, result_);                                                              \
   } while (false)
 

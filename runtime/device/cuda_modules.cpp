@@ -32,8 +32,10 @@ public:
                               .attributes = attributes,
                               .attribute_count = count};
     cuda::ContextScope scope(all_.context_);
-    if (launch.stream)
-      all_.scratch_.share_with_capture(module_, launch.stream);
+    if (const std::shared_ptr<Lane> graph = all_.lanes_.find_captured(launch.stream)) {
+      const std::scoped_lock lock(graph->mutex);
+      graph->modules.insert(module_);
+    }
     KILN_CUDA(cuLaunchKernelEx, &config, function_, const_cast<void **>(launch.arguments.data()),
               nullptr);
   }
@@ -79,9 +81,10 @@ std::shared_ptr<Module> CudaModules::load(std::string_view image) {
   int options[] = {cuda::jit_error_log, cuda::jit_error_log_bytes};
   void *values[] = {log, reinterpret_cast<void *>(sizeof log - 1)};
   cuda::Module module = nullptr;
-  if (cuda::Result result = cuda::driver().cuModuleLoadDataEx(&module, terminated.c_str(),
-                                                              std::size(options), options, values))
-    throw Error(ErrorKind::device,
+  if (cuda::Result result =
+          cuda::call_with_room(cuda::driver().cuModuleLoadDataEx, &module, terminated.c_str(),
+                               std::size(options), options, values))
+    throw Error(cuda::kind_of(result),
                 concat(cuda::describe_failure("cuModuleLoadDataEx", result), '\n', log));
   return std::make_shared<LoadedModule>(*this, module);
 }

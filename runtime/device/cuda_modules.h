@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device/cuda_scratch.h"
+#include "runtime/device/cuda_lanes.h"
 
 namespace kiln::runtime {
 
@@ -9,7 +9,7 @@ namespace kiln::runtime {
 /// wait, and the context is known to be alive.
 class CudaModules {
 public:
-  CudaModules(cuda::Context context, CudaScratch &scratch) : context_(context), scratch_(scratch) {}
+  CudaModules(cuda::Context context, CudaLanes &lanes) : context_(context), lanes_(lanes) {}
 
   std::shared_ptr<Module> load(std::string_view image);
 
@@ -20,7 +20,7 @@ private:
   void unload_unused();
 
   cuda::Context context_;
-  CudaScratch &scratch_;
+  CudaLanes &lanes_;
   std::mutex mutex_; ///< Guards the next, and is never held over a call to the driver.
   std::vector<cuda::Module> unused_;
 };

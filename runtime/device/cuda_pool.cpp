@@ -1,36 +1,66 @@
 #include "runtime/device/cuda_pool.h"
 
 #include "runtime/device/cuda_driver.h"
-#include "runtime/support/message.h"
 
-#include <kiln/error.h>
-
+#include <bit>
 #include <limits>
+#include <utility>
 
 namespace kiln::runtime {
 
-std::byte *CudaPool::allocate(size_t bytes, StreamHandle stream) {
-  cuda::OutsideCapture outside;
+void *CudaPool::allocate(const MemoryBlock &block) {
   cuda::Address memory = 0;
-  cuda::Result result = cuda::driver().cuMemAllocFromPoolAsync(&memory, bytes, pool(), stream);
+  const auto attempt = [&] {
+    return block.is_lasting ? allocate_lasting(memory, std::bit_ceil(block.bytes))
+                            : cuda::driver().cuMemAllocFromPoolAsync(
+                                  &memory, block.bytes, pool(block.device), block.stream);
+  };
+  cuda::Result result = attempt();
+  if (result == cuda::error_out_of_memory) {
+    reclaim();
+    result = attempt();
+  }
   if (result == cuda::error_out_of_memory)
-    throw Error(ErrorKind::device,
-                concat("GPU ", ordinal_, " has no room for a workspace of ", bytes,
-                       " bytes; free some memory, or pass a workspace of your own"));
+    return nullptr;
   if (result != cuda::success)
-    cuda::fail("cuMemAllocFromPoolAsync", result);
-  return reinterpret_cast<std::byte *>(memory);
+    cuda::fail(block.is_lasting ? "cuMemAlloc" : "cuMemAllocFromPoolAsync", result);
+  return reinterpret_cast<void *>(memory);
 }
 
-void CudaPool::free(std::byte *memory, StreamHandle stream) noexcept {
-  cuda::OutsideCapture outside;
-  cuda::loaded_driver()->cuMemFreeAsync(cuda::address_of(memory), stream);
+cuda::Result CudaPool::allocate_lasting(cuda::Address &memory, size_t bytes) {
+  std::unique_lock lock(mutex_);
+  if (const auto spare = spare_.extract(bytes)) {
+    memory = spare.mapped();
+    return cuda::success;
+  }
+  lock.unlock();
+  return cuda::driver().cuMemAlloc(&memory, bytes);
 }
 
-cuda::Pool CudaPool::pool() {
-  std::lock_guard lock(mutex_);
+void CudaPool::free(void *memory, const MemoryBlock &block) noexcept {
+  if (!block.is_lasting) {
+    cuda::loaded_driver()->cuMemFreeAsync(cuda::address_of(memory), block.stream);
+    return;
+  }
+  const std::scoped_lock lock(mutex_);
+  spare_.emplace(std::bit_ceil(block.bytes), cuda::address_of(memory));
+}
+
+void CudaPool::reclaim() noexcept {
+  std::unique_lock lock(mutex_);
+  const auto spare = std::exchange(spare_, {});
+  cuda::Pool pool = pool_;
+  lock.unlock();
+  for (const auto &[bytes, memory] : spare)
+    cuda::loaded_driver()->cuMemFree(memory);
+  if (pool)
+    cuda::loaded_driver()->cuMemPoolTrimTo(pool, 0);
+}
+
+cuda::Pool CudaPool::pool(int ordinal) {
+  const std::scoped_lock lock(mutex_);
   if (!pool_) {
-    cuda::PoolProperties properties{.ordinal = ordinal_};
+    cuda::PoolProperties properties{.ordinal = ordinal};
     KILN_CUDA(cuMemPoolCreate, &pool_, &properties);
     uint64_t kept_bytes = std::numeric_limits<uint64_t>::max();
     KILN_CUDA(cuMemPoolSetAttribute, pool_, cuda::pool_release_threshold, &kept_bytes);

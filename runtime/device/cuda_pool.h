@@ -1,29 +1,32 @@
 #pragma once
 
 #include "runtime/device/cuda_api.h"
-#include "runtime/device/device.h"
 
+#include <kiln/memory.h>
+
+#include <map>
 #include <mutex>
 
 namespace kiln::runtime {
 
-/// A stream-ordered memory pool of Kiln's own, made on first use. Its streams share what it holds,
-/// and it keeps all of that, so a warm allocation maps no memory.
+/// Kiln's own allocator for one context, which must be current. It keeps what is freed until
+/// `reclaim`, so that a warm allocation maps no memory and freeing waits for nothing.
 ///
-/// The context must be current, and the stream must not be capturing.
-class CudaPool {
+/// Lasting blocks are plain allocations. The rest come from a stream-ordered pool, and never during
+/// a capture, which would bar its graph from being copied or nested.
+class CudaPool final : public Allocator {
 public:
-  explicit CudaPool(int ordinal) : ordinal_(ordinal) {}
-
-  std::byte *allocate(size_t bytes, StreamHandle stream);
-  static void free(std::byte *memory, StreamHandle stream) noexcept;
+  void *allocate(const MemoryBlock &block) override;
+  void free(void *memory, const MemoryBlock &block) noexcept override;
+  void reclaim() noexcept override;
 
 private:
-  cuda::Pool pool();
+  cuda::Result allocate_lasting(cuda::Address &memory, size_t bytes);
+  cuda::Pool pool(int ordinal);
 
-  int ordinal_;
   std::mutex mutex_;
   cuda::Pool pool_ = nullptr;
+  std::multimap<size_t, cuda::Address> spare_; ///< Lasting blocks, by their size.
 };
 
 } // namespace kiln::runtime

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/device/fault_record.h"
+#include "runtime/device/loan.h"
 
 #include <kiln/dtype.h>
 
@@ -8,18 +9,13 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
 
 namespace kiln::runtime {
-
-/// A CUstream. The emulator runs every launch to its end and ignores streams.
-using StreamHandle = void *;
 
 struct DeviceProperties {
   std::string name;
@@ -80,23 +76,6 @@ public:
   virtual std::unique_ptr<Function> function(std::string_view name, uint32_t shared_bytes) = 0;
 };
 
-/// Memory for the launches that one thread queues on one stream while it holds this.
-struct Scratch {
-  /// This much at the start of the memory is zero, and the launches must leave it so.
-  static constexpr size_t zeroed_bytes = 1024;
-
-  std::byte *memory = nullptr;
-  std::unique_lock<std::mutex> turn; ///< Where the memory is the stream's.
-  std::shared_ptr<void> owner;       ///< Where the memory is this object's.
-};
-
-/// Memory for the work that is queued on one stream until it is given back.
-struct Loan {
-  std::byte *memory = nullptr;
-  StreamHandle stream = nullptr;
-  bool belongs_to_graph = false;
-};
-
 /// Where kernels run: a CUDA context or the emulator. Failures throw kiln::Error.
 class Device {
 public:
@@ -128,25 +107,16 @@ public:
     return {allocate(bytes), [this](void *memory) { free(memory); }};
   }
 
-  // These defaults suit a device that works in host memory and finishes each launch at once.
+  virtual bool is_capturing(StreamHandle stream) = 0;
+  virtual void zero(void *memory, size_t bytes, StreamHandle stream) = 0;
 
-  virtual void zero(void *memory, size_t bytes, StreamHandle stream) {
-    std::memset(memory, 0, bytes);
-  }
+  // These are aligned like `allocate`, and throw ErrorKind::memory. They wait for no work of the
+  // host's, and may be captured in a graph. Ask for nothing more while holding a Scratch.
 
-  /// `bytes` includes Scratch::zeroed_bytes.
-  virtual Scratch scratch(size_t bytes, StreamHandle stream) {
-    Scratch scratch{.owner = allocate_shared(bytes)};
-    scratch.memory = static_cast<std::byte *>(scratch.owner.get());
-    zero(scratch.memory, Scratch::zeroed_bytes, stream);
-    return scratch;
-  }
-
-  /// Aligned like `allocate`, but neither call waits for the device.
-  virtual Loan borrow(size_t bytes, StreamHandle stream) {
-    return {static_cast<std::byte *>(allocate(bytes)), stream};
-  }
-  virtual void give_back(const Loan &loan) noexcept { free(loan.memory); }
+  virtual Scratch scratch(StreamHandle stream) = 0;
+  virtual Loan borrow(size_t bytes, StreamHandle stream) = 0;
+  /// Its first use must be a write on `stream`.
+  virtual std::shared_ptr<KeptMemory> keep(size_t bytes, StreamHandle stream) = 0;
 
   /// The seconds that the device takes over what `launches` queues on `stream`.
   virtual double time(const std::function<void()> &launches, StreamHandle stream) {

@@ -61,11 +61,11 @@ const Library &library() {
 }
 
 /// The compiler reports serialized MMAs and an ignored setmaxnreg only as notes.
-void warn_of_lost_speed(const std::string &log) {
+void note_lost_speed(const std::string &log) {
   std::istringstream lines(log);
   for (std::string line; std::getline(lines, line);)
     if (line.find("(C75") != std::string::npos || line.find("are spilled") != std::string::npos)
-      warn("the driver's PTX compiler says: " + line);
+      note("the driver's PTX compiler says: ", line);
 }
 
 } // namespace
@@ -89,7 +89,7 @@ std::string compile(std::string_view ptx, std::string_view architecture) {
                 concat("the driver's PTX compiler (version ", api.version, ") failed with status ",
                        status, "; if it does not know this PTX version, update the driver\n",
                        api.error_log(handle)));
-  warn_of_lost_speed(api.info_log(handle) + "\n" + api.error_log(handle));
+  note_lost_speed(api.info_log(handle) + "\n" + api.error_log(handle));
   return cubin;
 }
 

@@ -1,5 +1,6 @@
 kiln_add_part(kiln_emulator
   ../device/fault_record.cpp
+  ../support/fork.cpp
   emulator.cpp
   instructions/barrier.cpp
   instructions/bits.cpp

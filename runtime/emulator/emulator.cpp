@@ -5,10 +5,12 @@
 #include "runtime/emulator/machine/run.h"
 #include "runtime/emulator/machine/tensor_map.h"
 #include "runtime/emulator/text.h"
+#include "runtime/support/fork.h"
 
 #include <kiln/error.h>
 
 #include <algorithm>
+#include <cstring>
 #include <mutex>
 #include <new>
 #include <vector>
@@ -19,7 +21,7 @@ namespace {
 /// What the device shares with its modules, which may outlive it.
 struct Context {
   Options options;
-  std::mutex mutex;
+  runtime::Mutex mutex;
   Counters counters;
 
   void count(const Counters &launch) {
@@ -74,6 +76,24 @@ private:
   std::shared_ptr<const Program> program_;
 };
 
+constexpr std::align_val_t host_alignment{runtime::loan_alignment};
+
+class HostLender final : public runtime::Lender {
+public:
+  void take_back(std::byte *memory, const runtime::LoanTerms & /*terms*/) noexcept override {
+    ::operator delete(memory, host_alignment);
+  }
+};
+
+class HostMemory final : public runtime::KeptMemory {
+public:
+  explicit HostMemory(runtime::Loan loan) : loan_(std::move(loan)) {}
+  std::byte *data() const override { return loan_.get(); }
+
+private:
+  runtime::Loan loan_;
+};
+
 class EmulatedDevice final : public Emulator {
 public:
   explicit EmulatedDevice(const Options &options)
@@ -100,13 +120,13 @@ public:
   runtime::FaultRecord &fault_record() override { return fault_record_; }
 
   void *allocate(size_t bytes) override {
-    void *memory = ::operator new(bytes, alignment, std::nothrow);
+    void *memory = ::operator new(bytes, host_alignment, std::nothrow);
     if (memory == nullptr)
-      throw Error(ErrorKind::device, concat("the host cannot allocate ", bytes, " bytes"));
+      throw Error(ErrorKind::memory, concat("the host cannot allocate ", bytes, " bytes"));
     poison({static_cast<std::byte *>(memory), bytes});
     return memory;
   }
-  void free(void *memory) noexcept override { ::operator delete(memory, alignment); }
+  void free(void *memory) noexcept override { ::operator delete(memory, host_alignment); }
 
   void copy_to_device(void *to, const void *from, size_t bytes) override {
     std::copy_n(static_cast<const std::byte *>(from), bytes, static_cast<std::byte *>(to));
@@ -115,6 +135,23 @@ public:
     copy_to_device(to, from, bytes);
   }
   void synchronize(runtime::StreamHandle /*stream*/) override {}
+
+  bool is_capturing(runtime::StreamHandle /*stream*/) override { return false; }
+  void zero(void *memory, size_t bytes, runtime::StreamHandle /*stream*/) override {
+    std::memset(memory, 0, bytes);
+  }
+
+  runtime::Scratch scratch(runtime::StreamHandle stream) override {
+    const std::shared_ptr<void> memory = allocate_shared(runtime::Scratch::bytes);
+    zero(memory.get(), runtime::Scratch::zeroed_bytes, stream);
+    return {static_cast<std::byte *>(memory.get()), memory};
+  }
+  runtime::Loan borrow(size_t bytes, runtime::StreamHandle /*stream*/) override {
+    return {static_cast<std::byte *>(allocate(bytes)), {lender_}};
+  }
+  std::shared_ptr<runtime::KeptMemory> keep(size_t bytes, runtime::StreamHandle stream) override {
+    return std::make_shared<HostMemory>(borrow(bytes, stream));
+  }
 
   Counters counters() const override {
     const std::scoped_lock lock(context_->mutex);
@@ -126,9 +163,8 @@ public:
   }
 
 private:
-  static constexpr std::align_val_t alignment{256};
-
   runtime::DeviceProperties properties_;
+  std::shared_ptr<HostLender> lender_ = std::make_shared<HostLender>();
   runtime::FaultRecord &fault_record_ = runtime::make_host_fault_record();
   std::shared_ptr<Context> context_ = std::make_shared<Context>();
 };

@@ -1,5 +1,7 @@
 #include "runtime/support/location.h"
 
+#include "runtime/support/fork.h"
+
 #include <bit>
 #include <map>
 #include <mutex>
@@ -22,7 +24,7 @@ struct Record {
 std::source_location location_at(std::string_view file, uint32_t line) {
   // Locations are copied freely, so their records last as long as the process.
   static auto &files = *new std::map<std::string, std::map<uint32_t, Record>>;
-  static std::mutex mutex;
+  static Mutex mutex;
   const std::scoped_lock lock(mutex);
   auto &[name, lines] = *files.try_emplace(std::string(file)).first;
   const Record &record = lines.try_emplace(line, Record{name.c_str(), "", line, 0}).first->second;

@@ -4,23 +4,28 @@
 
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 
 namespace kiln::runtime {
 
 using trace::concat;
 
-inline void warn(const std::string &message) {
-  std::fprintf(stderr, "kiln: warning: %s\n", message.c_str());
+/// For what may interest someone who asks. It is printed only under KILN_VERBOSE.
+template <class... Parts>
+void note(const Parts &...parts) {
+  const char *verbose = std::getenv("KILN_VERBOSE");
+  if (verbose && *verbose && std::string_view(verbose) != "0")
+    std::fprintf(stderr, "kiln: note: %s\n", concat(parts...).c_str());
 }
 
-/// A warning that is printed only the first time.
+/// Only for a setting of the user's that Kiln cannot follow. It is printed the first time.
 class WarnOnce {
 public:
   template <class... Parts>
   void operator()(const Parts &...parts) {
     if (!given_.exchange(true))
-      warn(concat(parts...));
+      std::fprintf(stderr, "kiln: warning: %s\n", concat(parts...).c_str());
   }
 
 private:

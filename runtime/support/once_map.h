@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/support/fork.h"
+
 #include <map>
 #include <memory>
 #include <mutex>
@@ -34,7 +36,7 @@ public:
 
 private:
   struct Slot {
-    std::mutex mutex;
+    Mutex mutex;
     std::unique_ptr<Value> value;
   };
 
@@ -43,7 +45,7 @@ private:
     return slots_[key];
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Key, Slot> slots_;
 };
 

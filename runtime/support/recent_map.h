@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/support/fork.h"
+
 #include <list>
 #include <map>
 #include <memory>
@@ -27,7 +29,7 @@ public:
 private:
   struct Slot {
     const Key key;
-    std::mutex mutex;
+    Mutex mutex;
     std::shared_ptr<Value> value;
   };
   using Slots = std::list<std::shared_ptr<Slot>>;
@@ -65,7 +67,7 @@ private:
   }
 
   const size_t most_idle_;
-  std::mutex mutex_;
+  Mutex mutex_;
   Slots newest_first_;
   std::map<Key, typename Slots::iterator> places_;
 };

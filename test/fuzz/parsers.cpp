@@ -26,7 +26,7 @@ void parse_cache_entry(std::string_view bytes) { runtime::deserialize(bytes); }
 void parse_saved_variant(std::string_view text) { to_text(parse_variant(text)); }
 
 void parse_tuning(std::string_view text) {
-  for (const auto &[key, schedule] : tuning::parse(text, "fuzzed"))
+  for (const auto &[key, schedule] : tuning::parse(text, "fuzzed").schedules)
     Schedule::parse(schedule);
 }
 

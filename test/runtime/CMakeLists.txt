@@ -38,7 +38,7 @@ kiln_add_runtime_test(ptx_jit_test)
 target_link_options(runtime_cuda_test PRIVATE LINKER:--no-as-needed,--disable-new-dtags)
 target_link_options(runtime_workspace_test PRIVATE LINKER:--disable-new-dtags)
 target_sources(runtime_cache_test PRIVATE heap_allocations.cpp)
-target_sources(runtime_cuda_test PRIVATE heap_allocations.cpp targets_test.cpp)
+target_sources(runtime_cuda_test PRIVATE allocator_test.cpp heap_allocations.cpp targets_test.cpp)
 
 # The real library, compiler and all, over the mock driver.
 add_executable(runtime_warm_call_test

@@ -26,8 +26,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::MatchesRegex;
 
-const std::string emulator_warning =
-    "kiln: warning: tensors in host memory run on the emulator, which is for checking, not speed\n";
 const std::string compiled = "2 compiles, 0 disk hits\n";
 const std::string from_disk = "0 compiles, 2 disk hits\n";
 
@@ -41,20 +39,18 @@ void run_examples() {
   std::cerr << stats().compiles << " compiles, " << stats().disk_hits << " disk hits\n";
 }
 
-std::string without_emulator_warning(std::string text) {
-  size_t at = text.find(emulator_warning);
-  return at == std::string::npos ? text : text.erase(at, emulator_warning.size());
-}
-
 std::string run_process(const std::function<void()> &prepare = [] {}) {
-  return without_emulator_warning(Child([&] {
-                                    prepare();
-                                    run_examples();
-                                  }).finish());
+  return Child([&] {
+           prepare();
+           run_examples();
+         })
+      .finish();
 }
 
-auto CompiledAfterOneWarning(const std::string &pattern) {
-  return MatchesRegex("kiln: warning: [^\n]*" + pattern + "[^\n]*\n" + compiled);
+void be_verbose() { setenv("KILN_VERBOSE", "1", 1); }
+
+auto CompiledAfterNotes(const std::string &pattern) {
+  return MatchesRegex("(kiln: note: [^\n]*" + pattern + "[^\n]*\n)+" + compiled);
 }
 
 std::vector<fs::path> files_in(const fs::path &folder) {
@@ -65,12 +61,13 @@ std::vector<fs::path> files_in(const fs::path &folder) {
 
 using Cache = WithEmptyCache;
 
-TEST_F(Cache, HostMemoryWarnsOnceAndLoadsNoDriver) {
+TEST_F(Cache, HostMemoryIsCountedAndLoadsNoDriver) {
   Child child([] {
     run_examples();
+    EXPECT_EQ(stats().emulated_launches, 2);
     EXPECT_EQ(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), nullptr);
   });
-  EXPECT_EQ(child.finish(), emulator_warning + compiled);
+  EXPECT_EQ(child.finish(), compiled);
 }
 
 TEST_F(Cache, ASecondProcessCompilesNothing) {
@@ -109,7 +106,7 @@ TEST_F(Cache, AThousandKernelsKeepNoMoreThanTheCap) {
     EXPECT_LT(live_heap_bytes() - heap, 64'000);
     EXPECT_EQ(stats().compiles, past_the_cap + 1000);
   });
-  EXPECT_EQ(child.finish(), emulator_warning);
+  EXPECT_EQ(child.finish(), "");
 }
 
 TEST_F(Cache, ForgetsOnlyKernelsThatAreIdleAndOld) {
@@ -138,7 +135,7 @@ TEST_F(Cache, ForgetsOnlyKernelsThatAreIdleAndOld) {
     EXPECT_EQ(stats().disk_hits, 1);
     EXPECT_EQ(example.out.floats(), example.expected());
   });
-  EXPECT_EQ(child.finish(), emulator_warning);
+  EXPECT_EQ(child.finish(), "");
 }
 
 TEST_F(Cache, ThreadsFindKernelsWhileOthersAreForgotten) {
@@ -158,7 +155,7 @@ TEST_F(Cache, ThreadsFindKernelsWhileOthersAreForgotten) {
     EXPECT_EQ(stats().compiles, past_the_cap + 19);
     EXPECT_GT(stats().disk_hits, 0);
   });
-  EXPECT_EQ(child.finish(), emulator_warning);
+  EXPECT_EQ(child.finish(), "");
 }
 
 TEST_F(Cache, IsPrivateToItsUser) {
@@ -169,7 +166,7 @@ TEST_F(Cache, IsPrivateToItsUser) {
     EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
     fs::permissions(file, fs::perms::others_write, fs::perm_options::add);
   }
-  EXPECT_THAT(run_process(), CompiledAfterOneWarning("another user can change"));
+  EXPECT_THAT(run_process(be_verbose), CompiledAfterNotes("another user can change"));
 }
 
 TEST_F(Cache, DefaultsToTheXdgFolder) {
@@ -200,8 +197,7 @@ TEST_F(Cache, ProcessesRaceOnAColdCache) {
   close(gate[0]);
   close(gate[1]);
   for (const Child &child : children)
-    EXPECT_THAT(without_emulator_warning(child.finish()),
-                AnyOf(compiled, from_disk, "1 compiles, 1 disk hits\n"));
+    EXPECT_THAT(child.finish(), AnyOf(compiled, from_disk, "1 compiles, 1 disk hits\n"));
   EXPECT_EQ(files_in(cache).size(), 2);
   EXPECT_EQ(run_process(), from_disk);
 }
@@ -243,7 +239,7 @@ TEST_F(Cache, ReplacesDamagedEntries) {
   };
   for (const auto &damage : damages) {
     std::ranges::for_each(files_in(cache), damage);
-    EXPECT_THAT(run_process(), CompiledAfterOneWarning("is damaged"));
+    EXPECT_THAT(run_process(be_verbose), CompiledAfterNotes("is damaged"));
     EXPECT_EQ(run_process(), from_disk);
   }
 }
@@ -252,7 +248,7 @@ TEST_F(Cache, NoticesAnEntryUnderAnotherName) {
   run_process();
   std::vector<fs::path> files = files_in(cache);
   fs::copy_file(files.at(0), files.at(1), fs::copy_options::overwrite_existing);
-  EXPECT_THAT(run_process(), MatchesRegex("[^\n]*is damaged[^\n]*\n1 compiles, 1 disk hits\n"));
+  EXPECT_EQ(run_process(), "1 compiles, 1 disk hits\n");
 }
 
 TEST_F(Cache, CarriesOnInAReadOnlyFolder) {
@@ -263,15 +259,21 @@ TEST_F(Cache, CarriesOnInAReadOnlyFolder) {
     if (geteuid() == 0) // Permissions do not bind root.
       ASSERT_EQ(seteuid(nobody), 0);
   };
-  EXPECT_THAT(run_process(without_privilege), CompiledAfterOneWarning("Permission denied"));
+  EXPECT_EQ(run_process(without_privilege), compiled);
+  EXPECT_THAT(run_process([&] {
+                be_verbose();
+                without_privilege();
+              }),
+              CompiledAfterNotes("Permission denied"));
 }
 
 TEST_F(Cache, CarriesOnWhenWritesRunOutOfRoom) {
   auto without_room = [] {
+    be_verbose();
     std::signal(SIGXFSZ, SIG_IGN);
     limit_file_size();
   };
-  EXPECT_THAT(run_process(without_room), CompiledAfterOneWarning("cannot write to the cache"));
+  EXPECT_THAT(run_process(without_room), CompiledAfterNotes("cannot write to the cache"));
   EXPECT_THAT(files_in(cache), ElementsAre());
 }
 
@@ -310,6 +312,42 @@ TEST_F(Cache, TheKernelsOfOneCallCompileInParallel) {
     before_compile = [&](auto &) { both_compiling.arrive_and_wait(); };
     runtime::compile_together(std::vector{example_kernel("a"), example_kernel("b")});
     EXPECT_EQ(stats().compiles, 2);
+  });
+  EXPECT_EQ(child.finish(), "");
+}
+
+TEST_F(Cache, AChildForkedDuringACompileGetsThatKernel) {
+  Child child([] {
+    std::latch compiling(1);
+    before_compile = [&](auto &) {
+      compiling.count_down();
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    };
+    std::jthread other([] { example_kernel("busy").compile(); });
+    compiling.wait();
+    const Child forked([] {
+      const Example example(Device::emulator());
+      example_kernel("busy").launch(example.bindings());
+      EXPECT_EQ(example.out.floats(), example.expected());
+    });
+    EXPECT_EQ(forked.finish(), "");
+  });
+  EXPECT_EQ(child.finish(), "");
+}
+
+TEST_F(Cache, ThreadsThatKeepCompilingDoNotStarveAFork) {
+  Child child([] {
+    before_compile = [](auto &) { std::this_thread::sleep_for(std::chrono::milliseconds(5)); };
+    std::vector<std::jthread> threads;
+    for (int thread = 0; thread < 3; ++thread)
+      threads.emplace_back([](const std::stop_token &stop) {
+        while (!stop.stop_requested())
+          launch_new_kernels(Example(Device::emulator()), 1);
+      });
+    while (stats().compiles < 10)
+      std::this_thread::yield();
+    for (int i = 0; i < 3; ++i)
+      EXPECT_EQ(Child([] { example_kernel("new0").compile(); }).finish(), "");
   });
   EXPECT_EQ(child.finish(), "");
 }
@@ -354,7 +392,7 @@ TEST_F(Cache, DropsTheLeastRecentlyUsedBeyondItsCap) {
 
 TEST_F(Cache, WarnsOfACapThatIsNoNumber) {
   EXPECT_THAT(run_process([] { setenv("KILN_CACHE_MAX_MB", "2GB", 1); }),
-              CompiledAfterOneWarning("KILN_CACHE_MAX_MB is '2GB'"));
+              MatchesRegex("kiln: warning: KILN_CACHE_MAX_MB is '2GB'[^\n]*\n" + compiled));
 }
 
 TEST_F(Cache, AFailedCompileIsNotRemembered) {

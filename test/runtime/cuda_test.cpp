@@ -6,6 +6,8 @@
 #include "heap_allocations.h"
 #include "mock/mock_driver.h"
 
+#include "compiler/manifest.h"
+#include "runtime/device/cuda_device.h"
 #include "runtime/jit.h"
 
 #include <kiln/stats.h>
@@ -78,7 +80,7 @@ TEST_F(Cuda, FindsAndNamesGpus) {
                 EXPECT_THAT([&] { Device::cuda(ordinal); },
                             ThrowsError(ErrorKind::device, "no GPU .*sees 7"));
               EXPECT_THAT([] { Buffer(Device::cuda(), DType::f32, {int64_t{1} << 40}); },
-                          ThrowsError(ErrorKind::device, "4398046511104 bytes .*out of memory"));
+                          ThrowsError(ErrorKind::memory, "4398046511104 bytes .*out of memory"));
             }),
             "");
 }
@@ -96,11 +98,11 @@ TEST_F(Cuda, CopiesBuffersBetweenDevices) {
 }
 
 TEST_F(Cuda, HostMemoryDoesNotInitializeCuda) {
-  EXPECT_THAT(run([] {
-                launch_and_verify(Example(Device::emulator()));
-                EXPECT_EQ(mock::calls("cuInit"), 0);
-              }),
-              testing::EndsWith("for checking, not speed\n"));
+  EXPECT_EQ(run([] {
+              launch_and_verify(Example(Device::emulator()));
+              EXPECT_EQ(mock::calls("cuInit"), 0);
+            }),
+            "");
 }
 
 TEST_F(Cuda, FillsTheGpuAndTimesIt) {
@@ -118,7 +120,7 @@ TEST_F(Cuda, ASecondProcessAssemblesNothing) {
   for (const auto &entry : std::filesystem::directory_iterator(cache))
     if (entry.path().extension() == ".image")
       std::filesystem::resize_file(entry, 100);
-  EXPECT_THAT(run(launch_on_gpu), testing::MatchesRegex("[^\n]*is damaged[^\n]*\n" + assembled));
+  check(launch_on_gpu);
 }
 
 TEST_F(Cuda, LoadsPtxWhereTheDriverHasNoCompilerLibrary) {
@@ -136,8 +138,12 @@ TEST_F(Cuda, PassesOnTheCompilersLog) {
     return run([&] { example_kernel(name).launch(Example(Device::cuda()).bindings()); });
   };
   EXPECT_THAT(launch("bad_ptx"), HasSubstr("update the driver\nline 1: the compiler's log"));
-  EXPECT_EQ(launch("slow_ptx"), assembled + "kiln: warning: the driver's PTX compiler says: "
+  EXPECT_EQ(launch("slow_ptx"), assembled);
+  std::filesystem::remove_all(cache);
+  setenv("KILN_VERBOSE", "1", 1);
+  EXPECT_EQ(launch("slow_ptx"), assembled + "kiln: note: the driver's PTX compiler says: "
                                             "ptxas info : (C7510) serialized\n");
+  unsetenv("KILN_VERBOSE");
 }
 
 TEST_F(Cuda, AThreadWithNoContextGetsTheSameResult) {
@@ -238,6 +244,53 @@ TEST_F(Cuda, MapsOnlyTablesThatTmaCanRead) {
   });
 }
 
+TEST_F(Cuda, BlackwellReadsAheadOnlyInMapsOfLargeTensors) {
+  EXPECT_EQ(
+      run([] {
+        const auto has_bit_85 = [](int gpu, uint64_t rows, uint64_t matrices) {
+          const Buffer buffer(Device::cuda(gpu), DType::bf16, {1024, 64});
+          void *address = buffer.tensor().data();
+          const runtime::TensorMap map = runtime::cuda_device(*runtime::find_gpu_memory(address))
+                                             .encode({address,
+                                                      DType::bf16,
+                                                      3,
+                                                      {64, rows, matrices},
+                                                      {0, 128, compiler::cut_strides[1]},
+                                                      {64, 8, 1}});
+          return (map.bytes[10] & std::byte{0x20}) != std::byte{0};
+        };
+        for (int gpu : {mock::b200, mock::rtx5090, mock::h100}) {
+          EXPECT_TRUE(has_bit_85(gpu, 1024, 1));
+          EXPECT_EQ(has_bit_85(gpu, 1023, 1), gpu == mock::h100);
+          EXPECT_EQ(has_bit_85(gpu, compiler::cut_extent, compiler::cut_extent), gpu == mock::h100);
+        }
+      }),
+      "");
+}
+
+TEST_F(Cuda, AFaultRecordOutlastsItsContextButNotAFork) {
+  check([] {
+    const auto count_records = [] {
+      int count = 0;
+      runtime::for_each_fault_record([&](const runtime::FaultRecord &record) {
+        EXPECT_THAT(record.words, Each(0));
+        ++count;
+      });
+      return count;
+    };
+    const int before = count_records();
+    launch_on_gpu();
+    runtime::synchronize_gpus();
+    EXPECT_EQ(mock::calls("cuCtxSynchronize"), 1);
+    mock::reset_context(mock::primary_context(0));
+    runtime::synchronize_gpus();
+    EXPECT_EQ(mock::calls("cuCtxSynchronize"), 1);
+    const int after = count_records();
+    EXPECT_GT(after, before);
+    EXPECT_EQ(run([&] { EXPECT_EQ(count_records(), after - 1); }), "");
+  });
+}
+
 TEST_F(Cuda, AWarmLaunchAllocatesAndWaitsForNothing) {
   check([] {
     Example example(Device::cuda());
@@ -260,7 +313,7 @@ TEST_F(Cuda, AWarmLaunchAllocatesAndWaitsForNothing) {
   });
 }
 
-TEST_F(Cuda, ScratchBelongsToAStreamAndOnlyGrows) {
+TEST_F(Cuda, CountersBelongToAStream) {
   check([] {
     Example small(Device::cuda());
     Example large(Device::cuda(), 1, 4000);
@@ -272,9 +325,7 @@ TEST_F(Cuda, ScratchBelongsToAStreamAndOnlyGrows) {
     void *first = counter_for(small, stream);
     EXPECT_EQ(counter_for(small, stream), first);
     EXPECT_NE(counter_for(small, nullptr), first);
-    void *grown = counter_for(large, stream);
-    EXPECT_NE(grown, first);
-    EXPECT_EQ(counter_for(small, stream), grown);
+    EXPECT_EQ(counter_for(large, stream), first);
     EXPECT_EQ(mock::calls("cuMemFree_v2"), 0);
   });
 }
@@ -388,7 +439,7 @@ TEST_F(Cuda, PlanningLeavesAnotherStreamsCaptureValid) {
     Kernel kernel = example_kernel();
     mock::begin_capture(capturing);
     kernel.launch(kernel.plan(example.bindings(), stream), example.bindings(), stream);
-    EXPECT_EQ(mock::calls("cuMemFree_v2"), 1);
+    EXPECT_EQ(mock::calls("cuMemFreeAsync"), 1);
     EXPECT_NE(mock::end_capture(capturing), nullptr);
     EXPECT_EQ(example.out.floats(), example.expected());
   });

@@ -17,7 +17,9 @@ std::string kernel_with_setmaxnreg(const std::string &directives) {
 }
 
 class PtxJit : public testing::Test {
+  void TearDown() override { unsetenv("KILN_VERBOSE"); }
   void SetUp() override {
+    setenv("KILN_VERBOSE", "1", 1);
     if (ptx_jit::version().empty())
       GTEST_SKIP() << "libnvidia-ptxjitcompiler.so.1 is not installed";
   }
@@ -31,7 +33,7 @@ TEST_F(PtxJit, HonoursSetmaxnreg) {
   EXPECT_THAT(cubin, testing::StartsWith("\177ELF"));
 }
 
-TEST_F(PtxJit, WarnsOfLostSpeed) {
+TEST_F(PtxJit, NotesLostSpeedOnRequest) {
   testing::internal::CaptureStderr();
   ptx_jit::compile(kernel_with_setmaxnreg(""), "sm_90a");
   EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("C7508"));

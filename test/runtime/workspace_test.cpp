@@ -12,7 +12,7 @@ namespace {
 using runtime::Workspace;
 using testing::ElementsAre;
 
-constexpr size_t bytes = 1000;
+constexpr size_t bytes = 1000, large = 2 << 20;
 
 Buffer buffer_on(const Device &device) { return {device, DType::f32, {4}}; }
 
@@ -38,13 +38,13 @@ TEST(Workspace, FillsExactlyATensorWithZeros) {
 TEST(Workspace, ComesFromOnePoolAndWaitsForNothing) {
   const Buffer neighbour = buffer_on(Device::cuda());
   Stream stream = mock::create_stream(mock::primary_context(0));
-  const Workspace first(neighbour, bytes, nullptr);
+  const Workspace first(neighbour, large, nullptr);
   const auto costs = [] {
     return std::tuple(mock::calls("cuMemPoolCreate"), mock::calls("cuMemAlloc_v2"),
                       mock::calls("cuMemFree_v2"), mock::calls("cuStreamSynchronize"));
   };
   const auto before = costs();
-  const std::byte *gone = Workspace(neighbour, bytes, stream).data();
+  const std::byte *gone = Workspace(neighbour, large, stream).data();
   EXPECT_EQ(costs(), before);
   EXPECT_FALSE(runtime::find_gpu_memory(gone));
 }
@@ -52,9 +52,9 @@ TEST(Workspace, ComesFromOnePoolAndWaitsForNothing) {
 TEST(Workspace, ReportsAFullGpuAndAForeignStream) {
   const Buffer neighbour = buffer_on(Device::cuda());
   EXPECT_THAT([&] { Workspace(neighbour, size_t{1} << 40, nullptr); },
-              ThrowsError(ErrorKind::device, "no room for a workspace of 1099511627776 bytes"));
+              ThrowsError(ErrorKind::memory, "no room for the 1099511627776 bytes"));
   Stream foreign = mock::create_stream(mock::primary_context(1));
-  EXPECT_THAT([&] { Workspace(neighbour, bytes, foreign); },
+  EXPECT_THAT([&] { Workspace(neighbour, large, foreign); },
               ThrowsError(ErrorKind::device, "the stream must belong"));
 }
 

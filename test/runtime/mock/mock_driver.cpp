@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <deque>
 #include <stdexcept>
 #include <utility>
@@ -45,6 +46,7 @@ struct OpaquePool {
 };
 struct OpaqueEvent {
   float milliseconds;
+  int busy_spell; ///< The one that it was recorded in, or 0.
 };
 
 } // namespace kiln::runtime::cuda
@@ -55,6 +57,7 @@ constexpr Result error_invalid_device = 101;
 constexpr Result error_no_binary_for_gpu = 209;
 constexpr Result error_invalid_ptx = 218;
 constexpr Result error_not_found = 500;
+constexpr Result error_not_ready = 600;
 constexpr Result error_launch_failed = 719;
 
 constexpr int gpu_count = std::size(mock::gpus);
@@ -65,6 +68,7 @@ struct MockStream {
   Context context;
   Id id;
   Graph capture = nullptr;
+  bool is_destroyed = false;
 };
 
 struct Allocation {
@@ -78,6 +82,9 @@ struct State {
   std::unique_ptr<kiln::emulator::Emulator> emulator = kiln::emulator::make_emulator();
   bool initialized = false;
   bool working = true;
+  bool full = false;
+  int busy_spell = 0;
+  size_t pooled_bytes = 0; ///< The most that has been freed to a pool at once.
   Id last_id = 100;
   float clock_milliseconds = 0; ///< Each launch takes one.
   std::deque<OpaqueContext> contexts = {{0, 1}, {1, 2}, {2, 3}, {3, 4}, {4, 5}, {5, 6}, {6, 7}};
@@ -97,7 +104,11 @@ thread_local int context_depth = 0;
 thread_local int capture_mode = 0;
 
 const mock::Gpu &current_gpu() { return mock::gpus[mock::current()->gpu]; }
-MockStream *as_stream(Stream stream) { return static_cast<MockStream *>(stream); }
+MockStream *as_stream(Stream stream) {
+  if (static_cast<MockStream *>(stream)->is_destroyed)
+    std::abort();
+  return static_cast<MockStream *>(stream);
+}
 Graph capture_of(Stream stream) { return stream ? as_stream(stream)->capture : nullptr; }
 
 enum Needs { nothing, initialization, a_context, no_capture };
@@ -175,12 +186,24 @@ std::vector<size_t> parameter_sizes(std::string_view ptx, const std::string &nam
   return sizes;
 }
 
+/// The mock's tensor map is the emulator's with its first two words swapped, which puts bit 85 in
+/// the signature. It is set there, as a driver may leave it, and any launch may have it cleared.
+void swap_first_words(void *map) {
+  auto *bytes = static_cast<std::byte *>(map);
+  std::swap_ranges(bytes, bytes + 8, bytes + 8);
+}
+
 Result run(Function function, mock::Launch launch, unsigned threads, unsigned shared) {
   if (!function->function)
     return error_invalid_handle; // Its module is unloaded.
   std::vector<void *> arguments;
-  for (auto &argument : launch.arguments)
+  for (auto &argument : launch.arguments) {
+    if (argument.size() == sizeof(runtime::TensorMap)) {
+      argument[85 / 8] |= std::byte{1 << 85 % 8};
+      swap_first_words(argument.data());
+    }
     arguments.push_back(argument.data());
+  }
   std::vector<runtime::MemoryRegion> regions;
   for (auto &[memory, allocation] : state.allocations)
     if (allocation.gpu == launch.context->gpu)
@@ -288,8 +311,11 @@ Result cuCtxSynchronize() {
   ENTER(a_context);
   Result result = success;
   for (MockStream &stream : state.streams)
-    if (stream.context == mock::current() && refuse_if_capturing(&stream) != success)
+    if (stream.context == mock::current() && stream.capture &&
+        refuse_if_capturing(&stream) != success)
       result = error_while_capturing;
+  if (result == success)
+    state.busy_spell = 0;
   return result;
 }
 
@@ -327,7 +353,7 @@ Result cuPointerGetAttributes(unsigned count, int *attributes, void **values, Ad
 
 Result cuMemAlloc_v2(Address *memory, size_t bytes) {
   ENTER(no_capture);
-  if (bytes == 0 || bytes > gpu_bytes)
+  if (bytes == 0 || bytes > gpu_bytes || state.full)
     return bytes == 0 ? error_invalid_value : error_out_of_memory;
   *memory = reinterpret_cast<Address>(allocate(bytes, mock::current()->gpu, mock::current()));
   return success;
@@ -362,10 +388,16 @@ Result cuMemPoolSetAttribute(Pool, int attribute, void *) {
   return attribute == pool_release_threshold ? success : error_invalid_value;
 }
 
+Result cuMemPoolTrimTo(Pool, size_t kept_bytes) {
+  ENTER(no_capture);
+  state.pooled_bytes = std::min(state.pooled_bytes, kept_bytes);
+  return success;
+}
+
 // The real driver would capture these two, as nodes that restrict their graph.
 Result cuMemAllocFromPoolAsync(Address *memory, size_t bytes, Pool pool, Stream stream) {
   ENTER(no_capture);
-  if (bytes > gpu_bytes)
+  if (bytes > gpu_bytes || state.full)
     return error_out_of_memory;
   if (Result failure = refuse_if_capturing(stream))
     return failure;
@@ -377,6 +409,7 @@ Result cuMemAllocFromPoolAsync(Address *memory, size_t bytes, Pool pool, Stream 
 
 Result cuMemFreeAsync(Address memory, Stream stream) {
   ENTER(no_capture);
+  state.pooled_bytes = std::max(state.pooled_bytes, allocation_at(memory)->bytes);
   release(memory);
   return refuse_if_capturing(stream);
 }
@@ -410,6 +443,8 @@ Result cuMemsetD8Async(Address to, unsigned char value, size_t bytes, Stream str
 Result cuModuleLoadDataEx(Module *module, const void *image, unsigned count, int *options,
                           void **values) {
   ENTER(no_capture);
+  if (state.full)
+    return error_out_of_memory;
   std::string_view ptx = static_cast<const char *>(image);
   const std::string own = mock::architecture_of(current_gpu());
   if (ptx.starts_with(mock::cubin_tag)) {
@@ -520,8 +555,10 @@ Result cuTensorMapEncodeTiled(void *map, int dtype, uint32_t rank, void *address
     valid &= extents[dim] > 0 && spec.byte_strides[dim] % 16 == 0 && box[dim] - 1 < 256 &&
              steps[dim] == 1;
   }
-  if (valid && state.working)
+  if (valid && state.working) {
     *static_cast<runtime::TensorMap *>(map) = state.emulator->encode(spec);
+    swap_first_words(map);
+  }
   return valid ? success : error_invalid_value;
 }
 
@@ -530,6 +567,18 @@ Result cuStreamCreate(Stream *stream, unsigned flags) {
   *stream = mock::create_stream(mock::current());
   // The default stream, which any other would wait for, cannot be used during a capture.
   return flags == stream_non_blocking ? success : error_invalid_value;
+}
+
+Result cuStreamDestroy_v2(Stream stream) {
+  ENTER(a_context);
+  mock::destroy_stream(stream);
+  return success;
+}
+
+// A graph may not depend on an event that was recorded outside it.
+Result cuStreamWaitEvent(Stream stream, Event, unsigned) {
+  ENTER(a_context);
+  return refuse_if_capturing(stream);
 }
 
 Result cuStreamSynchronize(Stream stream) {
@@ -581,13 +630,23 @@ Result cuEventDestroy_v2(Event event) {
   return success;
 }
 
-Result cuEventRecord(Event event, Stream) {
+Result cuEventRecord(Event event, Stream stream) {
   ENTER(a_context);
-  event->milliseconds = state.clock_milliseconds;
-  return success;
+  *event = {state.clock_milliseconds, state.busy_spell};
+  return refuse_if_capturing(stream);
 }
 
-Result cuEventSynchronize(Event) { return success; }
+Result cuEventQuery(Event event) {
+  ENTER(no_capture);
+  return event->busy_spell != 0 && event->busy_spell == state.busy_spell ? error_not_ready
+                                                                         : success;
+}
+
+Result cuEventSynchronize(Event event) {
+  ENTER(no_capture);
+  event->busy_spell = 0;
+  return success;
+}
 
 Result cuEventElapsedTime(float *milliseconds, Event start, Event end) {
   *milliseconds = end->milliseconds - start->milliseconds;
@@ -611,6 +670,7 @@ Context current() { return context_stack[context_depth]; }
 Stream create_stream(Context context) {
   return &state.streams.emplace_back(context, ++state.last_id);
 }
+void destroy_stream(Stream stream) { as_stream(stream)->is_destroyed = true; }
 void *allocate_from_pool(int gpu, size_t bytes) { return allocate(bytes, gpu, nullptr); }
 
 void begin_capture(Stream stream) { as_stream(stream)->capture = new OpaqueGraph{++state.last_id}; }
@@ -643,5 +703,14 @@ int calls(std::string_view function) {
 }
 
 void set_working(bool working) { state.working = working; }
+void set_busy(bool busy) { state.busy_spell = busy ? static_cast<int>(++state.last_id) : 0; }
+void set_full(bool full) { state.full = full; }
+
+size_t held_bytes() {
+  size_t bytes = state.pooled_bytes;
+  for (const auto &[memory, allocation] : state.allocations)
+    bytes += allocation.bytes;
+  return bytes;
+}
 
 } // namespace mock

@@ -25,6 +25,8 @@ KILN_API void set_current(cuda::Context context);
 KILN_API cuda::Context current();
 
 KILN_API cuda::Stream create_stream(cuda::Context context);
+/// Using it afterwards aborts.
+KILN_API void destroy_stream(cuda::Stream stream);
 /// Memory that has no context, as a pool's has none.
 KILN_API void *allocate_from_pool(int gpu, size_t bytes);
 
@@ -49,5 +51,11 @@ KILN_API Launch last_launch();
 KILN_API int calls(std::string_view function);
 /// While not working, launching and encoding do nothing, and so allocate nothing.
 KILN_API void set_working(bool working);
+/// While busy, events that are recorded do not pass, unless the host waits for them.
+KILN_API void set_busy(bool busy);
+/// While full, the driver has no memory to allocate or to load code into.
+KILN_API void set_full(bool full);
+/// On all GPUs, with what pools keep.
+KILN_API size_t held_bytes();
 
 } // namespace mock

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "runtime/device/cuda_event.h"
+#include "runtime/device/cuda_lanes.h"
+#include "runtime/device/cuda_supplier.h"
+
+#include <list>
+
+namespace kiln::runtime {
+
+/// The KeptMemory of one context. A stream may be gone by the time that memory is, so each use
+/// leaves an event, and the memory is freed once those have passed.
+class CudaKept {
+public:
+  CudaKept(CudaContext &context, CudaLanes &lanes) : context_(context), lanes_(lanes) {}
+
+  /// Both need the context to be current.
+  std::shared_ptr<KeptMemory> keep(CudaSupplier &supplier, size_t bytes, StreamHandle stream);
+  /// Frees what has no owner and no unfinished work.
+  void collect() noexcept;
+
+private:
+  class Memory;
+
+  /// The last on one stream.
+  struct Use {
+    CudaEvent event;
+    bool follows_write = false;
+    bool precedes_freeing = false; ///< By the order of its stream, so it need not have passed.
+  };
+  struct Block {
+    Loan loan;
+    std::map<cuda::Id, Use> uses;
+  };
+
+  void retire(std::list<Block> &block) noexcept;
+
+  CudaContext &context_;
+  CudaLanes &lanes_;
+  std::mutex mutex_; ///< Guards the next.
+  std::list<Block> retired_;
+};
+
+} // namespace kiln::runtime
