@@ -7,6 +7,7 @@ from ._cache import append, quantize, rotate_queries
 from ._errors import ArgumentError, Error, TraceError
 from ._faults import check
 from ._library import lib as _lib
+from ._memory import release_memory
 from ._merge import merge
 from ._offline import check_sequences
 from ._plan import Plan
@@ -31,6 +32,7 @@ __all__ = [
     "distributed",
     "merge",
     "quantize",
+    "release_memory",
     "rotate_queries",
     "stats",
 ]
