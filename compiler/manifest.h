@@ -25,6 +25,10 @@ struct HostExpression {
 constexpr int64_t cut_extent = int64_t{1} << 30;
 constexpr int64_t cut_strides[] = {16, 16 * cut_extent};
 
+/// The state of a fault record is one of these, or the code of the fault whose details it holds.
+constexpr int64_t no_fault = 0, fault_in_flux = 1;
+constexpr size_t fault_details = 7;
+
 struct Argument {
   enum class Kind {
     scalar,     ///< The parameter's value: i32, i64 or f32.
@@ -39,6 +43,8 @@ struct Argument {
     /// rows, and two dimensions of that extent whose strides are `cut_strides`. Those add any
     /// offset modulo 2^64, which the kernel chooses so that the map's last row is the one it wants.
     cut_tensor_map,
+    /// The address of the device's fault record: a 64-bit state, and `fault_details` more words.
+    faults,
   };
   Kind kind = Kind::scalar;
   int parameter = 0;

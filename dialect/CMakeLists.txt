@@ -6,8 +6,8 @@ kiln_tablegen(kiln_dialect_tablegen Ops.td
   Ops.h.inc -gen-op-decls               Ops.cpp.inc -gen-op-defs)
 
 kiln_add_part(kiln_dialect
-  Attributes.cpp Dialect.cpp Layout.cpp ScalarOps.cpp ScheduledOps.cpp StructureOps.cpp
-  TensorMemoryOps.cpp TileOps.cpp TransferOps.cpp Types.cpp Verifiers.cpp ViewOps.cpp)
+  Attributes.cpp CheckOps.cpp Dialect.cpp Layout.cpp ScalarOps.cpp ScheduledOps.cpp
+  StructureOps.cpp TensorMemoryOps.cpp TileOps.cpp TransferOps.cpp Types.cpp Verifiers.cpp ViewOps.cpp)
 kiln_use_mlir(kiln_dialect)
 add_dependencies(kiln_dialect kiln_dialect_tablegen)
 target_link_libraries(kiln_dialect PUBLIC MLIRArithDialect MLIRMathDialect MLIRSCFDialect)

@@ -1,3 +1,4 @@
+include "dialect/CheckOps.td"
 include "dialect/PlanOps.td"
 include "dialect/ScalarOps.td"
 include "dialect/ScheduledOps.td"

@@ -299,18 +299,19 @@ class Kiln_IsStateVector<string result> : TypesMatchWith<"one " # result # " per
     result, "::llvm::cast<::kiln::ir::SoftmaxType>($_self).getVector()">;
 
 def Kiln_SoftmaxFinishOp : Kiln_Op<"softmax_finish",
-    [Pure, Kiln_IsStateVector<"sum">, Kiln_IsStateVector<"lse">]> {
+    [Pure, Kiln_IsStateVector<"sum">, Kiln_IsStateVector<"lse">, Kiln_IsStateVector<"remainder">]> {
   let summary = "An online softmax's denominator and log-sum-exp";
   let description = [{
     `lse = max + log(sum)`. A row that saw only -inf gives `sum = 1` and `lse = -inf`, so dividing
-    its zero accumulator by the sum is safe.
+    its zero accumulator by the sum is safe. `remainder` is what rounding `lse` to f32 loses, which
+    beside a huge maximum is all of `log(sum)`.
 
     ```mlir
-    %sum, %lse = kiln.softmax_finish %state : <<128x1xf32>>
+    %sum, %lse, %remainder = kiln.softmax_finish %state : <<128x1xf32>>
     ```
   }];
   let arguments = (ins Kiln_SoftmaxType:$state);
-  let results = (outs Kiln_TileType:$sum, Kiln_TileType:$lse);
+  let results = (outs Kiln_TileType:$sum, Kiln_TileType:$lse, Kiln_TileType:$remainder);
   let assemblyFormat = "$state attr-dict `:` type($state)";
 }
 

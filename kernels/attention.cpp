@@ -1,6 +1,7 @@
 #include <kiln/attention.h>
 
 #include "kernels/backward/pass.h"
+#include "kernels/bounds/blocks.h"
 #include "kernels/checks.h"
 #include "kernels/forward/pass.h"
 #include "kernels/tuning/file.h"
@@ -72,14 +73,20 @@ public:
       };
       exported_targets_.push_back(target);
       auto &[forwards, backwards] = passes_of(target);
-      for (const auto &[shape, rows, splits, steps] : passes.forwards)
-        forwards.try_emplace(shape, variant_, shape, rows, splits, restore(steps));
+      for (const auto &[shape, rows, splits, steps, checkers] : passes.forwards)
+        forwards.try_emplace(shape, variant_, shape, rows, splits, restore(steps),
+                             restore(checkers));
       for (const auto &[facts, steps] : passes.backwards)
         backwards.emplace_back(target, variant_, facts, restore(steps));
     }
   }
 
   const Variant &variant() const { return variant_; }
+  TableChecks &tables() { return tables_; }
+  /// Exported kernels already suit any call.
+  int block_for(const AttentionArguments &arguments) const {
+    return exported_file_ ? 0 : blocks_.size_for(arguments);
+  }
 
   Target target_for(const Place &place) const {
     if (!exported_file_)
@@ -90,8 +97,9 @@ public:
   }
 
   /// These two find the pass for a call that has been checked.
-  ForwardPass &forward(Target target, const AttentionArguments &arguments) {
+  ForwardPass &forward(Target target, const AttentionArguments &arguments, int block) {
     ShapeClass shape = shape_class_of(arguments, variant_, options_);
+    shape.block = block;
     auto &forwards = passes_of(target).forwards;
     const std::scoped_lock lock(mutex_);
     if (!exported_file_) {
@@ -114,26 +122,28 @@ public:
   }
 
   BackwardPass &backward(Target target, const AttentionArguments &arguments,
-                         const GradientArguments &gradients, bool is_brief = false) {
+                         const GradientArguments &gradients, int block, bool is_brief = false) {
     auto &backwards = passes_of(target).backwards;
     const std::scoped_lock lock(mutex_);
     expect_seed_is_read(arguments.dropout);
     for (BackwardPass &pass : backwards)
-      if (pass.serves(arguments, gradients) && pass.is_for_brief_calls() == is_brief)
+      if (pass.serves(arguments, gradients) && pass.block() == block &&
+          pass.is_for_brief_calls() == is_brief)
         return pass;
     if (exported_file_)
       refuse_missing(target, runtime::describe(BackwardFacts::of(arguments, gradients)));
-    return backwards.emplace_back(target, variant_, options_for(target, arguments, gradients),
-                                  arguments, gradients, is_brief);
+    return backwards.emplace_back(target, variant_,
+                                  options_for(target, arguments, gradients, block), arguments,
+                                  gradients, block, is_brief);
   }
 
   ForwardPass &forward(const Place &place, const AttentionArguments &arguments) {
-    return forward(target_for(place), arguments);
+    return forward(target_for(place), arguments, block_for(arguments));
   }
   BackwardPass &backward(const Place &place, const AttentionArguments &arguments,
                          const GradientArguments &gradients) {
     const Target target = target_for(place);
-    return backward(target, arguments, gradients,
+    return backward(target, arguments, gradients, block_for(arguments),
                     !exported_file_ && kernels::is_brief(target, variant_, arguments));
   }
 
@@ -144,6 +154,7 @@ public:
       refuse_target(target, "the export");
     runtime::ExportedPasses passes;
     std::set<const void *> seen;
+    const int block = exported_file_ ? 0 : blocks_.size(); // The kernels will take any lengths.
     const auto compiled = [](const std::vector<Kernel> &kernels) {
       runtime::compile_together(kernels);
       std::vector<runtime::ExportedKernel> steps;
@@ -155,10 +166,13 @@ public:
       arguments.validate();
       if (gradients)
         gradients->validate(arguments);
-      if (const ForwardPass &pass = forward(target, arguments); seen.insert(&pass).second)
-        passes.forwards.push_back(
-            {pass.shape(), pass.rows(), pass.splits(), compiled(pass.all_kernels())});
-      BackwardPass *pass = gradients ? &backward(target, arguments, *gradients) : nullptr;
+      if (ForwardPass &pass = forward(target, arguments, block); seen.insert(&pass).second) {
+        const Kernel *checker = pass.checker(tables_, tables_.all_suspects());
+        passes.forwards.push_back({pass.shape(), pass.rows(), pass.splits(),
+                                   compiled(pass.all_kernels()),
+                                   checker ? compiled({*checker}) : compiled({})});
+      }
+      BackwardPass *pass = gradients ? &backward(target, arguments, *gradients, block) : nullptr;
       if (pass && seen.insert(pass).second)
         passes.backwards.push_back(
             {pass->facts(), compiled(pass->kernels({arguments, *gradients, {}}))});
@@ -178,9 +192,11 @@ private:
   /// which is compiled to see that the schedule still fits.
   template <class Trace>
   AttentionOptions with_tuned(Schedule AttentionOptions::*schedule, const tuning::Key &key,
-                              const Trace &kernels_with) const {
+                              int block, const Trace &kernels_with) const {
     AttentionOptions tuned = options_;
     const auto use = [&](const Schedule &stored) {
+      if (block % stored.get("tile_n").value_or(1) != 0)
+        return; // Its tiles would reach into hidden blocks.
       tuned.*schedule = stored;
       runtime::compile_together(kernels_with(tuned));
     };
@@ -192,18 +208,18 @@ private:
 
   AttentionOptions options_for(Target target, const ShapeClass &shape) const {
     return with_tuned(&AttentionOptions::schedule, {target, variant_, tuning::name_class(shape)},
-                      [&](const AttentionOptions &options) {
+                      shape.block, [&](const AttentionOptions &options) {
                         return ForwardPass(target, variant_, options, shape).all_kernels();
                       });
   }
 
   AttentionOptions options_for(Target target, const AttentionArguments &arguments,
-                               const GradientArguments &gradients) const {
+                               const GradientArguments &gradients, int block) const {
     const std::string shape_class =
         tuning::name_class(BackwardFacts::of(arguments, gradients), options_.deterministic);
-    return with_tuned(&AttentionOptions::backward_schedule, {target, variant_, shape_class},
+    return with_tuned(&AttentionOptions::backward_schedule, {target, variant_, shape_class}, block,
                       [&](const AttentionOptions &options) {
-                        return BackwardPass(target, variant_, options, arguments, gradients)
+                        return BackwardPass(target, variant_, options, arguments, gradients, block)
                             .kernels({arguments, gradients, {}});
                       });
   }
@@ -235,6 +251,8 @@ private:
   }
 
   const Variant variant_;
+  const MaskBlocks blocks_{variant_.mask};
+  TableChecks tables_{variant_};
   const AttentionOptions options_;
   const std::optional<std::string> exported_file_;
   std::vector<Target> exported_targets_;
@@ -250,7 +268,8 @@ void Attention::forward(const AttentionArguments &arguments, const Bindings &bin
                         Stream stream) const {
   const Place place = place_of(arguments);
   expect_fresh_pattern(place, arguments.dropout, stream);
-  kernels_->forward(place, arguments).launch({place, arguments, bindings, stream}, nullptr);
+  kernels_->forward(place, arguments)
+      .launch({place, arguments, bindings, stream}, kernels_->tables(), nullptr);
 }
 
 Plan Attention::plan(const AttentionArguments &arguments, const Bindings &bindings,
@@ -263,7 +282,8 @@ void Attention::forward(const Plan &plan, const AttentionArguments &arguments,
                         const Bindings &bindings, Stream stream) const {
   const Place place = place_of(arguments);
   expect_fresh_pattern(place, arguments.dropout, stream);
-  kernels_->forward(place, arguments).launch({place, arguments, bindings, stream}, &plan);
+  kernels_->forward(place, arguments)
+      .launch({place, arguments, bindings, stream}, kernels_->tables(), &plan);
 }
 
 void Attention::backward(const AttentionArguments &arguments, const GradientArguments &gradients,
@@ -277,7 +297,8 @@ size_t Attention::workspace_bytes(const AttentionArguments &arguments,
                                   const GradientArguments &gradients) const {
   // The pass for brief calls needs less, but the answer must not shrink as a call grows.
   return kernels_
-      ->backward(kernels_->target_for(place_of(arguments, gradients)), arguments, gradients)
+      ->backward(kernels_->target_for(place_of(arguments, gradients)), arguments, gradients,
+                 kernels_->block_for(arguments))
       .workspace_bytes({arguments, gradients, {}});
 }
 

@@ -2,6 +2,8 @@
 
 #include "kernels/checks.h"
 
+#include <kiln/faults.h>
+
 #include <numeric>
 
 namespace kiln::kernels {
@@ -55,8 +57,14 @@ Span Batch::span(Side side, const Int &b) const {
 }
 
 Sequence Batch::locate(Side side, int tokens, const Int &tile, const Int &problem) const {
-  if (!packs(side))
-    return {problem, tile * tokens, span(Side::queries, problem), span(Side::keys, problem)};
+  if (!packs(side)) {
+    Span queries = span(Side::queries, problem);
+    // This index reaches only addresses, where a check hides nothing from the mask's solver.
+    if (layout_.has_key_lengths && !layout_.packs_queries)
+      queries.batch =
+          checked_length(problem, true, problem, k_lengths_(problem), capacity(Side::keys));
+    return {problem, tile * tokens, queries, span(Side::keys, problem)};
+  }
 
   const Float slot = (side == Side::queries ? q_slots_ : k_slots_)(tile, 0);
   const Int s = clamp(Int(slot), 0, 1 << sequence_bits);
@@ -70,6 +78,17 @@ Sequence Batch::locate(Side side, int tokens, const Int &tile, const Int &proble
                                : Sequence{b, first, opposite, own};
 }
 
+/// `value`, after a check of offset `b` and of that sequence's length. The queries are packed.
+Int Batch::checked_sequence(const Int &value, const Int &b) const {
+  const Int result = checked_offset(value, Side::queries, q_offsets_, b, rows(Side::queries));
+  if (layout_.packs_keys)
+    return checked_offset(result, Side::keys, k_offsets_, b, rows(Side::keys));
+  if (!layout_.has_key_lengths)
+    return result;
+  return checked_length(result, b < count_ && span(Side::queries, b).length > 0, b, k_lengths_(b),
+                        capacity(Side::keys));
+}
+
 void Batch::fill_slots(Side side, int tokens) const {
   constexpr int m = 128;
   const Global slots(side == Side::queries ? "q_slots" : "k_slots", DType::f32, {dynamic, 1});
@@ -79,7 +98,7 @@ void Batch::fill_slots(Side side, int tokens) const {
       const Int next = s + step;
       s = select(next <= count_ + 1 && edge(side, next) / tokens + next <= slot, next, s);
     }
-    return Float(s);
+    return Float(checked_sequence(s, min(slot, count_))); // There are more slots than offsets.
   };
   work_loop({ceil_divide(slots.extent(0), m)}, 1,
             [&](Int tile) { store(slots, tile * m, 0, map_at(tile * m, 0, zeros(m, 1), search)); });
@@ -94,15 +113,23 @@ Tiles Batch::fit_to_pages(Tiles tiles) const {
 }
 
 Tile Batch::load_keys(const Global &tensor, const Sequence &sequence, const Int &head,
-                      const Range &keys, const Range &dims) const {
+                      const Range &keys, const Range &dims, const Tiles &readers) const {
   if (layout_.page_unit == 0)
     return load(sequence.keys.of(tensor, head), keys, dims);
-  const Int page_size = max(rows(Side::keys), 1);
+  const Int page_size = max(rows(Side::keys), 1), pool = keys_.extent(0);
+  const Int end = min(sequence.keys.length, keys.first + keys.size);
+  const Int queries = clamp(readers.row_end - readers.rows.first, 0, readers.rows.size);
+  const int count = run(keys.size);
   const auto find = [&](const Int &key) {
-    const Int page = page_table_(sequence.b, key / page_size);
-    return tensor[page][head].rows(key % page_size, sequence.keys.length - key);
+    const Int entry = key / page_size, page = page_table_(sequence.b, entry);
+    const Int pairs = select(is_outside(page, pool) && key < end, queries * count, 0);
+    const Int reader = find_first(pairs, [&](const Int &pair) {
+      return readers.visible(readers.rows.first + pair / count, key + pair % count);
+    });
+    return tensor[checked_page(page, reader >= 0, sequence.b, entry, pool)][head].rows(
+        key % page_size, sequence.keys.length - key);
   };
-  return load_runs(find, keys, run(keys.size), dims);
+  return load_runs(find, keys, count, dims);
 }
 
 } // namespace kiln::kernels

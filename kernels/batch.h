@@ -1,7 +1,10 @@
 #pragma once
 
 // Where a kernel finds its sequences' tokens: see kiln::Sequences. Whatever the device's tensors
-// hold, every span that comes from here lies within its tensor.
+// hold, every span that comes from here lies within its tensor, and a wrong value that a result
+// depends on is recorded as a fault.
+
+#include "kernels/faults.h"
 
 #include <kiln/loops.h>
 #include <kiln/variant.h>
@@ -20,8 +23,6 @@ struct Layout {
 
   auto operator<=>(const Layout &) const = default;
 };
-
-enum class Side { queries, keys };
 
 constexpr Side other(Side side) { return side == Side::queries ? Side::keys : Side::queries; }
 
@@ -76,10 +77,11 @@ public:
 
   /// `Tiles` of keys that `load_keys` can take.
   Tiles fit_to_pages(Tiles tiles) const;
+  /// `readers` says which pairs read them, since a page that none reads may be missing.
   Tile load_keys(const Global &tensor, const Sequence &sequence, const Int &head, const Range &keys,
-                 const Range &dims) const;
+                 const Range &dims, const Tiles &readers) const;
 
-  /// Traces the kernel that finds each slot's sequence, for `locate`.
+  /// Traces the kernel that finds each slot's sequence, for `locate`, and checks the offsets.
   void fill_slots(Side side, int tokens) const;
 
 private:
@@ -89,6 +91,7 @@ private:
   Int rows(Side side) const { return (side == Side::queries ? queries_ : keys_).extent(2); }
   Int edge(Side side, const Int &s) const;
   Span span(Side side, const Int &b) const;
+  Int checked_sequence(const Int &value, const Int &b) const;
   int run(int tile_width) const;
 
   Layout layout_;

@@ -9,6 +9,8 @@
 #include "kernels/parameters.h"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 #include <span>
 
 namespace kiln::kernels {
@@ -20,6 +22,7 @@ using compiler::Target;
 enum class Use {
   plain,          ///< No mask, no score function and no Sequences.
   light,          ///< Likewise, but for a simple mask.
+  blocks,         ///< 16-bit keys, in tiles that must divide a block.
   any,            ///< 16-bit keys.
   decode,         ///< Few queries.
   decode_cache,   ///< Few queries, and an e4m3 cache.
@@ -176,6 +179,7 @@ constexpr BackwardRow sm90_backward[] = {
 constexpr ForwardRow sm90_fastest_forward[] = {
     {plain,            64, FOUR ", section_kib=0"},
     {light,            64, FOUR},
+    {blocks,           64, "tile_n=128, stages=4"},
 };
 #undef FOUR
 #define WAVES "ping_pong=1, early_mmas=2, "
@@ -265,6 +269,8 @@ bool covers(Use use, const ShapeClass &shape, const Variant &variant) {
     return use == (shape.has_few_queries ? decode_cache : cache);
   if (shape.has_few_queries)
     return use == decode;
+  if (use == blocks)
+    return shape.block != 0;
   if (use == any || !variant.score.empty() || shape.layout != Layout())
     return use == any;
   return use == light ? is_simple(variant.mask) : use == plain && variant.mask.empty();
@@ -279,24 +285,37 @@ Schedule complete(const Schedule &wanted, std::span<const Row> fastest,
   return wanted.with_defaults(Schedule::parse(row->options)).with_defaults(Schedule::parse(base));
 }
 
+/// `schedule` with columns that divide `block`, unless the caller has `wanted` others.
+Schedule fit_to_block(Schedule schedule, int block, const Schedule &wanted) {
+  if (const auto columns = schedule.get("tile_n"); columns && block != 0 && !wanted.get("tile_n"))
+    schedule.set("tile_n", std::min<int>(std::bit_floor<unsigned>(*columns), block));
+  return schedule;
+}
+
 } // namespace
 
 Schedule attention_schedule(Target target, const ShapeClass &shape, const Variant &variant,
                             const Schedule &wanted) {
   const Defaults &all = defaults_of(target);
-  return complete(
-      wanted, all.fastest_forward, all.forward, all.forward_base, [&](const ForwardRow &row) {
-        return std::max(shape.dim, shape.v_dim) <= row.max_dim && covers(row.use, shape, variant);
-      });
+  const auto is_covered = [&](const ForwardRow &row) {
+    return std::max(shape.dim, shape.v_dim) <= row.max_dim && covers(row.use, shape, variant);
+  };
+  // An 8-bit product sums 32 keys at a time.
+  const int block = shape.float8 == Float8Inputs::all ? std::lcm(shape.block, 32) : shape.block;
+  return fit_to_block(
+      complete(wanted, all.fastest_forward, all.forward, all.forward_base, is_covered), block,
+      wanted);
 }
 
 Schedule backward_schedule(Target target, BackwardKernel kernel, int dim, Demand demand,
-                           const Schedule &wanted) {
+                           const Schedule &wanted, int block) {
   const Defaults &all = defaults_of(target);
-  return complete(wanted, all.fastest_backward, all.backward, all.backward_base,
-                  [&](const BackwardRow &row) {
-                    return kernel == row.kernel && dim <= row.max_dim && demand <= row.most;
-                  });
+  const auto is_covered = [&](const BackwardRow &row) {
+    return kernel == row.kernel && dim <= row.max_dim && demand <= row.most;
+  };
+  return fit_to_block(
+      complete(wanted, all.fastest_backward, all.backward, all.backward_base, is_covered), block,
+      wanted);
 }
 
 Schedule default_gemm_schedule(Target target) { return Schedule::parse(defaults_of(target).gemm); }

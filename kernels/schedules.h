@@ -32,9 +32,9 @@ enum class Demand {
   high,    ///< A score function's derivative, or a table's gradient.
   highest, ///< Both, or either with dropout.
 };
-/// `dim` is the larger of the two head dims.
+/// `dim` is the larger of the two head dims, and `block` is as in ShapeClass.
 Schedule backward_schedule(compiler::Target target, BackwardKernel kernel, int dim, Demand demand,
-                           const Schedule &wanted = {});
+                           const Schedule &wanted = {}, int block = 0);
 
 /// A work loop's section: how many heads, in whole groups, fit `section_kib` of L2 together.
 Int heads_in_l2(const Int &bytes_per_group, int64_t group, const Int &all_heads,

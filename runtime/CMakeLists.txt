@@ -21,6 +21,7 @@ kiln_add_part(kiln_runtime
   device/cuda_supplier.cpp
   device/host_allocator.cpp
   device/ptx_jit.cpp
+  faults/faults.cpp
   jit.cpp
   kernel.cpp
   launcher.cpp

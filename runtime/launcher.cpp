@@ -79,6 +79,8 @@ void Launcher::list_regions() {
     if (const Operand &operand = operands_[use.parameter]; operand.has_elements())
       regions_.push_back({operand.parameter->name, operand.begin,
                           static_cast<size_t>(operand.end - operand.begin), use.written});
+  FaultRecord &faults = device_.fault_record();
+  regions_.push_back({"(faults)", faults.words.data(), sizeof faults.words, true});
   if (!scratch_.memory)
     return;
   regions_.push_back({"(counters)", scratch_.memory, counters_bytes, true});
@@ -169,6 +171,9 @@ void Launcher::run(const compiler::Entry &entry, Function &function) {
       break;
     case Kind::plan:
       words[i].address = plan_.data();
+      break;
+    case Kind::faults:
+      words[i].address = device_.fault_record().device_address;
       break;
     }
   }

@@ -2,11 +2,13 @@
 
 #include "runtime/device/cuda_gpus.h"
 #include "runtime/device/host_device.h"
+#include "runtime/faults/faults.h"
 #include "runtime/targets.h"
 
 namespace kiln::runtime {
 
 Place::Place(std::initializer_list<const Tensor *> tensors) : device_(&host_device().properties()) {
+  throw_recorded_fault();
   for (const Tensor *tensor : tensors) {
     if (!tensor || tensor->elements() == 0)
       continue;

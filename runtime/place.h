@@ -14,7 +14,8 @@ class Place {
 public:
   /// That of the first tensor with elements, or `default_device` if that has no data. With no such
   /// tensor nothing will run, and it is the emulator, which leaves CUDA alone. Null ones are passed
-  /// over. Throws ErrorKind::device for a GPU that is too old.
+  /// over. Throws ErrorKind::device for a GPU that is too old. Every call starts here, so this also
+  /// throws any fault that an earlier one has recorded.
   explicit Place(std::initializer_list<const Tensor *> tensors = {});
 
   const DeviceProperties &device() const { return *device_; }

@@ -77,6 +77,7 @@ std::optional<Bounds> IntegerRanges::inferArgument(BlockArgument argument) {
       .Case([&](WorkLoopOp loop) {
         return Bounds{0, std::max<int64_t>(get(loop.getCounts()[index]).max - 1, 0)};
       })
+      .Case([&](FindFirstOp) { return Bounds{0, INT32_MAX}; })
       .Case([&](TileLoopOp) { return index == 0 ? std::optional(column) : std::nullopt; })
       .Case([&](VisibleTilesOp tiles) {
         return index == 0 ? within(tiles.getRowStart(), tiles.getRows()) : column;

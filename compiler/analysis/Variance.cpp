@@ -1,5 +1,7 @@
 #include "compiler/analysis/Variance.h"
 
+#include "compiler/support/Regions.h"
+
 using namespace mlir;
 using namespace kiln::ir;
 
@@ -25,7 +27,7 @@ VarianceAnalysis::VarianceAnalysis(MapOp map) {
     Facts result;
     if (auto index = dyn_cast<IndexOp>(op))
       result.variance = index.getAxis() == Axis::Row ? Variance::Row : Variance::Column;
-    for (Value operand : op.getOperands()) {
+    for (Value operand : getInputs(&op)) {
       result.variance = join(result.variance, get(operand));
       result.readsInputs |= readsInputs(operand);
     }

@@ -82,7 +82,7 @@ void Emitter::emitOp(Operation &op) {
       .Case([&](scf::IfOp branch) { emitBranch(branch); })
       .Case([&](scf::WhileOp loop) { emitLoop(loop); })
       .Case<AcquireOp, AsyncCopyOp, AsyncMmaOp, AsyncStoreOp, AwaitOp, BlockOp, BufferOp, ChannelOp,
-            ColumnWindowOp, CommitOp, DrawTicketOp, ExtentOp, InterleaveOp, LoadableOp, LookupOp,
+            CheckedOp, ColumnWindowOp, CommitOp, DrawTicketOp, ExtentOp, FindFirstOp, InterleaveOp, LoadableOp, LookupOp,
             MapOp, PassTurnOp, PlanAddOp, PlanLoadOp, PlanSizeOp, PlanStoreOp, ReadOp, ReceiveOp,
             ReleaseOp, RescaleOp, PrintOp, ReduceOp, ScatterOp, SendOp, SoftmaxFinishOp,
             SoftmaxInitOp, SoftmaxStepOp, StoreOp, TakeTurnOp, WaitOp, WarpRoleOp, WriteOp>(

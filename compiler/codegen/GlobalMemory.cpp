@@ -50,9 +50,11 @@ void emit(Emitter &e, LookupOp op) {
   bool isBool = op.getType().isInteger(1);
   auto load = LLVM::LoadOp::create(e.b, isBool ? e.b.getI8Type() : getLoweredType(op.getType()),
                                    emitAddress(e, op.getTable(), indices));
-  load.setInvariant(true);
+  // The read-only path takes data that nothing writes while the kernel lives, and a kernel that
+  // starts early lives beside the one before it.
+  load.setInvariant(!e.schedule.hasProducer());
   Value element = isBool ? Value(Scalar(e.b, load).differs(0)) : load.getResult();
-  if (!isa<MapOp>(op->getParentOp()) && op->getParentOfType<WarpRoleOp>()) {
+  if (!op->getParentOfType<MapOp>() && op->getParentOfType<WarpRoleOp>()) {
     // An integer may decide a loop, which ptxas would otherwise have to treat as divergent. The
     // read of a float stays where the passes have put it.
     if (op.getType().isInteger(32))

@@ -3,6 +3,7 @@
 // How each op of the scheduled form is emitted, by the file that does it.
 
 #include "compiler/codegen/Emitter.h"
+#include "compiler/codegen/Real.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -41,6 +42,10 @@ mlir::Value emitAddress(Emitter &e, mlir::TypedValue<ir::GlobalType> tensor,
 Scalar emitInBounds(Emitter &e, mlir::Value tensor, llvm::ArrayRef<Scalar> indices);
 void emitAtomic(Emitter &e, mlir::LLVM::AtomicBinOp kind, mlir::Value address, mlir::Value value);
 
+// Faults.cpp
+void emit(Emitter &e, ir::CheckedOp op);
+void emit(Emitter &e, ir::FindFirstOp op);
+
 // DirectStore.cpp
 void emit(Emitter &e, ir::StoreOp op);
 
@@ -57,6 +62,15 @@ Scalar emitAnyDiffersFromOne(Emitter &e, mlir::ValueRange factors);
 
 // RowReductions.cpp
 void emit(Emitter &e, ir::ReduceOp op);
+/// This thread's elements of one row of a tile.
+llvm::SmallVector<Real> gatherRow(Emitter &e, ir::TileType type, mlir::ValueRange elements, int64_t row);
+/// This lane's part of that row's sum.
+Real sumInLane(Emitter &e, ir::TileType type, mlir::ValueRange elements, int64_t row);
+/// These two reach the lanes that share a row, which are those that hold copies of `vector`.
+Real sumLanes(Emitter &e, Real part, ir::TileType vector);
+Real findMaximum(Emitter &e, llvm::ArrayRef<Real> row, ir::TileType vector);
+
+// Softmax.cpp
 void emit(Emitter &e, ir::SoftmaxInitOp op);
 void emit(Emitter &e, ir::SoftmaxStepOp op);
 void emit(Emitter &e, ir::SoftmaxFinishOp op);

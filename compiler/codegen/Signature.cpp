@@ -115,6 +115,10 @@ Value Signature::getPlan() {
   return getParameter({ArgumentKind::plan}, getPointerType(kGlobalSpace));
 }
 
+Value Signature::getFaults() {
+  return getParameter({ArgumentKind::faults}, getPointerType(kGlobalSpace));
+}
+
 static LogicalResult appendSteps(Value value, std::vector<HostExpression::Step> &steps) {
   using Op = HostExpression::Op;
   Operation *op = value.getDefiningOp();

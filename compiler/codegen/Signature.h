@@ -31,6 +31,7 @@ public:
   mlir::Value getLoadable(mlir::Value tensor);
   mlir::Value getCounter();
   mlir::Value getPlan();
+  mlir::Value getFaults();
 
   /// What the runtime must check of a tensor.
   TensorUse &getUse(mlir::Value tensor);

@@ -1,3 +1,3 @@
 kiln_add_part(kiln_dsl
-  adjoints.cpp bindings.cpp derivative.cpp function.cpp global.cpp half.cpp loops.cpp node.cpp parameter.cpp
+  adjoints.cpp bindings.cpp derivative.cpp faults.cpp function.cpp global.cpp half.cpp loops.cpp node.cpp parameter.cpp
   record.cpp scalar.cpp schedule.cpp scope.cpp tensor.cpp text.cpp tile.cpp)

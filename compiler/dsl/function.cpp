@@ -60,26 +60,48 @@ detail::TracedBody detail::trace_function(std::string_view role, ScalarType resu
   return function;
 }
 
+namespace {
+
+/// Records a function's operations again, in the current scope.
+class Copier {
+public:
+  NodePtr copy(const trace::Region &function, std::span<const Value> arguments) {
+    for (size_t i = 0; i < arguments.size(); ++i)
+      copies_[function.arguments[i].get()] = arguments[i].node();
+    for (const Node *node : trace::operands_first(function))
+      if (node->scope == function.scope && node->op != trace::Op::argument)
+        copies_[node] = copy(*node);
+    return copy_of(function.results.front());
+  }
+
+private:
+  NodePtr copy_of(const NodePtr &node) const {
+    const auto found = copies_.find(node.get());
+    return found == copies_.end() ? node : found->second;
+  }
+
+  NodePtr copy(Node node) {
+    for (NodePtr &operand : node.operands)
+      operand = copy_of(operand);
+    if (node.region) {
+      trace::Scope scope(trace::Scope::Kind::function, "function");
+      std::vector<Value> arguments;
+      for (const NodePtr &argument : node.region->arguments)
+        arguments.emplace_back(scope.add_argument(argument->type, argument->where));
+      node.region = scope.close({copy(*node.region, arguments)}, node.where);
+    }
+    return trace::make(std::move(node));
+  }
+
+  std::unordered_map<const Node *, NodePtr> copies_;
+};
+
+} // namespace
+
 Value detail::call(const trace::Region *function, std::initializer_list<Value> arguments) {
   if (!function)
     throw Error(ErrorKind::trace, "an empty Function was called; test `empty()` first");
-  std::unordered_map<const Node *, NodePtr> copies;
-  for (size_t i = 0; i < arguments.size(); ++i)
-    copies[function->arguments[i].get()] = arguments.begin()[i].node();
-  const auto copy_of = [&](const NodePtr &node) {
-    const auto found = copies.find(node.get());
-    return found == copies.end() ? node : found->second;
-  };
-
-  for (const Node *node : trace::operands_first(*function)) {
-    if (node->scope != function->scope || node->op == trace::Op::argument)
-      continue;
-    Node copy = *node;
-    for (NodePtr &operand : copy.operands)
-      operand = copy_of(operand);
-    copies[node] = trace::make(std::move(copy));
-  }
-  return Value(copy_of(function->results.front()));
+  return Value(Copier().copy(*function, arguments));
 }
 
 Position Position::at(const IntOperand &query, const IntOperand &key) const {

@@ -47,12 +47,15 @@ enum class Op {
   lookup,         ///< table, indices...
   extent,         ///< tensor {dim}
   index,          ///< {0 for the row, 1 for the column} of the element that a map computes
+  checked,        ///< value, condition, code, details...
+  find_first,     ///< count (number)
   cut,            ///< tensor, end
   gather,         ///< tensor, vectors of indices..., a vector of ends {run}
   load,           ///< tensor, offsets...
   store,          ///< tile, tensor, offsets... {1 if it adds}
   scatter,        ///< values, tensor, tiles of indices... {1 for the largest magnitude, 0 to add}
   map,            ///< tiles... (elements...)
+  branch,         ///< condition, tile (). Gives the region's result, or else the tile.
   reduce,         ///< tile {1 for each row's maximum, 0 for its sum}
   print,          ///< tile, condition
   interleave,     ///< tile
@@ -61,7 +64,7 @@ enum class Op {
   softmax_init,   ///<
   softmax_step,   ///< state, scores, a scale or a column of them {boost}. Gives the weights, the
                   ///< rescale and the next state.
-  softmax_finish, ///< state. Gives the sum and the LSE.
+  softmax_finish, ///< state. Gives the sum, the LSE and its remainder.
   visible_tiles,  ///< first row, row end, column end, aligned {rows} (row, column)
   mask,           ///< tile, first row, first column, column end, partial, fill (row, column)
   tile_loop,      ///< tiles, state... (first column, partial, state...). Gives the state.

@@ -43,7 +43,7 @@ bool Scope::sees(ScopeId id) const {
   return id == region_.scope || (kind_ != Kind::kernel && outer_ && outer_->sees(id));
 }
 
-int Scope::headroom() const { return kind_ == Kind::kernel ? 4 : outer_ ? outer_->headroom() : 1; }
+int Scope::headroom() const { return is_in_kernel() ? 4 : 1; }
 
 NodePtr Scope::add_argument(Type type, Where where) {
   return region_.arguments.emplace_back(make({.op = Op::argument, .type = type, .where = where}));

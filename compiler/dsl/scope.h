@@ -28,6 +28,7 @@ public:
   const std::string &role() const { return role_; }
   /// Whether nodes made in scope `id` may be used here.
   bool sees(ScopeId id) const;
+  bool is_in_kernel() const { return kind_ == Kind::kernel || (outer_ && outer_->is_in_kernel()); }
   /// Multiplies the limits on size and depth. A kernel wraps a user's function in more operations,
   /// and that must not push a function that was within the limits past them.
   int headroom() const;

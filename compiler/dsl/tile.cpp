@@ -149,6 +149,20 @@ Tile map_at(const Int &row, const Int &column, const Tile &tile,
       {tile, where});
 }
 
+Tile map_at_if(const Bool &condition, const Int &row, const Int &column, const Tile &tile,
+               const Function<Float(Float, Int, Int)> &element, Where where) {
+  const Tile unchanged = cast(tile, DType::f32, where);
+  trace::Node node{.op = Op::branch,
+                   .type = unchanged.node()->type,
+                   .operands = {condition.node(), unchanged.node()},
+                   .where = where};
+  {
+    trace::Scope scope(trace::Scope::Kind::loop, "branch");
+    node.region = scope.close({map_at(row, column, unchanged, element, where).node()}, where);
+  }
+  return Tile(make_in_kernel(std::move(node)));
+}
+
 OnlineSoftmax::OnlineSoftmax(int rows, Where where)
     : Value(make_in_kernel(
           {.op = Op::softmax_init,
@@ -182,11 +196,20 @@ OnlineSoftmax::Step OnlineSoftmax::step(const Tile &scores, const Tile &scales, 
   return take_step(*this, scores, scales, boost, where);
 }
 
-OnlineSoftmax::Totals OnlineSoftmax::finish(Where where) const {
+static std::array<Tile, 3> finish_columns(const NodePtr &state, Where where) {
   const NodePtr totals =
-      make_in_kernel({.op = Op::softmax_finish, .operands = {node()}, .where = where});
-  const Type column = Type::tile(node()->type.rows, 1, DType::f32);
-  return {Tile(make_result(totals, 0, column)), Tile(make_result(totals, 1, column))};
+      make_in_kernel({.op = Op::softmax_finish, .operands = {state}, .where = where});
+  const auto column = [&](int index) {
+    return Tile(make_result(totals, index, Type::tile(state->type.rows, 1, DType::f32)));
+  };
+  return {column(0), column(1), column(2)};
 }
+
+OnlineSoftmax::Totals OnlineSoftmax::finish(Where where) const {
+  const std::array<Tile, 3> columns = finish_columns(node(), where);
+  return {columns[0], columns[1]};
+}
+
+Tile OnlineSoftmax::lse_remainder(Where where) const { return finish_columns(node(), where)[2]; }
 
 } // namespace kiln

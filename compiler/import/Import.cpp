@@ -110,6 +110,17 @@ private:
     return op->getResults();
   }
 
+  SmallVector<Value> importBranch(const Node &node, Value condition, Value otherwise) {
+    auto branch = mlir::scf::IfOp::create(b, typeOf(node), condition, /*withElseRegion=*/true);
+    mlir::OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(branch.elseBlock());
+    mlir::scf::YieldOp::create(b, otherwise);
+    b.setInsertionPointToStart(branch.thenBlock());
+    importNodes(*node.region);
+    mlir::scf::YieldOp::create(b, valuesOf(node.region->results));
+    return branch.getResults();
+  }
+
   Value importParameter(const Node &node) {
     size_t index = trace::parameter_index(kernel, node);
     if (const std::optional<trace::Number> &constant = kernel.parameters[index].constant)
@@ -139,6 +150,10 @@ private:
       return {ir::ExtentOp::create(b, i32, x[0], node.integer())};
     case Op::index:
       return {ir::IndexOp::create(b, i32, node.integer() == 0 ? ir::Axis::Row : ir::Axis::Column)};
+    case Op::checked:
+      return {ir::CheckedOp::create(b, x[0].getType(), x[0], x[1], x[2], x.drop_front(3))};
+    case Op::find_first:
+      return withRegion(ir::FindFirstOp::create(b, i32, position(x[0])), node, i32);
     case Op::cut:
       return {ir::CutOp::create(b, x[0], position(x[1]))};
     case Op::gather:
@@ -165,6 +180,8 @@ private:
           node.operands, [&](const NodePtr &tile) { return importDType(b, tile->type.dtype); });
       return withRegion(ir::MapOp::create(b, typeOf(node), x), node, elements);
     }
+    case Op::branch:
+      return importBranch(node, x[0], x[1]);
     case Op::interleave:
       return {ir::InterleaveOp::create(b, typeOf(node), x[0])};
     case Op::transpose:

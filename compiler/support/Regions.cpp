@@ -24,8 +24,8 @@ SmallVector<Value> inlineBlock(OpBuilder &b, Block &block, ValueRange arguments)
 Value cloneSlice(OpBuilder &b, Value value, Region &scope, IRMapping &mapping) {
   if (!mapping.contains(value) && scope.isAncestor(value.getParentRegion())) {
     Operation *op = value.getDefiningOp();
-    for (Value operand : op->getOperands())
-      cloneSlice(b, operand, scope, mapping);
+    for (Value input : getInputs(op))
+      cloneSlice(b, input, scope, mapping);
     b.clone(*op, mapping);
   }
   return mapping.lookupOrDefault(value);

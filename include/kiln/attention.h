@@ -1,6 +1,7 @@
 #pragma once
 
 #include <kiln/bindings.h>
+#include <kiln/faults.h>
 #include <kiln/kernel.h>
 #include <kiln/schedule.h>
 #include <kiln/tensor.h>

@@ -1,8 +1,8 @@
 #pragma once
 
 // Checks a kernel's output against the same variant evaluated in f64 on the host's cores. Every
-// tensor and table must be in host memory. Like the kernels, it clamps the offsets and lengths of
-// Sequences, and reads a page outside the pool as zeros. It refuses offsets that fall.
+// tensor and table must be in host memory. Wrong offsets, lengths and pages, which a call reports,
+// are read as its kernels read them: clamped, and as zeros. It refuses offsets that fall.
 
 #include <kiln/attention.h>
 #include <kiln/gemm.h>
@@ -64,10 +64,10 @@ KILN_API GradientAccuracy check_gradients(const Variant &variant,
                                           const GradientArguments &gradients,
                                           const Bindings &bindings = {}, Sample sample = {});
 
-/// Kernels clamp table indices silently. This throws ErrorKind::argument, at the line of the read,
-/// if a clamped index makes a pair visible or changes a visible pair's score (taking the scaled
-/// score as 0). An extent of 1 broadcasts, and is no fault. Only the arguments' shapes and
-/// Sequences are read.
+/// Makes on the host, pair by pair, the check of table indices that a call makes. It throws
+/// ErrorKind::argument, at the line of the read, if an index outside its table decides whether a
+/// pair is visible, or a visible pair's score (taking the scaled score as 0). An extent of 1
+/// broadcasts. Only the arguments' shapes and Sequences are read.
 KILN_API void check_indices(const Variant &variant, const AttentionArguments &arguments,
                             const Bindings &bindings = {}, Sample sample = {});
 

@@ -13,7 +13,7 @@ namespace kiln {
 
 /// Rotary position embedding: turns each pair among a row's first `rotary_dim` columns.
 struct Rotary {
-  /// f16, bf16 or f32 [positions, rotary_dim / 2]. A position outside them takes the nearest row.
+  /// f16, bf16 or f32 [positions, rotary_dim / 2]. A position past them is a fault.
   Tensor cos, sin;
   /// Pair i is columns 2i and 2i + 1, instead of i and i + rotary_dim / 2.
   bool interleaved = false;
@@ -31,7 +31,8 @@ struct AppendArguments {
   std::optional<Rotary> rotary = {}; ///< For the keys.
 };
 
-/// Writes the last tokens of each sequence. One whose place is outside the cache is dropped.
+/// Writes the last tokens of each sequence. One whose place is outside the cache is a fault: see
+/// <kiln/faults.h>. A sequence of length 0 is unused.
 KILN_API void append(const AppendArguments &arguments, Stream stream = nullptr);
 
 struct RotateArguments {

@@ -146,6 +146,11 @@ KILN_API Tile map_at(const Int &row, const Int &column, const Tile &tile,
                      const Function<Float(Float, Int, Int)> &element,
                      Where where = Where::current());
 
+/// The same if `condition` holds, and else the f32 tile as it is, at the cost of one branch.
+KILN_API Tile map_at_if(const Bool &condition, const Int &row, const Int &column, const Tile &tile,
+                        const Function<Float(Float, Int, Int)> &element,
+                        Where where = Where::current());
+
 // clang-format off
 #define KILN_ELEMENTWISE(op) \
   inline Tile operator op(const Operand<Tile> &a, const Tile &b) { \
@@ -186,6 +191,9 @@ public:
     Tile lse;
   };
   Totals finish(Where where = Where::current()) const;
+  /// The column of what rounding each LSE to f32 loses. Beside a huge score that is the whole log
+  /// of the number of keys that share it.
+  Tile lse_remainder(Where where = Where::current()) const;
 };
 
 } // namespace kiln

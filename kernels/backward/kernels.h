@@ -6,7 +6,7 @@
 //   dS = P * (dP - delta) * score'               dK = scale dS^T Q        dQ = scale dS K
 //
 // Each function traces one kernel. They bind the forward's names, with "lse" as it is, and also
-// "dout", "dlse", "dq", "dk", "dv", "delta" ([batch, heads, q_len, 1]), "dq_sums" and those of Sum.
+// "dout", "dlse", "dq", "dk", "dv", "dq_sums", those of Sum and those of RowTotals.
 
 #include "kernels/backward/sum.h"
 #include "kernels/batch.h"
@@ -14,6 +14,7 @@
 #include <kiln/derivative.h>
 #include <kiln/schedule.h>
 
+#include <cmath>
 #include <vector>
 
 namespace kiln::kernels {
@@ -41,6 +42,7 @@ struct BackwardClass {
   Variant variant;
   BackwardShape shape;
   std::vector<LearnedTable> tables;
+  int block = 0; ///< As in ShapeClass.
 };
 
 /// How "dq_sums" lies in the workspace: each head's matrix has a row for each query, or for each
@@ -57,6 +59,22 @@ constexpr bool is_in_groups(DqSums sums) { return sums >= DqSums::by_query_in_gr
 
 DqSums choose_dq_sums(bool has_tma, const Schedule &schedule);
 
+/// What the small kernels leave for each query, as [batch, heads, q_len, 1].
+///
+/// P is exp2(score * log2(e) - shift), for a shift that comes from the LSE. But rounding a *large*
+/// LSE loses too much: beside a fill of -1e9 it loses the whole count of the keys. In a call with
+/// such a row, its total is found again, and P is exp2((score - base) * log2(e) - shift).
+struct RowTotals {
+  /// Below this, P is off by about 0.1% at most.
+  static Bool is_large(const Float &lse) { return abs(lse) >= 0x1p14F && abs(lse) < INFINITY; }
+  Bool has_large_rows() const { return largest_lse(0, 0) != 0; }
+
+  Table<float, 4> delta{"delta"}, shift{"row_shift"}, base{"row_base"};
+  /// The call's largest magnitude if that is large, or 0. Read as an integer, it is known to be the
+  /// same in all lanes, which keeps the loops that it steers in uniform registers.
+  Table<int32_t, 2> largest_lse{"largest_lse_bits"};
+};
+
 /// What one pass over the keys computes.
 struct KeysJob {
   bool dk = false;
@@ -70,7 +88,10 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule
 /// Each block keeps a tile of queries, and writes its dQ.
 void backward_by_queries(const BackwardClass &backward, Adding tables, const Schedule &schedule);
 
+/// Writes "delta" and "row_shift", and raises "largest_lse".
 void backward_delta(const BackwardShape &shape, const Schedule &schedule);
+/// Does nothing unless the call has large rows, and then writes "row_base" and "row_shift".
+void backward_large_rows(const BackwardClass &backward, const Schedule &schedule);
 /// Scales and rounds "dq_totals", which is "dq_sums", or if that is dense, its view as
 /// [batch, heads, q_len, dim].
 void backward_round_dq(const BackwardShape &shape, DqSums sums, const Schedule &schedule);

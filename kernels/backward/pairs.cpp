@@ -42,16 +42,34 @@ Tiles Pairs::visible_tiles(int width) const {
         row < sequence_.span(side_).length && in_.backward.variant.mask(position(row, column));
     return columns.varies ? sees && column < columns.length : sees;
   };
-  return kiln::visible_tiles(visible, rows_, rows_.first + rows_.size,
-                             in_.batch.capacity(other(side_)), width);
+  Tiles tiles = kiln::visible_tiles(visible, rows_, rows_.first + rows_.size,
+                                    in_.batch.capacity(other(side_)), width);
+  tiles.aligned = in_.backward.block != 0;
+  return tiles;
+}
+
+Float Pairs::total(const Table<float, 4> &column, const Position &at) const {
+  return column(sequence_.queries.batch, at.h, row_of(at.q), 0);
 }
 
 Tile Pairs::weights(const Columns &columns, const Tile &products) const {
-  const Tile p = map_pairs(columns, products, [&](const Float &s, const Position &at) {
-    constexpr float log2e = std::numbers::log2e_v<float>;
-    const Float lse = in_.lse(sequence_.queries.batch, at.h, row_of(at.q));
-    const Float shift = select(lse == -INFINITY, INFINITY, lse * log2e);
-    const Float weight = exp2(in_.backward.variant.score(s * in_.scale, at) * log2e - shift);
+  const Score &score = in_.backward.variant.score;
+  const auto changed = [&](const Float &s, const Position &at) { return score(s * in_.scale, at); };
+  // Without a score function, the scale costs nothing in the exponent.
+  const Tile scores = score.empty() ? products : map_pairs(columns, products, changed);
+  const Float scale = score.empty() ? Float(in_.scale) : Float(1);
+
+  const auto less_base = [&](Float x, Int row, Int column) {
+    // The minimum also keeps the product out of an FMA, which would not round it as the base was.
+    const Float base = total(in_.totals.base, position(row, column));
+    return min(x * scale, base) - base;
+  };
+  const Bool has_large_rows = in_.totals.has_large_rows();
+  const Tile rebased = map_at_if(has_large_rows, rows_.first, columns.first, scores, less_base);
+  const Float factor = select(has_large_rows, 1, scale) * std::numbers::log2e_v<float>;
+
+  const Tile p = map_pairs(columns, rebased, [&](const Float &x, const Position &at) {
+    const Float weight = exp2(x * factor - total(in_.totals.shift, at));
     return in_.backward.shape.drops ? select(in_.dropout.keeps(at), weight, -weight) : weight;
   });
   // A derivative keeps the products in their registers, which leaves room for 16 bits only.
@@ -79,18 +97,25 @@ Tile Pairs::times(const Score &factor, const Columns &columns, const Tile &produ
 Tile Pairs::gradients(const Columns &columns, const Tile &products, const Tile &weights,
                       const Tile &dp, Adding tables) const {
   const BackwardClass &backward = in_.backward;
-  const Tile deltas = map_pairs(columns, dp, [&](const Float &, const Position &at) {
-    return in_.delta(sequence_.queries.batch, at.h, row_of(at.q), 0);
+  const Tile deltas = map_pairs(
+      columns, dp, [&](const Float &, const Position &at) { return total(in_.totals.delta, at); });
+  const Tile dlses = map_pairs(columns, dp, [&](const Float &, const Position &at) {
+    return backward.shape.has_dlse ? in_.dlse(sequence_.queries.batch, at.h, row_of(at.q))
+                                   : Float(0);
   });
   Tile by_score = map(
-      [&](const Float &p, const Float &dp, const Float &delta) {
+      [&](const Float &p, const Float &dp, const Float &delta, const Float &dlse) {
         if (!backward.shape.drops)
           return p * (dp - delta);
         const Float ds = abs(p) * (select(p > 0, dp, 0) * in_.dropout.scale() - delta);
-        // Where one key has all the weight, the difference is only the rounding of `out` in delta.
-        return backward.shape.has_dlse ? ds : select(p > all_the_weight, 0, ds);
+        // Where one key has all the weight, the rest is only the rounding of `out` in delta.
+        return select(p > all_the_weight, dlse, ds);
       },
-      weights, dp, deltas);
+      weights, dp, deltas, dlses);
+  // A tile of keys may hold a smaller block that is hidden, and so NaN in dP.
+  if (side_ == Side::keys && backward.block != 0 && backward.block < rows_.size)
+    by_score = map([](const Float &p, const Float &ds) { return select(p == 0, 0, ds); }, weights,
+                   by_score);
 
   if (tables != Adding::nothing && !backward.tables.empty()) {
     by_score = cast(by_score, backward.shape.dtype); // It stays in registers under the MMAs.

@@ -17,8 +17,8 @@ struct BackwardInputs {
   const BackwardClass &backward;
   Score slope; ///< The score function's derivative.
   Global Q, K, V, dO;
-  Table<float, 3> lse{"lse"};
-  Table<float, 4> delta{"delta"};
+  RowTotals totals;
+  Table<float, 3> dlse{"dlse"};
   Scalar<float> scale{"softmax_scale"};
   TracedDropout dropout;
   Batch batch;
@@ -43,8 +43,9 @@ public:
 
 private:
   Position position(const Int &row, const Int &column) const;
-  /// The row of "lse" and "delta" for a query, which never is another sequence's.
+  /// The row of the RowTotals for a query, which never is another sequence's.
   Int row_of(const Int &q) const;
+  Float total(const Table<float, 4> &column, const Position &at) const;
   template <class Element>
   Tile map_pairs(const Columns &columns, const Tile &tile, const Element &element) const;
   Tile times(const Score &factor, const Columns &columns, const Tile &products,

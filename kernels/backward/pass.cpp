@@ -1,6 +1,7 @@
 #include "kernels/backward/pass.h"
 
 #include "kernels/backward/pairs.h"
+#include "kernels/bounds/blocks.h"
 #include "kernels/checks.h"
 #include "kernels/own_bindings.h"
 #include "kernels/schedules.h"
@@ -92,8 +93,13 @@ public:
     if (gradients.dsinks)
       add_sum(pass.sinks_, *gradients.dsinks, /*deterministic=*/true, rows);
 
+    const Tensor largest = workspace_.cut(DType::f32, {1, 1});
+    own_.add("largest_lse", largest);
+    own_.add("largest_lse_bits", Tensor(largest.data(), DType::i32, {1, 1}));
+
     zeroed_ = workspace_.whole();
-    own_.add("delta", workspace_.cut(DType::f32, {q[0], q[1], q[2], 1}));
+    for (const char *column : {"delta", "row_shift", "row_base"})
+      own_.add(column, workspace_.cut(DType::f32, {q[0], q[1], q[2], 1}));
 
     bind_sequences(call.forward, own_);
     bind_slots(call.forward, Side::queries, pass.tile_queries_, workspace_, own_);
@@ -139,8 +145,8 @@ private:
 
 BackwardPass::BackwardPass(compiler::Target target, const Variant &variant,
                            const AttentionOptions &options, const AttentionArguments &arguments,
-                           const GradientArguments &gradients, bool is_brief)
-    : target_(target), class_{variant, shape_of(arguments, gradients)},
+                           const GradientArguments &gradients, int block, bool is_brief)
+    : target_(target), class_{variant, shape_of(arguments, gradients), {}, block},
       deterministic_(options.deterministic), specializes_(options.specialize), is_brief_(is_brief) {
   variant_parameters_ = names_in(variant);
   for (const Binding &table : gradients.tables)
@@ -148,6 +154,7 @@ BackwardPass::BackwardPass(compiler::Target target, const Variant &variant,
 
   const Schedule rows = schedule_of(BackwardKernel::delta);
   add_step("delta", rows, [&] { backward_delta(class_.shape, rows); });
+  trace_large_rows();
   trace_products(options.backward_schedule);
   trace_slots();
   trace_sums();
@@ -198,7 +205,8 @@ Schedule BackwardPass::schedule_of(BackwardKernel kernel, const Schedule &wanted
     demand = Demand::medium;
   else if (class_.variant.mask.empty() && shape.layout == Layout())
     demand = Demand::lowest;
-  return backward_schedule(target_, kernel, std::max(shape.dim, shape.v_dim), demand, wanted);
+  return backward_schedule(target_, kernel, std::max(shape.dim, shape.v_dim), demand, wanted,
+                           class_.block);
 }
 
 void BackwardPass::add_step(std::string_view name, const Schedule &schedule,
@@ -207,10 +215,21 @@ void BackwardPass::add_step(std::string_view name, const Schedule &schedule,
                       specializes_);
 }
 
+void BackwardPass::trace_large_rows() {
+  // It shares the slots of the kernel for dQ. Narrow tiles keep it quick to compile.
+  const Schedule queries = schedule_of(BackwardKernel::queries);
+  Schedule schedule = helper_schedule();
+  for (const char *option : {"tile_m", "consumers", "dynamic_order"})
+    schedule.set(option, *queries.get(option));
+  schedule.set("tile_n", std::min(*queries.get("tile_n"), 32));
+  add_step("large_rows", schedule, [&] { backward_large_rows(class_, schedule); });
+}
+
 void BackwardPass::trace_products(const Schedule &wanted) {
-  // A tile's sums for dQ would reach into the next sequence's.
+  // A tile's sums for dQ would reach into the next sequence's, or take in a small hidden block.
+  const bool has_small_blocks = class_.block != 0 && class_.block < usual_block;
   const bool keeps_dq_apart = deterministic_ || class_.shape.layout.packs_queries ||
-                              (is_brief_ && wanted.to_string().empty());
+                              has_small_blocks || (is_brief_ && wanted.to_string().empty());
   int split = *schedule_of(BackwardKernel::fused, wanted).get("split");
   if (split == 0 && keeps_dq_apart)
     split = std::max(*schedule_of(BackwardKernel::keys, wanted).get("split"), 1);

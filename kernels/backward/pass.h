@@ -46,7 +46,7 @@ bool is_brief(compiler::Target target, const Variant &variant, const AttentionAr
 class BackwardPass {
 public:
   BackwardPass(compiler::Target target, const Variant &variant, const AttentionOptions &options,
-               const AttentionArguments &arguments, const GradientArguments &gradients,
+               const AttentionArguments &arguments, const GradientArguments &gradients, int block,
                bool is_brief = false);
   /// Traces nothing.
   BackwardPass(compiler::Target target, const Variant &variant, const BackwardFacts &facts,
@@ -54,6 +54,7 @@ public:
 
   BackwardFacts facts() const;
   bool is_for_brief_calls() const { return is_brief_; }
+  int block() const { return class_.block; }
   bool serves(const AttentionArguments &arguments, const GradientArguments &gradients) const;
 
   size_t workspace_bytes(const BackwardCall &call) const;
@@ -64,6 +65,7 @@ private:
   class Bound;
 
   Schedule schedule_of(BackwardKernel kernel, const Schedule &wanted = {}) const;
+  void trace_large_rows();
   void trace_products(const Schedule &wanted);
   void trace_slots();
   void trace_sums();

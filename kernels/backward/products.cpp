@@ -58,8 +58,6 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule
   const Range dims =
       padded(shape.dim, std::lcm(transposed ? row_unit(schedule) : 1, column_unit(schedule)));
   const Range v_dims = padded(shape.v_dim, column_unit(schedule));
-  // Rounding P at once frees registers, but dS must then widen it again.
-  const bool rounds_early = job.dv && (n > 64 || schedule.get("early_mmas") < 2);
   const int64_t query_bytes = 2 * (shape.dim + shape.v_dim) + (adds_dq ? 4 * shape.dim : 0);
   // Blocks go through a group's heads roughly in step, so only one of them is in use.
   const Int section = heads_in_l2(in.batch.typical_length(Side::queries) * query_bytes, 1,
@@ -78,8 +76,7 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule
             const Tile q = load(sequence.queries.of(in.Q, h), queries, dims);
             const Tile dout = load(sequence.queries.of(in.dO, h), queries, v_dims);
             const Tile s = dot(k, transpose(q));
-            const Tile weights = pairs.weights(queries, s);
-            const Tile p = rounds_early ? cast(weights, shape.dtype) : weights;
+            const Tile p = pairs.weights(queries, s);
             const Tile ds = pairs.gradients(queries, s, p, dot(v, transpose(dout)), job.tables);
             if (transposed)
               add_dq(in, job.dq, b, h, 0, queries.first, dot(transpose(k), ds));

@@ -6,27 +6,41 @@
 #include <kiln/loops.h>
 
 #include <cmath>
+#include <numbers>
 
 namespace kiln::kernels {
+
+/// A row that sees nothing gets weights of 0.
+static Float shift_for(const Float &lse) {
+  return select(lse == -INFINITY, INFINITY, lse * std::numbers::log2e_v<float>);
+}
 
 void backward_delta(const BackwardShape &shape, const Schedule &schedule) {
   const Global O("out", shape.dtype, by_heads(shape.v_dim));
   const Global dO("dout", shape.dtype, by_heads(shape.v_dim));
-  const Global Delta("delta", DType::f32, by_heads(1));
+  const Global Delta("delta", DType::f32, by_heads(1)), Shift("row_shift", DType::f32, by_heads(1));
+  const Global Largest("largest_lse", DType::f32, {1, 1});
   const Table<float, 3> lse("lse"), dlse("dlse");
 
   const int m = *schedule.get("tile_m");
   // Heads go first, since they are often neighbours in memory.
-  work_loop({O.extent(1), ceil_divide(O.extent(2), m), O.extent(0)}, 1,
-            [&](Int h, Int tile, Int b) {
-              const Range rows{tile * m, m}, dims{0, shape.v_dim};
-              const Tile delta = row_sums(load(O[b][h], rows, dims) * load(dO[b][h], rows, dims));
-              const auto less_dlse = [&](Float x, Int q, Int) {
-                return select(lse(b, h, q) == -INFINITY, 0, x - dlse(b, h, q));
-              };
-              store(Delta[b][h], rows.first, 0,
-                    shape.has_dlse ? map_at(rows.first, 0, delta, less_dlse) : delta);
-            });
+  work_loop(
+      {O.extent(1), ceil_divide(O.extent(2), m), O.extent(0)}, 1, [&](Int h, Int tile, Int b) {
+        const Range rows{tile * m, m}, dims{0, shape.v_dim};
+        const Tile delta = row_sums(load(O[b][h], rows, dims) * load(dO[b][h], rows, dims));
+        const auto less_dlse = [&](Float x, Int q, Int) {
+          return select(lse(b, h, q) == -INFINITY, 0, x - dlse(b, h, q));
+        };
+        store(Delta[b][h], rows.first, 0,
+              shape.has_dlse ? map_at(rows.first, 0, delta, less_dlse) : delta);
+
+        const Tile totals =
+            map_at(rows.first, 0, zeros(m, 1), [&](Float, Int q, Int) { return lse(b, h, q); });
+        store(Shift[b][h], rows.first, 0, map(shift_for, totals));
+        const auto if_large = [](Float x) { return select(RowTotals::is_large(x), x, 0); };
+        const auto zero = [](auto...) { return 0; };
+        scatter_max_abs(Largest, {0, 0, totals, {zero, zero}}, map(if_large, totals));
+      });
 }
 
 void backward_round_dq(const BackwardShape &shape, DqSums sums, const Schedule &schedule) {

@@ -52,7 +52,7 @@ public:
   Int count() const { return clamp(count_, 1, most_splits); }
 
   void store_part(const Queries &queries, const Int &split, const Int &column, const Tile &out,
-                  const Tile &lse) const {
+                  const Tile &lse, const Tile &remainder) const {
     const Span &span = queries.sequence.queries;
     const auto in = [&](const Global &part) {
       return [&](const Int &row) {
@@ -63,6 +63,7 @@ public:
     };
     store_rows(in(part_out_), column, out);
     store_rows(in(part_lse_), 0, lse);
+    store_rows(in(part_remainder_), 0, remainder);
   }
 
   void store_result(const Queries &queries, const Global &tensor, const Int &column,
@@ -79,6 +80,7 @@ private:
   const ForwardInputs &in_;
   Scalar<int32_t> count_{"split_count"};
   Global part_out_, part_lse_{"part_lse", DType::f32, {dynamic, dynamic, 1}};
+  Global part_remainder_{"part_remainder", DType::f32, {dynamic, dynamic, 1}};
 };
 
 } // namespace
@@ -105,11 +107,22 @@ void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows
     const Int h = queries.first_head, kv_head = h / shape.group;
     const Range v_dims{piece * piece_width, piece_width};
 
+    const Int share = ceil_divide((sequence.keys.length + splits - 1) / splits, n) * n;
+    const auto own_keys = shape.has_few_queries
+                              ? std::optional(std::pair(split * share, split * share + share))
+                              : std::nullopt;
+    const Tiles visible = in.visible_keys(variant.mask, sequence, h,
+                                          {sequence.first_token, rows.tokens}, n, own_keys);
+    const auto load_keys = [&](const Global &tensor, const Range &keys, const Range &columns) {
+      return cast(in.batch.load_keys(tensor, sequence, kv_head, keys, columns, visible),
+                  shape.dtype);
+    };
+
     const Tile q = queries.load_from(in.Q, m, dims);
     // With scaled values, the accumulator counts in exp(`unit`), which is the last tile's scale.
     const auto step = [&](const Columns &keys, const Tile &acc, OnlineSoftmax softmax,
                           const Float &unit) {
-      const Tile k = cast(in.batch.load_keys(in.K, sequence, kv_head, keys, dims), shape.dtype);
+      const Tile k = load_keys(in.K, keys, dims);
       const Float scale =
           scaled ? in.scale * in.k_scales(sequence.b, kv_head, keys.first) : Float(in.scale);
       Tile s = dot(q, transpose(k));
@@ -125,18 +138,12 @@ void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows
       const Float next_unit = scaled ? log(in.v_scales(sequence.b, kv_head, keys.first)) : unit;
       if (scaled)
         rescale = rescale * exp(unit - next_unit);
-      const Tile v = cast(in.batch.load_keys(in.V, sequence, kv_head, keys, v_dims), shape.dtype);
+      const Tile v = load_keys(in.V, keys, v_dims);
       return std::tuple{dot(cast(p, shape.dtype), v, acc * rescale), softmax, next_unit};
     };
 
-    const Int share = ceil_divide((sequence.keys.length + splits - 1) / splits, n) * n;
-    const auto own_keys = shape.has_few_queries
-                              ? std::optional(std::pair(split * share, split * share + share))
-                              : std::nullopt;
     const auto [acc, softmax, unit] =
-        loop(in.visible_keys(variant.mask, sequence, h, {sequence.first_token, rows.tokens}, n,
-                             own_keys),
-             std::tuple{zeros(m, piece_width), OnlineSoftmax(m), Float(0)}, step);
+        loop(visible, std::tuple{zeros(m, piece_width), OnlineSoftmax(m), Float(0)}, step);
 
     const Float gain = (scaled ? exp(unit) : Float(1)) * (shape.drops ? dropout.scale() : Float(1));
     const OnlineSoftmax::Totals totals = softmax.finish();
@@ -151,7 +158,8 @@ void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows
     if (shape.writes_lse)
       write(in.LSE, 0, lse);
     if (shape.has_few_queries)
-      split_output.store_part(queries, split, v_dims.first, acc * (gain / totals.sum), totals.lse);
+      split_output.store_part(queries, split, v_dims.first, acc * (gain / totals.sum), totals.lse,
+                              softmax.lse_remainder());
   };
 
   const Int tiles = in.batch.tiles(Side::queries, rows.tokens);

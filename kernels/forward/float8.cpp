@@ -39,7 +39,7 @@ void attention_float8(const Variant &variant, const ShapeClass &shape, const Sch
     const Sequence sequence = in.batch.locate(Side::queries, m, tile, b);
     const Range rows{sequence.first_token, m};
     const Int kv_head = h / shape.group;
-    const Tile q = load(in.Q[b][h], rows, dims);
+    const Tile q = load(sequence.queries.of(in.Q, h), rows, dims);
     const Tile q_scales = map_at(rows.first, 0, zeros(m, 1), [&](Float, Int q, Int) {
       return in.q_scales(b, h, q) * in.scale;
     });

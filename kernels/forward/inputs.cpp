@@ -52,7 +52,10 @@ Tiles ForwardInputs::visible_keys(const Mask &mask, const Sequence &sequence, co
   };
   Tiles tiles =
       visible_tiles(visible, rows, sequence.queries.length, batch.capacity(Side::keys), width);
-  tiles.aligned = shape.float8 != Float8Inputs::none; // A tile has one scale.
+  // An e4m3 tile has one scale. A cache's tiles keep to the range's edge, before which its memory
+  // may have been given up.
+  const bool is_cache = shape.has_few_queries || shape.layout.page_unit != 0;
+  tiles.aligned = shape.float8 != Float8Inputs::none || (shape.block != 0 && !is_cache);
   return batch.fit_to_pages(tiles);
 }
 

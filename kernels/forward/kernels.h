@@ -31,6 +31,8 @@ struct ShapeClass {
   bool has_few_queries = false;
   /// Whether a tile has only one of those, whose heads can be loaded together.
   bool has_one_query = false;
+  /// What the tiles must divide, so that none reaches into a hidden block; 0 if they are free.
+  int block = 0;
 
   auto operator<=>(const ShapeClass &) const = default;
 };
@@ -47,9 +49,9 @@ constexpr int most_splits = 1024;
 constexpr int widest_output = 256;
 
 /// FlashAttention, and with few queries Flash-Decoding. That splits the keys "split_count" ways. If
-/// that is more than one, it writes "part_out" and "part_lse", which are f32 [split, query, v_dim
-/// or 1] for the queries of all heads and sequences. With several heads in a tile it reads "q" as
-/// [batch, q_len, heads, dim].
+/// that is more than one, it writes "part_out", "part_lse" and "part_remainder", which are f32
+/// [split, query, v_dim or 1] for the queries of all heads and sequences. With several heads in a
+/// tile it reads "q" as [batch, q_len, heads, dim].
 void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows rows,
                        const Schedule &schedule);
 /// Merges those parts. It writes "out_elements", which is `out` with a fifth dimension of 1.

@@ -8,7 +8,8 @@ namespace kiln::kernels {
 void merge_splits(const ShapeClass &shape) {
   const ForwardInputs in(shape);
   const Global O("out_elements", shape.dtype, {dynamic, dynamic, dynamic, shape.v_dim, 1});
-  const Table<float, 3> part_out("part_out"), part_lse("part_lse");
+  const Table<float, 3> part_out("part_out"), part_lse("part_lse"),
+      part_remainder("part_remainder");
   const Scalar<int32_t> splits("split_count");
 
   // A row for each element of the output and a column for each split, so that all reads start at
@@ -25,7 +26,8 @@ void merge_splits(const ShapeClass &shape) {
     };
     const auto head = [&](const Int &row) { return query(row) / q_len % heads; };
 
-    const auto step = [&](const Columns &parts, const Tile &sum, OnlineSoftmax softmax) {
+    const auto step = [&](const Columns &parts, const Tile &sum, const Tile &total,
+                          OnlineSoftmax softmax) {
       const auto read = [&](const auto &element) {
         return map_at(0, parts.first, zeros(m, n),
                       [&](Float, Int row, Int split) { return element(row, split); });
@@ -33,13 +35,19 @@ void merge_splits(const ShapeClass &shape) {
       const Tile lse = read([&](Int row, Int split) { return part_lse(split, query(row), 0); });
       const Tile out =
           read([&](Int row, Int split) { return part_out(split, query(row), dim(row)); });
-      const auto [weights, rescale] = softmax.step(parts.mask(lse, -INFINITY));
-      return std::tuple{sum * rescale + row_sums(weights * out), softmax};
+      // Parts whose LSEs are huge and round alike still differ in how many keys they have.
+      const Tile gain =
+          read([&](Int row, Int split) { return exp(part_remainder(split, query(row), 0)); });
+      const auto [rounded, rescale] = softmax.step(parts.mask(lse, -INFINITY));
+      const Tile weights = rounded * gain;
+      return std::tuple{sum * rescale + row_sums(weights * out),
+                        total * rescale + row_sums(weights), softmax};
     };
-    const auto [sum, softmax] =
-        loop(tiles(splits, n), std::tuple{zeros(m, 1), OnlineSoftmax(m)}, step);
+    const auto [sum, total, softmax] =
+        loop(tiles(splits, n), std::tuple{zeros(m, 1), zeros(m, 1), OnlineSoftmax(m)}, step);
 
-    const auto [factor, lse] = in.finish(softmax.finish(), head);
+    const Tile divisor = map([](Float x) { return select(x == 0, 1, x); }, total);
+    const auto [factor, lse] = in.finish({divisor, softmax.finish().lse}, head);
     const auto sequence = [&](const Int &row) { return query(row) / q_len / heads; };
     store_rows(
         [&](const Int &row) {

@@ -97,6 +97,7 @@ public:
       own_.add("split_count", int64_t{splits});
       own_.add("part_out", workspace_.cut(DType::f32, {parts, queries, shape.v_dim}));
       own_.add("part_lse", workspace_.cut(DType::f32, {parts, queries, 1}));
+      own_.add("part_remainder", workspace_.cut(DType::f32, {parts, queries, 1}));
       own_.add("out_elements", as_column(arguments.out));
     }
     expect_no_clash(own_.values().subspan(always_declared), pass.variant_parameters_);
@@ -116,7 +117,7 @@ private:
 
 ForwardPass::ForwardPass(compiler::Target target, const Variant &variant,
                          const AttentionOptions &options, const ShapeClass &shape)
-    : shape_(shape), splits_(options.batch_invariant ? 1 : options.splits),
+    : target_(target), shape_(shape), splits_(options.batch_invariant ? 1 : options.splits),
       variant_parameters_(names_in(variant)) {
   const auto add_step = [&](const char *name, const Schedule &schedule, const auto &body) {
     steps_.emplace_back(runtime::trace_for(target, name, body, schedule), options.specialize);
@@ -140,8 +141,10 @@ ForwardPass::ForwardPass(compiler::Target target, const Variant &variant,
 }
 
 ForwardPass::ForwardPass(const Variant &variant, const ShapeClass &shape, TileRows rows, int splits,
-                         const std::vector<Kernel> &kernels)
+                         const std::vector<Kernel> &kernels, const std::vector<Kernel> &checkers)
     : shape_(shape), rows_(rows), splits_(splits), variant_parameters_(names_in(variant)) {
+  for (const Kernel &checker : checkers)
+    checkers_.emplace(Suspects(), checker);
   for (const Kernel &kernel : kernels)
     steps_.emplace_back(kernel, /*specializes=*/false);
 }
@@ -151,6 +154,22 @@ std::vector<Kernel> ForwardPass::all_kernels() const {
   for (const KernelFamily &step : steps_)
     kernels.push_back(step.general());
   return kernels;
+}
+
+const Kernel *ForwardPass::checker(const TableChecks &tables, const Suspects &suspects) {
+  if (!target_) // An exported one checks every index.
+    return checkers_.empty() ? nullptr : &checkers_.begin()->second;
+  if (suspects.empty())
+    return nullptr;
+  const std::scoped_lock lock(checkers_mutex_);
+  if (!checkers_.contains(suspects)) {
+    // A packed batch has slots for this pass's tiles.
+    const int tokens = shape_.layout.packs_queries ? rows_.tokens : 128;
+    const auto body = [&] { tables.trace_kernel(suspects, shape_, tokens); };
+    checkers_.emplace(suspects,
+                      runtime::trace_for(*target_, "attention_check", body, helper_schedule()));
+  }
+  return &checkers_.at(suspects);
 }
 
 /// Before splitting.
@@ -226,14 +245,19 @@ Plan ForwardPass::plan(const ForwardCall &call) {
   });
 }
 
-void ForwardPass::launch(const ForwardCall &call, const Plan *plan) {
+void ForwardPass::launch(const ForwardCall &call, TableChecks &tables, const Plan *plan) {
   if (call.arguments.out.elements() == 0)
     return;
+  const Suspects *suspects = tables.check(call.arguments, call.bindings);
   prepare(call, [&](const Bound &bound) {
     const Bindings &bindings = bound.bindings();
     runtime::launch(steps_.front().select(bindings), call.place, bindings, call.stream, plan);
     if (bound.splits() > 1)
       runtime::launch(steps_.back().select(bindings), call.place, bindings, call.stream);
+    if (const Kernel *kernel = suspects ? checker(tables, *suspects) : nullptr) {
+      const std::array fault{tables.fault_binding()};
+      runtime::launch(*kernel, call.place, {fault, bindings}, call.stream);
+    }
   });
 }
 

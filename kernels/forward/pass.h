@@ -2,6 +2,7 @@
 
 #include "compiler/manifest.h"
 #include "compiler/target.h"
+#include "kernels/bounds/table_checks.h"
 #include "kernels/forward/kernels.h"
 #include "kernels/kernel_family.h"
 #include "kernels/parameters.h"
@@ -11,6 +12,7 @@
 
 #include <atomic>
 #include <list>
+#include <map>
 
 namespace kiln::kernels {
 
@@ -30,19 +32,22 @@ class ForwardPass {
 public:
   ForwardPass(compiler::Target target, const Variant &variant, const AttentionOptions &options,
               const ShapeClass &shape);
-  /// Traces nothing. `kernels` are as `all_kernels` gave them.
+  /// Traces nothing. `kernels` are as `all_kernels` gave them, and `checkers` holds any `checker`
+  /// of all suspects.
   ForwardPass(const Variant &variant, const ShapeClass &shape, TileRows rows, int splits,
-              const std::vector<Kernel> &kernels);
+              const std::vector<Kernel> &kernels, const std::vector<Kernel> &checkers);
 
   const ShapeClass &shape() const { return shape_; }
   TileRows rows() const { return rows_; }
   int splits() const { return splits_; }
   /// The main one first.
   std::vector<Kernel> all_kernels() const;
+  /// The kernel that looks for stray reads at those indices, if there is one.
+  const Kernel *checker(const TableChecks &tables, const Suspects &suspects);
 
   Kernel kernel(const ForwardCall &call);
   Plan plan(const ForwardCall &call);
-  void launch(const ForwardCall &call, const Plan *plan);
+  void launch(const ForwardCall &call, TableChecks &tables, const Plan *plan);
 
 private:
   class Bound;
@@ -54,12 +59,15 @@ private:
   template <class Finish>
   auto prepare(const ForwardCall &call, const Finish &finish);
 
+  std::optional<compiler::Target> target_; ///< Nothing for exported kernels.
   ShapeClass shape_;
   TileRows rows_{};
   int splits_; ///< 0 if each call chooses.
   Names variant_parameters_;
   /// The main kernel; those that go before it; and with few queries, the merge.
   std::list<KernelFamily> steps_;
+  std::mutex checkers_mutex_;
+  std::map<Suspects, Kernel> checkers_;
   std::atomic<const compiler::Entry *> main_entry_ = nullptr; ///< Once it has been needed.
   std::atomic<bool> has_compiled_ = false;
 };

@@ -1,5 +1,6 @@
 #include "kernels/serving/move.h"
 
+#include "kernels/faults.h"
 #include "kernels/serving/checks.h"
 #include "kernels/serving/tokens.h"
 #include "kernels/serving/tracing.h"
@@ -26,7 +27,8 @@ struct MoveClass {
 struct Row {
   Int part, head, token; ///< Its indices in the source.
   Int b, position;
-  Bool is_placed;
+  Int length, count; ///< The sequence's keys, and how many of them are new.
+  Bool is_placed;    ///< Whether it is in a sequence, and that is in use.
 };
 
 Float rotated(const MoveClass &shape, const std::function<Float(Int)> &source, const Row &row,
@@ -47,6 +49,7 @@ void move(const MoveClass &shape) {
   const Table<int32_t, 2> page_table("page_table");
   const Scalar<int32_t> parts("parts"), heads("heads"), tokens("tokens"), batch("batch");
   const Scalar<int32_t> pages("pages"), row_tiles("row_tiles"), column_tiles("column_tiles");
+  const Scalar<int32_t> positions("positions");
 
   work_loop({column_tiles, row_tiles}, 1, [&](Int column_tile, Int row_tile) {
     const auto row_at = [&](const Int &i) {
@@ -55,13 +58,27 @@ void move(const MoveClass &shape) {
       const Token token = shape.search_steps == 0
                               ? Token{part, t, tokens}
                               : find_token(offsets, batch, tokens, shape.search_steps, t);
-      const Int first = lengths(token.b) - token.count;
+      const Int length = lengths(token.b), first = length - token.count;
       return Row{part,
                  flat % heads,
                  t,
                  token.b,
                  shape.same_position ? first : first + token.index,
-                 part < parts && token.is_in_sequence()};
+                 length,
+                 token.count,
+                 part < parts && token.is_in_sequence() && length != 0};
+    };
+    // `value`, after the checks that both an append and a rotation need.
+    const auto checked_row = [&](const Int &value, const Row &row, const Int &i) {
+      if (!shape.to_cache && !shape.angles)
+        return value; // A plain copy has no Sequences.
+      Int result = kernels::checked_new_tokens(value, row.is_placed, row.b, row.length, row.count);
+      if (shape.search_steps != 0)
+        result = kernels::checked_offset(result, kernels::Side::queries, offsets,
+                                         min(row_tile * move_rows + i, batch), tokens);
+      if (shape.angles)
+        result = kernels::checked_rotation(result, row.is_placed, row.b, row.position, positions);
+      return result;
     };
 
     const auto copy = [&](const std::string &name, bool rotates, bool has_scales) {
@@ -77,13 +94,19 @@ void move(const MoveClass &shape) {
       };
       const auto place = [&](const Int &i) {
         const Row row = row_at(i);
+        const Int head = checked_row(row.head, row, i);
         if (!shape.to_cache)
-          return To[row.part][row.head].rows(row.token, 1);
+          return To[row.part][head].rows(row.token, 1);
+        const Int page_size = To.extent(2), capacity = shape.paged ? pages * page_size : page_size;
+        const Bool fits = row.is_placed && !kernels::is_outside(row.position, capacity);
+        const Int count =
+            kernels::checked_length(Int(fits), row.is_placed, row.b, row.length, capacity);
         if (!shape.paged)
-          return To[row.b][row.head].rows(row.position, Int(row.is_placed));
-        const Int page_size = To.extent(2), page = row.position / page_size;
-        return To[page_table(row.b, page)][row.head].rows(
-            row.position % page_size, Int(row.is_placed && page >= 0 && page < pages));
+          return To[row.b][head].rows(row.position, count);
+        const Int entry = row.position / page_size;
+        const Int page =
+            kernels::checked_page(page_table(row.b, entry), fits, row.b, entry, To.extent(0));
+        return To[page][head].rows(row.position % page_size, count);
       };
       store_rows(place, column_tile * move_columns,
                  map_at(0, column_tile * move_columns, zeros(move_rows, move_columns), element));
@@ -101,10 +124,15 @@ void move_tokens(const AppendArguments &arguments, bool to_cache, bool same_posi
   const auto &[new_k, new_v, k, v, sequences, scales, rotary] = arguments;
   const Dims &from = new_k.shape();
   const int64_t batch = sequences.q_offsets ? sequences.q_offsets->shape()[0] - 1 : from[0];
-  if (new_k.elements() == 0 || k.elements() == 0)
+  if (new_k.elements() == 0)
     return;
+  if (k.elements() == 0)
+    refuse("there are new tokens, but 'k' has the shape ", k.shape().to_string(),
+           " and so no room for them");
 
-  const int64_t row_tiles = ceil_divide(from[0] * from[1] * from[2], move_rows);
+  // Row i also checks offset i.
+  const int64_t row_tiles = ceil_divide(
+      std::max(from[0] * from[1] * from[2], sequences.q_offsets ? batch + 1 : 0), move_rows);
   const int64_t column_tiles = ceil_divide(std::max(from[3], v ? v->shape()[3] : 0), move_columns);
   expect_few_work_items(row_tiles * column_tiles);
   const MoveClass shape{.from = new_k.dtype(),
@@ -132,6 +160,7 @@ void move_tokens(const AppendArguments &arguments, bool to_cache, bool same_posi
                {"cos", rotary ? rotary->cos : none},
                {"sin", rotary ? rotary->sin : none},
                {"pairs", rotary ? rotary->cos.shape()[1] : 0},
+               {"positions", rotary ? rotary->cos.shape()[0] : 0},
                {"parts", from[0]},
                {"heads", from[1]},
                {"tokens", from[2]},

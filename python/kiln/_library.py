@@ -175,6 +175,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "variant_save": (c_void_p, c_char_p),
     "attention_create": (c_void_p, c_void_p, c_void_p),
     "attention_destroy": (c_void_p,),
+    "check": (),
     "forward": (c_void_p,),
     "backward": (c_void_p,),
     "workspace_bytes": (c_void_p, c_void_p),

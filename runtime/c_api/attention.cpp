@@ -2,6 +2,7 @@
 #include "runtime/device/cuda_device.h"
 #include "runtime/support/words.h"
 
+#include <kiln/faults.h>
 #include <kiln/reference.h>
 
 using namespace kiln;
@@ -107,6 +108,8 @@ kiln_status kiln_check_sequences(const kiln_call *call) {
     reference::check_sequences(c.arguments);
   });
 }
+
+kiln_status kiln_check() { return guarded(kiln::check); }
 
 kiln_status kiln_dropout_pattern(float probability, uint64_t seed, const kiln_tensor *keep) {
   return guarded([&] {

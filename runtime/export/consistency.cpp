@@ -39,7 +39,8 @@ public:
   }
 
   bool operator()(const Argument &argument) const {
-    if (argument.kind == Argument::Kind::counter || argument.kind == Argument::Kind::plan)
+    if (argument.kind == Argument::Kind::counter || argument.kind == Argument::Kind::plan ||
+        argument.kind == Argument::Kind::faults)
       return true;
     if (argument.kind == Argument::Kind::scalar)
       return is_scalar(argument.parameter);
@@ -90,7 +91,8 @@ bool is_consistent(const ExportedPasses &passes) {
              [](const ExportedForward &forward) {
                return is_tile_extent(forward.rows.tokens) && is_tile_extent(forward.rows.heads) &&
                       is_within(forward.splits, 0, kernels::most_splits) &&
-                      are_consistent(forward.steps, forward.shape.has_few_queries ? 2 : 1);
+                      are_consistent(forward.steps, forward.shape.has_few_queries ? 2 : 1) &&
+                      are_consistent(forward.checkers, 0);
              }) &&
          std::ranges::all_of(passes.backwards, [](const ExportedBackward &backward) {
            const kernels::BackwardFacts &facts = backward.facts;

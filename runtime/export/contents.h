@@ -29,7 +29,8 @@ struct ExportedForward {
   kernels::ShapeClass shape{};
   kernels::TileRows rows{};
   int splits = 0;
-  std::vector<ExportedKernel> steps; ///< As ForwardPass::all_kernels gives them.
+  std::vector<ExportedKernel> steps;    ///< As ForwardPass::all_kernels gives them.
+  std::vector<ExportedKernel> checkers; ///< The one for stray reads, if the variant reads tables.
 };
 
 struct ExportedBackward {

@@ -56,9 +56,10 @@ public:
   }
 
   void operator()(ExportedForward &forward) const {
-    auto &[shape, rows, splits, steps] = forward;
+    auto &[shape, rows, splits, steps, checkers] = forward;
+    // A file's kernels suit any call, so it need not say which `block` they divide.
     auto &[dtype, dim, v_dim, group, writes_lse, has_sinks, drops, folds_scale, layout, float8,
-           has_few_queries, has_one_query] = shape;
+           has_few_queries, has_one_query, block] = shape;
     shape_fields(dtype, dim, v_dim, group, drops);
     io_.field("lse", writes_lse);
     io_.field("sinks", has_sinks);
@@ -76,6 +77,7 @@ public:
       io_.field("inputs", float8,
                 {{kernels::Float8Inputs::cache, "cache"}, {kernels::Float8Inputs::all, "all"}});
     io_.list("kernel", steps, *this);
+    io_.list("checker", checkers, *this);
   }
 
   void operator()(ExportedBackward &backward) const {
@@ -184,7 +186,8 @@ public:
                {Kind::loadable, "loadable"},
                {Kind::counter, "counter"},
                {Kind::plan, "plan"},
-               {Kind::cut_tensor_map, "cut_tensor_map"}});
+               {Kind::cut_tensor_map, "cut_tensor_map"},
+               {Kind::faults, "faults"}});
     io_.field("parameter", parameter);
     io_.field("dim", dim);
     if (!argument.is_tensor_map())

@@ -14,6 +14,7 @@ add_executable(e2e_test
   fp8_test.cpp serving_bad_input_test.cpp serving_call.cpp serving_decode_test.cpp
   serving_packed_test.cpp
   cache_append_test.cpp cascade_test.cpp merge_test.cpp quantize_test.cpp
+  dropout_seed_test.cpp hidden_blocks_test.cpp large_scores_test.cpp stray_reads_test.cpp
   example_kernels_test.cpp fuzz_test.cpp tutorial.h)
 target_include_directories(e2e_test PRIVATE ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(e2e_test PRIVATE kiln GTest::gmock)

@@ -89,10 +89,14 @@ protected:
     };
   }
 
-  void expect_right(const AppendArguments &a) {
+  /// The tokens that have a place must be written, even if others are a `fault`.
+  void expect_right(const AppendArguments &a, const char *fault = nullptr) {
     const Filler k = appended(a.new_k, a.k, a.sequences, a.scales.k, a.rotary);
     const Filler v = a.v ? appended(*a.new_v, *a.v, a.sequences, a.scales.v, {}) : nullptr;
-    append(a);
+    if (fault)
+      EXPECT_THAT([&] { append(a); }, records(fault));
+    else
+      append(a);
     EXPECT_TRUE(holds_rounded(memory, a.k, k, a.scales.k ? 1e-4 : 1e-6));
     if (a.v)
       EXPECT_TRUE(holds_rounded(memory, *a.v, v, a.scales.v ? 1e-4 : 0));
@@ -118,25 +122,57 @@ protected:
   Memory memory;
 };
 
-TEST_F(CacheAppend, WritesTheLastTokensAndDropsThoseOutside) {
-  AppendArguments arguments = make(DType::bf16, 6, 15, 6, 50);
-  arguments.sequences.k_lengths = integers(memory, {15, 50, 55, 4, INT32_MIN, int64_t{1} << 30});
+TEST_F(CacheAppend, WritesTheLastTokensAndNothingForALengthOfZero) {
+  AppendArguments arguments = make(DType::bf16, 4, 15, 4, 50);
+  arguments.sequences.k_lengths = integers(memory, {15, 50, 0, 31});
   expect_right(arguments);
+}
+
+TEST_F(CacheAppend, RecordsATokenThatHasNoPlace) {
+  AppendArguments arguments = make(DType::bf16, 2, 15, 2, 50);
+  for (const auto &[length, fault] :
+       std::map<int64_t, const char *>{{51, "k_lengths[1] is 51, but it must be from 0 to 50"},
+                                       {1 << 30, "k_lengths[1] is 1073741824"},
+                                       {4, "k_lengths[1] is 4, but the sequence has 15 new tokens"},
+                                       {INT32_MIN, "k_lengths[1] is -2147483648"}}) {
+    arguments.sequences.k_lengths = integers(memory, {20, length});
+    expect_right(arguments, fault);
+  }
+  arguments = make(DType::bf16, 2, 15, 2, 0);
+  arguments.sequences.k_lengths = integers(memory, {15, 15});
+  EXPECT_THAT([&] { append(arguments); }, throws(argument, "no room"));
+}
+
+TEST_F(CacheAppend, RecordsAPositionPastTheRotaryTable) {
+  AppendArguments arguments = make(DType::bf16, 2, 1, 2, 300);
+  arguments.rotary = make_rotary(DType::f32, 16, true);
+  arguments.sequences.k_lengths = integers(memory, {200, 0});
+  expect_right(arguments);
+
+  arguments.sequences.k_lengths = integers(memory, {7, 201});
+  const char *fault = "sequence 1 has a token at position 200, but 'cos' and 'sin' have 200 rows";
+  EXPECT_THAT([&] { append(arguments); }, records(fault));
+  const RotateArguments queries{.q = arguments.new_k,
+                                .out = memory.output(DType::bf16, arguments.new_k.shape()),
+                                .rotary = *arguments.rotary,
+                                .sequences = arguments.sequences};
+  EXPECT_THAT([&] { rotate_queries(queries); }, records(fault));
 }
 
 TEST_F(CacheAppend, RotatesKeysIntoPagesOfAnySize) {
   for (const int64_t page_size : {1, 5, 16}) {
     AppendArguments arguments = make(DType::f16, 4, 3, 4 * 20, page_size);
-    arguments.sequences = {.k_lengths = integers(memory, {3, 17, 20 * page_size + 1, 1}),
+    arguments.sequences = {.k_lengths =
+                               integers(memory, {3, 17, std::min<int64_t>(20 * page_size, 200), 0}),
                            .page_table = scattered_pages(4, 20)};
     arguments.rotary = make_rotary(DType::f16, page_size == 1 ? dim / 2 : 12, false);
     if (page_size == 16)
-      memory.refill(*arguments.sequences.k_lengths, [](const Dims &i) { return 16 * i[0] + 1; });
+      memory.refill(*arguments.sequences.k_lengths, [](const Dims &i) { return 16 * i[0] + 17; });
     expect_right(arguments);
   }
 }
 
-TEST_F(CacheAppend, ScalesAPackedBatchIntoE4m3AndSkipsBadPages) {
+TEST_F(CacheAppend, ScalesAPackedBatchIntoE4m3AndRecordsBadPages) {
   AppendArguments arguments = make(DType::e4m3, 1, 70, 15, 64);
   arguments.sequences = {.q_offsets = integers(memory, {2, 2, 52, 53, 53, 66}),
                          .k_lengths = integers(memory, {9, 150, 64, 0, 70}),
@@ -153,11 +189,11 @@ TEST_F(CacheAppend, ScalesAPackedBatchIntoE4m3AndSkipsBadPages) {
   memory.refill(*arguments.sequences.page_table, [](const Dims &i) {
     return i[1] == 1 ? i[0] : i[1] == 0 ? -1 : 15;
   });
-  expect_right(arguments);
+  expect_right(arguments, "outside the pool of 15 pages");
 
   // Falling offsets have no right answer, and the emulator faults at any access out of bounds.
   arguments.sequences.q_offsets = integers(memory, {60, INT32_MAX, 3, INT32_MIN, 71, 0});
-  EXPECT_NO_THROW(append(arguments); device().synchronize());
+  EXPECT_THAT([&] { append(arguments); }, records(""));
 }
 
 TEST_F(CacheAppend, TakesKeysAloneAndNoTokens) {

@@ -131,6 +131,16 @@ inline testing::AssertionResult is_right(const Attention &attention, const Probl
   return Call(problem).is_right(attention, bindings);
 }
 
+/// Matches a call that returns, and whose kernels record a fault with these words, once.
+template <class... Fragments>
+auto records(const Fragments &...fragments) {
+  const auto later = [](const std::function<void()> &call) {
+    call();
+    return std::function<void()>(check);
+  };
+  return testing::ResultOf(later, throws(argument, fragments...));
+}
+
 /// The tiles that the emulator multiplied since its counters were reset.
 double tiles_visited(const Kernel &kernel, const Problem &problem);
 /// The tiles of that kernel's size with a visible pair, over all sequences and heads.

@@ -4,9 +4,25 @@
 #include <filesystem>
 #include <iostream>
 
+namespace {
+
+/// A fault that a test leaves unreported would be thrown in the next one.
+class ExpectNoFault : public testing::EmptyTestEventListener {
+  void OnTestEnd(const testing::TestInfo &) override {
+    try {
+      kiln::check();
+    } catch (const kiln::Error &error) {
+      ADD_FAILURE() << error.what();
+    }
+  }
+};
+
+} // namespace
+
 /// Starts from an empty disk cache, unless the process that started this one gave it one.
 int main(int argc, char **argv) {
   testing::InitGoogleMock(&argc, argv);
+  testing::UnitTest::GetInstance()->listeners().Append(new ExpectNoFault);
   if (std::getenv("KILN_E2E_HAS_CACHE"))
     return RUN_ALL_TESTS();
 

@@ -27,18 +27,33 @@ private:
 struct Parameters {
   Scalar<int> x{"x"};
   Scalar<int64_t> y{"y"};
-  Table<int32_t, 2> runs{"runs"};
-  Table<int64_t, 1> noise{"noise"};
-  Table<bool, 2> flags{"flags"};
+  Scalar<int> last_run{"last_run"};
+  Table<int32_t, 2> run_table{"runs"};
+  Table<int64_t, 1> noise_table{"noise"};
+  Table<bool, 2> flag_table{"flags"};
+  /// The tables are too short for some reads, which stray unless they clamp.
+  bool clamps = true;
 
-  /// Random values. The tables are too short for some reads, which clamp.
+  Int within(const Int &index, const Int &last) const {
+    return clamps ? clamp(index, 0, last) : index;
+  }
+  Int runs(const Int &i, const Int &j) const {
+    return run_table(within(i, 1), within(j, last_run));
+  }
+  Int noise(const Int &i) const { return noise_table(within(i, 24)); }
+  Bool flags(const Int &i, const Int &j) const { return flag_table(within(i, 4), within(j, 6)); }
+
+  /// Random values.
   std::vector<Binding> draw(Memory &memory, Dice &dice, int64_t keys) const {
     const int run = dice.between(20, 150);
     const auto run_of = [=](const Dims &i) { return (i[1] / run * 130 + i[0] * 60) % 520 - 20; };
-    return {x = dice.between(-100, 200), y = dice.between(-3, 3),
-            runs = memory.input(DType::i32, {2, std::max<int64_t>(keys - 50, 1)}, run_of),
-            noise = memory.input(DType::i64, {25}, memory.uniform(-100, 500)),
-            flags = memory.input(DType::boolean, {5, 7}, memory.coin(0.4))};
+    const int64_t run_count = std::max<int64_t>(keys - 50, 1);
+    return {x = dice.between(-100, 200),
+            y = dice.between(-3, 3),
+            last_run = run_count - 1,
+            run_table = memory.input(DType::i32, {2, run_count}, run_of),
+            noise_table = memory.input(DType::i64, {25}, memory.uniform(-100, 500)),
+            flag_table = memory.input(DType::boolean, {5, 7}, memory.coin(0.4))};
   }
 };
 

@@ -22,29 +22,28 @@ auto checking(ServingCall &call) {
 
 // In these, a read outside a tensor faults on the emulator, and finds NaN on a GPU.
 
-TEST(ServingBadValues, OffsetsClampIntoRange) {
-  for (const int64_t queries : few_and_many) {
-    ServingCall call({.q_lens = {queries, queries, queries}, .k_lens = {9, 140, 30}, .unused = 1});
-    call.set(call.arguments.sequences.q_offsets, {least, -1, queries, most});
-    call.set(call.arguments.sequences.k_offsets, {-7, 20, 1000, most});
-    EXPECT_THAT(checking(call), is_refused("q_offsets[0]"));
-    EXPECT_TRUE(call.is_right(Attention()));
-    EXPECT_TRUE(Gradients(call).are_right(Attention()));
-  }
+auto forward_of(ServingCall &call, const Mask &mask = {}) {
+  return [&call, attention = Attention({mask})] { attention.forward(call.arguments); };
 }
 
-TEST(ServingBadValues, FallingOffsetsTouchNothingOutside) {
+TEST(ServingBadValues, WrongOffsetsAreRecordedAndTouchNothingOutside) {
   for (const int64_t queries : few_and_many) {
     ServingCall call({.q_lens = {queries, queries, queries}, .k_lens = {9, 140, 30}, .unused = 1});
     const Sequences &sequences = call.arguments.sequences;
-    Gradients gradients(call);
-    const std::vector<Integers> wrong{
-        {0, 150, 3, 170}, {most, least, most, least}, {0, most, 0, most}, {5, 4, 3, 2}};
+    const Gradients gradients(call);
+    const auto backward = [&] { Attention().backward(call.arguments, gradients.arguments); };
+
+    call.set(sequences.k_offsets, {0, 9, 149, 1000});
+    EXPECT_THAT(forward_of(call), records("k_offsets[3] is 1000", "from 149 to 182"));
+    const std::vector<Integers> wrong{{0, 150, 3, 170},   {most, least, most, least},
+                                      {0, most, 0, most}, {5, 4, 3, 2},
+                                      {-1, 0, 1, 2},      {0, 1, 2, 1000}};
     for (size_t i = 0; i < wrong.size(); ++i) {
       call.set(sequences.q_offsets, wrong[i]);
-      call.set(sequences.k_offsets, wrong[i ^ 2]);
+      call.set(sequences.k_offsets, wrong[i ^ 1]);
       EXPECT_THAT(checking(call), is_refused("q_offsets["));
-      gradients.compute(Attention());
+      EXPECT_THAT(forward_of(call), records("_offsets["));
+      EXPECT_THAT(backward, records("_offsets["));
       for (const Tensor &output : {call.arguments.out, *call.arguments.lse, gradients.arguments.dq,
                                    gradients.arguments.dk, gradients.arguments.dv})
         EXPECT_TRUE(call.memory.has_intact_guards(output)) << queries << " queries, list " << i;
@@ -52,29 +51,66 @@ TEST(ServingBadValues, FallingOffsetsTouchNothingOutside) {
   }
 }
 
-TEST(ServingBadValues, LengthsClampAndPagesOutsideThePoolAreZeros) {
+TEST(ServingBadValues, WrongLengthsAreRecordedUnlessTheSequenceHasNoQueries) {
   for (const int64_t queries : few_and_many) {
-    for (const auto &[keys, page_size] :
-         {std::pair(Keys::lengths, 0), {Keys::paged, 16}, {Keys::paged, 3}}) {
-      ServingCall call({.q_lens = Integers(4, queries),
-                        .k_lens = {140, 140, 140, 140},
-                        .queries = Queries::plain,
-                        .keys = keys,
-                        .page_size = page_size,
+    for (const Queries layout : {Queries::plain, Queries::packed}) {
+      ServingCall call({.q_lens = {queries, layout == Queries::plain ? queries : 0},
+                        .k_lens = {140, 140},
+                        .queries = layout,
+                        .keys = Keys::lengths,
                         .unused = 1});
-      const Sequences &sequences = call.arguments.sequences;
-      if (sequences.page_table) {
-        const int64_t pool = call.arguments.k.shape()[0];
-        const Integers pages{1, pool, -1, pool - 1, most, least, 1 << 28};
-        call.memory.refill(*sequences.page_table,
-                           [&](const Dims &i) { return pages[(i[0] + i[1]) % pages.size()]; });
-        EXPECT_THAT(checking(call), is_refused("page_table[0, 1]"));
+      for (const int64_t length : {most, least, int64_t{144}}) {
+        call.set(call.arguments.sequences.k_lengths, {length, 0});
+        EXPECT_THAT(checking(call), is_refused("k_lengths[0]"));
+        EXPECT_THAT(forward_of(call),
+                    records("k_lengths[0] is " + std::to_string(length), "0 to 143"));
       }
-      call.set(sequences.k_lengths, {most, least, -1, 1000});
-      EXPECT_THAT(checking(call), is_refused("k_lengths[0]"));
-      EXPECT_TRUE(call.is_right(Attention({masks::causal()}))) << "pages of " << page_size;
+      call.set(call.arguments.sequences.k_lengths, {143, layout == Queries::plain ? 0 : most});
+      EXPECT_TRUE(call.is_right(Attention()));
     }
   }
+}
+
+TEST(ServingBadValues, APageOutsideThePoolIsRecordedOnlyIfAVisiblePairReadsIt) {
+  const Mask streaming = masks::streaming(3, 20);
+  for (const int64_t queries : few_and_many) {
+    for (const int64_t page_size : {16, 3}) {
+      ServingCall call({.q_lens = {queries, queries},
+                        .k_lens = {200, 200},
+                        .queries = Queries::plain,
+                        .keys = Keys::paged,
+                        .page_size = page_size,
+                        .unused = 1});
+      const Tensor &table = *call.arguments.sequences.page_table;
+      const int64_t pool = call.arguments.k.shape()[0];
+      // The first query's window starts on this page, in the middle of a tile.
+      const int64_t first_needed = (200 - queries - 19) / page_size;
+      const auto free_pages_below = [&](int64_t end, int64_t value) {
+        call.memory.refill(table, [&](const Dims &i) {
+          return i[0] == 1 && i[1] > 0 && i[1] < end ? value : i[1] % pool;
+        });
+      };
+      for (const int64_t value : {int64_t{-1}, pool, most, least}) {
+        free_pages_below(first_needed, value);
+        EXPECT_TRUE(call.is_right(Attention({streaming})));
+        EXPECT_NO_THROW(check());
+        free_pages_below(first_needed + 1, value);
+        EXPECT_THAT(forward_of(call, streaming),
+                    records("page_table[1, " + std::to_string(first_needed) + "] is " +
+                            std::to_string(value)));
+      }
+    }
+  }
+}
+
+TEST(ServingBadValues, ALaterCallThrowsTheFaultAndTheOneAfterItWorks) {
+  ServingCall call({.q_lens = {2}, .k_lens = {40}, .keys = Keys::lengths, .unused = 1});
+  call.set(call.arguments.sequences.k_lengths, {99});
+  forward_of(call)();
+  device().synchronize();
+  call.set(call.arguments.sequences.k_lengths, {40});
+  EXPECT_THAT(forward_of(call), throws(argument, "k_lengths[0] is 99", "an earlier call"));
+  EXPECT_TRUE(call.is_right(Attention()));
 }
 
 /// The forward call of `batch`, after `change` to its arguments.

@@ -51,7 +51,7 @@ struct CompileOptions {
   std::string stage = "ptx";
   std::string output;
   bool list_stages = false;
-  size_t backward_kernel = 1; ///< The main one, which follows the one that prepares.
+  size_t backward_kernel = 2; ///< The main one, which follows the two that prepare.
 };
 
 struct RunOptions {

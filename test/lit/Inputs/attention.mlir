@@ -62,7 +62,7 @@ kiln.kernel @attention(%Q: !tensor, %K: !tensor, %V: !tensor, %O: !tensor,
       %o = kiln.mma %p, %value plus %rescaled : !tile, !tile -> !acc
       kiln.yield %o, %next : !acc, !state
     }
-    %sum, %lse = kiln.softmax_finish %softmax : !state
+    %sum, %lse, %remainder = kiln.softmax_finish %softmax : !state
     %result = kiln.map(%out, %sum) : (!acc, !vector) -> !tile {
     ^bb0(%x: f32, %divisor: f32):
       %y = arith.divf %x, %divisor : f32

@@ -57,7 +57,7 @@ kiln.kernel @finish(%out: !kiln.tensor<?x?xf32>, %n: i32, %scale: f32) schedule 
     %s = kiln.read %buffer : !slot -> !column
     %fresh = kiln.softmax_init : <!column>
     %p, %rescale, %next = kiln.softmax_step %fresh, %s scale %scale : <!column>, !column
-    %sum, %lse = kiln.softmax_finish %next : <!column>
+    %sum, %lse, %remainder = kiln.softmax_finish %next : <!column>
     kiln.store %sum, %out[%n, %n] : !column, <?x?xf32>
   }
 }

@@ -112,7 +112,7 @@ kiln.kernel @softmax(%scale: f32) schedule <> {
   // CHECK: kiln.rescale %[[P]] by %[[FACTORS]] : <128x128xf32>, <128x1xf32>
   %rescaled = kiln.rescale %p by %factors : !acc, !column
   // CHECK: kiln.softmax_finish %[[NEXT]] : <<128x1xf32>>
-  %sum, %lse = kiln.softmax_finish %next : <!column>
+  %sum, %lse, %remainder = kiln.softmax_finish %next : <!column>
 }
 
 // CHECK-LABEL: kiln.planner @plan warps 8 {

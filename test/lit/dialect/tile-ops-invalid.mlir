@@ -223,13 +223,19 @@ kiln.softmax_step %state, %s scale %x : <<1x1xf32>>, !scores
 
 %state = "test.value"() : () -> !kiln.softmax<<8x1xf32>>
 // expected-error @+1 {{one sum per row}}
-"kiln.softmax_finish"(%state) : (!kiln.softmax<<8x1xf32>>) -> (!kiln.tile<4x1xf32>, !kiln.tile<8x1xf32>)
+"kiln.softmax_finish"(%state) : (!kiln.softmax<<8x1xf32>>) -> (!kiln.tile<4x1xf32>, !kiln.tile<8x1xf32>, !kiln.tile<8x1xf32>)
 
 // -----
 
 %state = "test.value"() : () -> !kiln.softmax<<8x1xf32>>
 // expected-error @+1 {{one lse per row}}
-"kiln.softmax_finish"(%state) : (!kiln.softmax<<8x1xf32>>) -> (!kiln.tile<8x1xf32>, !kiln.tile<4x1xf32>)
+"kiln.softmax_finish"(%state) : (!kiln.softmax<<8x1xf32>>) -> (!kiln.tile<8x1xf32>, !kiln.tile<4x1xf32>, !kiln.tile<8x1xf32>)
+
+// -----
+
+%state = "test.value"() : () -> !kiln.softmax<<8x1xf32>>
+// expected-error @+1 {{one remainder per row}}
+"kiln.softmax_finish"(%state) : (!kiln.softmax<<8x1xf32>>) -> (!kiln.tile<8x1xf32>, !kiln.tile<8x1xf32>, !kiln.tile<4x1xf32>)
 
 // -----
 

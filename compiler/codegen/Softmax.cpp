@@ -1,0 +1,225 @@
+// The online softmax. Its state is each row's largest scaled score, and a sum that stays spread
+// over the row's lanes until the end. A weight costs one FMA and one ex2:
+//
+//   weight = exp2(score * (scale * log2(e)) - shift)        shift = maximum * log2(e)
+//
+// The FMA's product is exact and the shift is rounded, so the exponents of a row share an error of
+// about one ulp of the shift. That cancels in the softmax, until it is large enough to push the
+// weights out of range. So a row whose maximum is *huge* first subtracts it from the scores, which
+// is exact near the maximum, and has a shift of 0. Only a warp with such a row takes that branch.
+
+#include "compiler/codegen/Lowerings.h"
+#include "dialect/Layout.h"
+
+#include "mlir/IR/Matchers.h"
+
+#include <numbers>
+
+using namespace mlir;
+using namespace kiln::ir;
+
+namespace kiln::compiler {
+namespace {
+
+using std::numbers::ln2;
+using std::numbers::log2e;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// Up to here the shared error changes weights by less than a third.
+constexpr double kHugeMaximum = 0x1p20;
+
+/// This includes the -inf of a row that has seen nothing, which must not be shifted either.
+Scalar isHuge(Real maximum) { return maximum.apply<math::AbsFOp>() > kHugeMaximum; }
+
+Real getShift(Real maximum) { return (maximum * log2e).unless(isHuge(maximum), 0.0); }
+
+/// No less than 0 or any of `values`. Floats that are not negative are ordered as their bits are,
+/// and sm90 takes the maximum of three integers, but of only two floats, in one instruction.
+Real boundAbove(Emitter &e, ArrayRef<Real> values) {
+  Scalar bits = constantI32(e.b, 0);
+  for (Real value : values)
+    bits = max(bits, arith::BitcastOp::create(e.b, e.b.getI32Type(), value).getResult());
+  return {e.b, arith::BitcastOp::create(e.b, e.b.getF32Type(), bits)};
+}
+
+/// `emitChanged` if any lane of the warp `needs` it, and else `unchanged`.
+Values emitIfAnyLane(Emitter &e, Scalar needs, function_ref<Values()> emitChanged,
+                     ValueRange unchanged) {
+  return scf::IfOp::create(
+             e.b, e.emitAnyLane(needs),
+             [&](OpBuilder &, Location) { scf::YieldOp::create(e.b, emitChanged()); },
+             [&](OpBuilder &, Location) { scf::YieldOp::create(e.b, unchanged); })
+      .getResults();
+}
+
+class SoftmaxStep {
+public:
+  SoftmaxStep(Emitter &e, SoftmaxStepOp op)
+      : e(e), b(e.b), op(op), type(op.getScores().getType()),
+        vector(op.getState().getType().getVector()), scores(e.get(op.getScores())),
+        // Boosted weights have no room to grow further.
+        slack(op.getBoost() == 0 ? e.schedule.getLazyRescale() : 0) {
+    Real common(b, e.getScalar(op.getScale()));
+    Values state = e.get(op.getState());
+    DenseMap<int64_t, size_t> indices;
+    for (auto [index, row] : llvm::enumerate(getRegisterOffsets(vector.getDistribution()))) {
+      indices[row.row] = index;
+      rows.push_back({row.row, gatherRow(e, type, scores, row.row),
+                      op.getRowScales() ? common * e.get(op.getRowScales())[index] : common,
+                      Real(b, state[index]), Real(b, state[state.size() / 2 + index])});
+    }
+    for (Offset offset : getRegisterOffsets(type.getDistribution()))
+      rowOf.push_back(indices[offset.row]);
+  }
+
+  void emit() {
+    Values advanced = isWorthBounding() ? emitAdvanceIfNeeded() : emitAdvance();
+    Values next(ArrayRef(advanced).take_front(rows.size()));
+    ArrayRef<Value> rescale = ArrayRef(advanced).slice(rows.size(), rows.size());
+    Values tile(ArrayRef(advanced).take_back(scores.size()));
+
+    SmallVector<std::pair<Value, Value>> exponents;
+    for (auto [row, maximum] : llvm::zip(rows, next))
+      exponents.emplace_back(row.scale * log2e, -getShift(Real(b, maximum)));
+    for (auto [index, value] : llvm::enumerate(tile)) {
+      auto emitPower =
+          std::cmp_less(index % 8, e.schedule.getPolynomialExp()) ? emitPolynomialExp2 : emitExp2;
+      auto [scale, shift] = exponents[rowOf[index]];
+      value = emitPower(e, fma(Real(b, value), scale, shift));
+    }
+
+    for (auto [row, factor] : llvm::zip(rows, rescale))
+      next.push_back(fma(row.sum, factor, sumInLane(e, type, tile, row.row)));
+    e.set(op.getWeights(), tile);
+    e.set(op.getRescale(), rescale);
+    e.set(op.getNext(), next);
+  }
+
+private:
+  struct Row {
+    int64_t row;
+    SmallVector<Real> scores;
+    Real scale;
+    Real maximum;
+    Real sum;
+  };
+
+  Scalar outgrows(Real scaled, const Row &row) const {
+    return scaled > row.maximum + static_cast<double>(slack) * ln2;
+  }
+
+  Real emitMaximum(const Row &row) {
+    Real scaled = findMaximum(e, row.scores, vector) * row.scale;
+    if (op.getBoost() != 0)
+      scaled = (scaled - static_cast<double>(op.getBoost()) * ln2).unless(isHuge(scaled), scaled);
+    return slack == 0 ? max(row.maximum, scaled)
+                      : row.maximum.unless(outgrows(scaled, row), scaled);
+  }
+
+  /// The scores, less the maximum in each row that is `rebased`. The others keep their bits.
+  Values emitRebased(ValueRange maxima, ValueRange rebased) {
+    SmallVector<std::array<Real, 3>> terms;
+    for (auto [row, maximum, isRebased] : llvm::zip(rows, maxima, rebased)) {
+      Real scale = row.scale.constant(1).unless(isRebased, row.scale);
+      terms.push_back({scale, scale.constant(0).unless(isRebased, maximum),
+                       Real(b, NVVM::RcpApproxFtzF32Op::create(b, b.getF32Type(), scale))});
+    }
+    bool isScaled = !isUnscaled() || op.getRowScales();
+    Values tile;
+    for (auto [score, row] : llvm::zip(scores, rowOf)) {
+      auto [scale, base, inverse] = terms[row];
+      Real x(b, score);
+      tile.push_back(isScaled ? (x * scale - base) * inverse : x - base);
+    }
+    return tile;
+  }
+
+  /// Each row's new maximum, then each row's factor, and then the scores to exponentiate.
+  Values emitAdvance() {
+    Values maxima;
+    Values factors;
+    Values rebased;
+    Scalar anyRebased = constantBool(b, false);
+    for (const Row &row : rows) {
+      Real maximum = emitMaximum(row);
+      Scalar isRebased = isHuge(maximum) & (maximum > -kInfinity);
+      Real growth = (row.maximum * log2e - getShift(maximum))
+                        .unless(isRebased, (row.maximum - maximum) * log2e);
+      maxima.push_back(maximum);
+      factors.push_back(emitExp2(e, growth));
+      rebased.push_back(isRebased);
+      anyRebased = anyRebased | isRebased;
+    }
+    Values tile = emitIfAnyLane(e, anyRebased, [&] { return emitRebased(maxima, rebased); }, scores);
+    return llvm::to_vector(llvm::concat<Value>(maxima, factors, tile));
+  }
+
+  /// Most steps of a lazy softmax keep every maximum, which a bound shows in half the instructions
+  /// and with no exchange between lanes.
+  Values emitAdvanceIfNeeded() {
+    Scalar isNeeded = constantBool(b, false);
+    Values kept;
+    for (const Row &row : rows) {
+      isNeeded =
+          isNeeded | isHuge(row.maximum) | outgrows(boundAbove(e, row.scores) * row.scale, row);
+      kept.push_back(row.maximum);
+    }
+    kept.append(rows.size(), constantF32(b, 1));
+    kept.append(scores);
+    return emitIfAnyLane(e, isNeeded, [&] { return emitAdvance(); }, kept);
+  }
+
+  bool isUnscaled() { return matchPattern(op.getScale(), m_OneFloat()); }
+
+  /// Scores that are scaled already come from a score function, which may well keep them far below
+  /// 0, the least bound. Without a three-way maximum, the bound saves too little.
+  bool isWorthBounding() {
+    return slack != 0 && e.schedule.hasProducer() && !isUnscaled() &&
+           !op.getState().getDefiningOp<SoftmaxInitOp>();
+  }
+
+  Emitter &e;
+  ImplicitLocOpBuilder &b;
+  SoftmaxStepOp op;
+  TileType type;
+  TileType vector;
+  Values scores;
+  int64_t slack;
+  SmallVector<Row> rows;
+  /// For each score, its place among `rows`.
+  SmallVector<size_t> rowOf;
+};
+
+} // namespace
+
+void emit(Emitter &e, SoftmaxInitOp op) {
+  int64_t rows = countValues(op.getType().getVector().getDistribution().getRegisters());
+  Values state(rows, constantF32(e.b, -std::numeric_limits<float>::infinity()));
+  state.append(rows, constantF32(e.b, 0));
+  e.set(op, state);
+}
+
+void emit(Emitter &e, SoftmaxStepOp op) { SoftmaxStep(e, op).emit(); }
+
+void emit(Emitter &e, SoftmaxFinishOp op) {
+  Values state = e.get(op.getState());
+  size_t rows = state.size() / 2;
+  Values sums;
+  Values logs;
+  Values remainders;
+  for (size_t row = 0; row < rows; ++row) {
+    Real maximum(e.b, state[row]);
+    Real sum = sumLanes(e, Real(e.b, state[rows + row]), op.getState().getType().getVector());
+    Real shiftError = fma(maximum, -log2e, maximum * log2e).unless(isHuge(maximum), 0.0);
+    Real excess = (shiftError + emitLog2(e, sum)) * ln2;
+    Real lse = maximum + excess;
+    sums.push_back(sum.unless(sum.equals(0.0), 1.0));
+    logs.push_back(lse);
+    remainders.push_back((excess - (lse - maximum)).unless(sum.equals(0.0), 0.0));
+  }
+  e.set(op.getSum(), sums);
+  e.set(op.getLse(), logs);
+  e.set(op.getRemainder(), remainders);
+}
+
+} // namespace kiln::compiler

@@ -1,0 +1,31 @@
+#pragma once
+
+// A hidden pair has the weight 0, and 0 x NaN is NaN. So memory in a block of keys that a mask
+// hides is harmless only if no tile reaches into that block: tiles must be aligned, and divide it.
+
+#include <kiln/attention.h>
+
+namespace kiln::kernels {
+
+/// The size of a block where the mask has no smaller one of its own.
+constexpr int usual_block = 128;
+
+class MaskBlocks {
+public:
+  explicit MaskBlocks(const Mask &mask);
+
+  /// What tiles must divide in any call, or 0 if they are free.
+  int size() const { return shows_last_keys_ ? 0 : size_; }
+  /// The same for one call.
+  int size_for(const AttentionArguments &arguments) const;
+
+private:
+  int size_ = usual_block;
+  /// Whether each query sees one range of keys, which holds its own. Tiles start at the range's
+  /// edge, and end among keys that later queries see.
+  bool shows_last_keys_ = true;
+  /// Whether query i sees key i if there are as many of each, so that no key is hidden from all.
+  bool shows_diagonal_ = true;
+};
+
+} // namespace kiln::kernels
