@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import DEVICE, check, inputs, plain, randn
+from support import DEVICE, causal, check, inputs, plain, randn
 
 import kiln
 
@@ -46,6 +46,18 @@ def test_what_a_layer_itself_passes_raises_though_a_model_takes_that_name(llama)
     attend(*inputs(), inputs_embeds=1)
     with pytest.raises(kiln.ArgumentError, match="Layer was given 'inputs_embeds'"):
         Layer()(*inputs())
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_causal_layer_that_is_given_no_mask_is_causal(compiled):
+    layer = tiny_model(tiny_config("llama"), "kiln").model.layers[0].self_attn
+    forward = transformers.AttentionInterface()["kiln"]
+
+    def unmasked(*qkv):
+        return forward(layer, *qkv, None)[0].transpose(1, 2)
+
+    ours = torch.compile(unmasked, fullgraph=True, backend="aot_eager") if compiled else unmasked
+    check(ours, lambda *qkv: plain(*qkv, mask=causal), inputs(16, 16))
 
 
 @pytest.mark.parametrize("heads", [(), (2,)])

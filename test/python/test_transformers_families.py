@@ -205,3 +205,12 @@ def test_a_family_with_images_and_text_is_right(family):
         inputs["mm_token_type_ids"] = (tokens == 7).int()
     both = [tiny_model(config, each, "AutoModelForImageTextToText") for each in ("kiln", "eager")]
     assert_close_by_token(*(generated_logits(model, tokens, **inputs) for model in both))
+
+
+def test_a_family_with_only_eager_attention_may_have_wrong_causal_flags():
+    config = tiny_config("bridgetower")  # Its layers that join text and image set the flag wrongly.
+    config.vision_config.image_size, config.vision_config.patch_size = 32, 8
+    inputs = {"input_ids": torch.randint(8, VOCABULARY, (2, LENGTH), device=DEVICE)}
+    inputs["pixel_values"] = torch.randn(2, 3, 32, 32, device=DEVICE)
+    both = [tiny_model(config, each, "AutoModel") for each in ("kiln", "eager")]
+    assert_close_by_token(*(model(**inputs)[0] for model in both))

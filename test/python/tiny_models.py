@@ -109,7 +109,12 @@ for _family in "cosmos3_edge glm4v glm_ocr hunyuan_vl qwen2_vl qwen2_5_vl qwen2_
     _EXCEPTIONS[f"{_family}_text"] = _sections(2, 3, 3)
 for _family in "ernie4_5_vl_moe_text", "glm_image_text", "paddleocr_vl_text":
     _EXCEPTIONS[_family] = _sections(3, 3, 2)
-for _family in "gemma4_text", "gemma4_unified_text", "diffusion_gemma_text":
+for _family in (
+    "gemma4_text",
+    "gemma4_unified_text",
+    "diffusion_gemma_text",
+    "embedding_gemma2_text",
+):
     _EXCEPTIONS[_family] = {"global_head_dim": 16}
 
 

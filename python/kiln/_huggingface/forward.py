@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .arguments import check_ignorable
+from .sources import has_reliable_flags
 from .variants import Extras, variant_for
 
 
@@ -30,12 +31,13 @@ def attention_forward(
 ) -> tuple[Tensor, None]:
     """`s_aux` is a sink for each head, and `sinks` one for each query: [batch, heads, q_len, 1]."""
     check_ignorable(module, others)
-    if is_causal is None:
-        is_causal = getattr(module, "is_causal", False)
     # As with SDPA, the flag counts only where there is no mask, and one query sees all the keys.
-    is_causal = bool(attention_mask is None and is_causal and query.shape[2] > 1)
+    if attention_mask is not None or query.shape[2] == 1:
+        is_causal = False
+    elif is_causal is None:
+        is_causal = getattr(module, "is_causal", False) and has_reliable_flags(type(module))
     extras = Extras(
-        is_causal, softcap, position_bias, indices, cu_seq_lens_q, cu_seq_lens_k,
+        bool(is_causal), softcap, position_bias, indices, cu_seq_lens_q, cu_seq_lens_k,
         bool(deterministic),
     )  # fmt: skip
     attend = variant_for(attention_mask, extras, query, key)
