@@ -225,3 +225,17 @@ def test_bad_arguments_are_named(attend, change, message):
     q, k, v = inputs()
     with pytest.raises(kiln.ArgumentError, match=message):
         attend(**{"q": q, "k": k, "v": v} | change(q, k))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fill", [-1e9, torch.finfo(torch.float32).min])
+def test_rows_filled_with_a_huge_score_merge(fill):
+    def filled(value):
+        return lambda s, b, h, i, j: torch.where(i % 3 == 0, value, s)
+
+    def in_halves(q, k, v):
+        halves = zip(k.chunk(2, 2), v.chunk(2, 2), strict=True)
+        parts = [kiln.attention(q, *kv, score=filled(fill), return_lse=True) for kv in halves]
+        return kiln.merge(*parts)[0]
+
+    check(in_halves, lambda *qkv: plain(*qkv, score=filled(0.0)), inputs(grad=True))
