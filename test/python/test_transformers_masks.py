@@ -273,7 +273,7 @@ def test_only_padding_with_holes_needs_planning_kernels(padding, on_device, tmp_
         device=DEVICE,
     )
     kiln.Attention(given.mask.function).export(tmp_path / "kernels", *inputs(256, 256))
-    assert (b"_classify_" in (tmp_path / "kernels").read_bytes()) == (padding == "holes")
+    assert (b"attention_classify" in (tmp_path / "kernels").read_bytes()) == (padding == "holes")
 
 
 def test_a_mask_of_the_wrong_shape_raises():
