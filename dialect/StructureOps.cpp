@@ -39,8 +39,9 @@ LogicalResult KernelOp::verify() {
   if (!llvm::is_contained({80, 86, 90, 100}, getSchedule().getSm()))
     return emitOpError("is for sm 80, 86, 90 or 100, not ") << getSchedule().getSm();
   for (Type type : getBody()->getArgumentTypes())
-    if (!isa<GlobalType>(type) && !type.isInteger(32) && !type.isInteger(64) && !type.isF32())
-      return emitOpError("takes tensors, i32, i64 and f32, not ") << type;
+    if (!isa<GlobalType>(type) && !type.isInteger(32) && !type.isInteger(64) && !type.isF32() &&
+        !type.isF64())
+      return emitOpError("takes tensors, i32, i64, f32 and f64, not ") << type;
   ScheduleAttr schedule = getSchedule();
   if (schedule.getConsumers() < 1 || schedule.getStages() < 1 || schedule.getOuterStages() < 1)
     return emitOpError("needs at least one consumer and one stage per ring");

@@ -44,6 +44,8 @@ void with_storage_type(DType dtype, const Visit &visit) {
     return visit(BFloat16());
   case DType::f32:
     return visit(float());
+  case DType::f64:
+    return visit(double());
   case DType::e4m3:
     return visit(Float8());
   }
@@ -69,7 +71,7 @@ template <class Value, class Stored>
 Value from_stored(Stored stored) {
   if constexpr (std::is_same_v<Stored, uint8_t>)
     return stored != 0;
-  else if constexpr (std::is_integral_v<Stored>)
+  else if constexpr (std::is_arithmetic_v<Stored>)
     return static_cast<Value>(stored);
   else
     return static_cast<Value>(static_cast<float>(stored));

@@ -21,12 +21,14 @@ union Word {
   int32_t i32;
   int64_t i64;
   float f32;
+  double f64;
   void *address;
 };
 
 Word scalar_word(const Operand &operand) {
   if (const double *value = std::get_if<double>(&operand.scalar))
-    return {.f32 = static_cast<float>(*value)};
+    return operand.parameter->dtype == DType::f64 ? Word{.f64 = *value}
+                                                  : Word{.f32 = static_cast<float>(*value)};
   int64_t value = std::get<int64_t>(operand.scalar);
   return operand.parameter->dtype == DType::i64 ? Word{.i64 = value}
                                                 : Word{.i32 = static_cast<int32_t>(value)};

@@ -5,6 +5,9 @@
 #include "compiler/dsl/adjoints.h"
 
 #include "compiler/dsl/fail.h"
+#include "compiler/dsl/precision.h"
+
+#include <kiln/double.h>
 
 #include <numbers>
 #include <ranges>
@@ -76,12 +79,28 @@ Adjoint sum(const Adjoint &a, const Adjoint &b) {
           a.path->outer};
 }
 
-/// What operand number `index` of the Float operation `y` gets of y's adjoint `g`.
-Adjoint pull_back(const Float &y, size_t index, const Adjoint &g) {
-  const std::vector<NodePtr> &operands = y.node()->operands;
+/// Slopes need no more than an f32.
+Float as_float(const NodePtr &node) {
+  return node->type.dtype == DType::f64 ? Float(Double(node), node->where) : Float(node);
+}
+
+/// Compares two floats of one type, and asks no precision of them.
+Bool holds(const NodePtr &a, ScalarOp comparison, const NodePtr &b) {
+  return as_computed(Bool(detail::apply(comparison, {Value(a), Value(b)}, a->where).node()));
+}
+
+Bool is_nonzero(const Float &x) { return as_computed(x != 0); }
+
+/// What operand number `index` of the float operation `result` gets of its adjoint `g`.
+Adjoint pull_back(const NodePtr &result, size_t index, const Adjoint &g) {
+  const std::vector<NodePtr> &operands = result->operands;
   const bool is_first = index == 0;
-  const Float a(operands.front()), b(operands.back());
-  switch (y.node()->scalar_op) {
+  const Float y = as_float(result), a = as_float(operands.front()), b = as_float(operands.back());
+  switch (result->scalar_op) {
+  case ScalarOp::to_float:
+  case ScalarOp::to_double:
+  case ScalarOp::round_to_f16:
+  case ScalarOp::round_to_bf16:
   case ScalarOp::add:
     return g;
   case ScalarOp::subtract:
@@ -92,14 +111,32 @@ Adjoint pull_back(const Float &y, size_t index, const Adjoint &g) {
     return g.times(is_first ? b : a);
   case ScalarOp::divide:
     // A divisor that has overflowed, as a sigmoid's does, has an infinite slope of its own.
-    return is_first ? g.over(b) : g.negated().times(y).over(b).where(y != 0);
+    return is_first ? g.over(b) : g.negated().times(y).over(b).where(is_nonzero(y));
   case ScalarOp::abs:
-    return g.times(select(a < 0, -1.0F, 1.0F)).where(a != 0);
+    return g.times(select(as_computed(a < 0), -1.0F, 1.0F)).where(is_nonzero(a));
   case ScalarOp::select:
     return g.where(Bool(operands.front()), index == 1);
   case ScalarOp::min:
   case ScalarOp::max:
-    return g.where(y == a, is_first);
+  case ScalarOp::clamp_min:
+  case ScalarOp::clamp_max:
+    return g.where(holds(result, ScalarOp::equal, operands.front()), is_first);
+  case ScalarOp::minimum:
+  case ScalarOp::maximum:
+    return g.times(select(holds(operands.front(), ScalarOp::equal, operands.back()), 0.5F, 1.0F))
+        .where(holds(result, ScalarOp::equal, operands[index]));
+  case ScalarOp::fmod:
+    return is_first ? g : g.times(rint((y - a) / b));
+  case ScalarOp::expm1:
+    return g.times(exp(a));
+  case ScalarOp::log2:
+    return g.over(a * std::numbers::ln2);
+  case ScalarOp::log10:
+    return g.over(a * std::numbers::ln10);
+  case ScalarOp::log1p:
+    return g.over(1 + a);
+  case ScalarOp::atan2:
+    return g.times(is_first ? b : -a).over(a * a + b * b).where(is_nonzero(a * a + b * b));
   case ScalarOp::exp:
     return g.times(y);
   case ScalarOp::exp2:
@@ -107,7 +144,8 @@ Adjoint pull_back(const Float &y, size_t index, const Adjoint &g) {
   case ScalarOp::log:
     return g.over(a);
   case ScalarOp::pow:
-    return is_first ? g.times(b * pow(a, b - 1)).where(b != 0) : g.times(y * log(a)).where(a != 0);
+    return is_first ? g.times(b * pow(a, b - 1)).where(is_nonzero(b))
+                    : g.times(y * log(a)).where(is_nonzero(a));
   case ScalarOp::sqrt:
     return g.times(0.5 / y);
   case ScalarOp::tanh:
@@ -119,19 +157,22 @@ Adjoint pull_back(const Float &y, size_t index, const Adjoint &g) {
   case ScalarOp::cos:
     return g.negated().times(sin(a));
   default:
-    fail_at(y.node()->where, "this operation has no derivative");
+    fail_at(result->where, "this operation has no derivative");
   }
 }
 
-bool is_real(const Node &node) { return node.type == Type::scalar(DType::f32); }
+bool is_smooth(const Node &node) {
+  return node.op == Op::scalar && is_real(node) && node.scalar_op != ScalarOp::floor &&
+         node.scalar_op != ScalarOp::rint;
+}
 
-/// The Floats that change smoothly with `input`.
+/// The floats that change smoothly with `input`.
 std::unordered_set<const Node *> dependents_of(const Node &input,
                                                const std::vector<const Node *> &nodes) {
   std::unordered_set<const Node *> dependents{&input};
   for (const Node *node : nodes)
     for (const NodePtr &operand : node->operands)
-      if (node->op == Op::scalar && is_real(*node) && dependents.contains(operand.get()))
+      if (is_smooth(*node) && dependents.contains(operand.get()))
         dependents.insert(node);
   return dependents;
 }
@@ -145,10 +186,10 @@ std::optional<Float> differentiate(const Float &result, const Node &input) {
     return std::nullopt;
 
   struct Reached {
-    Float primal;
+    NodePtr primal;
     Adjoint adjoint;
   };
-  std::unordered_map<const Node *, Reached> reached{{result.node().get(), {result, {1}}}};
+  std::unordered_map<const Node *, Reached> reached{{result.node().get(), {result.node(), {1}}}};
   for (const Node *node : std::views::reverse(nodes)) {
     if (node == &input || !reached.contains(node))
       continue;
@@ -158,7 +199,7 @@ std::optional<Float> differentiate(const Float &result, const Node &input) {
       if (!dependents.contains(operand.get()))
         continue;
       const Adjoint part = pull_back(primal, i, adjoint);
-      const auto [entry, is_new] = reached.insert({operand.get(), {Float(operand), part}});
+      const auto [entry, is_new] = reached.insert({operand.get(), {operand, part}});
       if (!is_new)
         entry->second.adjoint = sum(entry->second.adjoint, part);
     }

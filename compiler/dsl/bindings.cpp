@@ -31,6 +31,8 @@ Number any_scalar(const Parameter &parameter, const Bindings &bindings) {
   if (std::holds_alternative<Tensor>(value))
     refuse(parameter, "is bound to a tensor; bind a number");
   const int64_t *integer = std::get_if<int64_t>(&value);
+  if (parameter.dtype == DType::f64)
+    return integer ? static_cast<double>(*integer) : std::get<double>(value);
   if (parameter.dtype == DType::f32)
     return double{integer ? static_cast<float>(*integer)
                           : static_cast<float>(std::get<double>(value))};

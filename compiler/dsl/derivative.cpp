@@ -46,7 +46,7 @@ void expect_float_table(std::string_view table, const std::vector<const Node *> 
     fail_argument("the score function reads no table named '", table,
                   "', so there is no such gradient; a mask's tables and Scalars have none");
   for (const Node *read : reads)
-    if (const Node &declared = *read->operands.front(); read->type.dtype != DType::f32)
+    if (const Node &declared = *read->operands.front(); !is_real(*read))
       fail_argument(trace::to_string(declared.where), ": table '", table, "' holds ",
                     name_of(declared.type.dtype), ", and only a table of floats has a gradient");
 }

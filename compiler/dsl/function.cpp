@@ -2,8 +2,10 @@
 #include <kiln/variant.h>
 
 #include "compiler/dsl/fail.h"
+#include "compiler/dsl/precision.h"
 #include "compiler/dsl/scope.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 namespace kiln {
@@ -26,6 +28,8 @@ Type type_of(ScalarType type) {
 const char *noun_for(const Type &type) {
   if (type.kind != Type::Kind::scalar)
     return "a tile";
+  if (type.dtype == DType::f64)
+    return "a Double";
   return type.dtype == DType::boolean ? "a Bool" : type.dtype == DType::i64 ? "an Int" : "a Float";
 }
 
@@ -35,6 +39,8 @@ NodePtr checked_result(const Value &value, const Type &wanted, std::string_view 
     return value.node();
   if (wanted.dtype == DType::f32 && type == Type::scalar(DType::i64))
     return Float(Int(value.node()), where).node();
+  if (wanted.dtype == DType::f32 && type == Type::scalar(DType::f64))
+    return Float(Double(value.node()), where).node();
   trace::fail_at(where, "a ", role, " must return ", noun_for(wanted), ", but this one returns ",
                  noun_for(type),
                  wanted.dtype == DType::boolean ? "; compare it, as in `x != 0`"
@@ -62,14 +68,17 @@ detail::TracedBody detail::trace_function(std::string_view role, ScalarType resu
 
 namespace {
 
-/// Records a function's operations again, in the current scope.
+/// Records a function's operations again, in the current scope, with any precisions that are given.
 class Copier {
 public:
+  explicit Copier(trace::Precisions precisions = {}) : precisions_(std::move(precisions)) {}
+
   NodePtr copy(const trace::Region &function, std::span<const Value> arguments) {
     for (size_t i = 0; i < arguments.size(); ++i)
       copies_[function.arguments[i].get()] = arguments[i].node();
     for (const Node *node : trace::operands_first(function))
-      if (node->scope == function.scope && node->op != trace::Op::argument)
+      if (node->op != trace::Op::argument &&
+ (node->scope == function.scope || (node->scope == 0 && changes(*node))))
         copies_[node] = copy(*node);
     return copy_of(function.results.front());
   }
@@ -80,7 +89,16 @@ private:
     return found == copies_.end() ? node : found->second;
   }
 
-  NodePtr copy(Node node) {
+  bool changes(const Node &node) const {
+    return precisions_.contains(&node) ||
+           std::ranges::any_of(node.operands,
+                               [&](const NodePtr &operand) { return copy_of(operand) != operand; });
+  }
+
+  NodePtr copy(const Node &original) {
+    Node node = original;
+    if (const auto precision = precisions_.find(&original); precision != precisions_.end())
+      node.value = static_cast<int64_t>(precision->second);
     for (NodePtr &operand : node.operands)
       operand = copy_of(operand);
     if (node.region) {
@@ -93,8 +111,13 @@ private:
     return trace::make(std::move(node));
   }
 
+  trace::Precisions precisions_;
   std::unordered_map<const Node *, NodePtr> copies_;
 };
+
+NodePtr call_precisely(const trace::Region &function, std::initializer_list<Value> arguments) {
+  return Copier(trace::find_precisions(function)).copy(function, arguments);
+}
 
 } // namespace
 
@@ -110,11 +133,15 @@ Position Position::at(const IntOperand &query, const IntOperand &key) const {
 }
 
 Bool Mask::operator()(const Position &p) const {
-  return empty() ? Bool(true) : traced_(p.b, p.h, p.q, p.k, p.q_pos, p.q_len, p.k_len);
+  if (empty())
+    return true;
+  return Bool(call_precisely(*traced_.region(), {p.b, p.h, p.q, p.k, p.q_pos, p.q_len, p.k_len}));
 }
 
 Float Score::operator()(const Float &score, const Position &p) const {
-  return empty() ? score : traced_(score, p.b, p.h, p.q, p.k, p.q_pos, p.q_len, p.k_len);
+  if (empty())
+    return score;
+  return Float(call_precisely(*traced_.region(), {score, p.b, p.h, p.q, p.k, p.q_pos, p.q_len, p.k_len}));
 }
 
 } // namespace kiln

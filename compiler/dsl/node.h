@@ -25,14 +25,14 @@ struct Type {
   bool operator==(const Type &) const = default;
 
   Kind kind = Kind::none;   ///< `none` for a statement, and for a node with several results.
-  DType dtype = DType::f32; ///< A scalar is boolean, i64 or f32.
+  DType dtype = DType::f32; ///< A scalar is boolean, i64, f32 or f64.
   int rows = 0;
   int columns = 0;
 };
 
 /// The scalar type that an element of `dtype` is read as.
 constexpr DType widened(DType dtype) {
-  if (dtype == DType::boolean)
+  if (dtype == DType::boolean || dtype == DType::f64)
     return dtype;
   return dtype == DType::i32 || dtype == DType::i64 ? DType::i64 : DType::f32;
 }
@@ -43,7 +43,8 @@ enum class Op {
   parameter,      ///<
   argument,       ///< Of a region.
   result,         ///< node {which of its results}
-  scalar,         ///< the operands of `scalar_op`. Shift counts and `to_int` are always in range.
+  scalar,         ///< the operands of `scalar_op` {a Precision}. Shift counts and `to_int` are
+                  ///< always in range.
   lookup,         ///< table, indices...
   extent,         ///< tensor {dim}
   index,          ///< {0 for the row, 1 for the column} of the element that a map computes
@@ -91,6 +92,10 @@ struct Node {
 
   int64_t integer() const { return std::get<int64_t>(value); }
 };
+
+inline bool is_real(const Node &node) {
+  return node.type == Type::scalar(DType::f32) || node.type == Type::scalar(DType::f64);
+}
 
 struct Region {
   ScopeId scope = 0;

@@ -26,6 +26,8 @@ DType result_dtype(ScalarOp op, const Node &last_operand) {
     return DType::i64;
   case ScalarOp::to_float:
     return DType::f32;
+  case ScalarOp::to_double:
+    return DType::f64;
   default:
     return last_operand.type.dtype;
   }
@@ -48,10 +50,11 @@ Int clamped_shift(const IntOperand &x, const IntOperand &count) {
   return detail::apply<Int, Shift>(x, is_legal_shift(count) ? Int(count) : clamp(count, 0, 63));
 }
 
-Int saturate_to_int(const FloatOperand &x) {
+template <class Real>
+Int saturate_to_int(const Operand<Real> &x) {
   constexpr float bound = 0x1p62F;
-  const Bool is_nan = x != at<Float>(x, x.where);
-  const Float in_range = select(at(is_nan, x.where), 0, clamp(x, -bound, bound));
+  const Bool is_nan = x != at<Real>(x, x.where);
+  const Real in_range = select(at(is_nan, x.where), 0, clamp(x, -bound, bound));
   return detail::apply<Int, ScalarOp::to_int>(at(in_range, x.where));
 }
 
@@ -102,6 +105,8 @@ void detail::check_unrolled(int count, Where where) {
 }
 
 Int::Int(const Float &value, Where where) : Int(saturate_to_int(at(value, where))) {}
+
+Int::Int(const Double &value, Where where) : Int(saturate_to_int(at(value, where))) {}
 
 Int::Int(const Bool &value, Where where) : Int(select(at(value, where), 1, 0)) {}
 

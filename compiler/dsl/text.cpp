@@ -4,6 +4,7 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 
 namespace kiln::trace {
 namespace {
@@ -76,8 +77,14 @@ std::string to_string(const Number &number) {
   if (const int64_t *integer = std::get_if<int64_t>(&number))
     return std::to_string(*integer);
   std::array<char, 32> digits{};
-  std::to_chars(digits.data(), &digits.back(), static_cast<float>(std::get<double>(number)));
-  return digits.data();
+  const double real = std::get<double>(number);
+  if (std::isnan(real) || static_cast<float>(real) == real) {
+    std::to_chars(digits.data(), &digits.back(), static_cast<float>(real));
+    return digits.data();
+  }
+  // The same digits may stand for an f32 of another value.
+  std::to_chars(digits.data(), &digits.back(), real);
+  return concat(digits.data(), " in f64");
 }
 
 std::string to_string(const Type &type) {

@@ -20,7 +20,7 @@ namespace kiln::trace {
 
 struct Region;
 
-/// A scalar's value: int64_t for booleans and integers, and a double that f32 holds exactly.
+/// A scalar's value: int64_t for booleans and integers, and a double that its type holds exactly.
 using Number = std::variant<int64_t, double>;
 
 /// Something that a caller binds by name. Names are unique within a kernel.
@@ -29,7 +29,7 @@ struct Parameter {
 
   std::string name;
   Kind kind = Kind::scalar;
-  DType dtype = DType::i32; ///< A scalar is i32, i64 or f32.
+  DType dtype = DType::i32; ///< A scalar is i32, i64, f32 or f64.
   /// One per dimension of a tensor. Where it has a value, the code assumes that extent.
   std::vector<std::optional<int64_t>> extents;
   /// Whether the kernel reads the tensor as a table. Indices clamp, and an empty one reads as

@@ -1,5 +1,5 @@
-// Traced scalars are i1, i64 and f32. The dialect's positions are i32 and its elements have their
-// tensor's type, so each is widened where it enters scalar code and narrowed where it leaves.
+// Traced scalars are i1, i64, f32 and f64. The dialect's positions are i32 and its elements have
+// their tensor's type, so each is widened where it enters scalar code and narrowed where it leaves.
 
 #include "compiler/import/Import.h"
 
@@ -142,7 +142,7 @@ private:
     case Op::result:
       return {values[node.operands[0].get()][node.integer()]};
     case Op::scalar:
-      return {importScalarOp(b, node.scalar_op, x)};
+      return {importScalarOp(b, node, x)};
     case Op::lookup:
       return {ir::LookupOp::create(b, importDType(b, node.operands[0]->type.dtype), x[0],
                                    x.drop_front())};

@@ -1,6 +1,10 @@
 #include "compiler/import/Scalars.h"
 
+#include "compiler/analysis/IntegerRanges.h"
+#include "compiler/support/Precision.h"
 #include "dialect/Dialect.h"
+
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using kiln::detail::ScalarOp;
@@ -33,6 +37,8 @@ Type kiln::compiler::importDType(Builder &b, DType dtype) {
     return b.getBF16Type();
   case DType::f32:
     return b.getF32Type();
+  case DType::f64:
+    return b.getF64Type();
   case DType::e4m3:
     return b.getType<Float8E4M3FNType>();
   }
@@ -46,7 +52,38 @@ mlir::Value kiln::compiler::importNumber(ImplicitLocOpBuilder &b, const trace::N
   return arith::ConstantOp::create(b, b.getIntegerAttr(type, std::get<int64_t>(number)));
 }
 
-mlir::Value kiln::compiler::importScalarOp(ImplicitLocOpBuilder &b, ScalarOp op, ValueRange x) {
+/// `x << n >> n` is how a function wraps to a narrower integer. That is free where `x` fits, and in
+/// 32 bits it is what the hardware does anyway.
+static Value createShiftRight(ImplicitLocOpBuilder &b, Value shifted, Value count) {
+  auto left = shifted.getDefiningOp<arith::ShLIOp>();
+  APInt n, same;
+  if (left && matchPattern(count, m_ConstantInt(&n)) &&
+      matchPattern(left.getRhs(), m_ConstantInt(&same)) && n == same) {
+    if (n != 0 &&
+        kiln::compiler::IntegerRanges().get(left.getLhs()).fitsBits(64 - n.getZExtValue()))
+      return left.getLhs();
+    if (n == 32)
+      return arith::ExtSIOp::create(b, b.getI64Type(),
+                                    arith::TruncIOp::create(b, b.getI32Type(), left.getLhs()));
+  }
+  return arith::ShRSIOp::create(b, shifted, count);
+}
+
+static Value createConversion(ImplicitLocOpBuilder &b, Value x, Type type) {
+  if (isa<FloatType>(x.getType()))
+    return kiln::compiler::resize(b, x, type);
+  return arith::SIToFPOp::create(b, type, x);
+}
+
+/// Naming the mode keeps this rounding from being merged with the operation before it.
+static Value createRounding(ImplicitLocOpBuilder &b, Value x, Type type) {
+  auto narrow = arith::TruncFOp::create(b, type, x);
+  narrow.setRoundingmode(arith::RoundingMode::to_nearest_even);
+  return arith::ExtFOp::create(b, x.getType(), narrow);
+}
+
+static Value createScalarOp(ImplicitLocOpBuilder &b, ScalarOp op, ValueRange x) {
+  namespace ir = kiln::ir;
   using IntIs = arith::CmpIPredicate;
   using FloatIs = arith::CmpFPredicate;
   const bool onFloats = isa<FloatType>(x.back().getType());
@@ -82,7 +119,7 @@ mlir::Value kiln::compiler::importScalarOp(ImplicitLocOpBuilder &b, ScalarOp op,
   case ScalarOp::shift_left:
     return arith::ShLIOp::create(b, x[0], x[1]);
   case ScalarOp::shift_right:
-    return arith::ShRSIOp::create(b, x[0], x[1]);
+    return createShiftRight(b, x[0], x[1]);
   case ScalarOp::equal:
     return createComparison(b, x, IntIs::eq, FloatIs::OEQ);
   case ScalarOp::not_equal:
@@ -96,7 +133,35 @@ mlir::Value kiln::compiler::importScalarOp(ImplicitLocOpBuilder &b, ScalarOp op,
   case ScalarOp::to_int:
     return arith::FPToSIOp::create(b, b.getI64Type(), x[0]);
   case ScalarOp::to_float:
-    return arith::SIToFPOp::create(b, b.getF32Type(), x[0]);
+    return createConversion(b, x[0], b.getF32Type());
+  case ScalarOp::to_double:
+    return createConversion(b, x[0], b.getF64Type());
+  case ScalarOp::round_to_f16:
+    return createRounding(b, x[0], b.getF16Type());
+  case ScalarOp::round_to_bf16:
+    return createRounding(b, x[0], b.getBF16Type());
+  case ScalarOp::minimum:
+  case ScalarOp::clamp_max:
+    return arith::MinimumFOp::create(b, x[0], x[1]);
+  case ScalarOp::maximum:
+  case ScalarOp::clamp_min:
+    return arith::MaximumFOp::create(b, x[0], x[1]);
+  case ScalarOp::floor:
+    return math::FloorOp::create(b, x[0]);
+  case ScalarOp::rint:
+    return math::RoundEvenOp::create(b, x[0]);
+  case ScalarOp::fmod:
+    return arith::RemFOp::create(b, x[0], x[1]);
+  case ScalarOp::expm1:
+    return math::ExpM1Op::create(b, x[0]);
+  case ScalarOp::log2:
+    return math::Log2Op::create(b, x[0]);
+  case ScalarOp::log10:
+    return math::Log10Op::create(b, x[0]);
+  case ScalarOp::log1p:
+    return math::Log1pOp::create(b, x[0]);
+  case ScalarOp::atan2:
+    return math::Atan2Op::create(b, x[0], x[1]);
   case ScalarOp::exp:
     return math::ExpOp::create(b, x[0]);
   case ScalarOp::exp2:
@@ -117,6 +182,16 @@ mlir::Value kiln::compiler::importScalarOp(ImplicitLocOpBuilder &b, ScalarOp op,
     return math::CosOp::create(b, x[0]);
   }
   llvm_unreachable("unknown scalar operation");
+}
+
+mlir::Value kiln::compiler::importScalarOp(ImplicitLocOpBuilder &b, const trace::Node &node,
+                                           ValueRange operands) {
+  mlir::Value result = createScalarOp(b, node.scalar_op, operands);
+  Operation *op = result.getDefiningOp();
+  if (isa_and_present<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp>(op) ||
+      (is_real(node) && op && isa<math::MathDialect>(op->getDialect())))
+    setPrecision(op, precision_of(node));
+  return result;
 }
 
 mlir::Value kiln::compiler::resize(ImplicitLocOpBuilder &b, mlir::Value value, Type type) {

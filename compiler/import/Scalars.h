@@ -8,11 +8,11 @@ namespace kiln::compiler {
 
 mlir::Type importDType(mlir::Builder &b, DType dtype);
 
-/// `type` is i1, i64 or f32.
+/// `type` is i1, i64, f32 or f64.
 mlir::Value importNumber(mlir::ImplicitLocOpBuilder &b, const trace::Number &number,
                          mlir::Type type);
 
-mlir::Value importScalarOp(mlir::ImplicitLocOpBuilder &b, detail::ScalarOp op,
+mlir::Value importScalarOp(mlir::ImplicitLocOpBuilder &b, const trace::Node &node,
                            mlir::ValueRange operands);
 
 /// Extends or truncates an integer to another integer type, or a float to another float type.

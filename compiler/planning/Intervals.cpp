@@ -147,6 +147,12 @@ private:
       return Interval{max(x.low, y.low), max(x.high, y.high)};
     if (isa<arith::ExtSIOp>(op))
       return Interval{x.low.to(type), x.high.to(type)};
+    if (isa<arith::TruncIOp>(op) && !type.isInteger(1)) {
+      auto fits = [&](Scalar end) { return end.to(type).to(Value(end).getType()).equals(end); };
+      Scalar keepsAll = fits(x.low) & fits(x.high);
+      return choose({keepsAll, keepsAll}, {x.low.to(type), x.high.to(type)},
+                    evaluateSingle(op).interval);
+    }
     if (isa<arith::AddIOp>(op) && cannotWrap(op, std::plus<APInt>()))
       return Interval{x.low + y.low, x.high + y.high};
     if (isa<arith::SubIOp>(op) && cannotWrap(op, std::minus<APInt>()))

@@ -36,6 +36,8 @@ Number element(const Tensor &tensor, int64_t offset) {
     return static_cast<float>(read(BFloat16{}));
   case DType::f32:
     return read(float{});
+  case DType::f64:
+    return read(double{});
   case DType::e4m3:
     return static_cast<float>(read(Float8{}));
   }
@@ -73,6 +75,8 @@ inline void add_scaled(std::span<double> sum, double factor, std::span<const dou
 
 /// `dtype` is a float type.
 inline double rounded(double value, DType dtype) {
+  if (dtype == DType::f64)
+    return value;
   if (dtype == DType::f32)
     return static_cast<float>(value);
   if (dtype == DType::e4m3)

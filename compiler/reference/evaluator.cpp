@@ -1,6 +1,7 @@
 #include "compiler/reference/evaluator.h"
 
 #include "compiler/dsl/fail.h"
+#include "compiler/dsl/precision.h"
 #include "compiler/reference/elements.h"
 
 #include <algorithm>
@@ -15,8 +16,6 @@ using trace::Node;
 using trace::Op;
 
 namespace {
-
-bool is_real(const Node &node) { return node.type.dtype == DType::f32; }
 
 int64_t floor_divide(int64_t a, int64_t b) {
   if (b == 0)
@@ -49,12 +48,14 @@ Evaluator::Evaluator(const trace::Region &function, int column, const Bindings &
     if (!is_real(*argument))
       integer_arguments.emplace(argument.get(), integer_arguments.size());
 
+  trace::Precisions precisions = trace::find_precisions(function);
   std::unordered_map<const Node *, int> step_of;
   for (const Node *node : trace::operands_first(function)) {
     if (node->scope != 0 && node->scope != function.scope)
       trace::fail_at(node->where, "this value belongs to another traced body, so the function "
                                   "that uses it cannot be evaluated on its own");
     Step step{.node = node};
+    step.rounds = node->type.dtype == DType::f32 && precisions[node] == trace::Precision::exact;
     for (size_t i = 0; i < node->operands.size(); ++i) {
       step.operands[i] = step_of.at(node->operands[i].get());
       step.varies |= steps_[step.operands[i]].varies;
@@ -154,6 +155,8 @@ void Evaluator::run(Step &step, int count) {
     run_real_op(step, count);
   else
     run_integer_op(step, count);
+  for (int lane = 0; step.rounds && lane < count; ++lane)
+    step.reals[lane] = rounded(step.reals[lane], DType::f32);
 }
 
 void Evaluator::run_lookup(Step &step, int count) {
@@ -244,6 +247,10 @@ void Evaluator::run_integer_op(Step &step, int count) {
   case ScalarOp::shift_right:
     return binary([](int64_t x, int64_t n) { return x >> n; });
   case ScalarOp::to_float:
+    if (step.rounds) // Going through f64 would round twice.
+      return each_lane<int64_t>(step, count, [](int64_t x) { return static_cast<float>(x); });
+    [[fallthrough]];
+  case ScalarOp::to_double:
     return each_lane<int64_t>(step, count, [](int64_t x) { return static_cast<double>(x); });
   default:
     trace::fail_at(step.node->where, "this operation is not defined on integers");
@@ -272,6 +279,25 @@ void Evaluator::run_real_op(Step &step, int count) {
     return binary([](double a, double b) { return std::fmin(a, b); });
   case ScalarOp::max:
     return binary([](double a, double b) { return std::fmax(a, b); });
+  case ScalarOp::minimum:
+  case ScalarOp::clamp_max:
+    return binary([](double a, double b) { return std::isnan(a) || a < b ? a : b; });
+  case ScalarOp::maximum:
+  case ScalarOp::clamp_min:
+    return binary([](double a, double b) { return std::isnan(a) || a > b ? a : b; });
+  case ScalarOp::floor:
+    return unary(std::floor);
+  case ScalarOp::rint:
+    return unary(std::rint);
+  case ScalarOp::fmod:
+    return binary([](double a, double b) { return std::fmod(a, b); });
+  case ScalarOp::to_float:
+  case ScalarOp::to_double:
+    return unary([](double x) { return x; });
+  case ScalarOp::round_to_f16:
+    return unary([](double x) { return rounded(rounded(x, DType::f32), DType::f16); });
+  case ScalarOp::round_to_bf16:
+    return unary([](double x) { return rounded(rounded(x, DType::f32), DType::bf16); });
   case ScalarOp::to_int:
     return each_lane<double>(step, count, [](double x) { return static_cast<int64_t>(x); });
   case ScalarOp::exp:
@@ -280,6 +306,16 @@ void Evaluator::run_real_op(Step &step, int count) {
     return unary(std::exp2);
   case ScalarOp::log:
     return unary(std::log);
+  case ScalarOp::expm1:
+    return unary(std::expm1);
+  case ScalarOp::log2:
+    return unary(std::log2);
+  case ScalarOp::log10:
+    return unary(std::log10);
+  case ScalarOp::log1p:
+    return unary(std::log1p);
+  case ScalarOp::atan2:
+    return binary([](double a, double b) { return std::atan2(a, b); });
   case ScalarOp::pow:
     return binary([](double a, double b) { return std::pow(a, b); });
   case ScalarOp::sqrt:

@@ -23,8 +23,8 @@ struct ClampedRead {
 /// The dense gradients of tables, by name.
 using TableGradients = std::map<std::string, std::vector<double>, std::less<>>;
 
-/// Interprets a traced scalar function in f64 and int64, along a row of a matrix. Each thread needs
-/// its own copy.
+/// Interprets a traced scalar function in f64 and int64, along a row of a matrix. An f32 that
+/// reaches a decision is rounded as the kernel rounds it. Each thread needs its own copy.
 class Evaluator {
 public:
   /// Of the function's Int arguments, number `column` counts up along the row. It may also take one
@@ -55,6 +55,7 @@ private:
     std::array<int, max_rank> operands{}; ///< Earlier steps.
     int integer_argument = -1;
     bool varies = false; ///< Along the row.
+    bool rounds = false; ///< To f32.
     Tensor table;
     std::vector<int64_t> integers; ///< Only the one of these for the node's type is in use.
     std::vector<double> reals;

@@ -32,7 +32,30 @@ std::pair<double, double> slopes(ScalarOp op, double a, double b, double y) {
     return {(a > 0) - (a < 0), 0};
   case ScalarOp::min:
   case ScalarOp::max:
+  case ScalarOp::clamp_min:
+  case ScalarOp::clamp_max:
     return {y == a, y != a};
+  case ScalarOp::minimum:
+  case ScalarOp::maximum:
+    return a == b ? std::pair(0.5, 0.5) : std::pair<double, double>(y == a, y == b);
+  case ScalarOp::to_float:
+  case ScalarOp::to_double:
+  case ScalarOp::round_to_f16:
+  case ScalarOp::round_to_bf16:
+    return {1, 0};
+  case ScalarOp::fmod:
+    return {1, -std::trunc(a / b)};
+  case ScalarOp::expm1:
+    return {y + 1, 0};
+  case ScalarOp::log2:
+    return {std::numbers::log2e / a, 0};
+  case ScalarOp::log10:
+    return {std::numbers::log10e / a, 0};
+  case ScalarOp::log1p:
+    return {1 / (1 + a), 0};
+  case ScalarOp::atan2:
+    return a == 0 && b == 0 ? std::pair(0.0, 0.0)
+                            : std::pair(b / (a * a + b * b), -a / (a * a + b * b));
   case ScalarOp::exp:
     return {y, 0};
   case ScalarOp::exp2:
@@ -75,7 +98,7 @@ void Evaluator::pull_back(std::initializer_list<int64_t> integers, std::span<con
         std::copy_n(step->gradients.begin(), count, &gradients[first]);
       else if (op == Op::lookup)
         pull_back_lookup(*step, count, tables);
-      else if (op == Op::scalar && step->node->scalar_op != ScalarOp::to_float)
+      else if (op == Op::scalar && is_real(*step->node->operands.back()))
         pull_back_op(*step, count);
     }
   }

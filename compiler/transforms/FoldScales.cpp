@@ -5,10 +5,12 @@
 //
 // and a positive constant factor just before a softmax step joins the scale in its exponent. A soft
 // cap, 50 * tanh(s * scale / 50), comes down to one multiplication and the tanh. A rule may
-// change the last bits, and more if a merged factor leaves f32's normal range, so none touches
-// values computed from positions alone, which a mask or a table index may depend on.
+// change the last bits, so none touches a value that reaches a decision or is computed from
+// positions alone. Nor are factors moved past a value that may be a huge fill: its last bit
+// outweighs a whole softmax, and another order of factors may overflow.
 
 #include "compiler/analysis/Variance.h"
+#include "compiler/support/Precision.h"
 #include "compiler/support/Regions.h"
 #include "compiler/transforms/Passes.h"
 
@@ -30,6 +32,30 @@ struct Scaled {
   Value factor;
 };
 
+/// Whether a number of any size may have been added or chosen on the way to this element of a map.
+/// A factor that does not vary by element brings no fill.
+bool mayHoldFill(Value element, VarianceAnalysis &variance) {
+  SetVector<Value> sources;
+  sources.insert(element);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *op = sources[next].getDefiningOp();
+    if (!op || isa<math::TanhOp, math::ErfOp, math::SinOp, math::CosOp>(op))
+      continue;
+    if (!isa<arith::MulFOp, arith::DivFOp, arith::NegFOp, arith::ExtFOp, arith::TruncFOp>(op))
+      return true;
+    for (Value operand : op->getOperands())
+      if (variance.get(operand) == Variance::Element)
+        sources.insert(operand);
+  }
+  return false;
+}
+
+/// A factor that is a constant must be a normal number.
+bool isSafeFactor(Value factor) {
+  APFloat constant(0.0F);
+  return !matchPattern(factor, m_ConstantFloat(&constant)) || constant.isNormal();
+}
+
 void mergeFactors(MapOp map) {
   VarianceAnalysis variance(map);
   auto isFactor = [&](Value value) {
@@ -38,7 +64,8 @@ void mergeFactors(MapOp map) {
 
   llvm::MapVector<Value, Scaled> products;
   for (Operation &op : *map.getBody()) {
-    if (!isa<arith::MulFOp, arith::DivFOp>(op) || !op.getResult(0).getType().isF32())
+    if (!isa<arith::MulFOp, arith::DivFOp>(op) || !op.getResult(0).getType().isF32() ||
+        getPrecision(&op) != Precision::fast)
       continue;
     Scaled scaled{op.getOperand(0), op.getOperand(1)};
     if (isa<arith::MulFOp>(op) && isFactor(scaled.element))
@@ -50,10 +77,12 @@ void mergeFactors(MapOp map) {
     ImplicitLocOpBuilder b(op.getLoc(), &op);
     if (isa<arith::DivFOp>(op))
       scaled.factor = b.createOrFold<arith::DivFOp>(constantF32(b, 1), scaled.factor);
-    if (auto *inner = products.find(scaled.element); inner != products.end())
+    if (auto *inner = products.find(scaled.element);
+        inner != products.end() && !mayHoldFill(scaled.element, variance))
       scaled = {inner->second.element,
                 b.createOrFold<arith::MulFOp>(inner->second.factor, scaled.factor)};
-    products[op.getResult(0)] = scaled;
+    if (isSafeFactor(scaled.factor))
+      products[op.getResult(0)] = scaled;
   }
 
   // Users go first, so that no element is replaced before the product that names it is built.
@@ -76,7 +105,9 @@ void foldIntoExponent(SoftmaxStepOp step) {
   APFloat factor(0.0F);
   if (!product || !scores.hasOneUse() ||
       !matchPattern(product.getRhs(), m_ConstantFloat(&factor)) || !factor.isNormal() ||
-      factor.isNegative())
+      factor.isNegative() || getPrecision(product) != Precision::fast)
+    return;
+  if (VarianceAnalysis variance(map); mayHoldFill(product.getLhs(), variance))
     return;
   map.getBody()->getTerminator()->setOperand(0, product.getLhs());
   ImplicitLocOpBuilder b(step.getLoc(), step);

@@ -4,7 +4,7 @@
 //
 // The side of a `select`, `min` or `max` that is not taken contributes exactly 0, even where it is
 // NaN. At a tie `min` and `max` take their first operand, and `abs` has slope 0 at 0. Nothing flows
-// through an Int or a Bool.
+// through an Int, a Bool, `floor` or `rint`. Slopes are computed in f32, even those of a Double.
 
 #include <kiln/variant.h>
 

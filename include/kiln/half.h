@@ -46,9 +46,12 @@ constexpr DType dtype_of() {
     return DType::e4m3;
   else if constexpr (std::is_same_v<T, float>)
     return DType::f32;
+  else if constexpr (std::is_same_v<T, double>)
+    return DType::f64;
   else {
-    static_assert(std::is_integral_v<T> && std::is_signed_v<T> && sizeof(T) >= 4,
-                  "Kiln's types are bool, int32_t, int64_t, Float8, Float16, BFloat16 and float");
+    static_assert(
+        std::is_integral_v<T> && std::is_signed_v<T> && sizeof(T) >= 4,
+        "Kiln's types are bool, int32_t, int64_t, Float8, Float16, BFloat16, float and double");
     return sizeof(T) == 4 ? DType::i32 : DType::i64;
   }
 }

@@ -71,7 +71,15 @@ typedef struct kiln_tensor {
 /// One of the enumerators below. Each is passed as an integer, so that a wrong one can be refused.
 typedef int32_t kiln_dtype, kiln_field, kiln_op;
 
-enum { KILN_BOOL = 0, KILN_I32 = 1, KILN_I64 = 2, KILN_F16 = 3, KILN_BF16 = 4, KILN_F32 = 5 };
+enum {
+  KILN_BOOL = 0,
+  KILN_I32 = 1,
+  KILN_I64 = 2,
+  KILN_F16 = 3,
+  KILN_BF16 = 4,
+  KILN_F32 = 5,
+  KILN_F64 = 6
+};
 
 /// The fields of kiln::Position, which are integers, and the scaled score, which is a float.
 enum {
@@ -122,7 +130,22 @@ enum {
   KILN_OP_ERF = 31,
   KILN_OP_SIN = 32,
   KILN_OP_COS = 33,
-  KILN_OP_SIGMOID = 34
+  KILN_OP_SIGMOID = 34,
+  KILN_OP_MINIMUM = 35, ///< These four take floats, and pass a NaN on.
+  KILN_OP_MAXIMUM = 36,
+  KILN_OP_CLAMP_MIN = 37,
+  KILN_OP_CLAMP_MAX = 38,
+  KILN_OP_FLOOR = 39,
+  KILN_OP_RINT = 40,
+  KILN_OP_FMOD = 41,
+  KILN_OP_EXPM1 = 42,
+  KILN_OP_LOG2 = 43,
+  KILN_OP_LOG10 = 44,
+  KILN_OP_LOG1P = 45,
+  KILN_OP_ATAN2 = 46,
+  KILN_OP_TO_DOUBLE = 47, ///< A float beside an f64 becomes one too. KILN_OP_TO_FLOAT gives an f32.
+  KILN_OP_ROUND_TO_F16 = 48,
+  KILN_OP_ROUND_TO_BF16 = 49
 };
 
 /// Holds expressions.
@@ -140,7 +163,8 @@ KILN_API kiln_status kiln_expr_field(kiln_builder *builder, kiln_field field, ki
 KILN_API kiln_status kiln_expr_bool(kiln_builder *builder, int value, kiln_expr *result);
 KILN_API kiln_status kiln_expr_int(kiln_builder *builder, int64_t value, kiln_expr *result);
 KILN_API kiln_status kiln_expr_float(kiln_builder *builder, float value, kiln_expr *result);
-/// A KILN_I32, KILN_I64 or KILN_F32 that each call binds. Its name is a C identifier.
+KILN_API kiln_status kiln_expr_double(kiln_builder *builder, double value, kiln_expr *result);
+/// A KILN_I32, KILN_I64, KILN_F32 or KILN_F64 that each call binds. Its name is a C identifier.
 KILN_API kiln_status kiln_expr_scalar(kiln_builder *builder, const char *name, kiln_dtype dtype,
                                       kiln_expr *result);
 /// A tensor of rank 1 to 4 that each call binds.

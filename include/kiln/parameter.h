@@ -3,8 +3,8 @@
 // Values that a mask or score function reads and that the caller binds at each launch.
 
 #include <kiln/bindings.h>
+#include <kiln/double.h>
 #include <kiln/half.h>
-#include <kiln/scalar.h>
 
 #include <initializer_list>
 #include <string_view>
@@ -20,15 +20,19 @@ KILN_API std::string_view parameter_name(const Value &parameter);
 
 /// The traced type of what memory holds as a T.
 template <class T>
-using Traced = std::conditional_t<std::same_as<T, bool>, Bool,
-                                  std::conditional_t<std::integral<T>, Int, Float>>;
+using Traced = std::conditional_t<
+    std::same_as<T, bool>, Bool,
+    std::conditional_t<std::integral<T>, Int,
+                       std::conditional_t<std::same_as<T, double>, Double, Float>>>;
 
 } // namespace detail
 
-/// An int32_t, int64_t or float that is bound at launch, so that a new value compiles nothing.
+/// An int32_t, int64_t, float or double that is bound at launch, so that a new value compiles
+/// nothing.
 template <class T>
 class Scalar : public detail::Traced<T> {
-  static_assert(size_of(dtype_of<T>()) >= 4, "a Scalar is an int32_t, an int64_t or a float");
+  static_assert(size_of(dtype_of<T>()) >= 4,
+                "a Scalar is an int32_t, an int64_t, a float or a double");
 
 public:
   explicit Scalar(std::string_view name, Where where = Where::current())
@@ -43,9 +47,10 @@ public:
   }
 };
 
-/// Any Table of this rank whose elements read as an Element: Bool, Int or Float.
+/// Any Table of this rank whose elements read as an Element: Bool, Int, Float or Double.
 ///
-/// Each index clamps to the table, so no read is out of bounds and an extent of 1 broadcasts.
+/// An index outside the table is an error if a visible pair depends on the element. An extent of 1
+/// broadcasts, and no read is ever out of bounds.
 template <class Element, int Rank>
 class TableOf {
   static_assert(Rank >= 1 && Rank <= 4, "a table has rank 1 to 4");

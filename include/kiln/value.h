@@ -49,10 +49,12 @@ concept Number = Integer<T> || std::floating_point<T>;
 KILN_API Value constant(bool value, Where where);
 KILN_API Value constant(int64_t value, Where where);
 KILN_API Value constant(float value, Where where);
+KILN_API Value constant(double value, Where where);
 
 } // namespace detail
 
 class Float;
+class Double;
 
 class Bool : public Value {
 public:
@@ -77,6 +79,7 @@ public:
       : Int(detail::constant(static_cast<int64_t>(value), where).node()) {}
   /// Rounds toward zero and saturates at +-2^62. NaN gives 0.
   explicit Int(const Float &value, Where where = Where::current());
+  explicit Int(const Double &value, Where where = Where::current());
   explicit Int(const Bool &value, Where where = Where::current());
 };
 
@@ -87,6 +90,7 @@ public:
   Float(detail::Number auto value, Where where = Where::current())
       : Float(detail::constant(static_cast<float>(value), where).node()) {}
   Float(const Int &value, Where where = Where::current());
+  explicit Float(const Double &value, Where where = Where::current());
   explicit Float(const Bool &value, Where where = Where::current());
 };
 

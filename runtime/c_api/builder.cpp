@@ -107,6 +107,10 @@ kiln_status kiln_expr_float(kiln_builder *builder, float value, kiln_expr *resul
   return add(builder, result, [&](const Builder &b) { return Float(value, b.where); });
 }
 
+kiln_status kiln_expr_double(kiln_builder *builder, double value, kiln_expr *result) {
+  return add(builder, result, [&](const Builder &b) { return Double(value, b.where); });
+}
+
 kiln_status kiln_expr_scalar(kiln_builder *builder, const char *name, kiln_dtype dtype,
                              kiln_expr *result) {
   return add(builder, result, [&](const Builder &b) { return declare(b, name, dtype, 0); });

@@ -78,7 +78,7 @@ inline kiln_variant *hold(const Variant &variant) {
 }
 
 /// By kiln_dtype.
-constexpr std::array dtypes = {DType::boolean, DType::i32,  DType::i64,
-                               DType::f16,     DType::bf16, DType::f32};
+constexpr std::array dtypes = {DType::boolean, DType::i32, DType::i64, DType::f16,
+                               DType::bf16,    DType::f32, DType::f64};
 
 } // namespace kiln::c_api

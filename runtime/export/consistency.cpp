@@ -58,7 +58,8 @@ public:
     for (const auto &[op, value, dim] : expression.steps) {
       depth += op == Op::constant || op == Op::scalar || op == Op::extent ? 1 : -1;
       if (depth < 1 || (op == Op::extent && !has_dim(value, dim)) ||
-          (op == Op::scalar && !(is_scalar(value) && parameters_[value].dtype != DType::f32)))
+          (op == Op::scalar && !(is_scalar(value) && (parameters_[value].dtype == DType::i32 ||
+                                                      parameters_[value].dtype == DType::i64))))
         return false;
     }
     return true;

@@ -206,6 +206,7 @@ private:
                {DType::f16, "f16"},
                {DType::bf16, "bf16"},
                {DType::f32, "f32"},
+               {DType::f64, "f64"},
                {DType::e4m3, "e4m3"}});
   }
 

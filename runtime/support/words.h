@@ -40,7 +40,8 @@ std::optional<Number> parse_number(std::string_view word) {
 }
 
 inline std::optional<DType> parse_dtype(std::string_view word) {
-  for (DType dtype : {DType::boolean, DType::i32, DType::i64, DType::f16, DType::bf16, DType::f32})
+  for (DType dtype :
+       {DType::boolean, DType::i32, DType::i64, DType::f16, DType::bf16, DType::f32, DType::f64})
     if (name_of(dtype) == word)
       return dtype;
   return std::nullopt;

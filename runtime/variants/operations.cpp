@@ -28,15 +28,24 @@ public:
   template <class T>
   Operand<T> get(size_t index) const {
     const trace::NodePtr &node = values_[index].node();
-    if constexpr (std::same_as<T, Float>) {
+    constexpr DType own = std::same_as<T, Bool>    ? DType::boolean
+                          : std::same_as<T, Int>   ? DType::i64
+                          : std::same_as<T, Float> ? DType::f32
+                                                   : DType::f64;
+    if constexpr (own == DType::f32 || own == DType::f64) {
       if (is(index, DType::i64) && node->op == trace::Op::constant)
         return {node->integer(), where_}; // As a literal does in C++.
       if (is(index, DType::i64))
         return {Int(node), where_};
+      if (is(index, DType::f32))
+        return {Float(node), where_};
     }
-    constexpr bool is_bool = std::same_as<T, Bool>, is_int = std::same_as<T, Int>;
-    if (!is(index, is_bool ? DType::boolean : is_int ? DType::i64 : DType::f32))
-      refuse(index, is_bool ? "a boolean" : is_int ? "an integer" : "a number");
+    if (own == DType::f32 && is(index, DType::f64))
+      fail_at(where_, "'", name_, "' is not implemented for f64; convert its operands to f32");
+    if (!is(index, own))
+      refuse(index, own == DType::boolean ? "a boolean"
+                    : own == DType::i64   ? "an integer"
+                                          : "a number");
     return {T(node), where_};
   }
 
@@ -45,10 +54,10 @@ public:
 private:
   [[noreturn]] void refuse(size_t index, const char *wanted) const {
     fail_at(where_, "operand ", index + 1, " of '", name_, "' must be ", wanted, ", but it is ",
-            is(index, DType::boolean) ? "a boolean; convert it"
-            : is(index, DType::i64)   ? "an integer; compare it"
-            : is(index, DType::f32)   ? "a float; convert or compare it"
-                                      : "a table; read an element of it");
+            is(index, DType::boolean)         ? "a boolean; convert it"
+            : is(index, DType::i64)           ? "an integer; compare it"
+            : is_real(*values_[index].node()) ? "a float; convert or compare it"
+                                              : "a table; read an element of it");
   }
 
   std::string_view name_;
@@ -70,8 +79,11 @@ struct Operation {
 #define KILN_C o.get<T>(2)
 #define KILN_AS(Type, expression) [&]<class T = Type>() -> Value { return expression; }()
 #define KILN_ON(Type, expression) [](const Operands &o) { return KILN_AS(Type, expression); }
+#define KILN_ON_REALS(expression) \
+  (o.any(DType::f64) ? KILN_AS(Double, expression) : KILN_AS(Float, expression))
+#define KILN_REAL(expression) [](const Operands &o) { return KILN_ON_REALS(expression); }
 #define KILN_ON_NUMBERS(expression) \
-  (o.any(DType::f32) ? KILN_AS(Float, expression) : KILN_AS(Int, expression))
+  (o.any(DType::f32) || o.any(DType::f64) ? KILN_ON_REALS(expression) : KILN_AS(Int, expression))
 #define KILN_NUMERIC(expression) [](const Operands &o) { return KILN_ON_NUMBERS(expression); }
 #define KILN_LOGICAL(on_booleans, on_integers) [](const Operands &o) { \
     return o.is(0, DType::boolean) ? KILN_AS(Bool, on_booleans) : KILN_AS(Int, on_integers); }
@@ -84,10 +96,13 @@ Value convert(const Operands &o) {
     return To(Bool(o.get<Bool>(0)), o.where());
   if (o.is(0, DType::i64))
     return Operand<To>(Int(o.get<Int>(0)), o.where());
+  if constexpr (!std::same_as<To, Double>)
+    if (o.is(0, DType::f64))
+      return To(Double(o.get<Double>(0)), o.where());
   if constexpr (std::same_as<To, Int>)
     return Int(Float(o.get<Float>(0)), o.where());
   else
-    return o.get<Float>(0);
+    return o.get<To>(0);
 }
 
 /// Saved variants hold these names, so none may ever change.
@@ -118,16 +133,33 @@ const Operation operations[] = {
      KILN_ON_ANY(1, select(o.get<Bool>(0), KILN_B, KILN_C))},
     {KILN_OP_TO_INT, "to_int", 1, ScalarOp::to_int, convert<Int>},
     {KILN_OP_TO_FLOAT, "to_float", 1, ScalarOp::to_float, convert<Float>},
-    {KILN_OP_EXP, "exp", 1, ScalarOp::exp, KILN_ON(Float, exp(KILN_A))},
-    {KILN_OP_EXP2, "exp2", 1, ScalarOp::exp2, KILN_ON(Float, exp2(KILN_A))},
-    {KILN_OP_LOG, "log", 1, ScalarOp::log, KILN_ON(Float, log(KILN_A))},
+    {KILN_OP_EXP, "exp", 1, ScalarOp::exp, KILN_REAL(exp(KILN_A))},
+    {KILN_OP_EXP2, "exp2", 1, ScalarOp::exp2, KILN_REAL(exp2(KILN_A))},
+    {KILN_OP_LOG, "log", 1, ScalarOp::log, KILN_REAL(log(KILN_A))},
     {KILN_OP_POW, "pow", 2, ScalarOp::pow, KILN_ON(Float, pow(KILN_A, KILN_B))},
-    {KILN_OP_SQRT, "sqrt", 1, ScalarOp::sqrt, KILN_ON(Float, sqrt(KILN_A))},
-    {KILN_OP_TANH, "tanh", 1, ScalarOp::tanh, KILN_ON(Float, tanh(KILN_A))},
+    {KILN_OP_SQRT, "sqrt", 1, ScalarOp::sqrt, KILN_REAL(sqrt(KILN_A))},
+    {KILN_OP_TANH, "tanh", 1, ScalarOp::tanh, KILN_REAL(tanh(KILN_A))},
     {KILN_OP_ERF, "erf", 1, ScalarOp::erf, KILN_ON(Float, erf(KILN_A))},
     {KILN_OP_SIN, "sin", 1, ScalarOp::sin, KILN_ON(Float, sin(KILN_A))},
     {KILN_OP_COS, "cos", 1, ScalarOp::cos, KILN_ON(Float, cos(KILN_A))},
-    {KILN_OP_SIGMOID, "sigmoid", 1, {}, KILN_ON(Float, sigmoid(KILN_A))},
+    {KILN_OP_SIGMOID, "sigmoid", 1, {}, KILN_REAL(sigmoid(KILN_A))},
+    {KILN_OP_MINIMUM, "minimum", 2, ScalarOp::minimum, KILN_REAL(minimum(KILN_A, KILN_B))},
+    {KILN_OP_MAXIMUM, "maximum", 2, ScalarOp::maximum, KILN_REAL(maximum(KILN_A, KILN_B))},
+    {KILN_OP_CLAMP_MIN, "clamp_min", 2, ScalarOp::clamp_min, KILN_REAL(clamp_min(KILN_A, KILN_B))},
+    {KILN_OP_CLAMP_MAX, "clamp_max", 2, ScalarOp::clamp_max, KILN_REAL(clamp_max(KILN_A, KILN_B))},
+    {KILN_OP_FLOOR, "floor", 1, ScalarOp::floor, KILN_REAL(floor(KILN_A))},
+    {KILN_OP_RINT, "rint", 1, ScalarOp::rint, KILN_REAL(rint(KILN_A))},
+    {KILN_OP_FMOD, "fmod", 2, ScalarOp::fmod, KILN_REAL(fmod(KILN_A, KILN_B))},
+    {KILN_OP_EXPM1, "expm1", 1, ScalarOp::expm1, KILN_REAL(expm1(KILN_A))},
+    {KILN_OP_LOG2, "log2", 1, ScalarOp::log2, KILN_REAL(log2(KILN_A))},
+    {KILN_OP_LOG10, "log10", 1, ScalarOp::log10, KILN_ON(Float, log10(KILN_A))},
+    {KILN_OP_LOG1P, "log1p", 1, ScalarOp::log1p, KILN_REAL(log1p(KILN_A))},
+    {KILN_OP_ATAN2, "atan2", 2, ScalarOp::atan2, KILN_REAL(atan2(KILN_A, KILN_B))},
+    {KILN_OP_TO_DOUBLE, "to_double", 1, ScalarOp::to_double, convert<Double>},
+    {KILN_OP_ROUND_TO_F16, "round_to_f16", 1, ScalarOp::round_to_f16,
+     KILN_ON(Float, round_to_f16(KILN_A))},
+    {KILN_OP_ROUND_TO_BF16, "round_to_bf16", 1, ScalarOp::round_to_bf16,
+     KILN_ON(Float, round_to_bf16(KILN_A))},
 };
 // clang-format on
 
@@ -166,7 +198,7 @@ Value declare(const VariantParameter &parameter, Where where) {
   if (rank > 0)
     return detail::declare_table(name, dtype, rank, where);
   if (size_of(dtype) < 4)
-    fail_at(where, "scalar '", name, "' must be i32, i64 or f32, not ", kiln::name_of(dtype));
+    fail_at(where, "scalar '", name, "' must be i32, i64, f32 or f64, not ", kiln::name_of(dtype));
   return detail::declare_scalar(name, dtype, where);
 }
 

@@ -146,7 +146,8 @@ private:
       refuse("expected `scalar @NAME DTYPE` or `table @NAME DTYPE RANK`");
     const std::optional<DType> dtype = parse_dtype(words_[2]);
     if (!dtype)
-      refuse("there is no dtype '", words_[2], "'; choose from bool, i32, i64, f16, bf16 and f32");
+      refuse("there is no dtype '", words_[2],
+             "'; choose from bool, i32, i64, f16, bf16, f32 and f64");
     const int rank = is_table ? number<int>(words_[3], "a rank") : 0;
     if (is_table && rank == 0)
       refuse("a table has rank 1 to 4; declare a scalar");
@@ -155,7 +156,7 @@ private:
 
   Value read_operation() const {
     const std::string_view name = words_[2];
-    if (name == "bool" || name == "int" || name == "float")
+    if (name == "bool" || name == "int" || name == "float" || name == "double")
       return read_constant();
     const std::optional<kiln_op> op = find_operation(name);
     if (!op && name != "read")
@@ -179,6 +180,8 @@ private:
       return Int(number<int64_t>(word, "an integer of 64 bits"), where());
     if (words_[2] == "float")
       return Float(number<float>(word, "an f32, such as -1.5e3 or inf"), where());
+    if (words_[2] == "double")
+      return Double(number<double>(word, "an f64, such as -1.5e3 or inf"), where());
     if (word != "true" && word != "false")
       refuse("'", word, "' is not true or false");
     return Bool(word == "true", where());

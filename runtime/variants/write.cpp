@@ -7,6 +7,7 @@
 #include "runtime/variants/operations.h"
 
 #include <algorithm>
+#include <charconv>
 
 namespace kiln {
 namespace {
@@ -24,10 +25,18 @@ std::vector<const Node *> nodes_of(const Variant &variant) {
   return trace::operands_first(both);
 }
 
+/// The oldest version that can hold the variant.
+int version_for(const Variant &variant) {
+  const bool is_new = std::ranges::any_of(nodes_of(variant), [](const Node *node) {
+    return node->type.dtype == DType::f64 || node->scalar_op >= detail::ScalarOp::minimum;
+  });
+  return is_new ? 2 : 1;
+}
+
 class Writer {
 public:
   std::string write(const Variant &variant) {
-    text_ = concat(runtime::variant_tag, ' ', runtime::variant_version, '\n');
+    text_ = concat(runtime::variant_tag, ' ', version_for(variant), '\n');
     for (const auto &[name, dtype, rank] : parameters_of(variant))
       text_ += rank == 0 ? concat("scalar @", name, ' ', name_of(dtype), '\n')
                          : concat("table @", name, ' ', name_of(dtype), ' ', rank, '\n');
@@ -82,6 +91,11 @@ private:
       trace::fail_at(node.where, "only scalar operations, Scalars and Tables can be saved");
     if (node.type.dtype == DType::boolean)
       return node.integer() ? "bool true" : "bool false";
+    if (node.type.dtype == DType::f64) {
+      std::array<char, 32> digits{};
+      std::to_chars(digits.data(), &digits.back(), std::get<double>(node.value));
+      return concat("double ", digits.data());
+    }
     return (node.type.dtype == DType::i64 ? "int " : "float ") + trace::to_string(node.value);
   }
 

@@ -22,7 +22,7 @@ using runtime::split;
 
 bool holds_integers(DType dtype) { return dtype == DType::i32 || dtype == DType::i64; }
 
-/// In the form that `--bind` takes. Indices clamp, so a table may have any shape.
+/// In the form that `--bind` takes. A table gets the shape that its rank most often has.
 std::string invent(const VariantParameter &parameter, const Problem &p) {
   const int64_t length = std::max<int64_t>({1, p.q_len, p.k_len});
   if (parameter.rank == 0)

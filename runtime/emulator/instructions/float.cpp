@@ -1,5 +1,5 @@
-// Floating-point arithmetic on f32, f16, bf16 and their pairs. The approximate instructions give
-// the correctly rounded result here.
+// Floating-point arithmetic on f64, f32, f16, bf16 and their pairs. The approximate instructions
+// give the correctly rounded result here.
 
 #include "runtime/emulator/instructions/instruction_set.h"
 #include "runtime/emulator/instructions/lanewise.h"
@@ -20,7 +20,8 @@ struct Mode {
                                                             {"rp", Rounding::up}})
                                      .value_or(Rounding::nearest)),
         flushes(d.accept("ftz")), saturates(d.accept("sat")), rectifies(d.accept("relu")) {
-    d.require(type.element().bits <= 32);
+    d.require(type.element().bits <= 32 ||
+              (rounding == Rounding::nearest && !flushes && !saturates && !rectifies));
   }
 
   /// Whether the host's own float arithmetic does the job.
@@ -47,8 +48,8 @@ struct Mode {
   bool flushes, saturates, rectifies;
 };
 
-/// `exact` works on doubles and is then rounded. `native` works on floats, and is the faster way to
-/// the same result.
+/// `exact` works on doubles and is then rounded. `native` works on floats, where it is the faster
+/// way to the same result, and on the doubles of f64.
 template <size_t Arity, class Exact, class Native>
 Action arithmetic(Decoder &d, const Mode &mode, Exact exact, Native native) {
   const auto in_software = [=](auto... operands) {
@@ -64,7 +65,12 @@ Action arithmetic(Decoder &d, const Mode &mode, Exact exact, Native native) {
     const float value = flush(native(flush(operands)...));
     return std::isnan(value) ? std::bit_cast<float>(0x7fffffff) : value;
   };
+  const auto in_f64 = [=](auto... operands) {
+    return from_real(native(std::bit_cast<double>(operands)...), mode.type);
+  };
   const auto on = [&](auto... operands) {
+    if (mode.type.element().bits == 64)
+      return lanewise(in_f64, operands...);
     return mode.is_native() ? lanewise<float>(on_host, operands...)
                             : lanewise(in_software, operands...);
   };
@@ -99,7 +105,7 @@ Action add(Decoder &d) {
   const float sign = d.name() == "sub" ? -1 : 1;
   return maybe_mixed<2>(
       d, mode, [=](double a, double b) { return sum_for_rounding(a, sign * b, mode.rounding); },
-      [=](float a, float b) { return a + sign * b; });
+      [=](auto a, auto b) { return a + sign * b; });
 }
 
 Action multiply_floats(Decoder &d) {
@@ -111,7 +117,7 @@ Action multiply_add(Decoder &d) {
   return maybe_mixed<3>(
       d, mode,
       [=](double a, double b, double c) { return sum_for_rounding(a * b, c, mode.rounding); },
-      [](float a, float b, float c) { return std::fma(a, b, c); });
+      [](auto a, auto b, auto c) { return std::fma(a, b, c); });
 }
 
 Action divide(Decoder &d) {
@@ -143,14 +149,15 @@ Action extremum(Decoder &d) {
 Action unary(Decoder &d, double (*function)(double)) {
   d.ignore({"approx"});
   return arithmetic<1>(d, Mode(d), function,
-                       [function](float a) { return static_cast<float>(function(a)); });
+                       [function](auto a) { return static_cast<decltype(a)>(function(a)); });
 }
 
 Action copy_sign(Decoder &d) {
-  using types::f32;
-  d.expect({"f32"});
-  return lanewise<float>([](float sign, float a) { return std::copysign(a, sign); },
-                         d.result(0, f32), d.source(1, f32), d.source(2, f32));
+  const Type type = d.type();
+  d.require(type.bits >= 32 && !type.packed);
+  const uint64_t top = uint64_t{1} << (type.bits - 1);
+  return lanewise([top](uint64_t sign, uint64_t a) { return (a & ~top) | (sign & top); },
+                  d.result(0, type), d.source(1, type), d.source(2, type));
 }
 
 } // namespace

@@ -1,6 +1,6 @@
 // RUN: %{opt} %s --split-input-file --verify-diagnostics
 
-// expected-error @+1 {{takes tensors, i32, i64 and f32, not 'f16'}}
+// expected-error @+1 {{takes tensors, i32, i64, f32 and f64, not 'f16'}}
 kiln.kernel @k(%x: f16) schedule <> {}
 
 // -----

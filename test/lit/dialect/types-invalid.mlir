@@ -10,12 +10,12 @@
 
 // -----
 
-// expected-error @+1 {{elements must be i1, i32, i64, e4m3, f16, bf16 or f32, not 'f64'}}
-"test.value"() : () -> !kiln.tensor<?xf64>
+// expected-error @+1 {{elements must be i1, i32, i64, e4m3, f16, bf16, f32 or f64, not 'f80'}}
+"test.value"() : () -> !kiln.tensor<?xf80>
 
 // -----
 
-// expected-error @+1 {{elements must be i1, i32, i64, e4m3, f16, bf16 or f32, not 'i8'}}
+// expected-error @+1 {{elements must be i1, i32, i64, e4m3, f16, bf16, f32 or f64, not 'i8'}}
 "test.value"() : () -> !kiln.tile<8x8xi8>
 
 // -----

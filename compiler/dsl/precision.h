@@ -1,0 +1,34 @@
+#pragma once
+
+// How precisely each float of a mask or score function is computed. One wrong bit may turn a
+// *decision*: a comparison, a rounding to a whole number, a remainder or a cast to an integer.
+// The score, in contrast, comes from 16-bit inputs, and its arithmetic is the kernel's main loop.
+
+#include "compiler/dsl/node.h"
+
+namespace kiln::trace {
+
+/// The `value` of a node of Op::scalar.
+enum class Precision : int64_t {
+  /// For what changes with the score, and for all of a tile kernel: arithmetic may be fused and
+  /// regrouped, and functions are the hardware's approximations.
+  fast,
+  /// For the rest of a score: IEEE arithmetic, and functions within a few ulps.
+  accurate,
+  /// For what reaches a decision: IEEE arithmetic, and functions computed in f64 and then rounded.
+  exact,
+};
+
+inline Precision precision_of(const Node &node) {
+  return node.op == Op::scalar ? static_cast<Precision>(node.integer()) : Precision::fast;
+}
+
+using Precisions = std::unordered_map<const Node *, Precision>;
+
+/// What each operation that gives a float needs, and at least what it has.
+Precisions find_precisions(const Region &function);
+
+/// The comparison, as one that is no decision: it takes its operands as they are computed anyway.
+Bool as_computed(const Bool &comparison);
+
+} // namespace kiln::trace
