@@ -24,6 +24,10 @@ bool decides(const Node &node) {
 
 } // namespace
 
+Precision precision_of(const Node &node) {
+  return node.op == Op::scalar ? static_cast<Precision>(node.integer()) : Precision::fast;
+}
+
 Precisions find_precisions(const Region &function) {
   std::vector<const Node *> nodes = operands_first(function);
   // What the kernel around the function computes is the kernel's own affair.

@@ -4,9 +4,17 @@
 // *decision*: a comparison, a rounding to a whole number, a remainder or a cast to an integer.
 // The score, in contrast, comes from 16-bit inputs, and its arithmetic is the kernel's main loop.
 
-#include "compiler/dsl/node.h"
+#include <cstdint>
+#include <unordered_map>
+
+namespace kiln {
+class Bool;
+} // namespace kiln
 
 namespace kiln::trace {
+
+struct Node;
+struct Region;
 
 /// The `value` of a node of Op::scalar.
 enum class Precision : int64_t {
@@ -19,9 +27,7 @@ enum class Precision : int64_t {
   exact,
 };
 
-inline Precision precision_of(const Node &node) {
-  return node.op == Op::scalar ? static_cast<Precision>(node.integer()) : Precision::fast;
-}
+Precision precision_of(const Node &node);
 
 using Precisions = std::unordered_map<const Node *, Precision>;
 

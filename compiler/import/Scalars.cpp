@@ -79,7 +79,7 @@ static Value createConversion(ImplicitLocOpBuilder &b, Value x, Type type) {
 static Value createRounding(ImplicitLocOpBuilder &b, Value x, Type type) {
   auto narrow = arith::TruncFOp::create(b, type, x);
   narrow.setRoundingmode(arith::RoundingMode::to_nearest_even);
-  return arith::ExtFOp::create(b, x.getType(), narrow);
+  return arith::ExtFOp::create(b, x.getType(), narrow.getResult());
 }
 
 static Value createScalarOp(ImplicitLocOpBuilder &b, ScalarOp op, ValueRange x) {

@@ -384,6 +384,7 @@ KILN_API void kiln_forbid_compiling(int forbidden);
 typedef struct kiln_counters {
   size_t size;
   uint64_t compiles, disk_hits, memory_hits;
+  uint64_t emulated_launches;
 } kiln_counters;
 
 /// Where this process has got its code from.

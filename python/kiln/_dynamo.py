@@ -76,6 +76,8 @@ class _KeepIndicesSymbolic(TorchFunctionMode):
     def __torch_function__(self, func: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.__getitem__ or func is operator.getitem:
             return _subscript(args[0], *(args[1] if isinstance(args[1], tuple) else args[1:]))
+        if (func is torch.as_tensor or func is torch.asarray) and isinstance(args[0], Tensor):
+            return args[0].to(*args[1:], **(kwargs or {})) if args[1:] or kwargs else args[0]
         return func(*args, **(kwargs or {}))
 
 

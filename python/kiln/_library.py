@@ -165,6 +165,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "expr_field": (c_void_p, c_int32, c_void_p),
     "expr_bool": (c_void_p, ctypes.c_int, c_void_p),
     "expr_int": (c_void_p, c_int64, c_void_p),
+    "expr_double": (c_void_p, ctypes.c_double, c_void_p),
     "expr_float": (c_void_p, c_float, c_void_p),
     "expr_scalar": (c_void_p, c_char_p, c_int32, c_void_p),
     "expr_table": (c_void_p, c_char_p, c_int32, c_int32, c_void_p),

@@ -4,15 +4,20 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Sequence
+import urllib.parse
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ._enums import DTYPES, FIELDS, OPS
 from ._errors import ArgumentError
 from ._library import Handle, OptionsStruct, check, lib
-from ._tracing.recorder import LARGEST_INDEX, Location
+from ._tracing.recorder import LARGEST_INDEX, TEXT_TAG, TEXT_VERSION, UNKNOWN_LOCATION, Location
 
 Number = int | float
+
+_REALS = {"float": "float32", "double": "float64"}
+_NUMBERS = ("int", *_REALS)
+_MOST_KERNELS_WITH_BLOCKS = 16
 
 # A constant operand of these makes much better code than a scalar does.
 _PREFER_CONSTANTS = {
@@ -25,7 +30,7 @@ _PREFER_CONSTANTS = {
     "or",
     "pow",
 }
-_NOT_DIFFERENTIABLE = {"to_int", *OPS[OPS.index("equal") : OPS.index("select")]}
+_NOT_DIFFERENTIABLE = {"to_int", "floor", "rint", *OPS[OPS.index("equal") : OPS.index("select")]}
 _KEEP_NON_NEGATIVE = {"add", "multiply", "divide", "min", "or", "xor", "shift_right"}
 
 
@@ -34,17 +39,32 @@ class Step:
     op: str
     words: list[str]
     operands: list[int]
+    location: Location | None
 
 
 def _parse(text: str) -> Step:
-    op, *rest = text.split()
-    count = {"field": 1, "bool": 1, "int": 1, "float": 1, "index": 1, "read": 2}.get(op, 0)
-    return Step(op, rest[:count], [int(word) for word in rest[count:]])
+    code, _, source = text.partition(" @")
+    line, _, file = source.partition(":")
+    op, *rest = code.split()
+    count = 2 if op == "read" else op in ("field", "bool", "index", *_NUMBERS)
+    location = (os.fsdecode(urllib.parse.unquote_to_bytes(file)), int(line)) if source else None
+    return Step(op, rest[:count], [int(word) for word in rest[count:]], location)
 
 
-def _narrowest_dtype(number: Number) -> str:
-    if isinstance(number, float):
-        return "float32"
+def _split_version(text: str) -> tuple[int, str]:
+    if not text.startswith(TEXT_TAG):
+        return 1, text
+    header, _, steps = text.partition(";")
+    version = int(header.removeprefix(TEXT_TAG))
+    if version > TEXT_VERSION:
+        raise ArgumentError(
+            f"this program's mask and score functions have version {version}, and this Kiln reads "
+            f"up to version {TEXT_VERSION}; update Kiln"
+        )
+    return version, steps
+
+
+def _integer_dtype(number: Number) -> str:
     if not -(2**63) <= number < 2**63:
         raise ArgumentError(f"the captured integer {number} does not fit in 64 bits")
     return "int32" if -(2**31) <= number < 2**31 else "int64"
@@ -55,44 +75,63 @@ class Program:
     then its reals."""
 
     def __init__(self, text: str) -> None:
-        self.steps = [_parse(step) for step in text.split(";") if step]
+        self.version, steps = _split_version(text)
+        self.steps = [_parse(step) for step in steps.split(";") if step]
         self.integer_count = sum(step.op in ("int", "index") for step in self.steps)
         self._differentiable_tables = self._find_differentiable_tables()
+        self._costly = self._slots_among(
+            s.operands for s in self.steps if s.op in _PREFER_CONSTANTS
+        )
+        self._divisors = self._slots_among(s.operands[1:] for s in self.steps if s.op == "divide")
         self._kernels: list[Kernels] = []
         self._lock = threading.Lock()
 
     def slot_of(self, step: Step) -> int:
-        return int(step.words[0]) + (self.integer_count if step.op == "float" else 0)
+        return int(step.words[0]) + (self.integer_count if step.op in _REALS else 0)
 
     def learned_slots(self, need_gradients: Sequence[bool]) -> list[int]:
         return sorted(slot for slot in self._differentiable_tables if need_gradients[slot])
 
     def kernels_for(self, numbers: Sequence[Number], locations: Sequence[Location]) -> "Kernels":
         with self._lock:
-            for kernels in self._kernels:
-                if kernels.serves(numbers):
+            blocks = self._block_sizes(numbers)
+            has_room = len(self._kernels) < _MOST_KERNELS_WITH_BLOCKS
+            serving = [kernels for kernels in self._kernels if kernels.serves(numbers)]
+            for kernels in serving:
+                if blocks.isdisjoint(kernels.scalars):
                     return kernels
-            self._kernels.append(Kernels(self, numbers, self._scalars_for(numbers), locations))
+            if serving and not has_room:
+                return serving[0]
+            scalars = self._scalars_for(numbers, blocks if has_room else set())
+            self._kernels.append(Kernels(self, numbers, scalars, locations))
             return self._kernels[-1]
 
-    def _scalars_for(self, numbers: Sequence[Number]) -> dict[int, str]:
+    def _slots_among(self, operand_lists: Iterable[list[int]]) -> set[int]:
+        steps = [self.steps[operand] for operands in operand_lists for operand in operands]
+        return {self.slot_of(step) for step in steps if step.op in _NUMBERS}
+
+    def _block_sizes(self, numbers: Sequence[Number]) -> set[int]:
+        """The slots of divisors that may be a block mask's sizes. Kernels fit their tiles to one
+        only if it is a constant."""
+        return {s for s in self._divisors if s < self.integer_count and numbers[s] % 16 == 0}
+
+    def _scalars_for(self, numbers: Sequence[Number], constant: set[int]) -> dict[int, str]:
         """The functions' numbers start as constants. Once one changes, it becomes a scalar, and so
         do all that lose little by it, since they may be derived from the same variable."""
         if not self._kernels:
             return {self.slot_of(step): "int32" for step in self.steps if step.op == "index"}
-        last = self._kernels[-1]
-        costly = {
-            self.slot_of(self.steps[operand])
-            for step in self.steps
-            if step.op in _PREFER_CONSTANTS
-            for operand in step.operands
-            if self.steps[operand].op in ("int", "float")
-        }
-        return {
-            slot: "int64" if last.scalars.get(slot) == "int64" else _narrowest_dtype(number)
-            for slot, number in enumerate(numbers)
-            if slot not in costly or last.constants.get(slot) != number
-        }
+        last, scalars = self._kernels[-1], {}
+        for step in self.steps:
+            if step.op not in ("index", *_NUMBERS) or (slot := self.slot_of(step)) in constant:
+                continue
+            if slot in self._costly and last.constants.get(slot) == numbers[slot]:
+                continue
+            if step.op in _REALS:
+                scalars[slot] = _REALS[step.op]
+            else:
+                is_wide = last.scalars.get(slot) == "int64"
+                scalars[slot] = "int64" if is_wide else _integer_dtype(numbers[slot])
+        return scalars
 
     def _find_differentiable_tables(self) -> set[int]:
         reached = {index for index, step in enumerate(self.steps) if step.op == "score"}
@@ -136,7 +175,7 @@ class Kernels:
 
     def serves(self, numbers: Sequence[Number]) -> bool:
         return all(numbers[slot] == n for slot, n in self.constants.items()) and all(
-            _narrowest_dtype(numbers[slot]) != "int64" or dtype == "int64"
+            dtype != "int32" or _integer_dtype(numbers[slot]) == "int32"
             for slot, dtype in self.scalars.items()
         )
 
@@ -167,7 +206,7 @@ class _Builder:
     def build(self, locations: Sequence[Location]) -> Handle:
         results = {"mask": 0, "score": 0}
         for index, step in enumerate(self._kernels.program.steps):
-            file, line = locations[index] if locations else ("<torch.compile>", 0)
+            file, line = step.location or (locations[index] if locations else UNKNOWN_LOCATION)
             check(lib.kiln_builder_locate(self._handle.value, os.fsencode(file), line))
             if step.op in results:
                 results[step.op] = self._expressions[step.operands[0]]
@@ -195,11 +234,12 @@ class _Builder:
             return self._make("field", FIELDS.index(step.words[0]))
         if step.op == "bool":
             return self._make("bool", int(step.words[0]))
-        if step.op in ("int", "float"):
+        if step.op in _NUMBERS:
             slot = self._kernels.program.slot_of(step)
             if slot in self._kernels.scalars:
                 return self._parameter("scalar", f"number{slot}", self._kernels.scalars[slot])
-            _narrowest_dtype(self._kernels.constants[slot])
+            if step.op == "int":
+                _integer_dtype(self._kernels.constants[slot])
             return self._make(step.op, self._kernels.constants[slot])
         if step.op == "index":
             scalar = self._parameter("scalar", f"number{step.words[0]}", "int32")
@@ -213,7 +253,15 @@ class _Builder:
             table = self._parameter("table", f"table{slot}", step.words[1], len(indices))
             array = (ctypes.c_uint64 * len(indices))(*indices)
             return self._make("read", table, array, len(indices))
-        return self._apply(step.op, *(self._expressions[operand] for operand in step.operands))
+        operands = [self._expressions[operand] for operand in step.operands]
+        if step.op.startswith("shift") and step.operands[1] not in self._non_negative:
+            # In PyTorch a negative count shifts every bit out.
+            operands[1] = self._unless_negative(operands[1], self._make("int", 64))
+        return self._apply(step.op, *operands)
+
+    def _unless_negative(self, expression: int, replacement: int) -> int:
+        is_negative = self._apply("less", expression, self._make("int", 0))
+        return self._apply("select", is_negative, replacement, expression)
 
     def _wrapped(self, index: int, slot: int, dim: int) -> int:
         expression = self._expressions[index]
@@ -225,10 +273,7 @@ class _Builder:
             name = f"table{slot}_extent{dim}"
             self.extents[name] = slot, dim
             extent = self._parameter("scalar", name, "int32")
-        is_negative = self._apply("less", expression, self._make("int", 0))
-        return self._apply(
-            "select", is_negative, self._apply("add", expression, extent), expression
-        )
+        return self._unless_negative(expression, self._apply("add", expression, extent))
 
     def _is_non_negative(self, step: Step) -> bool:
         known = [operand in self._non_negative for operand in step.operands]

@@ -67,6 +67,8 @@ void kiln_forbid_compiling(int forbidden) { kiln::forbid_compiling(forbidden != 
 kiln_status kiln_stats(kiln_counters *result) {
   return guarded([&] {
     const kiln::Stats now = kiln::stats();
-    *result = {sized(result, "result").size, now.compiles, now.disk_hits, now.memory_hits};
+    const size_t size = sized(result, "result", {offsetof(kiln_counters, emulated_launches)}).size;
+    const kiln_counters all{size, now.compiles, now.disk_hits, now.memory_hits, 0};
+    std::memcpy(result, &all, std::min(size, sizeof all));
   });
 }

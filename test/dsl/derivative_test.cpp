@@ -44,6 +44,13 @@ auto is_near(double expected) {
 TEST(Derivative, EveryRuleMatchesFiniteDifferences) {
   for (const auto &[name, score] : {RULE(s + s),
                                     RULE(3 - s),
+                                    RULE(minimum(s, 0.5) * maximum(0.25, s)),
+                                    RULE(clamp_min(s, -0.5) * clamp_max(0.25, s)),
+                                    RULE(expm1(s) + log1p(s * s)),
+                                    RULE(log2(s * s) + log10(3 + s * s)),
+                                    RULE(atan2(s, 2 + sin(s))),
+                                    RULE(s * floor(s + 0.123) + rint(s + 0.123)),
+                                    RULE(Float(exp(Double(s)) * s)),
                                     RULE(s * s - s),
                                     RULE(-s),
                                     RULE(s * p.k),

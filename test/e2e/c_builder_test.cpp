@@ -75,6 +75,14 @@ TEST_F(CBuilder, EveryOperationTracesAsInCpp) {
   SAME_SCORE(op(KILN_OP_POW, op(KILN_OP_SQRT, s), op(KILN_OP_TANH, s)), pow(sqrt(s), tanh(s)));
   SAME_SCORE(op(KILN_OP_ERF, op(KILN_OP_SIN, op(KILN_OP_COS, s))), erf(sin(cos(s))));
   SAME_SCORE(op(KILN_OP_SIGMOID, s), sigmoid(s));
+  SAME_SCORE(op(KILN_OP_MINIMUM, op(KILN_OP_MAXIMUM, s, q), k), minimum(maximum(s, p.q), p.k));
+  SAME_SCORE(op(KILN_OP_CLAMP_MIN, op(KILN_OP_CLAMP_MAX, s, q), k), clamp_min(clamp_max(s, p.q), p.k));
+  SAME_SCORE(op(KILN_OP_FMOD, op(KILN_OP_FLOOR, s), op(KILN_OP_RINT, s)), fmod(floor(s), rint(s)));
+  SAME_SCORE(op(KILN_OP_ATAN2, op(KILN_OP_EXPM1, s), op(KILN_OP_LOG1P, s)), atan2(expm1(s), log1p(s)));
+  SAME_SCORE(op(KILN_OP_LOG2, op(KILN_OP_LOG10, s)), log2(log10(s)));
+  SAME_SCORE(op(KILN_OP_ROUND_TO_F16, op(KILN_OP_ROUND_TO_BF16, s)), round_to_f16(round_to_bf16(s)));
+  SAME_SCORE(op(KILN_OP_ADD, s, make(kiln_expr_double, 0.1)), s + Double(0.1));
+  SAME_SCORE(op(KILN_OP_TO_INT, op(KILN_OP_EXP, op(KILN_OP_TO_DOUBLE, q))), Int(exp(Double(p.q))));
   SAME_MASK(op(KILN_OP_EQUAL, field(KILN_FIELD_B), field(KILN_FIELD_H)), p.b == p.h);
   SAME_MASK(op(KILN_OP_NOT_EQUAL, field(KILN_FIELD_Q_POS), k), p.q_pos != p.k);
   SAME_MASK(op(KILN_OP_LESS_EQUAL, field(KILN_FIELD_Q_LEN), k), p.q_len <= p.k);
@@ -84,7 +92,7 @@ TEST_F(CBuilder, EveryOperationTracesAsInCpp) {
   SAME_MASK(op(KILN_OP_OR, less(), op(KILN_OP_AND, less(), yes())),
             p.q < p.k || (p.q < p.k && true));
   SAME_MASK(op(KILN_OP_SELECT, less(), yes(), less()), select(p.q < p.k, true, p.q < p.k));
-  EXPECT_EQ(used.size(), KILN_OP_SIGMOID + 1);
+  EXPECT_EQ(used.size(), KILN_OP_ROUND_TO_BF16 + 1);
 }
 
 TEST_F(CBuilder, ScalarsAndTablesOfEveryDtypeAndRank) {
@@ -116,7 +124,7 @@ TEST_F(CBuilder, AMistakeFailsTheCallThatMakesItAtTheGivenLine) {
   EXPECT_FAILS(kiln_expr_field(builder, 8, &result), ARGUMENT, "no field 8");
   EXPECT_FAILS(kiln_expr_scalar(builder, "n", KILN_F16, &result), TRACE, "i32, i64 or f32");
   EXPECT_FAILS(kiln_expr_scalar(builder, "a b", KILN_I32, &result), TRACE, "C identifier");
-  EXPECT_FAILS(kiln_expr_table(builder, "u", 6, 1, &result), ARGUMENT, "no dtype 6");
+  EXPECT_FAILS(kiln_expr_table(builder, "u", 7, 1, &result), ARGUMENT, "no dtype 7");
   EXPECT_FAILS(kiln_expr_table(builder, "u", KILN_I32, 5, &result), TRACE, "rank 1 to 4");
   EXPECT_FAILS(kiln_expr_read(builder, table, &s, 1, &result), TRACE, "must be an integer");
   EXPECT_FAILS(kiln_expr_read(builder, q, &q, 1, &result), TRACE, "only a table");

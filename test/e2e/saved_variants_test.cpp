@@ -55,7 +55,7 @@ TEST(SavedVariants, MistakesNameTheirLine) {
   EXPECT_THAT(parsing("%0 = less q @t"), throws(trace, "m.txt:4:", "it is a table"));
   EXPECT_THAT(parsing("%0 = read @t q"), throws(trace, "m.txt:4:", "has rank 2"));
   EXPECT_THAT(parsing("return q\nend"), throws(trace, "m.txt:3:", "must return a Bool"));
-  EXPECT_THAT([] { parse_variant("kiln variant 2\nend"); }, throws(argument, "update Kiln"));
+  EXPECT_THAT([] { parse_variant("kiln variant 3\nend"); }, throws(argument, "update Kiln"));
   EXPECT_THAT([] { parse_variant("{}"); }, throws(argument, "not a saved variant"));
   EXPECT_THAT([] { load_variant("/no/such"); }, throws(argument, "cannot read '/no/such'"));
 }

@@ -3,6 +3,7 @@
 #include "harness.h"
 
 #include <limits>
+#include <numeric>
 
 namespace kiln::test {
 namespace {
@@ -87,6 +88,34 @@ TEST(Scalars, FloatComparisonsAndCastsAtTheirEdges) {
   table.write(edges);
   EXPECT_TRUE(sees_the_same_pairs(mask, 8, std::ssize(edges), {edge = table},
                                   {edge = Tensor(edges.data(), {std::ssize(edges)})}));
+}
+
+/// The reference rounds each step to f32, so a fused or approximated one shows.
+TEST(Scalars, DecisionsAreExact) {
+  const Mask mask = [](const Position &p) {
+    const Float x = p.q, y = p.k;
+    return by_head<Bool>(
+        p, {pow(x - y, 2) + pow(x, 2) < 25, x * 0.1 - y * 0.1 == 0, exp2(x - y) == 8,
+            Int(log(x / 2 + 1) / log(Float(8)) * 6) == p.k, log2(x) == y, log1p(1e-10 * y) > 0,
+            exp(-x - 60) > 0, fmod(x - y, 0.1) < 0.05, floor(x / 49 * 49) == y,
+            round_to_bf16(x * 37) > y * 37, sin(1e-8 * x) > 0, tanh(x / 4) < 1});
+  };
+  EXPECT_TRUE(sees_the_same_pairs(mask, 12, 48, {}, {}));
+}
+
+TEST(Scalars, DoublesTellApartWhatFloatsCannot) {
+  std::vector<double> times(128);
+  std::iota(times.begin(), times.end(), 1.7e9);
+  const Table<double, 1> time("time");
+  const Scalar<double> since("since");
+  const Mask mask = [&](const Position &p) {
+    return by_head<Bool>(p, {time(p.k) <= time(p.q), time(p.k) > since + p.q,
+                             Int(time(p.q) - 1700000003.5) == p.k});
+  };
+  Buffer table(device(), DType::f64, {128});
+  table.write(std::vector<int64_t>(times.begin(), times.end()));
+  EXPECT_TRUE(sees_the_same_pairs(mask, 3, 128, {time = table, since = 1.7e9 + 5},
+                                  {time = Tensor(times.data(), {128}), since = 1.7e9 + 5}));
 }
 
 TEST(Scalars, FloatFunctions) {

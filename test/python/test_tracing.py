@@ -20,7 +20,6 @@ from support import (
 )
 
 import kiln
-from kiln._tracing.operations import ELEMENTWISE
 
 OFFSET = 0
 
@@ -46,103 +45,22 @@ def assert_same_values(functions, count=24):
         )
 
 
-def test_every_named_operation_agrees_with_pytorch():
+def test_other_names_of_operations():
     def x(i):
         return (i - 11) * 0.375
 
-    def named(name):
-        return getattr(torch, name, None) or getattr(F, name)
-
-    unary = [
-        "neg",
-        "negative",
-        "positive",
-        "clone",
-        "abs",
-        "absolute",
-        "sign",
-        "square",
-        "floor",
-        "ceil",
-        "trunc",
-        "exp",
-        "exp2",
-        "expm1",
-        "tanh",
-        "sigmoid",
-        "erf",
-        "sin",
-        "cos",
-        "relu",
-        "silu",
-        "gelu",
-        "softplus",
-        "logical_not",
-        "zeros_like",
-        "ones_like",
-    ]
-    positive = ["reciprocal", "log", "log2", "log10", "log1p", "sqrt", "rsqrt"]
-    binary = [
-        "add",
-        "sub",
-        "subtract",
-        "rsub",
-        "mul",
-        "multiply",
-        "div",
-        "divide",
-        "true_divide",
-        "floor_divide",
-        "remainder",
-        "fmod",
-        "minimum",
-        "fmin",
-        "maximum",
-        "fmax",
-        "eq",
-        "ne",
-        "not_equal",
-        "lt",
-        "less",
-        "le",
-        "less_equal",
-        "gt",
-        "greater",
-        "ge",
-        "greater_equal",
-        "clamp_min",
-        "clamp_max",
-        "logical_and",
-        "logical_or",
-        "logical_xor",
-    ]
-    bitwise = [f"bitwise_{name}" for name in ("and", "or", "xor", "left_shift", "right_shift")]
-    others = {
-        "bitwise_not": lambda i: torch.bitwise_not(i),
-        "pow": lambda i: torch.pow(x(i), 3),
-        "clamp": lambda i: torch.clamp(i, min=2.5),
-        "clip": lambda i: i.clip(3, 9),
-        "where": lambda i: x(i).where(i > 4, 7),
-        "masked_fill": lambda i: x(i).masked_fill(i > 4, 2),
-        "contiguous": lambda i: i.contiguous(),
-        "special_exp2": lambda i: torch.special.exp2(x(i)),
-        "special_expit": lambda i: torch.special.expit(x(i)),
-        "special_erf": lambda i: torch.special.erf(x(i)),
-        "full_like": lambda i: torch.full_like(i, 2.5, dtype=torch.float32),
-        "new_zeros": lambda i: i.new_zeros((), dtype=torch.bool),
-        "new_ones": lambda i: i.new_ones(()),
-        "new_full": lambda i: i.new_full((), 4),
-    }
-    assert {*unary, *positive, *binary, *bitwise, *others} == set(ELEMENTWISE)
+    unary = [torch.negative, torch.positive, torch.absolute, torch.sgn, torch.arctan]
+    unary += [torch.special.exp2, torch.special.expit, torch.special.erf, torch.special.expm1]
+    binary = [torch.subtract, torch.multiply, torch.divide, torch.true_divide, torch.not_equal]
+    binary += [torch.less, torch.less_equal, torch.greater, torch.greater_equal, torch.remainder]
     assert_same_values(
-        [lambda i, f=f: f(x(i)) for f in map(named, unary)]
-        + [lambda i, f=f: f(i + 0.5) for f in map(named, positive)]
-        + [lambda i, f=f: f(x(i), i % 3 - 1.5) for f in map(named, binary)]
-        + list(others.values())
-    )
-    assert_same_values(
-        [lambda i, f=f: f(i - 11, i % 2 * 7 - 3) for f in map(named, binary)]
-        + [lambda i, f=f: f(i - 11, i % 5) for f in map(named, bitwise)]
+        [lambda i, f=f: f(x(i)) for f in unary]
+        + [lambda i, f=f: f(x(i), i % 3 - 1.5) for f in binary]
+        + [
+            lambda i: i.clip(3, 9).contiguous() + x(i).where(i > 4, 7),
+            lambda i: torch.full_like(i, 2.5, dtype=torch.float32) + i.new_ones(()),
+            lambda i: i.new_zeros((), dtype=torch.bool),
+        ]
     )
 
 
@@ -320,7 +238,12 @@ TABLE = torch.zeros(100, 100, device=DEVICE)
     ("score", "message"),
     [
         (lambda s, b, h, i, j: torch.lgamma(s), "cannot trace 'lgamma'"),
-        (lambda s, b, h, i, j: s.cumsum(0), "cannot trace 'cumsum'"),
+        (lambda s, b, h, i, j: s.digamma(), "cannot trace 'digamma'"),
+        (lambda s, b, h, i, j: s + torch.rand_like(s), "cannot trace 'rand_like'"),
+        (lambda s, b, h, i, j: F.dropout(s), "cannot trace 'dropout'"),
+        (lambda s, b, h, i, j: s.double().sin(), "'sin' is not implemented for float64"),
+        (lambda s, b, h, i, j: s + j // 0, "divides an integer by zero"),
+        (lambda s, b, h, i, j: s + j.add_(0.5), "cannot be written in place"),
         (lambda s, b, h, i, j: s.item(), "cannot trace 'item'"),
         (lambda s, b, h, i, j: s if i > j else -s, "a branch on a traced value"),
         (lambda s, b, h, i, j: math.tanh(s), "in place of math's"),

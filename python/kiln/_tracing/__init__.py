@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .._enums import FIELDS
+from .dispatch import CatchConstructors
 from .recorder import BOOL, FLOAT, INT, KIND_NAMES, Trace, Value, refuse
 from .symbols import Symbol, to_operand
 
@@ -104,7 +105,8 @@ def record(
         if not callable(function):
             refuse(f"'{role}' must be a function {_USAGE[role]}, not a {type(function).__name__}")
         try:
-            results[role] = call(role, function, begun)
+            with CatchConstructors():
+                results[role] = call(role, function, begun)
         except TypeError as error:
             if len(list(traceback.walk_tb(error.__traceback__))) == 2:  # It never began.
                 _refuse(function, f"cannot call it as {_USAGE[role]}: {error}")

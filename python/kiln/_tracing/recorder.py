@@ -1,31 +1,40 @@
 """A trace: a program as text, and beside it the numbers and tensors that may vary between calls.
 
-The text is a list of steps with ";" between them. A step's operands are earlier steps' indices.
+The text is "kiln trace 2" and then the steps, with ";" between them all. A step's operands
+are earlier steps' indices.
 
     field NAME               an argument of the function
     bool 0, bool 1           a truth value
     int SLOT, float SLOT     `integers[SLOT]` or `reals[SLOT]`
+    double SLOT              `reals[SLOT]`, as a float64
     index SLOT               `integers[SLOT]`, from 0 to LARGEST_INDEX, and never compiled in
-    read SLOT DTYPE I...     an element of `tables[SLOT]`
+    read SLOT DTYPE I...     an element of `tables[SLOT]`, and then @LINE:FILE, quoted as in a URL
     OP A...                  an operation of the C API
     mask A, score A          a result
 
-It lives only in one process and in torch.compile's graphs, and is no file format.
+torch.export stores the text, so every version must stay readable. Raise TEXT_VERSION when it gains
+anything. Version 1 has no header, no `double` and no lines.
 """
 
+import functools
 import linecache
+import math
 import numbers
 import os
+import re
 import sys
+import urllib.parse
 from typing import Any, NoReturn
 
 import torch
+import torch.fx.traceback
 
 from .._errors import TraceError
 
-BOOL, INT, FLOAT = 0, 1, 2  # In the order of promotion.
-KIND_NAMES = ("a boolean", "an integer", "a float")
-KIND_DTYPES = (torch.bool, torch.int64, torch.float32)
+TEXT_TAG, TEXT_VERSION = "kiln trace", 2
+BOOL, INT, FLOAT, DOUBLE = 0, 1, 2, 3  # In the order of promotion.
+KIND_NAMES = ("a boolean", "an integer", "a float", "a float")
+KIND_DTYPES = (torch.bool, torch.int64, torch.float32, torch.float64)
 LARGEST_INDEX = 2**30  # Its sum with a position still fits in 32 bits.
 _TABLE_DTYPES = {
     torch.bool: "bool",
@@ -34,6 +43,7 @@ _TABLE_DTYPES = {
     torch.float16: "float16",
     torch.bfloat16: "bfloat16",
     torch.float32: "float32",
+    torch.float64: "float64",
 }
 _LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -41,6 +51,7 @@ _LIBRARIES = (
 )
 
 Location = tuple[str, int]
+UNKNOWN_LOCATION = "<torch.compile>", 0
 
 
 def user_location() -> Location:
@@ -50,6 +61,22 @@ def user_location() -> Location:
     return frame.f_code.co_filename, frame.f_lineno
 
 
+def _source_location(location: Location) -> Location:
+    """Where a graph is being run, this is the line from which its current node came."""
+    frames = re.findall(
+        r'File "(.*)", line (\d+)', torch.fx.traceback.get_current_meta().get("stack_trace") or ""
+    )
+    for file, line in reversed(frames):
+        if not file.startswith(_LIBRARIES):
+            return file, int(line)
+    return UNKNOWN_LOCATION if location[0].startswith("<eval_with_key>") else location
+
+
+@functools.lru_cache(maxsize=1024)
+def _spelled(location: Location) -> str:
+    return f" @{location[1]}:{urllib.parse.quote(os.fsencode(location[0]))}"
+
+
 def refuse(message: str, location: Location | None = None) -> NoReturn:
     file, line = location or user_location()
     source = linecache.getline(file, line).strip()
@@ -57,17 +84,22 @@ def refuse(message: str, location: Location | None = None) -> NoReturn:
 
 
 def kind_of_dtype(dtype: torch.dtype) -> int:
-    if dtype.is_complex:
-        refuse(f"cannot trace values of {dtype}; use real ones")
+    if dtype.is_complex or dtype == torch.uint64:
+        refuse(f"cannot trace values of {dtype}; use real ones that float64 or int64 holds")
+    if dtype == torch.float64:
+        return DOUBLE
     return FLOAT if dtype.is_floating_point else BOOL if dtype == torch.bool else INT
 
 
 class Value:
-    """The result of one step."""
+    """The result of one step. Its dtype is PyTorch's, which may be narrower than its kind."""
 
-    def __init__(self, index: int, kind: int) -> None:
+    __slots__ = ("dtype", "index", "kind")
+
+    def __init__(self, index: int, kind: int, dtype: torch.dtype | None = None) -> None:
         self.index = index
         self.kind = kind
+        self.dtype = dtype or KIND_DTYPES[kind]
 
 
 class Trace:
@@ -84,7 +116,16 @@ class Trace:
         self._captured: list[torch.Tensor] = []  # Each table, before any conversion.
 
     def text(self) -> str:
-        return ";".join(self.steps)
+        return ";".join([f"{TEXT_TAG} {TEXT_VERSION}", *self.steps])
+
+    def code(self) -> str:
+        """The text without its source lines."""
+        return ";".join([step.partition(" @")[0] for step in self.steps])
+
+    def field_of(self, x: Value) -> str | None:
+        """The name of the function's argument, if `x` is one."""
+        step = self.steps[x.index]
+        return step[len("field ") :] if step.startswith("field ") else None
 
     def step(self, head: str, kind: int, *operands: Value) -> Value:
         self.steps.append(head + "".join([f" {operand.index}" for operand in operands]))
@@ -121,7 +162,7 @@ class Trace:
             return x
         if kind == BOOL:
             return self.step("not_equal", BOOL, x, self._number(0, x.kind))
-        return self.step("to_int" if kind == INT else "to_float", kind, x)
+        return self.step({INT: "to_int", FLOAT: "to_float", DOUBLE: "to_double"}[kind], kind, x)
 
     def apply(self, op: str, kind: int, *operands: Any, gives: int | None = None) -> Value:
         """Converts the operands to `kind` first."""
@@ -135,11 +176,11 @@ class Trace:
         return self.step(f"index {self.index_count - 1}", INT)
 
     def read(self, tensor: torch.Tensor, indices: list[Value]) -> Value:
-        if tensor.dim() > 4:
-            refuse(f"a captured tensor has at most 4 dimensions, not {tensor.dim()}; flatten some")
         slot = self._slot_of(tensor)
-        dtype = self.tables[slot].dtype
-        return self.step(f"read {slot} {_TABLE_DTYPES[dtype]}", kind_of_dtype(dtype), *indices)
+        head = f"read {slot} {_TABLE_DTYPES[self.tables[slot].dtype]}"
+        value = self.step(head, kind_of_dtype(tensor.dtype), *indices)
+        self.steps[-1] += _spelled(_source_location(self.locations[-1]))
+        return Value(value.index, value.kind, tensor.dtype)
 
     def _slot_of(self, tensor: torch.Tensor) -> int:
         for slot, known in enumerate(self._captured):
@@ -162,6 +203,8 @@ class Trace:
             return self.step(f"int {len(self.integers) - 1}", INT)
         if isinstance(x, (torch.SymInt, torch.SymFloat)):
             # A graph cannot pass a float that varies to an operator, except in a tensor.
-            return self.read(torch.ones((), dtype=torch.float32, device=self.device) * x, [])
+            return self.read(torch.ones((), dtype=KIND_DTYPES[kind], device=self.device) * x, [])
+        if x == 0 and math.copysign(1, x) < 0:  # As a number, it would pass for 0.0.
+            return self.step("negate", kind, self._number(0.0, kind))
         self.reals.append(float(x))
-        return self.step(f"float {len(self.reals) - 1}", FLOAT)
+        return self.step(f"{'float' if kind == FLOAT else 'double'} {len(self.reals) - 1}", kind)

@@ -79,7 +79,7 @@ def terms_of(
             )
     return {
         **{name: describe(x) for name, x in named.items()},
-        "the code of the mask and score functions": digest(trace.text()),
+        "the code of the mask and score functions": digest(trace.code()),
         "the functions' numbers": str([*trace.integers[trace.index_count :], *trace.reals]),
         "the functions' tensors": ", ".join(map(describe, trace.tables)),
         "the contents of the functions' tensors": ", ".join(map(checksum, trace.tables)),

@@ -56,6 +56,37 @@ kiln.kernel @positions_stay_exact(%u: f32) schedule <> {
   "test.use"(%b) : (!tile) -> ()
 }
 
+// CHECK-LABEL: @a_decision_stays_exact
+// CHECK: arith.divf %{{.*}}, %arg0 {kiln.exact}
+kiln.kernel @a_decision_stays_exact(%u: f32) schedule <> {
+  %a = "test.value"() : () -> !tile
+  %b = kiln.map(%a) : (!tile) -> !tile {
+  ^bb0(%x: f32):
+    %y = arith.divf %x, %u {kiln.exact} : f32
+    kiln.yield %y : f32
+  }
+  "test.use"(%b) : (!tile) -> ()
+}
+
+// CHECK-LABEL: @a_fill_meets_its_factors_in_order
+// CHECK:      %[[SUM:.*]] = arith.addf
+// CHECK-NEXT: %[[Y:.*]] = arith.mulf %[[SUM]], %arg1
+// CHECK-NEXT: arith.mulf %[[Y]],
+// CHECK:      kiln.softmax_step {{.*}} scale %arg1 :
+kiln.kernel @a_fill_meets_its_factors_in_order(%fill: f32, %u: f32) schedule <> {
+  %two = arith.constant 2.0 : f32
+  %s, %state = "test.values"() : () -> (!tile, !state)
+  %filled = kiln.map(%s) : (!tile) -> !tile {
+  ^bb0(%x: f32):
+    %sum = arith.addf %x, %fill : f32
+    %y = arith.mulf %sum, %u : f32
+    %z = arith.mulf %y, %two : f32
+    kiln.yield %z : f32
+  }
+  %p, %rescale, %next = kiln.softmax_step %state, %filled scale %u : !state, !tile
+  "test.use"(%p) : (!tile) -> ()
+}
+
 // CHECK-LABEL: @a_soft_cap_joins_the_exponent
 // CHECK:      %[[SCALE:.*]] = arith.constant 1.000000e+02
 // CHECK:      %[[TANH:.*]] = math.tanh
