@@ -78,7 +78,7 @@ public:
       copies_[function.arguments[i].get()] = arguments[i].node();
     for (const Node *node : trace::operands_first(function))
       if (node->op != trace::Op::argument &&
- (node->scope == function.scope || (node->scope == 0 && changes(*node))))
+          (node->scope == function.scope || (node->scope == 0 && changes(*node))))
         copies_[node] = copy(*node);
     return copy_of(function.results.front());
   }
@@ -141,7 +141,8 @@ Bool Mask::operator()(const Position &p) const {
 Float Score::operator()(const Float &score, const Position &p) const {
   if (empty())
     return score;
-  return Float(call_precisely(*traced_.region(), {score, p.b, p.h, p.q, p.k, p.q_pos, p.q_len, p.k_len}));
+  return Float(
+      call_precisely(*traced_.region(), {score, p.b, p.h, p.q, p.k, p.q_pos, p.q_len, p.k_len}));
 }
 
 } // namespace kiln

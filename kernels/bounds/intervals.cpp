@@ -107,6 +107,23 @@ Interval apply_to_floats(ScalarOp op, Interval a, Interval b) {
   case ScalarOp::min:
   case ScalarOp::max:
     return least_or_greatest(op, a, b);
+  case ScalarOp::minimum:
+  case ScalarOp::clamp_max:
+    return may_be_nan(a) || may_be_nan(b) ? Interval() : least_or_greatest(ScalarOp::min, a, b);
+  case ScalarOp::maximum:
+  case ScalarOp::clamp_min:
+    return may_be_nan(a) || may_be_nan(b) ? Interval() : least_or_greatest(ScalarOp::max, a, b);
+  case ScalarOp::floor:
+    return {std::floor(a.low), std::floor(a.high)};
+  case ScalarOp::rint:
+    return {std::rint(a.low), std::rint(a.high)};
+  case ScalarOp::to_float:
+  case ScalarOp::to_double:
+    return widen(a);
+  case ScalarOp::log2:
+    return rising(std::log2);
+  case ScalarOp::log1p:
+    return rising(std::log1p);
   case ScalarOp::exp:
     return rising(std::exp);
   case ScalarOp::exp2:
@@ -276,6 +293,7 @@ Intervals::Linear Intervals::apply_to_integers(ScalarOp op, const Linear &a,
   case ScalarOp::bit_xor:
     return {combine_bits(op, x, y)};
   case ScalarOp::to_float:
+  case ScalarOp::to_double:
     return {magnitude(x).high <= 0x1p24 ? x : widen(x)};
   default:
     return {};

@@ -63,9 +63,21 @@ def _subscript(tensor: Any, *indices: Any) -> Any:
     return tensor[indices]
 
 
+def _make_conversions_methods(end: Any) -> None:
+    """torch.as_tensor would not ask a symbol what to do, and Dynamo hides it from modes."""
+    node = end.prev
+    while node.target is not _begin and node.op != "root":
+        if node.target is torch.as_tensor and node.args:
+            source = getattr(node.args[0], "meta", {})
+            if isinstance(source.get("example_value"), Tensor):
+                node.op, node.target = "call_method", "to"
+        node = node.prev
+
+
 @_in_graph
 def _end(field: Any, results: dict[str, Any], *arguments: Any) -> Any:
     if _is_finding_shapes():
+        _make_conversions_methods(get_current_node())
         return run(_tracing.Trace(field.device), None, *arguments)
     return run(_tracing.finish(field.trace, results, {}), None, *arguments)
 
@@ -76,8 +88,6 @@ class _KeepIndicesSymbolic(TorchFunctionMode):
     def __torch_function__(self, func: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.__getitem__ or func is operator.getitem:
             return _subscript(args[0], *(args[1] if isinstance(args[1], tuple) else args[1:]))
-        if (func is torch.as_tensor or func is torch.asarray) and isinstance(args[0], Tensor):
-            return args[0].to(*args[1:], **(kwargs or {})) if args[1:] or kwargs else args[0]
         return func(*args, **(kwargs or {}))
 
 

@@ -25,7 +25,7 @@ from ._layout import (
 )
 from ._library import PrefixStruct, check, lib
 from ._plan import Plan
-from ._program import Kernels, program_of
+from ._program import Kernels, kernel_sets_of
 from ._sequences import SERVING_TENSORS, TENSOR_COUNT, Prefix, Serving
 from ._tracing.recorder import Location
 
@@ -46,7 +46,7 @@ def _variant(
 def variant_of(
     text: str, integers: Sequence[int], reals: Sequence[float], locations: Sequence[Location] = ()
 ) -> Variant:
-    kernels = program_of(text).kernels_for((*integers, *reals), locations)
+    kernels = kernel_sets_of(text).find((*integers, *reals), locations)
     signs = [math.copysign(1, x) for x in reals]  # The two zeros are equal as keys.
     return _variant(kernels, text, tuple(integers), tuple(reals), *signs)
 

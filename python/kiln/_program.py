@@ -17,7 +17,14 @@ Number = int | float
 
 _REALS = {"float": "float32", "double": "float64"}
 _NUMBERS = ("int", *_REALS)
-_MOST_KERNELS_WITH_BLOCKS = 16
+_MOST_PROGRAMS = 256
+_MOST_KERNELS, _MOST_KERNELS_WITH_BLOCKS = 32, 16  # For each program.
+
+# A child that was forked while another thread held this would wait for it forever.
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 # A constant operand of these makes much better code than a scalar does.
 _PREFER_CONSTANTS = {
@@ -71,20 +78,15 @@ def _integer_dtype(number: Number) -> str:
 
 
 class Program:
-    """A trace's text, and each set of kernels made for it. A call's numbers are its integers and
-    then its reals."""
+    """A trace's text, parsed. A call's numbers are its integers and then its reals."""
 
     def __init__(self, text: str) -> None:
         self.version, steps = _split_version(text)
         self.steps = [_parse(step) for step in steps.split(";") if step]
         self.integer_count = sum(step.op in ("int", "index") for step in self.steps)
         self._differentiable_tables = self._find_differentiable_tables()
-        self._costly = self._slots_among(
-            s.operands for s in self.steps if s.op in _PREFER_CONSTANTS
-        )
-        self._divisors = self._slots_among(s.operands[1:] for s in self.steps if s.op == "divide")
-        self._kernels: list[Kernels] = []
-        self._lock = threading.Lock()
+        self.costly = self._slots_among(s.operands for s in self.steps if s.op in _PREFER_CONSTANTS)
+        self.divisors = self._slots_among(s.operands[1:] for s in self.steps if s.op == "divide")
 
     def slot_of(self, step: Step) -> int:
         return int(step.words[0]) + (self.integer_count if step.op in _REALS else 0)
@@ -92,46 +94,9 @@ class Program:
     def learned_slots(self, need_gradients: Sequence[bool]) -> list[int]:
         return sorted(slot for slot in self._differentiable_tables if need_gradients[slot])
 
-    def kernels_for(self, numbers: Sequence[Number], locations: Sequence[Location]) -> "Kernels":
-        with self._lock:
-            blocks = self._block_sizes(numbers)
-            has_room = len(self._kernels) < _MOST_KERNELS_WITH_BLOCKS
-            serving = [kernels for kernels in self._kernels if kernels.serves(numbers)]
-            for kernels in serving:
-                if blocks.isdisjoint(kernels.scalars):
-                    return kernels
-            if serving and not has_room:
-                return serving[0]
-            scalars = self._scalars_for(numbers, blocks if has_room else set())
-            self._kernels.append(Kernels(self, numbers, scalars, locations))
-            return self._kernels[-1]
-
     def _slots_among(self, operand_lists: Iterable[list[int]]) -> set[int]:
         steps = [self.steps[operand] for operands in operand_lists for operand in operands]
         return {self.slot_of(step) for step in steps if step.op in _NUMBERS}
-
-    def _block_sizes(self, numbers: Sequence[Number]) -> set[int]:
-        """The slots of divisors that may be a block mask's sizes. Kernels fit their tiles to one
-        only if it is a constant."""
-        return {s for s in self._divisors if s < self.integer_count and numbers[s] % 16 == 0}
-
-    def _scalars_for(self, numbers: Sequence[Number], constant: set[int]) -> dict[int, str]:
-        """The functions' numbers start as constants. Once one changes, it becomes a scalar, and so
-        do all that lose little by it, since they may be derived from the same variable."""
-        if not self._kernels:
-            return {self.slot_of(step): "int32" for step in self.steps if step.op == "index"}
-        last, scalars = self._kernels[-1], {}
-        for step in self.steps:
-            if step.op not in ("index", *_NUMBERS) or (slot := self.slot_of(step)) in constant:
-                continue
-            if slot in self._costly and last.constants.get(slot) == numbers[slot]:
-                continue
-            if step.op in _REALS:
-                scalars[slot] = _REALS[step.op]
-            else:
-                is_wide = last.scalars.get(slot) == "int64"
-                scalars[slot] = "int64" if is_wide else _integer_dtype(numbers[slot])
-        return scalars
 
     def _find_differentiable_tables(self) -> set[int]:
         reached = {index for index, step in enumerate(self.steps) if step.op == "score"}
@@ -146,9 +111,70 @@ class Program:
         return tables
 
 
-@functools.lru_cache(maxsize=1024)
+class KernelSets:
+    """Each set of kernels that has been made for a program."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._kernels: list[Kernels] = []
+
+    def find(self, numbers: Sequence[Number], locations: Sequence[Location]) -> "Kernels":
+        with _lock:
+            blocks = self._block_sizes(numbers)
+            has_room = len(self._kernels) < _MOST_KERNELS_WITH_BLOCKS
+            serving = [kernels for kernels in self._kernels if kernels.serves(numbers)]
+            for kernels in serving:
+                if blocks.isdisjoint(kernels.scalars):
+                    return kernels
+            if serving and not has_room:
+                return serving[0]
+            scalars = self._scalars_for(numbers, blocks if has_room else set())
+            self._kernels.append(Kernels(self.program, numbers, scalars, locations))
+            del self._kernels[:-_MOST_KERNELS]
+            return self._kernels[-1]
+
+    def _block_sizes(self, numbers: Sequence[Number]) -> set[int]:
+        """The slots of divisors that may be a block mask's sizes. Kernels fit their tiles to one
+        only if it is a constant."""
+        return {
+            s
+            for s in self.program.divisors
+            if s < self.program.integer_count and numbers[s] % 16 == 0
+        }
+
+    def _scalars_for(self, numbers: Sequence[Number], constant: set[int]) -> dict[int, str]:
+        """The functions' numbers start as constants. Once one changes, it becomes a scalar, and so
+        do all that lose little by it, since they may be derived from the same variable."""
+        if not self._kernels:
+            return {
+                self.program.slot_of(step): "int32"
+                for step in self.program.steps
+                if step.op == "index"
+            }
+        last, scalars = self._kernels[-1], {}
+        for step in self.program.steps:
+            if (
+                step.op not in ("index", *_NUMBERS)
+                or (slot := self.program.slot_of(step)) in constant
+            ):
+                continue
+            if slot in self.program.costly and last.constants.get(slot) == numbers[slot]:
+                continue
+            if step.op in _REALS:
+                scalars[slot] = _REALS[step.op]
+            else:
+                is_wide = last.scalars.get(slot) == "int64"
+                scalars[slot] = "int64" if is_wide else _integer_dtype(numbers[slot])
+        return scalars
+
+
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
+def kernel_sets_of(text: str) -> KernelSets:
+    return KernelSets(Program(text))
+
+
 def program_of(text: str) -> Program:
-    return Program(text)
+    return kernel_sets_of(text).program
 
 
 class Kernels:

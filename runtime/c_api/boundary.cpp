@@ -68,7 +68,8 @@ kiln_status kiln_stats(kiln_counters *result) {
   return guarded([&] {
     const kiln::Stats now = kiln::stats();
     const size_t size = sized(result, "result", {offsetof(kiln_counters, emulated_launches)}).size;
-    const kiln_counters all{size, now.compiles, now.disk_hits, now.memory_hits, 0};
+    const kiln_counters all{size, now.compiles, now.disk_hits, now.memory_hits,
+                            now.emulated_launches};
     std::memcpy(result, &all, std::min(size, sizeof all));
   });
 }

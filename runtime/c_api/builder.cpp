@@ -15,7 +15,7 @@ using trace::NodePtr;
 namespace {
 
 struct Builder {
-  std::mutex mutex;
+  runtime::Mutex mutex;
   Where where = runtime::location_at("expression", 0);
   std::unordered_map<kiln_expr, Value> values;
 

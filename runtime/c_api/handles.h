@@ -3,6 +3,7 @@
 // A handle is a serial number, not an address, so a stale one is found out and never followed.
 
 #include "runtime/c_api/boundary.h"
+#include "runtime/support/fork.h"
 
 #include <kiln/attention.h>
 #include <kiln/saved_variant.h>
@@ -48,7 +49,7 @@ public:
 
 private:
   struct Table {
-    std::mutex mutex;
+    runtime::Mutex mutex;
     std::unordered_map<const Handle *, std::shared_ptr<Object>> objects;
   };
 

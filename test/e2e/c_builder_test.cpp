@@ -76,11 +76,14 @@ TEST_F(CBuilder, EveryOperationTracesAsInCpp) {
   SAME_SCORE(op(KILN_OP_ERF, op(KILN_OP_SIN, op(KILN_OP_COS, s))), erf(sin(cos(s))));
   SAME_SCORE(op(KILN_OP_SIGMOID, s), sigmoid(s));
   SAME_SCORE(op(KILN_OP_MINIMUM, op(KILN_OP_MAXIMUM, s, q), k), minimum(maximum(s, p.q), p.k));
-  SAME_SCORE(op(KILN_OP_CLAMP_MIN, op(KILN_OP_CLAMP_MAX, s, q), k), clamp_min(clamp_max(s, p.q), p.k));
+  SAME_SCORE(op(KILN_OP_CLAMP_MIN, op(KILN_OP_CLAMP_MAX, s, q), k),
+             clamp_min(clamp_max(s, p.q), p.k));
   SAME_SCORE(op(KILN_OP_FMOD, op(KILN_OP_FLOOR, s), op(KILN_OP_RINT, s)), fmod(floor(s), rint(s)));
-  SAME_SCORE(op(KILN_OP_ATAN2, op(KILN_OP_EXPM1, s), op(KILN_OP_LOG1P, s)), atan2(expm1(s), log1p(s)));
+  SAME_SCORE(op(KILN_OP_ATAN2, op(KILN_OP_EXPM1, s), op(KILN_OP_LOG1P, s)),
+             atan2(expm1(s), log1p(s)));
   SAME_SCORE(op(KILN_OP_LOG2, op(KILN_OP_LOG10, s)), log2(log10(s)));
-  SAME_SCORE(op(KILN_OP_ROUND_TO_F16, op(KILN_OP_ROUND_TO_BF16, s)), round_to_f16(round_to_bf16(s)));
+  SAME_SCORE(op(KILN_OP_ROUND_TO_F16, op(KILN_OP_ROUND_TO_BF16, s)),
+             round_to_f16(round_to_bf16(s)));
   SAME_SCORE(op(KILN_OP_ADD, s, make(kiln_expr_double, 0.1)), s + Double(0.1));
   SAME_SCORE(op(KILN_OP_TO_INT, op(KILN_OP_EXP, op(KILN_OP_TO_DOUBLE, q))), Int(exp(Double(p.q))));
   SAME_MASK(op(KILN_OP_EQUAL, field(KILN_FIELD_B), field(KILN_FIELD_H)), p.b == p.h);

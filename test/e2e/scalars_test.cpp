@@ -94,11 +94,11 @@ TEST(Scalars, FloatComparisonsAndCastsAtTheirEdges) {
 TEST(Scalars, DecisionsAreExact) {
   const Mask mask = [](const Position &p) {
     const Float x = p.q, y = p.k;
-    return by_head<Bool>(
-        p, {pow(x - y, 2) + pow(x, 2) < 25, x * 0.1 - y * 0.1 == 0, exp2(x - y) == 8,
-            Int(log(x / 2 + 1) / log(Float(8)) * 6) == p.k, log2(x) == y, log1p(1e-10 * y) > 0,
-            exp(-x - 60) > 0, fmod(x - y, 0.1) < 0.05, floor(x / 49 * 49) == y,
-            round_to_bf16(x * 37) > y * 37, sin(1e-8 * x) > 0, tanh(x / 4) < 1});
+    return by_head<Bool>(p, {pow(x - y, 2) + pow(x, 2) < 25, x * 0.1 - y * 0.1 == 0,
+                             exp2(x - y) == 8, Int(log(x / 2 + 1) / log(Float(8)) * 6) == p.k,
+                             log2(x) == y, log1p(1e-10 * y) > 0, exp(-x - 60) > 0,
+                             fmod(x - y, 0.1) < 0.05, floor(x / 49 * 49) == y,
+                             round_to_bf16(x * 37) > y * 37, sin(1e-8 * x) > 0, tanh(x / 4) < 1});
   };
   EXPECT_TRUE(sees_the_same_pairs(mask, 12, 48, {}, {}));
 }
@@ -109,8 +109,8 @@ TEST(Scalars, DoublesTellApartWhatFloatsCannot) {
   const Table<double, 1> time("time");
   const Scalar<double> since("since");
   const Mask mask = [&](const Position &p) {
-    return by_head<Bool>(p, {time(p.k) <= time(p.q), time(p.k) > since + p.q,
-                             Int(time(p.q) - 1700000003.5) == p.k});
+    return by_head<Bool>(
+        p, {time(p.k) <= time(p.q), time(p.k) > since + p.q, Int(time(p.q) - 1700000003.5) == p.k});
   };
   Buffer table(device(), DType::f64, {128});
   table.write(std::vector<int64_t>(times.begin(), times.end()));

@@ -61,7 +61,7 @@ EXACT = [
     "torch.fmod({x}, nonzero({n}))",
     "torch.div({x}, nonzero({n}), rounding_mode='trunc')",
     *(f"({{x}} ** {exponent})" for exponent in [0, 1, 2, 2.0, -1]),
-    "(2 ** {x}.long())",
+    "(2 ** bounded({x}).long())",
     "(-{x})",
     "(~{x})",
     *_calls("abs sign square reciprocal floor ceil trunc round frac relu clone", "{x}"),
@@ -78,7 +78,7 @@ EXACT = [
     "torch.where({x} > {y}, {z}, {n})",
     "{x}.masked_fill({y} > 0, {n})",
     "{x}.new_full((), 3)",
-    "torch.add({x}, {y}, alpha=2)",
+    "torch.add({x}, bounded({y}).char(), alpha=2)",
     "({x} * {y} + {z})",
     "{x}.clone().add_({y})",
     *(f"{{x}}.{cast}()" for cast in ["bool", "half", "bfloat16", "float", "double"]),
@@ -94,7 +94,8 @@ EXACT = [
     "torch.stack([{x}, {y}]).amin(0)",
 ]
 INEXACT = [
-    *_calls("exp exp2 expm1 log log2 log10 log1p sqrt rsqrt tanh sigmoid erf sin cos", "{x}"),
+    *_calls("exp exp2 expm1 log log2 log10 log1p sqrt rsqrt tanh sigmoid sin cos", "{x}"),
+    "erf({x})",
     *_calls("tan asin acos atan sinh cosh atanh", "{x}"),
     *_calls("atan2 hypot pow", "{x}", "{y}"),
     *(f"({{x}} ** {exponent})" for exponent in [3, -2, 5, 1.5]),
@@ -135,6 +136,11 @@ def _bounded(x):
     return x.nan_to_num().clamp(-100, 100) if x.dtype.is_floating_point else x
 
 
+def _erf(x):
+    """On the CPU, PyTorch's own float32 erf is off by 1e-7 even near 0."""
+    return x.double().erf().to(x.erf().dtype) if torch.is_tensor(x) else x.erf()
+
+
 class _IndexByTensors(TorchFunctionMode):
     """PyTorch would ask a lone index for its value, which under vmap it does not have."""
 
@@ -160,6 +166,7 @@ class Drawer:
     def function(self, expression, device):
         names = {name: x.to(device) for name, x in self.tensors.items()}
         names |= {"torch": torch, "F": F, "ROWS": ROWS, "nonzero": _nonzero, "bounded": _bounded}
+        names["erf"] = _erf
         return eval(f"lambda i: {expression.text}", names)
 
     def expression(self, form, dtype=None, depth=0):

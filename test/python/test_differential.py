@@ -1,18 +1,18 @@
 """A traced function means what PyTorch computes. Each head of a kernel takes one expression."""
 
 import math
-import os
 import re
 
 import pytest
 import torch
 from expressions import DTYPES, EXACT, INEXACT, ROWS, ULPS, Drawer, vmapped
-from support import DEVICE, inputs
+from support import DEVICE, TEST_ALL, inputs
 
 import kiln
 from kiln._tracing import record
 
-TEST_ALL = os.environ.get("KILN_TEST_ALL") == "1"
+pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop")
+
 HEADS = 24
 REFUSALS = "float64|'pow' of integers|does not fit in"
 # PyTorch's own devices disagree on whether a number is rounded before it joins a 16-bit float.

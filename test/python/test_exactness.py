@@ -11,7 +11,7 @@ from expressions import vmapped
 from support import DEVICE, check, check_attention, inputs, kernels_loaded, plain, randn
 
 import kiln
-from kiln._program import Program, program_of
+from kiln._program import KernelSets, Program, program_of
 from kiln._tracing import record
 
 
@@ -120,7 +120,7 @@ def test_what_eager_flex_attention_takes(backend):
         offset = points[i] - points[j]
         s = F.logsigmoid(s) + offset.norm() + torch.atan2(offset[0], offset[1])
         s = s + buckets((torch.as_tensor(i) - j).abs() % 8)[h] + five[b, h, i // 10, i % 10, j]
-        s = s + points[j, :1].squeeze().round() + F.mish(s) + torch.lerp(s, offset[2], 0.25)
+        s = s + points[j, :1].squeeze().round() + F.mish(s) + offset[1].lerp(offset[2], 0.25)
         return torch.where(s.isfinite(), s + torch.logaddexp(s, offset.logsumexp(0)), 0) / 4
 
     def by_pairs(s, *position):
@@ -178,9 +178,9 @@ def test_a_block_size_stays_a_constant_for_a_while():
     def traced(size):
         return record(lambda b, h, i, j: j // size <= i, None, torch.device(DEVICE))
 
-    program = Program(traced(1).text())
+    sets = KernelSets(Program(traced(1).text()))
     sizes = [64, 7, 128, 9, *range(256, 1024, 16)]
-    kernels = [program.kernels_for(traced(size).integers, ()) for size in sizes]
+    kernels = [sets.find(traced(size).integers, ()) for size in sizes]
     assert [each.constants for each in kernels[:4]] == [{0: 64}, {}, {0: 128}, {}]
     assert len(set(kernels)) == 16
 

@@ -84,6 +84,7 @@ Outcome run_command(const std::string &command, double seconds) {
     dup2(ends[1], STDOUT_FILENO);
     dup2(ends[1], STDERR_FILENO);
     std::signal(SIGALRM, SIG_DFL);
+    setenv("KILN_VERBOSE", "1", 0);
     setitimer(ITIMER_REAL, &limit, nullptr);
     execv("/proc/self/exe", arguments.data());
     _exit(1);
@@ -117,9 +118,9 @@ bool check(const Case &each, const std::string &target, const Device &device,
     std::cout << "FAILED" << (WIFSIGNALED(status) ? ": crashed\n" : "\n");
   if (!passed)
     std::cout << "    $ " << command.str() << '\n';
-  // On a GPU, a warning is the driver's note of a spill or the like.
+  // On a GPU, such a line is the driver's note of a spill or the like.
   for (const std::string &line : lines)
-    if (!passed || (!device.is_emulator() && line.starts_with("kiln: warning")))
+    if (!passed || (!device.is_emulator() && line.starts_with("kiln: ")))
       std::cout << "    " << line << '\n';
   return passed;
 }

@@ -45,8 +45,8 @@ void Values::tensor(const std::string &name, DType dtype, const Dims &shape, Fil
 std::vector<std::pair<std::string, Dims>> Values::float_tables() const {
   std::vector<std::pair<std::string, Dims>> tables;
   for (const Recipe &recipe : tensors_)
-    if (recipe.is_table &&
-        (recipe.dtype == DType::f16 || recipe.dtype == DType::bf16 || recipe.dtype == DType::f32))
+    if (recipe.is_table && (recipe.dtype == DType::f16 || recipe.dtype == DType::bf16 ||
+                            recipe.dtype == DType::f32 || recipe.dtype == DType::f64))
       tables.emplace_back(recipe.name, recipe.shape);
   return tables;
 }

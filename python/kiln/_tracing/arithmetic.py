@@ -72,7 +72,10 @@ neg, absolute = _signed("negate"), _signed("abs")
 
 def _comparison(op: str, least_kind: int = INT) -> Operation:
     def operation(t: Trace, input: Any, other: Any) -> Value:
-        dtype = result_type(t, input, other)
+        # Under vmap, a vector's dtype does not outrank a lone value's in a comparison.
+        dtype = result_type(
+            t, *[typed(x, x.dtype) if isinstance(x, Value) else x for x in (input, other)]
+        )
         a, b = convert(t, input, dtype), convert(t, other, dtype)
         return t.apply(op, max(a.kind, least_kind), a, b, gives=BOOL)
 

@@ -30,18 +30,18 @@ class _StandIn(torch.Tensor):
     traced: Traced
 
     def __new__(cls, traced: Traced) -> "_StandIn":
-        self = torch.Tensor._make_wrapper_subclass(cls, traced.shape, dtype=traced.dtype)
+        self: _StandIn = torch.Tensor._make_wrapper_subclass(cls, traced.shape, dtype=traced.dtype)
         self.traced = traced
         return self
 
     @classmethod
-    def __torch_dispatch__(cls, operator: Any, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, operator: Any, *_: Any, **__: Any) -> Any:
         raise Unknown(operator)
 
 
 class _Recording(TorchDispatchMode):
     def __init__(self, trace: Trace, record: Record) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._trace = trace
         self._record = record
 
