@@ -86,7 +86,8 @@ def _score(softcap: float, slopes: Tensor | None) -> Function | None:
         if softcap > 0:
             s = softcap * torch.tanh(s / softcap)
         if slopes is not None:
-            s = s - (slopes[h] if slopes.dim() == 1 else slopes[b, h]) * (q_pos - kv_idx).abs()
+            slope = slopes[h] if slopes.dim() == 1 else slopes[b, h]
+            s = s - slope.float() * (q_pos - kv_idx).abs()
         return s
 
     return score
