@@ -97,9 +97,23 @@ def _unpack(arguments: Sequence[Any]) -> tuple[Any, ...]:
     return _launch.variant_of(program, integers, reals), (*tensors, options, serving), deterministic
 
 
+def _as_recorded(results: Any, arguments: Sequence[Any]) -> tuple[Tensor, Tensor]:
+    """A saved program's views rely on the strides that it was recorded with. With version 1 of the
+    text, those are length first if the queries' are, and else contiguous."""
+    (out, lse), q, text = results, arguments[0], arguments[6]
+    if program_of(text).version == 1:
+        is_length_first = q.stride(1) < q.stride(2)
+        out = (
+            out.transpose(1, 2).contiguous().transpose(1, 2)
+            if is_length_first
+            else out.contiguous()
+        )
+    return out, lse
+
+
 def _forward(*arguments: Any) -> Any:
     variant, inputs, _ = _unpack(arguments)
-    return _launch.forward(variant, *inputs, keep_lse=True)  # type: ignore[misc]
+    return _as_recorded(_launch.forward(variant, *inputs, keep_lse=True), arguments)  # type: ignore[misc]
 
 
 def _forward_into(out: Tensor, *arguments: Any) -> Any:
@@ -119,12 +133,14 @@ def _backward(dout: Any, dlse: Any, out: Any, lse: Any, learned: Any, *arguments
 def _cascade(*arguments: Any) -> Any:
     count = len(Prefix._fields)
     variant, inputs, _ = _unpack(arguments[count:])
-    return _launch.cascade(variant, Prefix(*arguments[:count]), *inputs)
+    results = _launch.cascade(variant, Prefix(*arguments[:count]), *inputs)
+    return _as_recorded(results, arguments[count:])
 
 
-def _fake_forward(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+def _fake_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    q, k, v = arguments[:3]
     check_inputs(q, k, v)
-    return empty_out(q, v), q.new_empty(q.shape[:3], dtype=torch.float32)
+    return _as_recorded((empty_out(q, v), q.new_empty(q.shape[:3], dtype=torch.float32)), arguments)
 
 
 def _fake_forward_into(out: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:

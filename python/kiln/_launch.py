@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +37,7 @@ _empty_strided = torch.empty_strided
 
 @functools.lru_cache(maxsize=256)
 def _variant(
-    kernels: Kernels, text: str, integers: tuple[int, ...], reals: tuple[float, ...], *signs: float
+    kernels: Kernels, text: str, integers: tuple[int, ...], reals: tuple[float, ...]
 ) -> Variant:
     return Variant(kernels, (*integers, *reals), (text, list(integers), list(reals)))
 
@@ -47,8 +46,7 @@ def variant_of(
     text: str, integers: Sequence[int], reals: Sequence[float], locations: Sequence[Location] = ()
 ) -> Variant:
     kernels = kernel_sets_of(text).find((*integers, *reals), locations)
-    signs = [math.copysign(1, x) for x in reals]  # The two zeros are equal as keys.
-    return _variant(kernels, text, tuple(integers), tuple(reals), *signs)
+    return _variant(kernels, text, tuple(integers), tuple(reals))
 
 
 def default_scale(q: Tensor, scale: float | None) -> float | None:

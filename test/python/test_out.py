@@ -35,6 +35,16 @@ def test_the_result_keeps_the_order_of_the_query(dim):
         assert ATTEND(*(x.to("meta") for x in (stored, k, v))).stride() == stored.stride()
 
 
+@pytest.mark.parametrize("device", [DEVICE, "meta"])
+def test_a_program_with_the_first_text_gets_the_strides_that_it_was_saved_with(device):
+    q, k, v = (x.to(device) for x in inputs())
+    for order, saved in [((2, 0, 1, 3), (0, 2, 1, 3)), ((1, 0, 2, 3), (0, 1, 2, 3))]:
+        arguments = stored_as(q, order), k, v, None, [], None, "", [], [], None, 0.0, False
+        out, _ = torch.ops.kiln.attention(*arguments)
+        assert out.stride() == stored_as(q, saved).stride()
+        assert out.is_meta or torch.equal(out, kiln.attention(q, k, v))
+
+
 def test_extents_of_one_and_broadcasts_keep_the_order():
     q, k, v = inputs(heads=1)
     for stored in (q, stored_as(q, (0, 2, 1, 3)), q[:, :, :1].contiguous()):

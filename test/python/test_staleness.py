@@ -83,7 +83,7 @@ def cases(patch):
     partial = functools.partial(window, width=3)
     positional, keyword = copy_of(window), copy_of(keyword_window)
     number, row, array = torch.tensor(3, device=DEVICE), torch.zeros(3), numpy.array([3])
-    table = torch.full((40,), 3, device=DEVICE)
+    table, counts = torch.full((40,), 3, device=DEVICE), torch.arange(12, device=DEVICE)[None]
     items, calls = {"width": 3}, itertools.chain([3, 3], itertools.repeat(9))
     pair = collections.namedtuple("Pair", "items")(items)
     slots = type("Slots", (), {"__slots__": ("width",)})()
@@ -151,6 +151,9 @@ def cases(patch):
         "item": (within(lambda: number.item()), lambda: number.data.fill_(9)),
         "int": (within(lambda: int(number)), lambda: number.data.fill_(9)),
         "range": (within(lambda: len(range(number))), lambda: number.data.fill_(9)),
+        "a slice's bound": (
+            lambda b, h, i, j: i - j < counts[b, number:][0], lambda: number.data.fill_(9)
+        ),
         "a branch": (within(lambda: 3 if number < 5 else 9), lambda: number.data.fill_(9)),
         "a stride": (within(lambda: row.stride(0) * 3), assign(row, torch.zeros(9)[::3])),
         "the generator": (within(lambda: torch.initial_seed() + 3), lambda: torch.manual_seed(6)),
