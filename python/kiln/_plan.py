@@ -35,7 +35,8 @@ class Plan:
         if struct.dropout_probability or (on_gpu and torch.cuda.is_current_stream_capturing()):
             return None
         key = variant, layout, struct.stream, struct.has_scale, struct.scale
-        handle = self._plans[key] = self._plans.pop(key, None) or Handle("plan", call.address)
+        kept = self._plans.pop(key, None)
+        handle = self._plans[key] = kept or Handle("plan", call.address)
         for oldest in list(self._plans)[:-_MOST_PLANS]:
             self._plans.pop(oldest, None)  # Another thread may have been quicker.
         return handle

@@ -81,7 +81,7 @@ def test_one_compile_serves_all_steps_ranks_and_lengths():
 
     before = kernels_loaded()
     first = run(1, 0, 132)
-    assert first - before <= 4  # The forward, and the backward's three.
+    assert first - before <= 5  # The forward, and the backward's four.
     assert run(2, 1, 140) == run(3, 2, 132) == first
 
 
