@@ -5,10 +5,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from ._c_api import kiln_append_call, kiln_quantize_call, kiln_rotate_call
 from ._call import launch
 from ._errors import ArgumentError
 from ._layout import E4M3, aligned, check_rows, empty_rows_like
-from ._library import AppendStruct, QuantizeStruct, RotateStruct, lib
+from ._library import lib
 from ._operators import (
     define,
     needs_gradient,
@@ -96,7 +97,7 @@ def _append(new_k: Tensor, new_v: Tensor | None, k: Tensor, v: Tensor | None, *r
     names = "k_lengths", "q_offsets", "page_table", "k_scales", "v_scales", "cos", "sin"
     tensors = {"new_k": aligned(new_k), "new_v": new_v if new_v is None else aligned(new_v)}
     tensors |= {"k": k, "v": v, **dict(zip(names, rest[:-1], strict=True))}
-    launch(lib.kiln_append, AppendStruct(interleaved=rest[-1]), tensors)
+    launch(lib.kiln_append, kiln_append_call(interleaved=rest[-1]), tensors)
     # Autograd may hold the cache's old contents.
     torch.autograd.graph.increment_version([k] if v is None else [k, v])
 
@@ -109,7 +110,7 @@ def _rotate(q: Tensor, *rest: Any) -> Tensor:
     k_lengths, q_offsets, cos, sin, interleaved, same_position = rest
     out = _empty_rotated(q)
     tensors = {"q": aligned(q), "out": out, "cos": cos, "sin": sin}
-    struct = RotateStruct(interleaved=interleaved, same_position=same_position)
+    struct = kiln_rotate_call(interleaved=interleaved, same_position=same_position)
     launch(
         lib.kiln_rotate_queries, struct, tensors | {"k_lengths": k_lengths, "q_offsets": q_offsets}
     )
@@ -126,7 +127,7 @@ def _empty_quantized(x: Tensor, per: str, *_: Any) -> tuple[Tensor, Tensor]:
 def _quantize(x: Tensor, per: str, hadamard: bool) -> tuple[Tensor, Tensor]:
     out, scales = _empty_quantized(x, per)
     tensors = {"x": aligned(x), "out": out, "scales": scales}
-    launch(lib.kiln_quantize, QuantizeStruct(hadamard=hadamard), tensors)
+    launch(lib.kiln_quantize, kiln_quantize_call(hadamard=hadamard), tensors)
     return out, scales
 
 

@@ -1,36 +1,29 @@
 """Describes PyTorch's tensors to the C API."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from . import _c_api as c
 from ._errors import ArgumentError
-from ._library import (
-    BIND_INTEGER,
-    BIND_REAL,
-    BIND_TENSOR,
-    DL_CPU,
-    DL_CUDA,
-    BindingStruct,
-    CallStruct,
-    TensorStruct,
-    check,
-)
+from ._library import check
 from ._program import Kernels, Number
 from ._sequences import TENSOR_COUNT, Serving, named_tensors
 
 _DL_TYPES = {
-    torch.bool: (6, 8),
-    torch.int32: (0, 32),
-    torch.int64: (0, 64),
-    torch.float16: (2, 16),
-    torch.bfloat16: (4, 16),
-    torch.float32: (2, 32),
-    torch.float64: (2, 64),
-    torch.float8_e4m3fn: (10, 8),
+    dtype: c.kiln_tensor_dtype(code, 8 * dtype.itemsize, 1)
+    for code, dtypes in {
+        c.KILN_DL_BOOL: [torch.bool],
+        c.KILN_DL_INT: [torch.int32, torch.int64],
+        c.KILN_DL_FLOAT: [torch.float16, torch.float32, torch.float64],
+        c.KILN_DL_BFLOAT: [torch.bfloat16],
+        c.KILN_DL_FLOAT8_E4M3FN: [torch.float8_e4m3fn],
+    }.items()
+    for dtype in dtypes
 }
 # The public calls build a Stream object, which takes microseconds. CPU builds lack this one.
 _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -40,27 +33,27 @@ def stream_of(device_index: int) -> int | None:
     return None if device_index < 0 else _raw_stream(device_index)  # type: ignore[misc]
 
 
-def _describe(name: str, tensor: Tensor, device: torch.device, leader: str = "q") -> TensorStruct:
-    if tensor.device != device and device.type != "meta":
-        raise ArgumentError(
-            f"{name} is on {tensor.device}, but {leader} is on {device}; move it there"
-        )
-    if tensor.dtype not in _DL_TYPES:
-        raise ArgumentError(f"{name} is {tensor.dtype}; cast it to int32, float32 or the like")
-    dims = ctypes.c_int64 * (tensor.dim() or 1)
-    return TensorStruct(
-        tensor.data_ptr(),
-        DL_CUDA if tensor.is_cuda else DL_CPU,
-        max(tensor.get_device(), 0),
-        dims._length_,
-        *_DL_TYPES[tensor.dtype],
-        1,
-        dims(*(tensor.shape or (1,))),
-        dims(*(tensor.stride() or (1,))),
-    )
+@functools.lru_cache(maxsize=256)
+def _fields_after_data(
+    device: torch.device, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> tuple[object, ...]:
+    """Making a kiln_tensor's parts takes a microsecond, so tensors that are alike share them."""
+    device_type = c.KILN_DL_CUDA if device.type == "cuda" else c.KILN_DL_CPU
+    place, dims = c.kiln_tensor_device(device_type, device.index or 0), ctypes.c_int64 * len(shape)
+    return place, len(shape), _DL_TYPES[dtype], dims(*shape), dims(*strides)
 
 
-def fill(struct: Any, tensors: Mapping[str, Tensor | None]) -> dict[str, TensorStruct]:
+def _describe(name: str, tensor: Tensor, device: torch.device, leader: str = "q") -> c.kiln_tensor:
+    place, dtype = tensor.device, tensor.dtype
+    if place != device and device.type != "meta":
+        raise ArgumentError(f"{name} is on {place}, but {leader} is on {device}; move it there")
+    if dtype not in _DL_TYPES:
+        raise ArgumentError(f"{name} is {dtype}; cast it to int32, float32 or the like")
+    fields = _fields_after_data(place, dtype, tensor.shape or (1,), tensor.stride() or (1,))
+    return c.kiln_tensor(tensor.data_ptr(), *fields)
+
+
+def fill(struct: Any, tensors: Mapping[str, Tensor | None]) -> dict[str, c.kiln_tensor]:
     """Sets a struct's size and tensors, which must be on the device of the first."""
     present = {name: x for name, x in tensors.items() if x is not None}
     leader = next(iter(present))
@@ -76,12 +69,11 @@ def launch(function: Callable[..., int], struct: Any, tensors: Mapping[str, Any]
     """Makes one of the C API's small calls, on the current stream."""
     fill(struct, tensors)
     struct.stream = stream_of(next(iter(tensors.values())).get_device())
-    check(function(ctypes.byref(struct)))
+    check(function(struct))
 
 
-Options = tuple[
-    float | None, float, Tensor | None
-]  # The scale, and dropout's probability and seed.
+# The scale, and dropout's probability and seed.
+Options = tuple[float | None, float, Tensor | None]
 
 
 class Variant:
@@ -112,8 +104,7 @@ class Call:
     ) -> None:
         self._device = tensors["q"].device  # type: ignore[union-attr]
         self.handle = variant.kernels.handle(kind, deterministic, *serving[TENSOR_COUNT:])
-        self.struct = CallStruct(attention=self.handle.value if kind == "attention" else None)
-        self.address = ctypes.addressof(self.struct)
+        self.struct = c.kiln_call(attention=self.handle.value if kind == "attention" else None)
         self.tensors = fill(self.struct, tensors | named_tensors(serving))
         self.tables = [_describe("a captured tensor", table, self._device) for table in tables]
 
@@ -122,7 +113,7 @@ class Call:
         bindings += [_bind_number(f"number{s}", variant.numbers[s]) for s in kernels.scalars]
         for name, (slot, dim) in kernels.extents.items():
             bindings.append(_bind_number(name, tables[slot].shape[dim]))
-        self.struct.bindings = (BindingStruct * len(bindings))(*bindings)
+        self.struct.bindings = (c.kiln_binding * len(bindings))(*bindings)
         self.struct.binding_count = len(bindings)
 
     def set_options(self, scale: float | None, dropout_p: float, seed: Tensor | None) -> None:
@@ -143,15 +134,15 @@ class Call:
         bindings = [
             _bind_table(s, _describe("a gradient", g, self._device)) for s, g in gradients.items()
         ]
-        self.struct.table_gradients = (BindingStruct * len(bindings))(*bindings)
+        self.struct.table_gradients = (c.kiln_binding * len(bindings))(*bindings)
         self.struct.table_gradient_count = len(bindings)
 
 
-def _bind_table(slot: int, table: TensorStruct) -> BindingStruct:
-    return BindingStruct(b"table%d" % slot, BIND_TENSOR, tensor=ctypes.pointer(table))
+def _bind_table(slot: int, table: c.kiln_tensor) -> c.kiln_binding:
+    return c.kiln_binding(b"table%d" % slot, c.KILN_BIND_TENSOR, tensor=ctypes.pointer(table))
 
 
-def _bind_number(name: str, number: Number) -> BindingStruct:
+def _bind_number(name: str, number: Number) -> c.kiln_binding:
     if isinstance(number, float):
-        return BindingStruct(name.encode(), BIND_REAL, real=number)
-    return BindingStruct(name.encode(), BIND_INTEGER, integer=number)
+        return c.kiln_binding(name.encode(), c.KILN_BIND_REAL, real=number)
+    return c.kiln_binding(name.encode(), c.KILN_BIND_INTEGER, integer=number)

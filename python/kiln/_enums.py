@@ -1,13 +1,14 @@
-"""The enumerators from which kiln.h builds expressions."""
+"""The C API's enumerators, by the words that a trace's text has for them."""
 
-# The names of kiln_dtype, kiln_field and kiln_op, in the order of their values.
-DTYPES = ("bool", "int32", "int64", "float16", "bfloat16", "float32", "float64")
-FIELDS = ("b", "h", "q", "k", "q_pos", "q_len", "k_len", "score")
-OPS = (
-    *("add", "subtract", "multiply", "divide", "modulo", "negate", "abs", "min", "max", "clamp"),
-    *("and", "or", "xor", "not", "shift_left", "shift_right", "equal", "not_equal", "less"),
-    *("less_equal", "greater", "greater_equal", "select", "to_int", "to_float", "exp", "exp2"),
-    *("log", "pow", "sqrt", "tanh", "erf", "sin", "cos", "sigmoid", "minimum", "maximum"),
-    *("clamp_min", "clamp_max", "floor", "rint", "fmod", "expm1", "log2", "log10", "log1p"),
-    *("atan2", "to_double", "round_to_f16", "round_to_bf16"),
-)
+from . import _c_api as c
+
+
+def _enumerators(prefix: str) -> dict[str, int]:
+    names = (name for name in vars(c) if name.startswith(prefix))
+    return {name.removeprefix(prefix).lower(): getattr(c, name) for name in names}
+
+
+OPS = _enumerators("KILN_OP_")
+FIELDS = _enumerators("KILN_FIELD_")
+DTYPES = {"bool": c.KILN_BOOL, "int32": c.KILN_I32, "int64": c.KILN_I64, "float16": c.KILN_F16}
+DTYPES |= {"bfloat16": c.KILN_BF16, "float32": c.KILN_F32, "float64": c.KILN_F64}

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._c_api import kiln_prefix
 from ._call import Call, Options, Variant, fill, stream_of
 from ._layout import (
     ALIGNMENT,
@@ -22,7 +23,7 @@ from ._layout import (
     span_of,
     unpadded,
 )
-from ._library import PrefixStruct, check, lib
+from ._library import check, lib
 from ._plan import Plan
 from ._program import Kernels, kernel_sets_of
 from ._sequences import SERVING_TENSORS, TENSOR_COUNT, Prefix, Serving
@@ -165,7 +166,7 @@ def forward(
     call.struct.stream = stream_of(q.get_device())
     handle = plan and plan._handle_for(call, layout, variant, q.is_cuda)
     call.struct.plan = handle and handle.value
-    if status := _forward(call.address):
+    if status := _forward(call.struct):
         check(status)
     calls[layout] = call
     return out, lse
@@ -205,9 +206,9 @@ def cascade(
     call.set_options(default_scale(q, options[0]), *options[1:])
     call.struct.stream = stream_of(q.get_device())
     shared = prefix._replace(k=readable(prefix.k), v=readable(prefix.v))
-    struct = PrefixStruct()
+    struct = kiln_prefix()
     fill(struct, shared._asdict())
-    check(lib.kiln_cascade_forward(call.handle.value, ctypes.byref(struct), call.address))
+    check(lib.kiln_cascade_forward(call.handle.value, struct, call.struct))
     return as_out(out, q, v), lse
 
 
@@ -259,11 +260,11 @@ def backward(
     call.struct.stream = stream_of(q.get_device())
 
     size = ctypes.c_size_t()
-    check(lib.kiln_workspace_bytes(call.address, ctypes.byref(size)))
+    check(lib.kiln_workspace_bytes(call.struct, size))
     workspace = q.new_empty(size.value + _WORKSPACE_ALIGNMENT, dtype=torch.uint8)
     call.struct.workspace = workspace.data_ptr() + -workspace.data_ptr() % _WORKSPACE_ALIGNMENT
     call.struct.workspace_bytes = size.value
-    check(lib.kiln_backward(call.address))
+    check(lib.kiln_backward(call.struct))
 
     results = [unpadded(gradients[f"d{n}"], rows[n], rows[n].shape[3]) for n in ("q", "k", "v")]
     results += [] if sinks is None else [gradients["dsinks"]]

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from ._library import ALLOCATOR_HOOK, RECLAIM_HOOK, AllocatorStruct, check, hook_failure, lib
+from . import _c_api as c
+from ._library import check, hook_failure, lib
 
 
 def release_memory() -> None:
@@ -62,16 +63,16 @@ def _reclaim(_: int | None) -> None:
         torch.cuda.empty_cache()
 
 
-_ALLOCATOR = AllocatorStruct(
-    size=ctypes.sizeof(AllocatorStruct),
-    allocate=ALLOCATOR_HOOK(_allocate),
-    free=ALLOCATOR_HOOK(_free),
-    reclaim=RECLAIM_HOOK(_reclaim),
+_ALLOCATOR = c.kiln_allocator(
+    size=ctypes.sizeof(c.kiln_allocator),
+    allocate=c.kiln_allocator_allocate(_allocate),
+    free=c.kiln_allocator_free(_free),
+    reclaim=c.kiln_allocator_reclaim(_reclaim),
     follows_captures=True,
     frees_on_host=True,
 )
 
 if torch.backends.cuda.is_built():
-    check(lib.kiln_set_allocator(ctypes.byref(_ALLOCATOR)))
+    check(lib.kiln_set_allocator(_ALLOCATOR))
     # A thread that is still running must not call into an interpreter that is shutting down.
     atexit.register(lib.kiln_set_allocator, None)

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._c_api import kiln_merge_call
 from ._call import launch
 from ._errors import ArgumentError
 from ._layout import check_rows, empty_rows_like, readable, unpadded
-from ._library import MergeStruct, lib
+from ._library import lib
 from ._operators import define, refuse_lost_history, refuse_second_derivative, refuse_tangents
 
 
@@ -42,7 +43,7 @@ def _inputs(a: Tensor, lse_a: Tensor, b: Tensor, lse_b: Tensor, sinks: Any) -> d
 def _forward(a: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     tensors = _inputs(a, *rest)
     out, lse = _empty_part(tensors["out_a"])
-    launch(lib.kiln_merge, MergeStruct(), tensors | {"out": out, "lse": lse})
+    launch(lib.kiln_merge, kiln_merge_call(), tensors | {"out": out, "lse": lse})
     return unpadded(out, a, a.shape[3]), lse
 
 
@@ -62,7 +63,7 @@ def _backward(dout: Tensor, dlse: Tensor, *inputs: Any) -> list[Tensor]:
     # Only the shape of `out` is read.
     tensors |= {"out": dout, "dout": dout, "dlse": dlse.contiguous()}
     tensors |= zip(("dout_a", "dlse_a", "dout_b", "dlse_b", "dsinks"), gradients)  # noqa: B905
-    launch(lib.kiln_merge_backward, MergeStruct(), tensors)
+    launch(lib.kiln_merge_backward, kiln_merge_call(), tensors)
     for slot in (0, 2):
         gradients[slot] = unpadded(gradients[slot], inputs[slot], inputs[slot].shape[3])
     return gradients

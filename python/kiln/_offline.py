@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._c_api import kiln_call
 from ._call import Call, Variant, fill
 from ._launch import backward_call
 from ._layout import check_inputs, empty_out, readable
-from ._library import CallStruct, check, lib
+from ._library import check, lib
 from ._program import Kernels, Program
 from ._sequences import Sequences, Serving, named_tensors, serving_of
 from ._tracing import Trace
@@ -73,7 +74,7 @@ def example_call(
 
 def export(call: Call, path: str | os.PathLike[str], targets: Sequence[str]) -> None:
     names = targets if isinstance(targets, str) else ",".join(targets)
-    calls = (ctypes.c_void_p * 1)(call.address)
+    calls = ctypes.pointer(call.struct)  # By reference, it is a list of one.
     check(lib.kiln_export(calls, 1, names.encode() or None, os.fsencode(path)))
 
 
@@ -81,13 +82,13 @@ def check_indices(trace: Trace, q: Tensor, k: Tensor, v: Tensor, serving: Servin
     tables = [table.cpu() for table in trace.tables]
     serving = moved(serving, "cpu")
     call = example_call(trace, q, k, v, serving, tables=tables)
-    check(lib.kiln_check_indices(call.address, 0))
+    check(lib.kiln_check_indices(call.struct, 0))
 
 
 def check_sequences(q: Tensor, k: Tensor, v: Tensor, sequences: Sequences) -> None:
     """Raises for the first offset, length or page that is wrong for these tensors. Kernels record
     those that they meet as faults. This copies `sequences` to the host, and so waits."""
     on_host = named_tensors(moved(serving_of(sequences, None, 0, False), "cpu"))
-    call = CallStruct()
+    call = kiln_call()
     fill(call, _shapes(q, k, v) | on_host)
-    check(lib.kiln_check_sequences(ctypes.byref(call)))
+    check(lib.kiln_check_sequences(call))

@@ -36,7 +36,7 @@ class Plan:
             return None
         key = variant, layout, struct.stream, struct.has_scale, struct.scale
         kept = self._plans.pop(key, None)
-        handle = self._plans[key] = kept or Handle("plan", call.address)
+        handle = self._plans[key] = kept or Handle("plan", struct)
         for oldest in list(self._plans)[:-_MOST_PLANS]:
             self._plans.pop(oldest, None)  # Another thread may have been quicker.
         return handle

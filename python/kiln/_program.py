@@ -8,9 +8,10 @@ import urllib.parse
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from ._c_api import kiln_options
 from ._enums import DTYPES, FIELDS, OPS
 from ._errors import ArgumentError
-from ._library import Handle, OptionsStruct, check, lib
+from ._library import Handle, check, lib
 from ._tracing.recorder import LARGEST_INDEX, TEXT_TAG, TEXT_VERSION, UNKNOWN_LOCATION, Location
 
 Number = int | float
@@ -37,7 +38,8 @@ _PREFER_CONSTANTS = {
     "or",
     "pow",
 }
-_NOT_DIFFERENTIABLE = {"to_int", "floor", "rint", *OPS[OPS.index("equal") : OPS.index("select")]}
+_COMPARISONS = "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"
+_NOT_DIFFERENTIABLE = {"to_int", "floor", "rint", *_COMPARISONS}
 _KEEP_NON_NEGATIVE = {"add", "multiply", "divide", "min", "or", "xor", "shift_right"}
 
 
@@ -211,9 +213,9 @@ class Kernels:
         """`kind` is "attention" or "cascade"."""
         key = kind, deterministic, splits, batch_invariant
         if key not in self._handles:
-            options = OptionsStruct(ctypes.sizeof(OptionsStruct), deterministic=deterministic)
+            options = kiln_options(ctypes.sizeof(kiln_options), deterministic=deterministic)
             options.splits, options.batch_invariant = splits, batch_invariant
-            self._handles.setdefault(key, Handle(kind, self.variant.value, ctypes.byref(options)))
+            self._handles.setdefault(key, Handle(kind, self.variant.value, options))
         return self._handles[key]
 
 
@@ -244,20 +246,20 @@ class _Builder:
     def _make(self, kind: str, *arguments: object) -> int:
         result = ctypes.c_uint64()
         make = getattr(lib, f"kiln_expr_{kind}")
-        check(make(self._handle.value, *arguments, ctypes.byref(result)))
+        check(make(self._handle.value, *arguments, result))
         return result.value
 
     def _apply(self, op: str, *operands: int) -> int:
-        return self._make("apply", OPS.index(op), *operands, *[0] * (3 - len(operands)))
+        return self._make("apply", OPS[op], *operands, *[0] * (3 - len(operands)))
 
     def _parameter(self, kind: str, name: str, dtype: str, *rank: int) -> int:
         if name not in self._parameters:
-            self._parameters[name] = self._make(kind, name.encode(), DTYPES.index(dtype), *rank)
+            self._parameters[name] = self._make(kind, name.encode(), DTYPES[dtype], *rank)
         return self._parameters[name]
 
     def _lower(self, step: Step) -> int:
         if step.op == "field":
-            return self._make("field", FIELDS.index(step.words[0]))
+            return self._make("field", FIELDS[step.words[0]])
         if step.op == "bool":
             return self._make("bool", int(step.words[0]))
         if step.op in _NUMBERS:
