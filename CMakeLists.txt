@@ -22,6 +22,7 @@ add_subdirectory(dialect)
 add_subdirectory(compiler)
 add_subdirectory(runtime)
 add_subdirectory(kernels)
+add_subdirectory(attention)
 include(cmake/Library.cmake)
 
 if(NOT KILN_LIBRARY_ONLY)

@@ -3,8 +3,8 @@
 #include <kiln/attention.h>
 #include <kiln/gemm.h>
 
+#include "attention/dropout.h"
 #include "kernels/checks.h"
-#include "kernels/dropout.h"
 #include "kernels/sequences.h"
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "kernels/batch.h"
 
-#include "kernels/checks.h"
+#include "kernels/tiling.h"
 
 #include <kiln/faults.h>
 
@@ -27,7 +27,7 @@ Int Batch::problems(Side side) const {
 }
 
 Int Batch::capacity(Side side) const {
-  return side == Side::keys && layout_.page_unit != 0
+  return side == Side::keys && packing_.page_divisor != 0
              ? clamp(rows(side) * pages_, 0, longest_sequence)
              : rows(side);
 }
@@ -51,7 +51,7 @@ Span Batch::span(Side side, const Int &b) const {
     const Int first = edge(side, b + 1);
     return {0, first, max(edge(side, b + 2) - first, 0), true};
   }
-  if (side == Side::keys && layout_.has_key_lengths)
+  if (side == Side::keys && packing_.has_key_lengths)
     return {b, 0, clamp(k_lengths_(b), 0, capacity(side)), true};
   return {b, 0, rows(side)};
 }
@@ -60,7 +60,7 @@ Sequence Batch::locate(Side side, int tokens, const Int &tile, const Int &proble
   if (!packs(side)) {
     Span queries = span(Side::queries, problem);
     // This index reaches only addresses, where a check hides nothing from the mask's solver.
-    if (layout_.has_key_lengths && !layout_.packs_queries)
+    if (packing_.has_key_lengths && !packing_.packs_queries)
       queries.batch =
           checked_length(problem, true, problem, k_lengths_(problem), capacity(Side::keys));
     return {problem, tile * tokens, queries, span(Side::keys, problem)};
@@ -81,15 +81,15 @@ Sequence Batch::locate(Side side, int tokens, const Int &tile, const Int &proble
 /// `value`, after a check of offset `b` and of that sequence's length. The queries are packed.
 Int Batch::checked_sequence(const Int &value, const Int &b) const {
   const Int result = checked_offset(value, Side::queries, q_offsets_, b, rows(Side::queries));
-  if (layout_.packs_keys)
+  if (packing_.packs_keys)
     return checked_offset(result, Side::keys, k_offsets_, b, rows(Side::keys));
-  if (!layout_.has_key_lengths)
+  if (!packing_.has_key_lengths)
     return result;
   return checked_length(result, b < count_ && span(Side::queries, b).length > 0, b, k_lengths_(b),
                         capacity(Side::keys));
 }
 
-void Batch::fill_slots(Side side, int tokens) const {
+void Batch::find_sequences(Side side, int tokens) const {
   constexpr int m = 128;
   const Global slots(side == Side::queries ? "q_slots" : "k_slots", DType::f32, {dynamic, 1});
   const auto search = [&](Float, Int slot, Int) {
@@ -105,16 +105,16 @@ void Batch::fill_slots(Side side, int tokens) const {
 }
 
 /// How many rows of a tile surely lie in one page.
-int Batch::run(int tile_width) const { return std::gcd(layout_.page_unit, tile_width); }
+int Batch::run(int tile_width) const { return std::gcd(packing_.page_divisor, tile_width); }
 
 Tiles Batch::fit_to_pages(Tiles tiles) const {
-  tiles.aligned |= layout_.page_unit != 0 && run(tiles.width) > tile_alignment;
+  tiles.aligned |= packing_.page_divisor != 0 && run(tiles.width) > tile_alignment;
   return tiles;
 }
 
 Tile Batch::load_keys(const Global &tensor, const Sequence &sequence, const Int &head,
                       const Range &keys, const Range &dims, const Tiles &readers) const {
-  if (layout_.page_unit == 0)
+  if (packing_.page_divisor == 0)
     return load(sequence.keys.of(tensor, head), keys, dims);
   const Int page_size = max(rows(Side::keys), 1), pool = keys_.extent(0);
   const Int end = min(sequence.keys.length, keys.first + keys.size);

@@ -14,14 +14,14 @@
 namespace kiln::kernels {
 
 /// What a kernel fixes of a call's Sequences.
-struct Layout {
+struct Packing {
   bool packs_queries = false;
   bool packs_keys = false;
   bool has_key_lengths = false;
   /// With pages, the largest power of two up to 128 that divides their size. Otherwise 0.
-  int page_unit = 0;
+  int page_divisor = 0;
 
-  auto operator<=>(const Layout &) const = default;
+  auto operator<=>(const Packing &) const = default;
 };
 
 constexpr Side other(Side side) { return side == Side::queries ? Side::keys : Side::queries; }
@@ -60,8 +60,8 @@ struct Sequence {
 class Batch {
 public:
   /// The tensors are [batch, heads, length, dim].
-  Batch(const Layout &layout, const Global &queries, const Global &keys)
-      : layout_(layout), queries_(queries), keys_(keys) {}
+  Batch(const Packing &packing, const Global &queries, const Global &keys)
+      : packing_(packing), queries_(queries), keys_(keys) {}
 
   /// The first and the last count of a work loop over tiles of `tokens`.
   Int tiles(Side side, int tokens) const;
@@ -82,11 +82,11 @@ public:
                  const Range &dims, const Tiles &readers) const;
 
   /// Traces the kernel that finds each slot's sequence, for `locate`, and checks the offsets.
-  void fill_slots(Side side, int tokens) const;
+  void find_sequences(Side side, int tokens) const;
 
 private:
   bool packs(Side side) const {
-    return side == Side::queries ? layout_.packs_queries : layout_.packs_keys;
+    return side == Side::queries ? packing_.packs_queries : packing_.packs_keys;
   }
   Int rows(Side side) const { return (side == Side::queries ? queries_ : keys_).extent(2); }
   Int edge(Side side, const Int &s) const;
@@ -94,7 +94,7 @@ private:
   Int checked_sequence(const Int &value, const Int &b) const;
   int run(int tile_width) const;
 
-  Layout layout_;
+  Packing packing_;
   Global queries_, keys_;
   Table<int32_t, 1> q_offsets_{"q_offsets"}, k_offsets_{"k_offsets"}, k_lengths_{"k_lengths"};
   Table<int32_t, 2> page_table_{"page_table"};

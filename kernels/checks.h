@@ -2,8 +2,9 @@
 
 // What the kernels' entry points share in checking their arguments. None allocates unless it fails.
 
+#include "kernels/tiling.h"
+
 #include <kiln/error.h>
-#include <kiln/tile.h>
 
 #include <cstdint>
 #include <sstream>
@@ -47,14 +48,5 @@ inline void expect_few_work_items(int64_t items) {
   if (items > most)
     refuse("this call has ", items, " output tiles, and one launch takes ", most, "; split it");
 }
-
-/// For integers on the host and for traced ones.
-template <class Integer>
-auto ceil_divide(const Integer &a, int b) {
-  return (a + (b - 1)) / b;
-}
-
-/// The shape of a Global of [batch, heads, length, `dim`].
-inline Dims by_heads(int64_t dim) { return {dynamic, dynamic, dynamic, dim}; }
 
 } // namespace kiln::kernels

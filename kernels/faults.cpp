@@ -2,45 +2,44 @@
 
 #include "kernels/faults.h"
 
-#include "compiler/dsl/fail.h"
-
 #include <kiln/faults.h>
 
 namespace kiln::kernels {
 namespace {
 
-using trace::concat;
-using Details = std::span<const int64_t>;
-
-Fault offset_fault(const char *tensor) {
-  return {tensor, [=](Details x) {
-            return concat(
-                tensor, '[', x[0], "] is ", x[1], ", but it must be from ", x[2], " to ", x[3],
-                "; offsets are the running sum of the lengths, and end within the packed rows");
+/// A fault whose message has a "{}" for each of its details, in their order.
+Fault fault(std::string_view name, const std::string &message) {
+  return {name, [=](std::span<const int64_t> details) {
+            std::string text = message;
+            for (const int64_t detail : details)
+              if (const size_t at = text.find("{}"); at != std::string::npos)
+                text.replace(at, 2, std::to_string(detail));
+            return text;
           }};
+}
+
+Fault offset_fault(const std::string &tensor) {
+  return fault(tensor, tensor + "[{}] is {}, but it must be from {} to {}; offsets are the running "
+                                "sum of the lengths, and end within the packed rows");
 }
 
 const Fault wrong_q_offset = offset_fault("q_offsets"), wrong_k_offset = offset_fault("k_offsets");
 
-const Fault wrong_length("k_lengths", [](Details x) {
-  return concat("k_lengths[", x[0], "] is ", x[1], ", but it must be from 0 to ", x[2],
-                ", the keys that the sequence has room for; enlarge the cache or the page table");
-});
+const Fault wrong_length = fault(
+    "k_lengths", "k_lengths[{}] is {}, but it must be from 0 to {}, the keys that the sequence has "
+                 "room for; enlarge the cache or the page table");
 
-const Fault wrong_page("page_table", [](Details x) {
-  return concat("page_table[", x[0], ", ", x[1], "] is ", x[2], ", outside the pool of ", x[3],
-                " pages, and the call needs that page; give it to the sequence");
-});
+const Fault wrong_page = fault(
+    "page_table", "page_table[{}, {}] is {}, outside the pool of {} pages, and the call needs that "
+                  "page; give it to the sequence");
 
-const Fault too_many_tokens("new tokens", [](Details x) {
-  return concat("k_lengths[", x[0], "] is ", x[1], ", but the sequence has ", x[2],
-                " new tokens; count them in its length, or give an unused sequence the length 0");
-});
+const Fault too_many_tokens = fault(
+    "new tokens", "k_lengths[{}] is {}, but the sequence has {} new tokens; count them in its "
+                  "length, or give an unused sequence the length 0");
 
-const Fault wrong_rotation("cos", [](Details x) {
-  return concat("sequence ", x[0], " has a token at position ", x[1], ", but 'cos' and 'sin' have ",
-                x[2], " rows; enlarge them");
-});
+const Fault wrong_rotation =
+    fault("cos",
+          "sequence {} has a token at position {}, but 'cos' and 'sin' have {} rows; enlarge them");
 
 } // namespace
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/dropout.h"
+#include "attention/dropout.h"
 
 #include <array>
 #include <memory_resource>

@@ -271,7 +271,7 @@ bool covers(Use use, const ShapeClass &shape, const Variant &variant) {
     return use == decode;
   if (use == blocks)
     return shape.block != 0;
-  if (use == any || !variant.score.empty() || shape.layout != Layout())
+  if (use == any || !variant.score.empty() || shape.packing != Packing())
     return use == any;
   return use == light ? is_simple(variant.mask) : use == plain && variant.mask.empty();
 }
@@ -321,11 +321,5 @@ Schedule backward_schedule(Target target, BackwardKernel kernel, int dim, Demand
 Schedule default_gemm_schedule(Target target) { return Schedule::parse(defaults_of(target).gemm); }
 
 Schedule helper_schedule() { return Schedule::parse("stages=2, outer_stages=1, staged_store=0"); }
-
-Int heads_in_l2(const Int &bytes_per_group, int64_t group, const Int &all_heads,
-                const Schedule &schedule) {
-  const Int groups = max(*schedule.get("section_kib") * 1024 / bytes_per_group, 1);
-  return max(min(groups * group, all_heads), 1);
-}
 
 } // namespace kiln::kernels

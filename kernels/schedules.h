@@ -36,8 +36,4 @@ enum class Demand {
 Schedule backward_schedule(compiler::Target target, BackwardKernel kernel, int dim, Demand demand,
                            const Schedule &wanted = {}, int block = 0);
 
-/// A work loop's section: how many heads, in whole groups, fit `section_kib` of L2 together.
-Int heads_in_l2(const Int &bytes_per_group, int64_t group, const Int &all_heads,
-                const Schedule &schedule);
-
 } // namespace kiln::kernels

@@ -14,12 +14,12 @@ bool packs(const AttentionArguments &arguments, Side side) {
 
 } // namespace
 
-Layout layout_of(const AttentionArguments &arguments) {
-  constexpr int64_t largest_unit = 128;
+Packing packing_of(const AttentionArguments &arguments) {
+  constexpr int64_t largest = 128;
   const Sequences &sequences = arguments.sequences;
-  const int64_t unit = sequences.page_table ? std::gcd(arguments.k.shape()[2], largest_unit) : 0;
+  const int64_t divisor = sequences.page_table ? std::gcd(arguments.k.shape()[2], largest) : 0;
   return {packs(arguments, Side::queries), packs(arguments, Side::keys),
-          sequences.k_lengths.has_value(), static_cast<int>(unit)};
+          sequences.k_lengths.has_value(), static_cast<int>(divisor)};
 }
 
 int64_t count_sequences(const AttentionArguments &arguments) {

@@ -8,7 +8,7 @@
 
 namespace kiln::kernels {
 
-Layout layout_of(const AttentionArguments &arguments);
+Packing packing_of(const AttentionArguments &arguments);
 int64_t count_sequences(const AttentionArguments &arguments);
 /// As Batch's functions of the same names give.
 int64_t count_tiles(const AttentionArguments &arguments, Side side, int tokens);

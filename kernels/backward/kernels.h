@@ -28,7 +28,7 @@ struct BackwardShape {
   bool drops;
   bool has_dlse;
   bool has_dsinks;
-  Layout layout = {};
+  Packing packing = {};
 
   bool operator==(const BackwardShape &) const = default;
 };
@@ -43,6 +43,8 @@ struct BackwardClass {
   BackwardShape shape;
   std::vector<LearnedTable> tables;
   int block = 0; ///< As in ShapeClass.
+  /// Whether a row may be large: see RowTotals. None is if the score function is bounded.
+  bool can_have_large_rows = true;
 };
 
 /// How "dq_sums" lies in the workspace: each head's matrix has a row for each query, or for each
@@ -68,8 +70,6 @@ struct RowTotals {
   static constexpr float large_lse = 0x1p14F; ///< Below this, P is off by about 0.1% at most.
 
   static Bool is_large(const Float &lse) { return abs(lse) >= large_lse && abs(lse) < INFINITY; }
-  /// False for a score function that is bounded, such as a soft cap.
-  static bool can_be_large(const Score &score);
   Bool has_large_rows() const { return largest_lse(0, 0) != 0; }
 
   Table<float, 4> delta{"delta"}, shift{"row_shift"}, base{"row_base"};
@@ -93,6 +93,8 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule
 /// Each block keeps a tile of queries, and writes its dQ.
 void backward_by_queries(const BackwardClass &backward, Adding tables, const Schedule &schedule);
 
+/// Writes "q_slots" or "k_slots", for tiles of `tokens`: see Batch::find_sequences.
+void backward_find_sequences(const BackwardShape &shape, Side side, int tokens);
 /// Writes "delta" and "row_shift", and raises "largest_lse".
 void backward_delta(const BackwardShape &shape, const Schedule &schedule);
 /// Does nothing unless the call has large rows, and then writes "row_base" and "row_shift".

@@ -1,6 +1,6 @@
 #include "kernels/backward/pairs.h"
 
-#include "kernels/checks.h"
+#include "kernels/tiling.h"
 
 #include <cmath>
 #include <numbers>
@@ -16,7 +16,7 @@ BackwardInputs::BackwardInputs(const BackwardClass &backward)
       K("k", backward.shape.dtype, by_heads(backward.shape.dim)),
       V("v", backward.shape.dtype, by_heads(backward.shape.v_dim)),
       dO("dout", backward.shape.dtype, by_heads(backward.shape.v_dim)),
-      batch(backward.shape.layout, Q, K) {}
+      batch(backward.shape.packing, Q, K) {}
 
 Position Pairs::position(const Int &row, const Int &column) const {
   return side_ == Side::queries ? sequence_.position(h_, row, column)
@@ -65,7 +65,7 @@ Tile Pairs::weights(const Columns &columns, const Tile &products) const {
     return min(x * scale, base) - base;
   };
   const Bool has_large_rows =
-      RowTotals::can_be_large(score) ? in_.totals.has_large_rows() : Bool(false);
+      in_.backward.can_have_large_rows ? in_.totals.has_large_rows() : Bool(false);
   const Tile rebased = map_at_if(has_large_rows, rows_.first, columns.first, scores, less_base);
   const Float factor = select(has_large_rows, 1, scale) * std::numbers::log2e_v<float>;
 

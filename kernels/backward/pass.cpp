@@ -1,7 +1,7 @@
 #include "kernels/backward/pass.h"
 
-#include "kernels/backward/pairs.h"
 #include "kernels/bounds/blocks.h"
+#include "kernels/bounds/intervals.h"
 #include "kernels/checks.h"
 #include "kernels/own_bindings.h"
 #include "kernels/schedules.h"
@@ -24,7 +24,12 @@ BackwardShape shape_of(const AttentionArguments &arguments, const GradientArgume
           .drops = arguments.dropout.probability > 0,
           .has_dlse = gradients.dlse.has_value(),
           .has_dsinks = gradients.dsinks.has_value(),
-          .layout = layout_of(arguments)};
+          .packing = packing_of(arguments)};
+}
+
+bool can_have_large_rows(const Score &score) {
+  const Interval range = score.empty() ? Interval() : range_of(*score.traced().region());
+  return std::max(-range.low, range.high) > RowTotals::large_lse / 2;
 }
 
 /// With no heads there are no queries either, or each key head would look for those of its group.
@@ -146,7 +151,9 @@ private:
 BackwardPass::BackwardPass(compiler::Target target, const Variant &variant,
                            const AttentionOptions &options, const AttentionArguments &arguments,
                            const GradientArguments &gradients, int block, bool is_brief)
-    : target_(target), class_{variant, shape_of(arguments, gradients), {}, block},
+    : target_(target),
+      class_{
+          variant, shape_of(arguments, gradients), {}, block, can_have_large_rows(variant.score)},
       deterministic_(options.deterministic), specializes_(options.specialize), is_brief_(is_brief) {
   variant_parameters_ = names_in(variant);
   for (const Binding &table : gradients.tables)
@@ -203,7 +210,7 @@ Schedule BackwardPass::schedule_of(BackwardKernel kernel, const Schedule &wanted
     demand = burdens > 1 || shape.drops ? Demand::highest : Demand::high;
   else if (!score.empty() || !variant_parameters_.empty() || shape.drops)
     demand = Demand::medium;
-  else if (class_.variant.mask.empty() && shape.layout == Layout())
+  else if (class_.variant.mask.empty() && shape.packing == Packing())
     demand = Demand::lowest;
   return backward_schedule(target_, kernel, std::max(shape.dim, shape.v_dim), demand, wanted,
                            class_.block);
@@ -228,14 +235,15 @@ void BackwardPass::trace_large_rows() {
 void BackwardPass::trace_products(const Schedule &wanted) {
   // A tile's sums for dQ would reach into the next sequence's, or take in a small hidden block.
   const bool has_small_blocks = class_.block != 0 && class_.block < usual_block;
-  const bool keeps_dq_apart = deterministic_ || class_.shape.layout.packs_queries ||
+  const bool keeps_dq_apart = deterministic_ || class_.shape.packing.packs_queries ||
                               has_small_blocks || (is_brief_ && wanted.to_string().empty());
   int split = *schedule_of(BackwardKernel::fused, wanted).get("split");
   if (split == 0 && keeps_dq_apart)
     split = std::max(*schedule_of(BackwardKernel::keys, wanted).get("split"), 1);
   Schedule keys = schedule_of(split == 0 ? BackwardKernel::fused : BackwardKernel::keys, wanted);
   // Work items of one length gain nothing from interleaving heads.
-  if (class_.variant.mask.empty() && class_.shape.layout == Layout() && !wanted.get("section_kib"))
+  if (class_.variant.mask.empty() && class_.shape.packing == Packing() &&
+      !wanted.get("section_kib"))
     keys.set("section_kib", 0);
   const bool has_tma = !is_ampere(target_);
   if (has_tma && keys.get("split_columns"))
@@ -276,12 +284,12 @@ void BackwardPass::trace_products(const Schedule &wanted) {
 void BackwardPass::trace_slots() {
   const auto add_slots = [&](Side side, int tokens) {
     add_step("slots", helper_schedule(),
-             [&] { BackwardInputs(class_).batch.fill_slots(side, tokens); });
+             [&] { backward_find_sequences(class_.shape, side, tokens); });
     steps_.splice(steps_.begin(), steps_, std::prev(steps_.end()));
   };
-  if (class_.shape.layout.packs_queries)
+  if (class_.shape.packing.packs_queries)
     add_slots(Side::queries, tile_queries_);
-  if (class_.shape.layout.packs_keys)
+  if (class_.shape.packing.packs_keys)
     add_slots(Side::keys, tile_keys_);
 }
 

@@ -1,8 +1,7 @@
 // FlashAttention's backward pass: the two kernels that hold its matrix products.
 
 #include "kernels/backward/pairs.h"
-#include "kernels/checks.h"
-#include "kernels/schedules.h"
+#include "kernels/tiling.h"
 
 #include <numeric>
 
@@ -99,7 +98,7 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule
 
         // Unless they are another sequence's, the keys past the length get zeros.
         Span written = sequence.keys;
-        written.varies = shape.layout.packs_keys;
+        written.varies = shape.packing.packs_keys;
         if (job.dv)
           store(written.of(dV, kv_head), keys.first, 0, shape.drops ? dv * in.dropout.scale() : dv);
         if (job.dk)

@@ -1,7 +1,7 @@
 // The small kernels of the backward pass, which go over the queries once.
 
 #include "kernels/backward/kernels.h"
-#include "kernels/checks.h"
+#include "kernels/tiling.h"
 
 #include <kiln/loops.h>
 
@@ -13,6 +13,11 @@ namespace kiln::kernels {
 /// A row that sees nothing gets weights of 0.
 static Float shift_for(const Float &lse) {
   return select(lse == -INFINITY, INFINITY, lse * std::numbers::log2e_v<float>);
+}
+
+void backward_find_sequences(const BackwardShape &shape, Side side, int tokens) {
+  const Global Q("q", shape.dtype, by_heads(shape.dim)), K("k", shape.dtype, by_heads(shape.dim));
+  Batch(shape.packing, Q, K).find_sequences(side, tokens);
 }
 
 void backward_delta(const BackwardShape &shape, const Schedule &schedule) {
@@ -68,7 +73,7 @@ void backward_sinks(const BackwardShape &shape, const Sum &sum, Adding adding) {
   const Table<float, 1> sinks("softmax_sinks");
   const Table<float, 4> delta("delta");
 
-  const Batch batch(shape.layout, O, O);
+  const Batch batch(shape.packing, O, O);
 
   // A tile holds a run of queries, column by column.
   constexpr int m = 128, n = 8;

@@ -1,6 +1,6 @@
 #include "kernels/backward/sum.h"
 
-#include "kernels/checks.h"
+#include "kernels/tiling.h"
 
 #include <kiln/loops.h>
 

@@ -81,7 +81,7 @@ MaskBlocks::MaskBlocks(const Mask &mask) {
 
 int MaskBlocks::size_for(const AttentionArguments &arguments) const {
   const bool is_square =
-      arguments.q.shape()[2] == arguments.k.shape()[2] && layout_of(arguments) == Layout();
+      arguments.q.shape()[2] == arguments.k.shape()[2] && packing_of(arguments) == Packing();
   return shows_diagonal_ && is_square ? 0 : size();
 }
 

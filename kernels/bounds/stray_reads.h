@@ -4,7 +4,7 @@
 // an error if it decides whether a pair is visible, or the score of a pair that is. This file turns
 // a variant into traced code that says so, for the host to bound and for a kernel to run.
 
-#include <kiln/variant.h>
+#include "kernels/forward/kernels.h"
 
 #include <optional>
 #include <string>
@@ -21,14 +21,6 @@ struct TableIndex {
 
   /// `details` are a stray value of the index, the extent, and the pair's b, h, q and k.
   std::string describe_stray(std::span<const int64_t> details) const;
-};
-
-/// The stray read, if any, on which a value depends.
-struct StrayRead {
-  Bool exists;
-  Int number; ///< Of its TableIndex.
-  Int value;
-  Int extent;
 };
 
 struct PairReads {

@@ -3,7 +3,6 @@
 #include "compiler/dsl/fail.h"
 #include "compiler/dsl/scope.h"
 #include "kernels/checks.h"
-#include "kernels/forward/inputs.h"
 #include "kernels/parameters.h"
 #include "kernels/sequences.h"
 
@@ -39,7 +38,7 @@ PairSet tightened(PairSet pairs) {
 }
 
 PairSet pairs_of(const AttentionArguments &arguments) {
-  const Layout layout = layout_of(arguments);
+  const Packing packing = packing_of(arguments);
   const int64_t queries = arguments.q.shape()[2], keys = key_capacity(arguments);
   const auto below = [](int64_t count) { return Interval{0, static_cast<double>(count - 1)}; };
   const auto length = [](int64_t most, bool varies) {
@@ -49,8 +48,8 @@ PairSet pairs_of(const AttentionArguments &arguments) {
                     .h = below(arguments.q.shape()[1]),
                     .q = below(queries),
                     .k = below(keys),
-                    .q_len = length(queries, layout.packs_queries),
-                    .k_len = length(keys, layout.packs_keys || layout.has_key_lengths)});
+                    .q_len = length(queries, packing.packs_queries),
+                    .k_len = length(keys, packing.packs_keys || packing.has_key_lengths)});
 }
 
 /// Single pairs at the set's edges, where an index is likeliest to be stray.
@@ -131,7 +130,7 @@ const Suspects *TableChecks::check(const AttentionArguments &arguments, const Bi
   Search &search = search_for(suspects);
   Intervals stray_read(search.stray_read, &bindings);
   // With lengths on the device, the host cannot say that any one pair exists.
-  if (layout_of(arguments) != Layout())
+  if (packing_of(arguments) != Packing())
     return has_none(stray_read, pairs) ? nullptr : &search.suspects;
   if (search.pairs != pairs || !std::ranges::equal(search.inputs, stray_read.inputs())) {
     int budget = most_divisions;
@@ -186,39 +185,11 @@ Suspects TableChecks::all_suspects() const {
 
 void TableChecks::trace_kernel(const Suspects &suspects, const ShapeClass &shape,
                                int tokens) const {
-  constexpr int n = 128;
-  const ForwardInputs in(shape);
-  const Scalar<int64_t> fault(fault_name);
   const auto stray_at = [&](const Position &at) {
     return *trace_reads(variant_, at, suspects).stray;
   };
   const Mask is_stray = [&](const Position &at) { return stray_at(at).exists; };
-  const Int heads = depends_on_head(is_stray) ? in.O.extent(1) : 1;
-
-  // The planner finds the tiles with a stray read, so a sound call visits none.
-  const auto work = [&](Int tile, Int h, Int problem) {
-    const Sequence sequence = in.batch.locate(Side::queries, tokens, tile, problem);
-    const auto search = [&](const Columns &keys) {
-      const auto search_row = [&](const Int &row) {
-        const Int q = sequence.first_token + row;
-        const auto at = [&](const Int &i) { return sequence.position(h, q, keys.first + i); };
-        const Int count =
-            select(q < sequence.queries.length, min(sequence.keys.length - keys.first, n), 0);
-        const Int found = find_first(count, [&](const Int &i) { return is_stray(at(i)); });
-        const StrayRead read = stray_at(at(found));
-        return in.O[0][0].rows(0, checked(0, found >= 0, fault,
-                                          {read.number, read.value, read.extent, sequence.b, h, q,
-                                           keys.first + found}));
-      };
-      // A check counts only if a store depends on it. This one has no rows.
-      store_rows(search_row, 0, zeros(ceil_divide(tokens, 128) * 128, 1));
-      return std::tuple();
-    };
-    loop(in.visible_keys(is_stray, sequence, h, {sequence.first_token, tokens}, n), std::tuple(),
-         search);
-  };
-  work_loop({in.batch.tiles(Side::queries, tokens), heads, in.batch.problems(Side::queries)}, 1,
-            work);
+  find_stray_read(shape, tokens, stray_at, depends_on_head(is_stray));
 }
 
 Binding TableChecks::fault_binding() {

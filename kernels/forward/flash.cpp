@@ -1,9 +1,8 @@
 // FlashAttention's forward pass, for many queries and for few.
 
-#include "kernels/checks.h"
 #include "kernels/dropout.h"
 #include "kernels/forward/inputs.h"
-#include "kernels/schedules.h"
+#include "kernels/tiling.h"
 
 #include <cmath>
 #include <numeric>

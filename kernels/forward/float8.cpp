@@ -1,9 +1,8 @@
 // FlashAttention in e4m3. The tensor cores keep only about 13 bits of such a sum, so each tile's
 // product starts from zero and is added to the accumulator in f32.
 
-#include "kernels/checks.h"
 #include "kernels/forward/inputs.h"
-#include "kernels/schedules.h"
+#include "kernels/tiling.h"
 
 #include <kiln/attention.h>
 

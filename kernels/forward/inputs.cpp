@@ -1,6 +1,6 @@
 #include "kernels/forward/inputs.h"
 
-#include "kernels/checks.h"
+#include "kernels/tiling.h"
 
 #include <kiln/attention.h>
 
@@ -36,7 +36,7 @@ ForwardInputs::ForwardInputs(const ShapeClass &shape)
       K("k", cache_dtype(shape), by_heads(shape.dim)),
       V("v", cache_dtype(shape), by_heads(shape.v_dim)),
       O("out", shape.dtype, by_heads(shape.v_dim)), LSE("lse", DType::f32, by_heads(1)),
-      batch(shape.layout, O, K) {}
+      batch(shape.packing, O, K) {}
 
 Tiles ForwardInputs::visible_keys(const Mask &mask, const Sequence &sequence, const Int &h,
                                   const Range &rows, int width,
@@ -54,7 +54,7 @@ Tiles ForwardInputs::visible_keys(const Mask &mask, const Sequence &sequence, co
       visible_tiles(visible, rows, sequence.queries.length, batch.capacity(Side::keys), width);
   // An e4m3 tile has one scale. A cache's tiles keep to the range's edge, before which its memory
   // may have been given up.
-  const bool is_cache = shape.has_few_queries || shape.layout.page_unit != 0;
+  const bool is_cache = shape.has_few_queries || shape.packing.page_divisor != 0;
   tiles.aligned = shape.float8 != Float8Inputs::none || (shape.block != 0 && !is_cache);
   return batch.fit_to_pages(tiles);
 }
@@ -65,6 +65,10 @@ ForwardInputs::Finished ForwardInputs::finish(const OnlineSoftmax::Totals &total
     return {1 / totals.sum, totals.lse};
   const Tile sink = map_at(0, 0, totals.lse, [&](Float, Int row, Int) { return sinks(head(row)); });
   return {map(share_of_keys, totals.lse, sink) / totals.sum, map(log_add_exp, totals.lse, sink)};
+}
+
+void find_sequences(const ShapeClass &shape, int tokens) {
+  ForwardInputs(shape).batch.find_sequences(Side::queries, tokens);
 }
 
 } // namespace kiln::kernels

@@ -40,7 +40,4 @@ struct ForwardInputs {
   Batch batch;
 };
 
-/// A softmax multiplies -inf by its scale, which must stay positive where denormals flush to 0.
-constexpr float least_folded_scale = 0x1p-100F;
-
 } // namespace kiln::kernels

@@ -25,7 +25,7 @@ struct ShapeClass {
   /// Whether the softmax applies the scale, for free, in its exponent. It can when the scale is
   /// positive and no score function comes between.
   bool folds_scale;
-  Layout layout = {};
+  Packing packing = {};
   Float8Inputs float8 = Float8Inputs::none;
   /// With few queries, a tile holds several heads of each, and the keys may be split.
   bool has_few_queries = false;
@@ -42,6 +42,9 @@ struct TileRows {
   int tokens;
   int heads = 1;
 };
+
+/// A softmax multiplies -inf by its scale, which must stay positive where denormals flush to 0.
+constexpr float least_folded_scale = 0x1p-100F;
 
 constexpr int most_splits = 1024;
 
@@ -62,5 +65,21 @@ void attention_float8(const Variant &variant, const ShapeClass &shape, const Sch
 /// Writes V as that path takes it: [batch, kv_heads, v_dim, keys], interleaved and padded with
 /// zeros to whole blocks of scales.
 void arrange_values(const ShapeClass &shape);
+
+/// Writes "q_slots", for tiles of `tokens` packed queries: see Batch::find_sequences.
+void find_sequences(const ShapeClass &shape, int tokens);
+
+/// A read outside a table, if a pair depends on one.
+struct StrayRead {
+  Bool exists;
+  Int number; ///< Which of the variant's table indices it is.
+  Int value;
+  Int extent;
+};
+
+/// Records the first stray read of any pair, as the Fault whose code is "table_fault". Unless
+/// `by_head`, it looks at the first head only.
+void find_stray_read(const ShapeClass &shape, int tokens,
+                     const std::function<StrayRead(const Position &)> &stray_at, bool by_head);
 
 } // namespace kiln::kernels

@@ -1,5 +1,5 @@
-#include "kernels/checks.h"
 #include "kernels/forward/inputs.h"
+#include "kernels/tiling.h"
 
 #include <cmath>
 

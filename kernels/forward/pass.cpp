@@ -1,7 +1,6 @@
 #include "kernels/forward/pass.h"
 
 #include "kernels/checks.h"
-#include "kernels/forward/inputs.h"
 #include "kernels/schedules.h"
 #include "kernels/sequences.h"
 #include "runtime/kernel_state.h"
@@ -26,9 +25,9 @@ bool has_few_queries(const AttentionArguments &arguments, const ShapeClass &shap
   if (dim > (shape.float8 == Float8Inputs::cache ? 128 : 256) || options.splits > 1)
     return true;
   if (options.schedule.get("tile_m") || options.schedule.get("consumers") ||
-      (options.batch_invariant && shape.layout.packs_queries))
+      (options.batch_invariant && shape.packing.packs_queries))
     return false;
-  const int64_t sequences = shape.layout.packs_queries ? count_sequences(arguments) : 1;
+  const int64_t sequences = shape.packing.packs_queries ? count_sequences(arguments) : 1;
   return shape.group * arguments.q.shape()[2] <= (shape.group == 1 ? 64 : 128) * sequences;
 }
 
@@ -55,13 +54,13 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
                    .drops = arguments.dropout.probability > 0,
                    .folds_scale =
                        variant.score.empty() && arguments.scale_or_default() >= least_folded_scale,
-                   .layout = layout_of(arguments),
+                   .packing = packing_of(arguments),
                    .float8 = arguments.q.dtype() == DType::e4m3   ? Float8Inputs::all
                              : arguments.k.dtype() == DType::e4m3 ? Float8Inputs::cache
                                                                   : Float8Inputs::none};
   shape.has_few_queries = has_few_queries(arguments, shape, options);
   shape.has_one_query =
-      shape.has_few_queries && shape.group > 1 && q[2] == 1 && !shape.layout.packs_queries;
+      shape.has_few_queries && shape.group > 1 && q[2] == 1 && !shape.packing.packs_queries;
   return shape;
 }
 
@@ -133,9 +132,8 @@ ForwardPass::ForwardPass(compiler::Target target, const Variant &variant,
     return;
   }
   add_step("attention", schedule, [&] { attention_forward(variant, shape, rows_, schedule); });
-  if (shape.layout.packs_queries)
-    add_step("attention_slots", helper_schedule(),
-             [&] { ForwardInputs(shape).batch.fill_slots(Side::queries, rows_.tokens); });
+  if (shape.packing.packs_queries)
+    add_step("attention_slots", helper_schedule(), [&] { find_sequences(shape, rows_.tokens); });
   if (shape.has_few_queries)
     add_step("attention_merge", helper_schedule(), [&] { merge_splits(shape); });
 }
@@ -164,7 +162,7 @@ const Kernel *ForwardPass::checker(const TableChecks &tables, const Suspects &su
   const std::scoped_lock lock(checkers_mutex_);
   if (!checkers_.contains(suspects)) {
     // A packed batch has slots for this pass's tiles.
-    const int tokens = shape_.layout.packs_queries ? rows_.tokens : 128;
+    const int tokens = shape_.packing.packs_queries ? rows_.tokens : 128;
     const auto body = [&] { tables.trace_kernel(suspects, shape_, tokens); };
     checkers_.emplace(suspects,
                       runtime::trace_for(*target_, "attention_check", body, helper_schedule()));
@@ -197,7 +195,7 @@ int ForwardPass::choose_splits(const ForwardCall &call) {
     return std::max(splits_, 1);
   // Slots that are surely empty take no time.
   int64_t items = count_work_items(arguments);
-  if (shape_.layout.packs_queries)
+  if (shape_.packing.packs_queries)
     items -= items * 2 / count_tiles(arguments, Side::queries, rows_.tokens);
   const int64_t filling = count_resident_blocks(call.place.device()) / std::max<int64_t>(items, 1);
   return static_cast<int>(

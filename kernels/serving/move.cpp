@@ -1,27 +1,24 @@
 #include "kernels/serving/move.h"
 
 #include "kernels/faults.h"
-#include "kernels/serving/checks.h"
 #include "kernels/serving/tokens.h"
-#include "kernels/serving/tracing.h"
+#include "kernels/tiling.h"
 
-#include <algorithm>
+#include <kiln/attention.h>
 
-namespace kiln::serving {
+namespace kiln::kernels {
 namespace {
 
-// A tile's rows run over heads, tokens and sequences, so a decode step's few tokens fill it.
-constexpr int move_rows = 128, move_columns = 32;
-
-struct MoveClass {
-  DType from, to;
-  bool to_cache, paged, has_values, has_k_scales, has_v_scales;
-  int search_steps;            ///< 0 for a plain batch.
-  std::optional<DType> angles; ///< The dtype of the rotary tables, if there are any.
-  bool interleaved, same_position;
-
-  auto operator<=>(const MoveClass &) const = default;
-};
+/// `dtype` is f16, bf16 or f32.
+template <int Rank>
+TableOf<Float, Rank> float_table(std::string_view name, DType dtype,
+                                 Where where = Where::current()) {
+  if (dtype == DType::f16)
+    return Table<Float16, Rank>(name, where);
+  if (dtype == DType::bf16)
+    return Table<BFloat16, Rank>(name, where);
+  return Table<float, Rank>(name, where);
+}
 
 /// Where a row comes from, and its token's place among the keys.
 struct Row {
@@ -44,7 +41,9 @@ Float rotated(const MoveClass &shape, const std::function<Float(Int)> &source, c
   return select(column < 2 * pairs && row.is_placed, turned, own);
 }
 
-void move(const MoveClass &shape) {
+} // namespace
+
+void move_tokens(const MoveClass &shape) {
   const Table<int32_t, 1> offsets("q_offsets"), lengths("k_lengths");
   const Table<int32_t, 2> page_table("page_table");
   const Scalar<int32_t> parts("parts"), heads("heads"), tokens("tokens"), batch("batch");
@@ -53,7 +52,7 @@ void move(const MoveClass &shape) {
 
   work_loop({column_tiles, row_tiles}, 1, [&](Int column_tile, Int row_tile) {
     const auto row_at = [&](const Int &i) {
-      const Int flat = row_tile * move_rows + i;
+      const Int flat = row_tile * move_tile_m + i;
       const Int part = flat / heads / tokens, t = flat / heads % tokens;
       const Token token = shape.search_steps == 0
                               ? Token{part, t, tokens}
@@ -72,12 +71,12 @@ void move(const MoveClass &shape) {
     const auto checked_row = [&](const Int &value, const Row &row, const Int &i) {
       if (!shape.to_cache && !shape.angles)
         return value; // A plain copy has no Sequences.
-      Int result = kernels::checked_new_tokens(value, row.is_placed, row.b, row.length, row.count);
+      Int result = checked_new_tokens(value, row.is_placed, row.b, row.length, row.count);
       if (shape.search_steps != 0)
-        result = kernels::checked_offset(result, kernels::Side::queries, offsets,
-                                         min(row_tile * move_rows + i, batch), tokens);
+        result = checked_offset(result, Side::queries, offsets,
+                                min(row_tile * move_tile_m + i, batch), tokens);
       if (shape.angles)
-        result = kernels::checked_rotation(result, row.is_placed, row.b, row.position, positions);
+        result = checked_rotation(result, row.is_placed, row.b, row.position, positions);
       return result;
     };
 
@@ -98,18 +97,16 @@ void move(const MoveClass &shape) {
         if (!shape.to_cache)
           return To[row.part][head].rows(row.token, 1);
         const Int page_size = To.extent(2), capacity = shape.paged ? pages * page_size : page_size;
-        const Bool fits = row.is_placed && !kernels::is_outside(row.position, capacity);
-        const Int count =
-            kernels::checked_length(Int(fits), row.is_placed, row.b, row.length, capacity);
+        const Bool fits = row.is_placed && !is_outside(row.position, capacity);
+        const Int count = checked_length(Int(fits), row.is_placed, row.b, row.length, capacity);
         if (!shape.paged)
           return To[row.b][head].rows(row.position, count);
         const Int entry = row.position / page_size;
-        const Int page =
-            kernels::checked_page(page_table(row.b, entry), fits, row.b, entry, To.extent(0));
+        const Int page = checked_page(page_table(row.b, entry), fits, row.b, entry, To.extent(0));
         return To[page][head].rows(row.position % page_size, count);
       };
-      store_rows(place, column_tile * move_columns,
-                 map_at(0, column_tile * move_columns, zeros(move_rows, move_columns), element));
+      store_rows(place, column_tile * move_tile_n,
+                 map_at(0, column_tile * move_tile_n, zeros(move_tile_m, move_tile_n), element));
     };
     copy("k", shape.angles.has_value(), shape.has_k_scales);
     if (shape.has_values)
@@ -117,58 +114,4 @@ void move(const MoveClass &shape) {
   });
 }
 
-} // namespace
-
-void move_tokens(const AppendArguments &arguments, bool to_cache, bool same_position,
-                 Stream stream) {
-  const auto &[new_k, new_v, k, v, sequences, scales, rotary] = arguments;
-  const Dims &from = new_k.shape();
-  const int64_t batch = sequences.q_offsets ? sequences.q_offsets->shape()[0] - 1 : from[0];
-  if (new_k.elements() == 0)
-    return;
-  if (k.elements() == 0)
-    refuse("there are new tokens, but 'k' has the shape ", k.shape().to_string(),
-           " and so no room for them");
-
-  // Row i also checks offset i.
-  const int64_t row_tiles = ceil_divide(
-      std::max(from[0] * from[1] * from[2], sequences.q_offsets ? batch + 1 : 0), move_rows);
-  const int64_t column_tiles = ceil_divide(std::max(from[3], v ? v->shape()[3] : 0), move_columns);
-  expect_few_work_items(row_tiles * column_tiles);
-  const MoveClass shape{.from = new_k.dtype(),
-                        .to = k.dtype(),
-                        .to_cache = to_cache,
-                        .paged = to_cache && sequences.page_table,
-                        .has_values = v.has_value(),
-                        .has_k_scales = scales.k.has_value(),
-                        .has_v_scales = scales.v.has_value(),
-                        .search_steps = sequences.q_offsets ? search_steps(batch) : 0,
-                        .angles = rotary ? std::optional(rotary->cos.dtype()) : std::nullopt,
-                        .interleaved = rotary && rotary->interleaved,
-                        .same_position = same_position};
-  const Tensor none;
-  kernel_for<move>("move_tokens", shape)
-      .launch({{"new_k", new_k},
-               {"new_v", new_v.value_or(none)},
-               {"k", k},
-               {"v", v.value_or(none)},
-               {"q_offsets", sequences.q_offsets.value_or(none)},
-               {"k_lengths", sequences.k_lengths.value_or(none)},
-               {"page_table", sequences.page_table.value_or(none)},
-               {"k_scales", scales.k.value_or(none)},
-               {"v_scales", scales.v.value_or(none)},
-               {"cos", rotary ? rotary->cos : none},
-               {"sin", rotary ? rotary->sin : none},
-               {"pairs", rotary ? rotary->cos.shape()[1] : 0},
-               {"positions", rotary ? rotary->cos.shape()[0] : 0},
-               {"parts", from[0]},
-               {"heads", from[1]},
-               {"tokens", from[2]},
-               {"batch", batch},
-               {"pages", shape.paged ? sequences.page_table->shape()[1] : 0},
-               {"row_tiles", row_tiles},
-               {"column_tiles", column_tiles}},
-              stream);
-}
-
-} // namespace kiln::serving
+} // namespace kiln::kernels

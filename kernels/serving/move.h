@@ -1,13 +1,27 @@
 #pragma once
 
-// One kernel copies tokens for `append`, `rotate_queries` and the cascade.
+#include <kiln/dtype.h>
 
-#include <kiln/serving.h>
+#include <compare>
+#include <optional>
 
-namespace kiln::serving {
+namespace kiln::kernels {
 
-/// The arguments must have been checked. Unless `to_cache`, each token keeps its place.
-void move_tokens(const AppendArguments &arguments, bool to_cache, bool same_position,
-                 Stream stream);
+// A tile's rows run over heads, tokens and sequences, so a decode step's few tokens fill it.
+constexpr int move_tile_m = 128, move_tile_n = 32;
 
-} // namespace kiln::serving
+struct MoveClass {
+  DType from, to;
+  bool to_cache, paged, has_values, has_k_scales, has_v_scales;
+  int search_steps;            ///< 0 for a plain batch.
+  std::optional<DType> angles; ///< The dtype of the rotary tables, if there are any.
+  bool interleaved, same_position;
+
+  auto operator<=>(const MoveClass &) const = default;
+};
+
+/// Traces the kernel that copies "new_k" and "new_v" to "k" and "v", for `append`,
+/// `rotate_queries` and the cascade.
+void move_tokens(const MoveClass &shape);
+
+} // namespace kiln::kernels

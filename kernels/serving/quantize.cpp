@@ -1,31 +1,16 @@
-// Two passes over the input: one finds the largest magnitudes, and one divides by their scales.
+#include "kernels/serving/quantize.h"
 
-#include <kiln/serving.h>
+#include "kernels/tiling.h"
 
-#include "kernels/serving/checks.h"
-#include "kernels/serving/tracing.h"
-#include "runtime/workspace.h"
+#include <kiln/attention.h>
 
-#include <array>
 #include <bit>
 #include <cmath>
 
-namespace kiln {
-
-using namespace serving;
-
+namespace kiln::kernels {
 namespace {
 
-constexpr int token_tile = Scales::block, dim_tile = 128;
-constexpr const char *quantize_schedule = "stages=2, outer_stages=3";
-
-struct QuantizeClass {
-  DType dtype;
-  int64_t dim;
-  bool hadamard;
-
-  auto operator<=>(const QuantizeClass &) const = default;
-};
+constexpr int token_tile = Scales::block, dim_tile = quantize_tile_n;
 
 /// The rotation has a block on its diagonal for each bit of `dim`, the largest first. This is
 /// `of_size` of the block that holds `column`, and 0 past the last.
@@ -83,6 +68,8 @@ void for_each_tile(const QuantizeClass &shape, const Use &use) {
             });
 }
 
+} // namespace
+
 void find_maxima(const QuantizeClass &shape) {
   const Global Maxima("maxima", DType::f32, {dynamic, dynamic, dynamic});
   for_each_tile(shape, [&](Int b, Int h, Int block, Int, const Tile &x) {
@@ -92,7 +79,7 @@ void find_maxima(const QuantizeClass &shape) {
   });
 }
 
-void divide(const QuantizeClass &shape) {
+void divide_by_scales(const QuantizeClass &shape) {
   // The product of two scales and the softmax's is then still a normal number.
   constexpr float least_scale = 0x1p-40F, largest_e4m3 = 448;
   const Table<float, 3> maxima("maxima");
@@ -107,29 +94,4 @@ void divide(const QuantizeClass &shape) {
   });
 }
 
-} // namespace
-
-void quantize(const QuantizeArguments &arguments, Stream stream) {
-  const auto &[x, out, scales, hadamard] = arguments;
-  expect_16_bit_tokens("x", x);
-  const Dims &dims = x.shape();
-  expect_tensor("out", out, DType::e4m3, dims);
-  expect_scales("scales", scales, dims[0], dims[1], dims[2]);
-  expect_few_work_items(dims[0] * dims[1] * ceil_divide(dims[2], token_tile) *
-                        ceil_divide(dims[3], dim_tile));
-  if (scales.elements() == 0)
-    return;
-
-  const runtime::Workspace workspace(scales, scales.elements() * sizeof(float), stream);
-  const Tensor maxima(workspace.data(), DType::f32, scales.shape());
-  const std::array<Binding, 4> own{
-      {{"x", x}, {"out", out}, {"scales", scales}, {"maxima", maxima}}};
-  const Bindings bindings(own);
-  const QuantizeClass shape{x.dtype(), dims[3], hadamard};
-  runtime::fill_zero(maxima, stream);
-  if (x.elements() != 0)
-    kernel_for<find_maxima>("quantize_maxima", shape, quantize_schedule).launch(bindings, stream);
-  kernel_for<divide>("quantize", shape, quantize_schedule).launch(bindings, stream);
-}
-
-} // namespace kiln
+} // namespace kiln::kernels

@@ -4,9 +4,7 @@
 
 #include <kiln/parameter.h>
 
-#include <bit>
-
-namespace kiln::serving {
+namespace kiln::kernels {
 
 /// One token of a sequence.
 struct Token {
@@ -16,12 +14,6 @@ struct Token {
 
   Bool is_in_sequence() const { return index >= 0 && index < count; }
 };
-
-/// How many halvings find a sequence in this batch. It is rounded up, so that few kernels serve
-/// all.
-inline int search_steps(int64_t batch) {
-  return std::max(1, (static_cast<int>(std::bit_width(static_cast<uint64_t>(batch))) + 4) / 5) * 5;
-}
 
 /// Offsets clamp to the `rows` that there are, as attention's do.
 inline Token find_token(const TableOf<Int, 1> &offsets, const Int &batch, const Int &rows,
@@ -35,4 +27,4 @@ inline Token find_token(const TableOf<Int, 1> &offsets, const Int &batch, const 
   return {b, row - first, clamp(offsets(b + 1), first, rows) - first};
 }
 
-} // namespace kiln::serving
+} // namespace kiln::kernels

@@ -96,8 +96,9 @@ std::string spell(const Key &key) {
 std::string name_shape(const char *pass, const auto &shape) {
   return concat(pass, ',', name_of(shape.dtype), ",dim=", shape.dim, ",v_dim=", shape.v_dim,
                 ",group=", shape.group, shape.drops ? ",dropout" : "",
-                shape.layout.packs_queries ? ",packed" : "",
-                shape.layout.page_unit != 0 ? concat(",pages=", shape.layout.page_unit) : "");
+                shape.packing.packs_queries ? ",packed" : "",
+                shape.packing.page_divisor != 0 ? concat(",pages=", shape.packing.page_divisor)
+                                                : "");
 }
 
 } // namespace

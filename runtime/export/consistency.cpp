@@ -97,7 +97,7 @@ bool is_consistent(const ExportedPasses &passes) {
              }) &&
          std::ranges::all_of(passes.backwards, [](const ExportedBackward &backward) {
            const kernels::BackwardFacts &facts = backward.facts;
-           return (!facts.shape.layout.packs_queries ||
+           return (!facts.shape.packing.packs_queries ||
                    (is_tile_extent(facts.tile_keys) && is_tile_extent(facts.tile_queries))) &&
                   are_consistent(backward.steps, 2);
          });

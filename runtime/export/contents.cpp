@@ -8,13 +8,14 @@ namespace kiln::runtime {
 namespace {
 
 std::string describe_dims(const char *pass, const auto &shape) {
-  return concat(
-      pass, " in ", name_of(shape.dtype), ", dim ", shape.dim, ", v_dim ", shape.v_dim, ", group ",
-      shape.group, shape.drops ? ", dropout" : "", shape.layout.packs_queries ? ", q_offsets" : "",
-      shape.layout.packs_keys ? ", k_offsets" : "",
-      shape.layout.has_key_lengths ? ", k_lengths" : "",
-      shape.layout.page_unit != 0 ? concat(", pages of a multiple of ", shape.layout.page_unit)
-                                  : "");
+  return concat(pass, " in ", name_of(shape.dtype), ", dim ", shape.dim, ", v_dim ", shape.v_dim,
+                ", group ", shape.group, shape.drops ? ", dropout" : "",
+                shape.packing.packs_queries ? ", q_offsets" : "",
+                shape.packing.packs_keys ? ", k_offsets" : "",
+                shape.packing.has_key_lengths ? ", k_lengths" : "",
+                shape.packing.page_divisor != 0
+                    ? concat(", pages of a multiple of ", shape.packing.page_divisor)
+                    : "");
 }
 
 } // namespace

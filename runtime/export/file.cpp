@@ -58,14 +58,14 @@ public:
   void operator()(ExportedForward &forward) const {
     auto &[shape, rows, splits, steps, checkers] = forward;
     // A file's kernels suit any call, so it need not say which `block` they divide.
-    auto &[dtype, dim, v_dim, group, writes_lse, has_sinks, drops, folds_scale, layout, float8,
+    auto &[dtype, dim, v_dim, group, writes_lse, has_sinks, drops, folds_scale, packing, float8,
            has_few_queries, has_one_query, block] = shape;
     shape_fields(dtype, dim, v_dim, group, drops);
     io_.field("lse", writes_lse);
     io_.field("sinks", has_sinks);
     io_.field("folds_scale", folds_scale);
     io_.field("tile_m", rows.tokens);
-    layout_fields(layout);
+    packing_fields(packing);
     io_.optional_field("few_queries", has_few_queries);
     if (has_few_queries)
       io_.field("tile_heads", rows.heads);
@@ -83,7 +83,7 @@ public:
   void operator()(ExportedBackward &backward) const {
     using kernels::DqSums;
     auto &[shape, deterministic, dq_sums, tables, tile_keys, tile_queries] = backward.facts;
-    auto &[dtype, dim, v_dim, group, drops, has_dlse, has_dsinks, layout] = shape;
+    auto &[dtype, dim, v_dim, group, drops, has_dlse, has_dsinks, packing] = shape;
     shape_fields(dtype, dim, v_dim, group, drops);
     io_.field("dlse", has_dlse);
     io_.field("dsinks", has_dsinks);
@@ -94,8 +94,8 @@ public:
                {DqSums::by_dim, "by_dim"},
                {DqSums::by_query_in_groups, "by_query_in_groups"},
                {DqSums::by_dim_in_groups, "by_dim_in_groups"}});
-    layout_fields(layout);
-    if (layout.packs_queries) {
+    packing_fields(packing);
+    if (packing.packs_queries) {
       io_.field("tile_keys", tile_keys);
       io_.field("tile_queries", tile_queries);
     }
@@ -210,12 +210,12 @@ private:
                {DType::e4m3, "e4m3"}});
   }
 
-  void layout_fields(kernels::Layout &layout) const {
-    auto &[packs_queries, packs_keys, has_key_lengths, page_unit] = layout;
+  void packing_fields(kernels::Packing &packing) const {
+    auto &[packs_queries, packs_keys, has_key_lengths, page_divisor] = packing;
     io_.optional_field("q_offsets", packs_queries);
     io_.optional_field("k_offsets", packs_keys);
     io_.optional_field("k_lengths", has_key_lengths);
-    io_.optional_field("page_unit", page_unit);
+    io_.optional_field("page_unit", page_divisor);
   }
   void shape_fields(DType &dtype, int &dim, int &v_dim, int64_t &group, bool &drops) const {
     dtype_field(dtype);

@@ -1,7 +1,7 @@
 // Dropout's pattern: its statistics, and that the host and a kernel agree on it.
 
+#include "attention/dropout.h"
 #include "evaluate.h"
-#include "kernels/dropout.h"
 
 #include <cmath>
 

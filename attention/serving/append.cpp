@@ -2,8 +2,8 @@
 
 #include <kiln/serving.h>
 
-#include "kernels/serving/checks.h"
-#include "kernels/serving/move.h"
+#include "attention/serving/checks.h"
+#include "attention/serving/move.h"
 
 namespace kiln {
 

@@ -6,7 +6,6 @@
 #include "runtime/support/once_map.h"
 
 #include <kiln/kernel.h>
-#include <kiln/loops.h>
 
 namespace kiln::serving {
 
@@ -19,17 +18,6 @@ const Kernel &kernel_for(const char *name, const Class &shape, const char *sched
         name, [&] { Body(shape); },
         Schedule::parse(schedule).with_defaults(kernels::helper_schedule()));
   });
-}
-
-/// `dtype` is f16, bf16 or f32.
-template <int Rank>
-TableOf<Float, Rank> float_table(std::string_view name, DType dtype,
-                                 Where where = Where::current()) {
-  if (dtype == DType::f16)
-    return Table<Float16, Rank>(name, where);
-  if (dtype == DType::bf16)
-    return Table<BFloat16, Rank>(name, where);
-  return Table<float, Rank>(name, where);
 }
 
 } // namespace kiln::serving

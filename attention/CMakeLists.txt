@@ -1,0 +1,3 @@
+target_sources(kiln_kernels PRIVATE
+  dropout.cpp gemm.cpp
+  serving/append.cpp serving/cascade.cpp serving/merge.cpp serving/move.cpp serving/quantize.cpp)

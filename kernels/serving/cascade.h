@@ -1,0 +1,25 @@
+#pragma once
+
+// Each of a cascade's two attentions has the user's variant behind a function that turns its own
+// positions into those of the whole sequence. They bind the names that start with "cascade_".
+
+#include <kiln/variant.h>
+
+#include <compare>
+
+namespace kiln::kernels {
+
+enum class Lengths { fixed, listed, offsets };
+
+/// What decides how positions are found.
+struct CascadeClass {
+  int search_steps; ///< 0 for a plain batch of queries.
+  Lengths prefix, suffix;
+
+  auto operator<=>(const CascadeClass &) const = default;
+};
+
+Variant prefix_variant(const Variant &variant, const CascadeClass &shape);
+Variant suffix_variant(const Variant &variant, const CascadeClass &shape);
+
+} // namespace kiln::kernels
