@@ -9,6 +9,12 @@ A trace is kept only where that can be proved, by three rules:
 
 Each variable and each path then gets a guard. Whatever falls outside the rules is traced again for
 every call, which is slower but never wrong.
+
+Only the bytecode can prove the first two rules. A code object lists its names, but does not tell
+`self.width`, which one guard covers, from `self == other` or `self[0]`, which run code that may
+read anything. Nor does it show a write or an import. Watching one run misses the reads that Python
+makes in C, and tracing at every call costs the host tens of microseconds. An instruction that this
+file does not know makes a function unprovable, so a new Python can cost time but not correctness.
 """
 
 import dis
