@@ -1,7 +1,10 @@
 """Prints everything that users may rely on, one declaration to a line.
 
-test/surface.txt pins the output. Lines may join it, but a released one never changes or leaves.
-The Python package must be importable.
+Only what the user docs show is promised, so this fails on a public name that they do not show. A
+type's fields, enumerators, constructors and operators come with it, and a method is shown by a
+section that also names its class. In the docs, `KILN_OP_*` shows every name with that prefix.
+
+test/surface.txt pins the output. The Python package must be importable.
 
 usage: surface.py BUILD_FOLDER
 """
@@ -16,27 +19,58 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 
 import kiln
+from kiln import _c_api
 
 ROOT = Path(__file__).resolve().parents[1]
+CONTRIBUTORS_PAGES = "architecture.md", "dialect.md"
+# A member cannot move to kiln::detail, so its comment hides it.
+HIDDEN = "For Kiln's own use."
+
+Entry = tuple[str, list[str]]  # A line to pin, and the words that one section must show for it.
 
 
 def output(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return subprocess.check_output(command, text=True, cwd=ROOT)
 
 
-def declarations() -> Iterator[str]:
+def documented_words() -> Iterator[set[str]]:
+    """For each section of the user docs, the words that it sets as code."""
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        if page.name not in CONTRIBUTORS_PAGES:
+            for section in page.read_text().split("\n## "):
+                code = " ".join(text for _, text in re.findall(r"(`+)(.+?)\1", section, re.DOTALL))
+                yield {*re.findall(r"\w+", code), *re.findall(r"--[\w-]+|KILN_\w+\*", code)}
+
+
+def is_shown(name: str, words: set[str]) -> bool:
+    return name in words or any(name.startswith(word[:-1]) for word in words if word[-1] == "*")
+
+
+def declarations() -> Iterator[Entry]:
     """In each header's own order, which designated initializers and C's layouts depend on."""
     headers = sorted(ROOT.glob("include/kiln/*.h"))
     options = ["-std=c++20", "-extract-api", "-xc++-header", f"-I{ROOT}/include", "-o", "-"]
     symbols = json.loads(output("clang++-22", *options, *headers))["symbols"]
     for symbol in sorted(symbols, key=lambda symbol: symbol["location"]["uri"]):
-        path = symbol["pathComponents"]
-        if symbol["accessLevel"] != "public" or {"detail", "trace"} & set(path):
+        path, kind = symbol["pathComponents"], symbol["kind"]["identifier"].partition(".")[2]
+        *owners, name = [part.partition("<")[0] for part in path]
+        is_member = bool(owners) and owners[-1] not in ("kiln", "masks", "scores", "reference")
+        if (
+            symbol["accessLevel"] != "public"
+            or path[:2] in (["kiln", "detail"], ["kiln", "trace"], ["KILN_API"])
+            or HIDDEN in str(symbol.get("docComment"))
+            or (is_member and kind == "typealias")  # clang calls even a private one public.
+        ):
             continue
         text = "".join(part["spelling"] for part in symbol["declarationFragments"])
         # clang spells some qualifiers twice, and numbers a template's parameters.
         text = re.sub(r"type-parameter-\d+-", "T", re.sub(r"\b(\w+::)\1", r"\1", text))
-        yield f"{Path(symbol['location']['uri']).name} [{'::'.join(path[:-1])}] {text}"
+        if kind == "enum.case" and name.startswith("KILN_"):
+            text += f" = {getattr(_c_api, name)}"
+        needed = [owners[-1], name] if is_member else [name]
+        if name.startswith(("operator", "~")) or (is_member and "method" not in kind):
+            needed = []
+        yield f"{Path(symbol['location']['uri']).name} [{'::'.join(path[:-1])}] {text}", needed
 
 
 def signature(function: Callable[..., object]) -> str:
@@ -48,44 +82,53 @@ def signature(function: Callable[..., object]) -> str:
     return str(inspect.Signature(bare))
 
 
-def python_names(module: ModuleType) -> Iterator[str]:
+def python_names(module: ModuleType) -> Iterator[Entry]:
     for name in module.__all__:
         value, path = getattr(module, name), f"{module.__name__}.{name}"
         if inspect.ismodule(value):
             yield from python_names(value)
         elif getattr(value, "__module__", "").startswith("torch."):
-            yield f"{path}, which is PyTorch's own"
+            yield f"{path}, which is PyTorch's own", [name]
         elif inspect.isclass(value):
-            yield f"class {path}({', '.join(base.__name__ for base in value.__bases__)})"
+            yield f"class {path}({', '.join(base.__name__ for base in value.__bases__)})", [name]
             for key, member in vars(value).items():
-                if not key.startswith("_") or key in ("__init__", "__call__"):
-                    member = getattr(member, "__func__", member)
-                    yield f"{path}.{key}{signature(member) if inspect.isfunction(member) else ''}"
+                member = getattr(member, "__func__", member)
+                if key in ("__init__", "__call__"):
+                    yield f"{path}.{key}{signature(member)}", []
+                elif not key.startswith("_"):
+                    parameters = signature(member) if inspect.isfunction(member) else ""
+                    yield f"{path}.{key}{parameters}", [name, key]
         else:
-            yield path + signature(value)
+            yield path + signature(value), [name]
 
 
-def flags(program: Path) -> Iterator[str]:
+def flags(program: Path) -> Iterator[Entry]:
     subcommands = output(program, "--help").partition("Subcommands:")[2]
     for command in re.findall(r"^  (\w+)", subcommands, re.MULTILINE):
         for flag in re.findall(r"^  (-\S+)", output(program, command, "--help"), re.MULTILINE):
-            yield f"kiln {command} {flag}"
+            yield f"kiln {command} {flag}", flag.split(",")[-1:]
 
 
-def found_in(pattern: str, *sources: str) -> list[str]:
-    texts = (path.read_text() for source in sources for path in ROOT.glob(source))
-    return sorted({name for text in texts for name in re.findall(pattern, text)})
+def settings(program: Path) -> Iterator[Entry]:
+    reads = output("git", "grep", "-ho", '("KILN_[A-Z_]*")', "*.cpp", "*.py", ":!test", ":!tools")
+    for variable in sorted(set(re.findall(r"\w+", reads))):
+        yield f"environment {variable}", [variable]
+    # The error for an unknown option lists those that exist.
+    refusal = subprocess.run([program, "compile", "--schedule", "_=0"], capture_output=True).stderr
+    for option in sorted(re.findall(r"\w+", refusal.decode().split("the options are")[1])):
+        yield f"schedule {option}", [option]
 
 
 def main() -> None:
-    print(*declarations(), sep="\n")
-    print(*python_names(kiln), sep="\n")
-    print(*flags(Path(sys.argv[1], "bin/kiln")), sep="\n")
-    sources = ("runtime/**/*.cpp", "kernels/**/*.cpp", "python/**/*.py")
-    for variable in found_in(r'\("(KILN_[A-Z_]+)"\)', *sources):
-        print("environment", variable)
-    for option in found_in(r'\{"(\w+)", +Reader', "compiler/dsl/schedule.cpp"):
-        print("schedule", option)
+    program, sections = Path(sys.argv[1], "bin/kiln").resolve(), list(documented_words())
+    undocumented = []
+    for line, names in (*declarations(), *python_names(kiln), *flags(program), *settings(program)):
+        if any(all(is_shown(name, words) for name in names) for words in sections):
+            print(line)
+        else:
+            undocumented.append(line)
+    if undocumented:
+        sys.exit("\n  ".join(["These are public, but no user doc shows them:", *undocumented]))
 
 
 if __name__ == "__main__":
