@@ -1,3 +1,4 @@
 target_sources(kiln_kernels PRIVATE
   dropout.cpp gemm.cpp
+  schedules/choose.cpp schedules/defaults.cpp schedules/fit.cpp
   serving/append.cpp serving/cascade.cpp serving/merge.cpp serving/move.cpp serving/quantize.cpp)

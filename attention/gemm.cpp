@@ -2,7 +2,7 @@
 
 #include "kernels/checks.h"
 #include "kernels/gemm.h"
-#include "kernels/schedules.h"
+#include "attention/schedules/choose.h"
 #include "runtime/kernel_state.h"
 #include "runtime/support/fork.h"
 
@@ -48,14 +48,16 @@ private:
   };
 
   std::vector<Kernel> trace(compiler::Target target) const {
-    const Schedule usual = schedule_.with_defaults(default_gemm_schedule(target));
+    const auto trace_with = [&](const Schedule &schedule, DType dtype = DType::bf16) {
+      return runtime::trace_for(target, "gemm", [&] { gemm(epilogue_, dtype, schedule); }, schedule);
+    };
+    const Schedule usual = choose_gemm_schedule(target, schedule_, trace_with);
     // TMA clips a store to whole 16-byte chunks, so it would write past a row that ends inside one.
     const Schedule for_ragged_rows = Schedule(usual).set("staged_store", 0);
     std::vector<Kernel> kernels;
     for (const Schedule &each : {usual, for_ragged_rows})
       for (DType dtype : {DType::f16, DType::bf16})
-        kernels.push_back(
-            runtime::trace_for(target, "gemm", [&] { gemm(epilogue_, dtype, each); }, each));
+        kernels.push_back(trace_with(each, dtype));
     return kernels;
   }
 

@@ -4,7 +4,6 @@
 #include "kernels/bounds/blocks.h"
 #include "kernels/checks.h"
 #include "kernels/forward/pass.h"
-#include "kernels/tuning/file.h"
 
 #include "runtime/export/contents.h"
 #include "runtime/kernel_state.h"
@@ -104,7 +103,7 @@ public:
     const std::scoped_lock lock(mutex_);
     if (!exported_file_) {
       if (!forwards.contains(shape))
-        forwards.try_emplace(shape, target, variant_, options_for(target, shape), shape);
+        forwards.try_emplace(shape, target, variant_, options_, shape);
       return forwards.at(shape);
     }
     expect_seed_is_read(arguments.dropout);
@@ -122,19 +121,19 @@ public:
   }
 
   BackwardPass &backward(Target target, const AttentionArguments &arguments,
-                         const GradientArguments &gradients, int block, bool is_brief = false) {
+                         const GradientArguments &gradients, int block, bool prefers_dq_kernel = false) {
     auto &backwards = passes_of(target).backwards;
     const std::scoped_lock lock(mutex_);
     expect_seed_is_read(arguments.dropout);
     for (BackwardPass &pass : backwards)
       if (pass.serves(arguments, gradients) && pass.block() == block &&
-          pass.is_for_brief_calls() == is_brief)
+          pass.prefers_dq_kernel() == prefers_dq_kernel)
         return pass;
     if (exported_file_)
       refuse_missing(target, runtime::describe(BackwardFacts::of(arguments, gradients)));
     return backwards.emplace_back(target, variant_,
-                                  options_for(target, arguments, gradients, block), arguments,
-                                  gradients, block, is_brief);
+                                  options_, arguments,
+                                  gradients, block, prefers_dq_kernel);
   }
 
   ForwardPass &forward(const Place &place, const AttentionArguments &arguments) {
@@ -144,7 +143,7 @@ public:
                          const GradientArguments &gradients) {
     const Target target = target_for(place);
     return backward(target, arguments, gradients, block_for(arguments),
-                    !exported_file_ && kernels::is_brief(target, variant_, arguments));
+                    !exported_file_ && kernels::prefers_dq_kernel(target, variant_, arguments));
   }
 
   runtime::ExportedPasses export_passes(Target target, const std::vector<ExampleCall> &calls) {
@@ -187,42 +186,6 @@ private:
   };
 
   Passes &passes_of(Target target) { return passes_[static_cast<int>(target)]; }
-
-  /// The caller's options, with the tuned schedule if they name none. `kernels_with` traces a pass,
-  /// which is compiled to see that the schedule still fits.
-  template <class Trace>
-  AttentionOptions with_tuned(Schedule AttentionOptions::*schedule, const tuning::Key &key,
-                              int block, const Trace &kernels_with) const {
-    AttentionOptions tuned = options_;
-    const auto use = [&](const Schedule &stored) {
-      if (block % stored.get("tile_n").value_or(1) != 0)
-        return; // Its tiles would reach into hidden blocks.
-      tuned.*schedule = stored;
-      runtime::compile_together(kernels_with(tuned));
-    };
-    return (options_.*schedule).to_string().empty() && !options_.specialize &&
-                   tuning::try_stored(key, use)
-               ? tuned
-               : options_;
-  }
-
-  AttentionOptions options_for(Target target, const ShapeClass &shape) const {
-    return with_tuned(&AttentionOptions::schedule, {target, variant_, tuning::name_class(shape)},
-                      shape.block, [&](const AttentionOptions &options) {
-                        return ForwardPass(target, variant_, options, shape).all_kernels();
-                      });
-  }
-
-  AttentionOptions options_for(Target target, const AttentionArguments &arguments,
-                               const GradientArguments &gradients, int block) const {
-    const std::string shape_class =
-        tuning::name_class(BackwardFacts::of(arguments, gradients), options_.deterministic);
-    return with_tuned(&AttentionOptions::backward_schedule, {target, variant_, shape_class}, block,
-                      [&](const AttentionOptions &options) {
-                        return BackwardPass(target, variant_, options, arguments, gradients, block)
-                            .kernels({arguments, gradients, {}});
-                      });
-  }
 
   void expect_seed_is_read(const Dropout &dropout) const {
     if (exported_file_ && dropout.probability > 0 && dropout.seed_tensor && !reads_seed_tensor_)
@@ -295,7 +258,7 @@ void Attention::backward(const AttentionArguments &arguments, const GradientArgu
 
 size_t Attention::workspace_bytes(const AttentionArguments &arguments,
                                   const GradientArguments &gradients) const {
-  // The pass for brief calls needs less, but the answer must not shrink as a call grows.
+  // A call with a kernel for dQ needs less, but the answer must not shrink as a call grows.
   return kernels_
       ->backward(kernels_->target_for(place_of(arguments, gradients)), arguments, gradients,
                  kernels_->block_for(arguments))

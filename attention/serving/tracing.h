@@ -2,7 +2,7 @@
 
 // What the serving kernels share in being traced.
 
-#include "kernels/schedules.h"
+#include "attention/schedules/choose.h"
 #include "runtime/support/once_map.h"
 
 #include <kiln/kernel.h>

@@ -1,10 +1,8 @@
 #include "kernels/backward/pass.h"
 
-#include "kernels/bounds/blocks.h"
 #include "kernels/bounds/intervals.h"
 #include "kernels/checks.h"
 #include "kernels/own_bindings.h"
-#include "kernels/schedules.h"
 #include "kernels/sequences.h"
 #include "runtime/kernel_state.h"
 #include "runtime/workspace.h"
@@ -150,19 +148,16 @@ private:
 
 BackwardPass::BackwardPass(compiler::Target target, const Variant &variant,
                            const AttentionOptions &options, const AttentionArguments &arguments,
-                           const GradientArguments &gradients, int block, bool is_brief)
+                           const GradientArguments &gradients, int block, bool prefers_dq_kernel)
     : target_(target),
       class_{
           variant, shape_of(arguments, gradients), {}, block, can_have_large_rows(variant.score)},
-      deterministic_(options.deterministic), specializes_(options.specialize), is_brief_(is_brief) {
+      deterministic_(options.deterministic), specializes_(options.specialize), prefers_dq_kernel_(prefers_dq_kernel) {
   variant_parameters_ = names_in(variant);
   for (const Binding &table : gradients.tables)
     class_.tables.push_back({Sum(table.name), derivatives(variant.score, table.name)});
 
-  const Schedule rows = schedule_of(BackwardKernel::delta);
-  add_step("delta", rows, [&] { backward_delta(class_.shape, rows); });
-  trace_large_rows();
-  trace_products(options.backward_schedule);
+  trace_products(options);
   trace_slots();
   trace_sums();
 }
@@ -176,14 +171,6 @@ BackwardPass::BackwardPass(compiler::Target target, const Variant &variant,
     class_.tables.push_back({Sum(name), std::vector<TableDerivative>(reads)}); // Only counted.
   for (const Kernel &step : steps)
     steps_.emplace_back(step, specializes_);
-}
-
-bool is_brief(compiler::Target target, const Variant &variant, const AttentionArguments &call) {
-  constexpr int64_t l2_bytes = 32 << 20;
-  // The narrower the heads, the more of a split's extra work is exponentials.
-  const int64_t most_keys = 8 * call.q.shape()[3];
-  const int64_t keys_seen = call.k.shape()[2] / (variant.mask.empty() ? 1 : 2);
-  return !is_ampere(target) && keys_seen <= most_keys && 4 * call.q.elements() > l2_bytes;
 }
 
 BackwardFacts BackwardFacts::of(const AttentionArguments &arguments,
@@ -201,83 +188,49 @@ BackwardFacts BackwardPass::facts() const {
   return facts;
 }
 
-Schedule BackwardPass::schedule_of(BackwardKernel kernel, const Schedule &wanted) const {
-  const BackwardShape &shape = class_.shape;
-  const Score &score = class_.variant.score;
-  const int burdens = int{!derivative(score).empty()} + int{!class_.tables.empty()};
-  Demand demand = Demand::low;
-  if (burdens > 0)
-    demand = burdens > 1 || shape.drops ? Demand::highest : Demand::high;
-  else if (!score.empty() || !variant_parameters_.empty() || shape.drops)
-    demand = Demand::medium;
-  else if (class_.variant.mask.empty() && shape.packing == Packing())
-    demand = Demand::lowest;
-  return backward_schedule(target_, kernel, std::max(shape.dim, shape.v_dim), demand, wanted,
-                           class_.block);
-}
-
 void BackwardPass::add_step(std::string_view name, const Schedule &schedule,
                             const std::function<void()> &body) {
   steps_.emplace_back(runtime::trace_for(target_, "attention_" + std::string(name), body, schedule),
                       specializes_);
 }
 
-void BackwardPass::trace_large_rows() {
-  // It shares the slots of the kernel for dQ. Narrow tiles keep it quick to compile.
-  const Schedule queries = schedule_of(BackwardKernel::queries);
-  Schedule schedule = helper_schedule();
-  for (const char *option : {"tile_m", "consumers", "dynamic_order"})
-    schedule.set(option, *queries.get(option));
-  schedule.set("tile_n", std::min(*queries.get("tile_n"), 32));
-  add_step("large_rows", schedule, [&] { backward_large_rows(class_, schedule); });
-}
-
-void BackwardPass::trace_products(const Schedule &wanted) {
-  // A tile's sums for dQ would reach into the next sequence's, or take in a small hidden block.
-  const bool has_small_blocks = class_.block != 0 && class_.block < usual_block;
-  const bool keeps_dq_apart = deterministic_ || class_.shape.packing.packs_queries ||
-                              has_small_blocks || (is_brief_ && wanted.to_string().empty());
-  int split = *schedule_of(BackwardKernel::fused, wanted).get("split");
-  if (split == 0 && keeps_dq_apart)
-    split = std::max(*schedule_of(BackwardKernel::keys, wanted).get("split"), 1);
-  Schedule keys = schedule_of(split == 0 ? BackwardKernel::fused : BackwardKernel::keys, wanted);
-  // Work items of one length gain nothing from interleaving heads.
-  if (class_.variant.mask.empty() && class_.shape.packing == Packing() &&
-      !wanted.get("section_kib"))
-    keys.set("section_kib", 0);
-  const bool has_tma = !is_ampere(target_);
-  if (has_tma && keys.get("split_columns"))
-    keys.set("split_columns", 0); // The compiler would pass over it.
-  dq_sums_ = split == 0 ? choose_dq_sums(has_tma, keys) : DqSums::none;
+Kernel BackwardPass::trace_main(const Schedule &keys) const {
+  const int split = *keys.get("split");
   // Starting dV before dS keeps P live in both widths. No default does that with tiles this large.
   const bool is_tight = target_ == compiler::Target::sm90 && split < 2 &&
                         keys.get("early_mmas") == 1 &&
                         std::max({*keys.get("tile_n"), class_.shape.dim, class_.shape.v_dim}) > 64;
   const KeysJob job{.dk = true,
                     .dv = split < 2,
-                    .dq = dq_sums_,
+                    .dq = split == 0 ? choose_dq_sums(!is_ampere(target_), keys) : DqSums::none,
                     .tables = deterministic_ ? Adding::bound
                               : split == 0   ? Adding::floats
                                              : Adding::nothing,
                     .rounds_early = is_tight};
-  tile_keys_ = *keys.get("tile_m");
-  add_step("backward", keys, [&] { backward_by_keys(class_, job, keys); });
+  return runtime::trace_for(target_, "attention_backward", [&] { backward_by_keys(class_, job, keys); }, keys);
+}
 
+void BackwardPass::trace_products(const AttentionOptions &options) {
+  const auto trace_dv = [&](const Schedule &dv) {
+    return runtime::trace_for(target_, "attention_backward_dv", [&] { backward_by_keys(class_, {.dv = true}, dv); }, dv);
+  };
+  const BackwardSchedules chosen = choose_backward_schedules(target_, class_, options, prefers_dq_kernel_, [&](const Schedule &main) { return trace_main(main); }, trace_dv);
+  add_step("delta", chosen.delta, [&] { backward_delta(class_.shape, chosen.delta); });
+  add_step("large_rows", chosen.large_rows, [&] { backward_large_rows(class_, chosen.large_rows); });
+  tile_keys_ = *chosen.main.get("tile_m");
+  steps_.emplace_back(trace_main(chosen.main), specializes_);
+
+  const int split = *chosen.main.get("split");
   if (split == 0) {
-    const Schedule rows = schedule_of(BackwardKernel::round_dq);
-    add_step("round_dq", rows, [&] { backward_round_dq(class_.shape, dq_sums_, rows); });
+    dq_sums_ = choose_dq_sums(!is_ampere(target_), chosen.main);
+    add_step("round_dq", chosen.dq, [&] { backward_round_dq(class_.shape, dq_sums_, chosen.dq); });
   } else {
-    const Schedule queries = schedule_of(BackwardKernel::queries);
-    tile_queries_ = *queries.get("tile_m");
+    tile_queries_ = *chosen.dq.get("tile_m");
     const Adding tables = deterministic_ ? Adding::integers : Adding::floats;
-    add_step("backward_dq", queries, [&] { backward_by_queries(class_, tables, queries); });
+    add_step("backward_dq", chosen.dq, [&] { backward_by_queries(class_, tables, chosen.dq); });
   }
-  if (!job.dv) {
-    // It shares the main kernel's slots.
-    const Schedule values = schedule_of(
-        BackwardKernel::values, {{"tile_m", tile_keys_}, {"consumers", *keys.get("consumers")}});
-    add_step("backward_dv", values, [&] { backward_by_keys(class_, {.dv = true}, values); });
-  }
+  if (split == 2)
+    steps_.emplace_back(trace_dv(chosen.dv), specializes_);
 }
 
 /// These go before all others.

@@ -3,7 +3,7 @@
 #include "kernels/backward/kernels.h"
 #include "kernels/kernel_family.h"
 #include "kernels/parameters.h"
-#include "kernels/schedules.h"
+#include "attention/schedules/choose.h"
 #include "runtime/place.h"
 
 #include <kiln/attention.h>
@@ -37,23 +37,19 @@ struct BackwardFacts {
   int tile_queries = 0;
 };
 
-/// Whether queries see so few keys, and dQ is so large, that zeroing and rounding its f32 sums
-/// would take longer than a kernel of its own.
-bool is_brief(compiler::Target target, const Variant &variant, const AttentionArguments &call);
-
 /// The kernels that give one set of gradients for one target and shape class, and the workspace
 /// that they share. Its calls must have been validated.
 class BackwardPass {
 public:
   BackwardPass(compiler::Target target, const Variant &variant, const AttentionOptions &options,
                const AttentionArguments &arguments, const GradientArguments &gradients, int block,
-               bool is_brief = false);
+               bool prefers_dq_kernel = false);
   /// Traces nothing.
   BackwardPass(compiler::Target target, const Variant &variant, const BackwardFacts &facts,
                const std::vector<Kernel> &steps);
 
   BackwardFacts facts() const;
-  bool is_for_brief_calls() const { return is_brief_; }
+  bool prefers_dq_kernel() const { return prefers_dq_kernel_; }
   int block() const { return class_.block; }
   bool serves(const AttentionArguments &arguments, const GradientArguments &gradients) const;
 
@@ -64,9 +60,8 @@ public:
 private:
   class Bound;
 
-  Schedule schedule_of(BackwardKernel kernel, const Schedule &wanted = {}) const;
-  void trace_large_rows();
-  void trace_products(const Schedule &wanted);
+  Kernel trace_main(const Schedule &keys) const;
+  void trace_products(const AttentionOptions &options);
   void trace_slots();
   void trace_sums();
   void add_step(std::string_view name, const Schedule &schedule, const std::function<void()> &body);
@@ -77,7 +72,7 @@ private:
   Sum sinks_{"softmax_sinks"};
   bool deterministic_;
   bool specializes_;
-  bool is_brief_ = false;
+  bool prefers_dq_kernel_ = false;
   DqSums dq_sums_ = DqSums::none;
   int tile_keys_ = 0;
   int tile_queries_ = 0;

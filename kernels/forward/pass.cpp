@@ -1,7 +1,7 @@
 #include "kernels/forward/pass.h"
 
 #include "kernels/checks.h"
-#include "kernels/schedules.h"
+#include "attention/schedules/choose.h"
 #include "kernels/sequences.h"
 #include "runtime/kernel_state.h"
 #include "runtime/launcher.h"
@@ -121,17 +121,22 @@ ForwardPass::ForwardPass(compiler::Target target, const Variant &variant,
   const auto add_step = [&](const char *name, const Schedule &schedule, const auto &body) {
     steps_.emplace_back(runtime::trace_for(target, name, body, schedule), options.specialize);
   };
-  const Schedule schedule = attention_schedule(target, shape, variant, options.schedule);
-  if (shape.float8 != Float8Inputs::none && Scales::block % *schedule.get("tile_n") != 0)
-    throw Error(ErrorKind::schedule, "with e4m3 keys, tile_n must divide a block of 128 scales");
+  const auto trace_main = [&](const Schedule &schedule) {
+    const TileRows rows = choose_rows(variant.mask, shape, *schedule.get("tile_m"));
+    const auto body = [&] {
+      shape.float8 == Float8Inputs::all ? attention_float8(variant, shape, schedule)
+                                        : attention_forward(variant, shape, rows, schedule);
+    };
+    return runtime::trace_for(target, "attention", body, schedule);
+  };
+  const Schedule schedule = choose_forward_schedule(target, variant, shape, options, trace_main);
   rows_ = choose_rows(variant.mask, shape, *schedule.get("tile_m"));
+  steps_.emplace_back(trace_main(schedule), options.specialize);
 
   if (shape.float8 == Float8Inputs::all) {
-    add_step("attention", schedule, [&] { attention_float8(variant, shape, schedule); });
     add_step("attention_values", {{"staged_store", 1}}, [&] { arrange_values(shape); });
     return;
   }
-  add_step("attention", schedule, [&] { attention_forward(variant, shape, rows_, schedule); });
   if (shape.packing.packs_queries)
     add_step("attention_slots", helper_schedule(), [&] { find_sequences(shape, rows_.tokens); });
   if (shape.has_few_queries)

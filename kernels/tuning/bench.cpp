@@ -18,8 +18,8 @@ constexpr reference::Sample sample{.rows = 128};
 constexpr double batch_seconds = 0.005;
 constexpr int batches = 7;
 
-/// Calls `visit(tensor, is_result)` for each tensor, always in one order. Results are what the pass
-/// that is being tuned writes.
+/// Calls `visit(tensor, is_result)` for each tensor, always in one order. Results are what the
+/// kernels that are being tuned write.
 void for_each_tensor(ExampleCall &call, std::vector<Binding> &bindings, auto visit) {
   const auto visit_any = [&](std::initializer_list<std::optional<Tensor> *> tensors,
                              bool is_result) {

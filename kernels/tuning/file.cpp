@@ -93,8 +93,8 @@ std::string spell(const Key &key) {
                 key.shape_class);
 }
 
-std::string name_shape(const char *pass, const auto &shape) {
-  return concat(pass, ',', name_of(shape.dtype), ",dim=", shape.dim, ",v_dim=", shape.v_dim,
+std::string name_shape(const char *direction, const auto &shape) {
+  return concat(direction, ',', name_of(shape.dtype), ",dim=", shape.dim, ",v_dim=", shape.v_dim,
                 ",group=", shape.group, shape.drops ? ",dropout" : "",
                 shape.packing.packs_queries ? ",packed" : "",
                 shape.packing.page_divisor != 0 ? concat(",pages=", shape.packing.page_divisor)
@@ -111,9 +111,9 @@ std::string name_class(const kernels::ShapeClass &shape) {
                                       : "");
 }
 
-std::string name_class(const kernels::BackwardFacts &facts, bool deterministic) {
-  return concat(name_shape("backward", facts.shape), deterministic ? ",deterministic" : "",
-                facts.tables.empty() ? "" : ",tables");
+std::string name_class(const kernels::BackwardShape &shape, bool has_tables, bool deterministic) {
+  return concat(name_shape("backward", shape), deterministic ? ",deterministic" : "",
+                has_tables ? ",tables" : "");
 }
 
 Contents parse(std::string_view text, const std::string &path) {

@@ -4,14 +4,17 @@
 // test/host/data has one of version 1.
 
 #include "compiler/target.h"
-#include "kernels/backward/pass.h"
+#include "kernels/backward/kernels.h"
 #include "kernels/forward/kernels.h"
+
+#include <functional>
+#include <map>
 
 namespace kiln::tuning {
 
-/// A pass and its shape class, as the file spells them.
+/// A direction and its shape class, as the file spells them.
 std::string name_class(const kernels::ShapeClass &shape);
-std::string name_class(const kernels::BackwardFacts &facts, bool deterministic);
+std::string name_class(const kernels::BackwardShape &shape, bool has_tables, bool deterministic);
 
 struct Key {
   compiler::Target target;

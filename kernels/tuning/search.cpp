@@ -1,6 +1,8 @@
 // The search goes through the options one at a time, tries each value of one with the best so far
-// of the others, and goes round again for as long as that finds anything.
+// of the others, and goes round again for as long as that finds anything. Each trial names every
+// option that could shrink, so what is timed and stored is exactly what was asked for.
 
+#include "kernels/backward/pass.h"
 #include "kernels/checks.h"
 #include "kernels/forward/pass.h"
 #include "kernels/tuning/bench.h"
@@ -178,7 +180,7 @@ Trial tune(const Variant &variant, const ExampleCall &call, const Bindings &bind
           .run();
   if (keeps)
     tuning::store({target, variant,
-                   gradients ? tuning::name_class(kernels::BackwardFacts::of(arguments, *gradients),
+                   gradients ? tuning::name_class(kernels::BackwardFacts::of(arguments, *gradients).shape, !gradients->tables.empty(),
                                                   options.deterministic)
                              : tuning::name_class(shape)},
                   best.schedule);

@@ -1,7 +1,7 @@
 #include "compiler/dsl/trace.h"
 #include "compiler/import/Import.h"
 #include "kernels/forward/kernels.h"
-#include "kernels/schedules.h"
+#include "attention/schedules/defaults.h"
 
 #include <kiln/masks.h>
 #include <kiln/scores.h>
@@ -19,7 +19,7 @@ using testing::Not;
 constexpr kernels::ShapeClass plain_shape{DType::bf16, 72, 40, 2, true, false};
 
 trace::Kernel traced(const Variant &variant, const kernels::ShapeClass &shape = plain_shape) {
-  const Schedule schedule = kernels::attention_schedule(compiler::Target::sm90, shape, variant);
+  const Schedule schedule = kernels::default_schedule(compiler::Target::sm90, variant, shape);
   return trace::record(
       "attention", [&] { attention_forward(variant, shape, {*schedule.get("tile_m")}, schedule); });
 }

@@ -76,7 +76,7 @@ TEST_F(Gemms, FuseAnEpilogue) {
 TEST_F(Gemms, TakeOtherSchedules) {
   for (const char *options :
        {"tile_m=64, consumers=1, tile_n=64, tile_k=32, stages=2, staged_store=0",
-        "consumers=2, tile_n=256, stages=3, lag=1, dynamic_order=1"})
+        "consumers=2, tile_n=256, stages=3, lag=1, dynamic_order=1", "tile_m=64, tile_k=256"})
     EXPECT_TRUE(is_right(Gemm({}, Schedule::parse(options)), operands(200, 304, 200)));
 }
 

@@ -3,6 +3,7 @@
 #include "gradients.h"
 #include "harness.h"
 
+#include <kiln/cache.h>
 #include <kiln/tune.h>
 
 namespace kiln::test {
@@ -56,16 +57,77 @@ INSTANTIATE_TEST_SUITE_P(, BackwardSchedules,
                                          "split=0, tile_n=32, early_mmas=3, early_reads=1",
                                          "split=1, tile_n=32, split_columns=1, stages=1"));
 
-/// What these leave out is completed as it always was, whichever schedule is now the fastest.
-TEST(Schedule, ThatNamesPartOfATileStillFits) {
-  const Call call({});
-  const auto rows_with = [&](const char *options) {
-    const Attention attention({}, {.schedule = Schedule::parse(options)});
-    return attention.kernel(call.arguments).schedule().get("tile_m");
-  };
-  const std::map<std::string, int> rows{
-      {"sm80", 128}, {"sm86", 128}, {"sm90", 192}, {"sm100", 256}};
-  EXPECT_EQ(rows_with("tile_n=64"), rows.at(std::string(device().target())));
+/// The schedule that the forward's or the backward's main kernel gets for a causal call.
+Schedule schedule_for(const Schedule &named, int64_t dim, bool is_backward = false) {
+  const Tensor x(nullptr, DType::bf16, {1, 1, 300, dim}), lse(nullptr, DType::f32, {1, 1, 300});
+  const Attention attention({masks::causal()}, {.schedule = named, .backward_schedule = named});
+  return is_backward ? attention.backward_kernels({x, x, x, x, lse}, {x, x, x, x})[2].schedule()
+                     : attention.kernel({x, x, x, x, lse}).schedule();
+}
+
+struct OneOption {
+  const char *name;
+  std::vector<int> values;
+  bool is_backward = false;
+};
+
+class OneNamedOption : public testing::TestWithParam<OneOption> {};
+
+TEST_P(OneNamedOption, ChangesOthersOnlyToFit) {
+  const auto &[name, values, is_backward] = GetParam();
+  const std::string_view letters = name;
+  std::seed_seq seed(letters.begin(), letters.end());
+  std::mt19937 random(seed);
+  const int value = values[random() % values.size()];
+  const int64_t dim = 64 << random() % 2;
+  const Schedule named{{name, value}};
+  SCOPED_TRACE(named.to_string() + " at dim " + std::to_string(dim));
+
+  const Schedule chosen = schedule_for(named, dim, is_backward);
+  EXPECT_EQ(chosen.get(name), value);
+  const Schedule unshrunk = named.with_defaults(schedule_for({}, dim, is_backward));
+  if (chosen.to_string() != unshrunk.to_string())
+    EXPECT_THAT([&] { schedule_for(unshrunk, dim, is_backward); },
+                throws(ErrorKind::schedule, "does not fit"));
+
+  const Problem problem{.q_len = 140, .dim = dim};
+  EXPECT_TRUE(is_backward ? has_right_gradients(Attention({masks::causal()}, {.backward_schedule = named}), problem)
+                          : is_right(Attention({masks::causal()}, {.schedule = named}), problem));
+}
+
+const OneOption single_options[] = {
+    {"tile_m", {64, 192}}, {"tile_n", {112, 160, 176}}, {"consumers", {1, 3, 4}}, {"stages", {4, 8}},
+    {"outer_stages", {1, 4}}, {"lag", {0, 2}}, {"ping_pong", {0}}, {"dynamic_order", {0}},
+    {"section_kib", {1, 4096}}, {"register_operand", {0, 1}}, {"staged_store", {0, 8}},
+    {"producer_registers", {56, 120}}, {"lazy_rescale", {0, 3}}, {"polynomial_exp", {3, 8}},
+    {"correction", {1}}, {"pair", {1}},
+    {"tile_m", {64, 192}, true}, {"tile_n", {48, 128}, true}, {"consumers", {1, 3}, true},
+    {"stages", {1, 4}, true}, {"early_mmas", {0, 1}, true}, {"early_reads", {0, 2}, true}};
+
+INSTANTIATE_TEST_SUITE_P(, OneNamedOption, testing::ValuesIn(single_options), [](const auto &info) {
+  return std::string(info.param.is_backward ? "backward_" : "forward_") + info.param.name;
+});
+
+TEST(Schedule, GetsBackWhatNeedNotHaveShrunk) {
+  if (device().target() != "sm90")
+    GTEST_SKIP() << "needs sm90";
+  // Registers are short, so fewer stages, which come first in the order, would not help.
+  const Schedule expected{{"tile_n", 128}, {"tile_m", 192}, {"consumers", 3}};
+  EXPECT_EQ(schedule_for({{"tile_n", 128}}, 64).to_string(),
+            expected.with_defaults(schedule_for({}, 64)).to_string());
+}
+
+TEST(Schedule, ThatShrankIsFoundWithoutCompiling) {
+  const std::string shrunk = schedule_for({{"tile_n", 176}}, 128).to_string();
+  forbid_compiling();
+  EXPECT_NO_THROW(EXPECT_EQ(schedule_for({{"tile_n", 176}}, 128).to_string(), shrunk));
+  forbid_compiling(false);
+}
+
+TEST(Schedule, ThatTheDocsShowWorks) {
+  for (const char *options : {"tile_n=176,register_operand=0", "lag=1,tile_n=128", "tile_n=128,stages=3"})
+    EXPECT_TRUE(is_right(Attention({masks::causal()}, {.schedule = Schedule::parse(options)}),
+                         {.q_len = 200, .dim = 128})) << options;
 }
 
 TEST(Schedule, PairsOfBlocksTakeWhateverTheirProductsLoad) {

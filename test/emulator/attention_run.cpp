@@ -2,7 +2,7 @@
 
 #include "kernels/backward/kernels.h"
 #include "kernels/forward/kernels.h"
-#include "kernels/schedules.h"
+#include "attention/schedules/defaults.h"
 #include "runtime/launcher.h"
 
 #include <kiln/reference.h>
@@ -64,7 +64,7 @@ ForwardRun::ForwardRun(Target target, const Variant &variant, AttentionShape sha
                                         .v_dim = shape.dim,
                                         .group = 1,
                                         .folds_scale = variant.score.empty()};
-  const Schedule full = kernels::attention_schedule(target, shape_class, variant, schedule);
+  const Schedule full = schedule.with_defaults(kernels::default_schedule(target, variant, shape_class));
   compile(full,
           [&] { kernels::attention_forward(variant, shape_class, {*full.get("tile_m")}, full); });
 }
@@ -92,15 +92,14 @@ BackwardRun::BackwardRun(Target target, const Variant &variant, AttentionShape s
   delta_.write(delta);
   lse_.write(std::vector<float>(forward.lse.begin(), forward.lse.end()));
 
-  const Schedule full = kernels::backward_schedule(target, kernels::BackwardKernel::fused,
-                                                   shape.dim, kernels::Demand::low, schedule);
+  const kernels::BackwardClass backward{
+      variant, {.dtype = DType::bf16, .dim = shape.dim, .v_dim = shape.dim, .group = 1}};
+  const Schedule full = schedule.with_defaults(kernels::default_schedule(target, backward, kernels::BackwardKernel::main));
   // Every target can add to dense sums, which are the easier to check.
   const kernels::DqSums sums = kernels::choose_dq_sums(/*has_tma=*/true, full);
   sums_are_transposed_ = kernels::is_by_dim(sums);
   if (sums_are_transposed_)
     dq_sums_ = floats({1, shape.heads, shape.dim, shape.q_len});
-  const kernels::BackwardClass backward{
-      variant, {.dtype = DType::bf16, .dim = shape.dim, .v_dim = shape.dim, .group = 1}};
   compile(full,
           [&] { kernels::backward_by_keys(backward, {.dk = true, .dv = true, .dq = sums}, full); });
 }

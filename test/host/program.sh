@@ -47,10 +47,12 @@ test "$(grep -c ' ms, ' output)" = 3
 grep -qx "sm80 [0-9a-f]* forward,bf16,dim=16,v_dim=16,group=1 $(sed -n 's/^best *//p' output)" "$KILN_TUNING_FILE"
 cp "$source/test/host/data/version1.tuning" "$KILN_TUNING_FILE"
 traced=("$kiln" compile --target sm90 --stage sequential "${tuned[@]}")
-says 'tile<192x48xf32>' "${traced[@]}"
+says 'tile<256x48xf32>' "${traced[@]}"
 says 'tile<128x32xf32>' "${traced[@]}" --backward
-says 'tile<192x96xf32>' "${traced[@]}" --schedule lag=1
+says 'tile<256x64xf32>' "${traced[@]}" --schedule lag=1
 sed -i 's/tile_n=48/tile_n=256/' "$KILN_TUNING_FILE"
+says 'tile<128x256xf32>' "${traced[@]}"
+sed -i 's/tile_n=256/&,consumers=4/' "$KILN_TUNING_FILE"
 says 'tune it again' "${traced[@]}"
 grep -q 'tile<256x64xf32>' output
 echo 'kiln tuning 2' >"$KILN_TUNING_FILE"

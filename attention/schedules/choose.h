@@ -1,0 +1,43 @@
+#pragma once
+
+// Chooses each kernel's schedule: the options that the caller names, or else those of the tuning
+// file, over the defaults. Only where there are such options is anything traced or compiled here.
+
+#include "kernels/backward/kernels.h"
+#include "kernels/forward/kernels.h"
+#include "attention/schedules/fit.h"
+
+#include <kiln/attention.h>
+
+namespace kiln::kernels {
+
+Schedule choose_forward_schedule(compiler::Target target, const Variant &variant,
+                                 const ShapeClass &shape, const AttentionOptions &options,
+                                 const TraceWith &main);
+
+struct BackwardSchedules {
+  Schedule delta;
+  Schedule large_rows;
+  Schedule main; ///< Its `split` says which of the next two kernels run.
+  Schedule dq;   ///< With a `split` of 0, this is for the kernel that rounds dQ's sums.
+  Schedule dv;   ///< This is empty unless `split` is 2.
+};
+
+BackwardSchedules choose_backward_schedules(compiler::Target target, const BackwardClass &backward,
+                                            const AttentionOptions &options, bool prefers_dq_kernel,
+                                            const TraceWith &main, const TraceWith &dv);
+
+/// Whether queries see so few keys, and dQ is so large, that zeroing and rounding its f32 sums
+/// would take longer than a kernel of its own.
+bool prefers_dq_kernel(compiler::Target target, const Variant &variant,
+                       const AttentionArguments &call);
+
+Schedule choose_gemm_schedule(compiler::Target target, const Schedule &named,
+                              const TraceWith &trace);
+
+/// For the small kernels beside the main ones, whose work is too short to gain from deeper rings.
+inline Schedule helper_schedule() {
+  return {{"stages", 2}, {"outer_stages", 1}, {"staged_store", 0}};
+}
+
+} // namespace kiln::kernels

@@ -1,0 +1,343 @@
+// The default schedules. A kernel takes the first row that covers it, and what that row leaves out
+// from its target's common rows. Each kind of call has a row for the largest head dim it may have.
+//
+// Every timing is of an H100. sm90's rows come from sweeps of the benchmark, and so do those of
+// sm80's that say "measured". No other row was ever timed against another choice. "Only measured"
+// means that the values won a sweep, and that no cause is known.
+
+#include "attention/schedules/defaults.h"
+
+#include "kernels/parameters.h"
+
+#include <bit>
+#include <numeric>
+
+namespace kiln::kernels {
+namespace {
+
+using compiler::Target;
+
+/// docs/schedules.md describes these. An option that no row sets is left to the compiler.
+struct Options {
+  std::optional<int> split, tile_m, tile_n, tile_k, consumers, split_columns, stages, outer_stages,
+      lag, ping_pong, early_mmas, early_reads, register_operand, staged_store, producer_registers,
+      lazy_rescale, polynomial_exp, correction, dynamic_order, section_kib;
+};
+
+/// A set of targets, with a bit for each in the order of `Target`.
+enum Targets { sm80 = 1, sm86 = 2, sm90 = 4, sm100 = 8, ampere = 1 | 2, tma = 4 | 8, all = 15 };
+
+/// The calls that a forward row covers. The first four have many queries and 16-bit keys.
+enum class Calls {
+  plain,         ///< There is no mask, no score function and no Sequences.
+  simple_mask,   ///< Likewise, but there may be a mask that neither reads nor divides.
+  hidden_blocks, ///< The mask may hide blocks, which the tiles must divide.
+  prefill,
+  prefill_e4m3_cache,
+  decode,
+  decode_e4m3_cache,
+  e4m3_no_score, ///< The queries are e4m3 too, and there is no score function.
+  e4m3,
+};
+
+/// The most that a call adds to the backward's loop. Each level takes more registers than the last.
+enum class Extras {
+  nothing,    ///< There is no mask and no Sequences, so work items are also equally long.
+  mask,       ///< A mask that reads nothing, or Sequences.
+  reads,      ///< A mask that reads, dropout, or a score function whose derivative is 1.
+  derivative, ///< A score function's derivative, or a table's gradient.
+  anything,   ///< Both of those, or either with dropout.
+};
+
+struct ForwardRow {
+  Targets targets;
+  Calls calls;
+  int max_dim; ///< The larger of the two head dims is compared with this.
+  Options options;
+};
+
+struct BackwardRow {
+  Targets targets;
+  BackwardKernel kernel;
+  int max_dim;
+  Extras max_extras;
+  Options options;
+};
+
+struct CommonRow {
+  Targets targets;
+  Options options;
+  bool is_for_decode = false;
+};
+
+using enum Calls;
+using enum Extras;
+using enum BackwardKernel;
+
+// clang-format off
+/// Masks make work items unequal. So blocks draw them from a counter, and the heads that fit 16 MiB of L2
+/// are interleaved, to start the longest items of all of them first.
+constexpr CommonRow work_order{all, {.dynamic_order = 1, .section_kib = 16384}};
+/// The compiler grants the outer stage and the staged store only from spare shared memory.
+constexpr CommonRow with_tma{tma, {.consumers = 2, .outer_stages = 2, .staged_store = 2}};
+
+constexpr CommonRow forward_common[] = {
+    // Memory bounds decoding. One consumer reads fastest, and without `lag` there is less code to fetch.
+    {tma,    {.tile_m = 64, .consumers = 1, .lag = 0, .ping_pong = 0, .staged_store = 0}, /*is_for_decode=*/true},
+    // This is FlashAttention-2's loop, in which a second resident block hides the loads.
+    {ampere, {.tile_m = 128, .tile_n = 64, .consumers = 1, .stages = 1, .lazy_rescale = 8}},
+    // Each softmax runs under its own consumer's last MMA, and under the other consumer's MMAs.
+    {sm90,   {.tile_m = 128, .stages = 2, .lag = 1, .ping_pong = 1, .lazy_rescale = 8}},
+    // Only MMAs of 128 rows run at the full rate, and one such tile's run under the other's softmax.
+    {sm100,  {.tile_m = 256, .stages = 3, .lag = 1, .lazy_rescale = 8}},
+    work_order, with_tma,
+};
+
+constexpr ForwardRow forward_rows[] = {
+    // A plain call's work items are equally long, so its rows take one head at a time. To dim 64 the
+    // softmax takes as long as the MMAs, and a third and a fourth consumer help to hide it.
+    {sm90,   plain,               64, {.tile_m = 256, .tile_n = 64, .consumers = 4, .stages = 4, .producer_registers = 32, .section_kib = 0}},
+    {sm90,   simple_mask,         64, {.tile_m = 256, .tile_n = 64, .consumers = 4, .stages = 4, .producer_registers = 32}},
+    // The 96 keys of the next row divide no block.
+    {sm90,   hidden_blocks,       64, {.tile_n = 128, .stages = 4}},
+    // Four consumers would leave too few registers for tables or a score function. Rescaling so small
+    // an accumulator costs less than the branch that would skip it.
+    {sm90,   prefill,             64, {.tile_m = 192, .tile_n = 96, .consumers = 3, .stages = 4, .producer_registers = 40, .lazy_rescale = 0}},
+    // With Q in registers, the first MMA reads less shared memory.
+    {sm90,   plain,              128, {.tile_n = 128, .register_operand = 1, .section_kib = 0}},
+    {sm90,   prefill,            128, {.tile_n = 128, .register_operand = 1}},
+    // Shared memory limits the tile. The narrower one leaves room for a variant's tables.
+    {sm90,   plain,              256, {.tile_n = 80, .producer_registers = 24, .section_kib = 0}},
+    {sm90,   prefill,            256, {.tile_n = 64}},
+    // Each tile's product has registers of its own, so `lag` fits only two consumers, and three without
+    // it are faster. A score function needs the registers of the two.
+    {sm90,   e4m3_no_score,      128, {.tile_m = 192, .tile_n = 128, .consumers = 3, .stages = 4, .lag = 0, .ping_pong = 0}},
+    {sm90,   e4m3,               128, {.tile_n = 128, .stages = 4, .ping_pong = 0, .producer_registers = 24}},
+    // The product is taken in two halves, and ping-pong costs 6%.
+    {sm90,   e4m3,               256, {.tile_n = 128, .lag = 0, .ping_pong = 0, .producer_registers = 24}},
+
+    // With an e4m3 cache, a tile holds one whole block of 128 scales where that fits. Otherwise these
+    // widths and depths were only measured, on sm90.
+    {tma,    prefill_e4m3_cache, 128, {.tile_m = 128, .tile_n = 128, .stages = 2}},
+    {tma,    decode_e4m3_cache,  128, {.tile_n = 128, .stages = 4}},
+    {tma,    decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3}},
+    // Few stages read fastest. Above dim 128, shared memory narrows the tile.
+    {tma,    decode,              64, {.tile_n = 128, .stages = 4}},
+    {tma,    decode,             128, {.tile_n = 128}},
+    {tma,    decode,             256, {.tile_n = 64}},
+    {tma,    decode,             576, {.tile_n = 32, .stages = 2}},
+
+    // These are the largest tiles that fit tensor memory without spilling. Only plain calls have registers
+    // to spare for correctors. Polynomials relieve the exponential units, by the estimates of docs/targets.md.
+    {sm100,  plain,               64, {.tile_n = 96, .stages = 4, .polynomial_exp = 2, .correction = 1, .section_kib = 0}},
+    {sm100,  prefill,             64, {.tile_n = 80, .stages = 4, .polynomial_exp = 2}},
+    {sm100,  plain,              128, {.tile_n = 80, .polynomial_exp = 1, .correction = 1, .section_kib = 0}},
+    {sm100,  prefill,            128, {.tile_n = 80, .stages = 2}},
+    {sm100,  prefill,            256, {.tile_m = 128, .tile_n = 64, .stages = 2}},
+    {sm100,  e4m3,               128, {.tile_m = 128, .tile_n = 128, .stages = 4, .polynomial_exp = 2}},
+    {sm100,  e4m3,               256, {.tile_m = 128, .tile_n = 128, .stages = 2, .lag = 0, .producer_registers = 40}},
+
+    // These were only measured, within an A100's shared memory. Some gain more than a small spill costs.
+    {sm80,   simple_mask,         64, {.tile_n = 128, .stages = 2}},
+    {sm80,   simple_mask,        128, {.section_kib = 0}},
+    {sm80,   plain,              256, {.tile_n = 96, .consumers = 2, .lazy_rescale = 0, .section_kib = 0}},
+    {sm80,   simple_mask,        256, {.tile_n = 80, .consumers = 2, .lazy_rescale = 0}},
+    // The rest are FlashAttention-2's tiles, or where those would spill, narrower ones or a second
+    // consumer. sm86 has rows of its own where its 99 KiB are too few for sm80's.
+    {sm86,   plain,               64, {.tile_n = 128}},
+    {sm86,   plain,              128, {}},
+    {ampere, prefill,             64, {}},
+    {sm80,   prefill,            128, {.consumers = 2, .stages = 2, .register_operand = 1}},
+    {sm86,   prefill,            128, {.consumers = 2, .register_operand = 1}},
+    {sm80,   prefill,            256, {.consumers = 2}},
+    {sm86,   prefill,            256, {.tile_m = 64, .tile_n = 32}},
+    // No reason but their fit is on record for these.
+    {ampere, e4m3,               128, {.consumers = 2, .stages = 2}},
+    {sm80,   e4m3,               256, {.tile_n = 32, .consumers = 2, .stages = 2}},
+    {sm86,   e4m3,               256, {.tile_n = 32, .consumers = 2}},
+    {sm80,   prefill_e4m3_cache, 128, {.tile_n = 128, .consumers = 2}},
+    {sm86,   prefill_e4m3_cache, 128, {.tile_m = 64}},
+    {ampere, decode_e4m3_cache,  128, {.tile_m = 64, .stages = 2}},
+    {ampere, decode_e4m3_cache,  256, {.tile_m = 64}},
+    {ampere, decode,             128, {.tile_m = 64, .tile_n = 128}},
+    {ampere, decode,             256, {.tile_m = 64}},
+    {sm80,   decode,             576, {.tile_m = 64, .tile_n = 32}},
+    {sm86,   decode,             576, {.tile_m = 64, .tile_n = 16}},
+};
+
+constexpr CommonRow backward_common[] = {
+    // Each of two consumers keeps the sums of 64 rows in its registers.
+    {ampere, {.tile_m = 128, .tile_n = 64, .consumers = 2, .stages = 2}},
+    {tma,    {.tile_m = 128, .stages = 2, .early_mmas = 1}},
+    work_order, with_tma,
+};
+
+/// A call that cannot add to dQ in the main kernel passes over the rows with `split = 0`.
+constexpr BackwardRow backward_rows[] = {
+    // MMAs that start in waves (`early_mmas` of 2 or 3) suit ping-pong. A producer that reads no table
+    // can leave all but 24 registers to the consumers.
+    {sm90,   main,      64, mask,       {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
+    {sm90,   main,      64, reads,      {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 2}},
+    {sm90,   main,      64, reads,      {.split = 1, .tile_n = 128, .ping_pong = 1, .early_mmas = 2}},
+    // With a derivative or a table's gradient, the scores stay live too long for 128 queries.
+    {sm90,   main,      64, anything,   {.split = 1, .tile_n = 64}},
+    // dK and dV take 128 registers. The first row adds to dQ under the last two MMAs, which would spill
+    // with any more extras. The most extras leave no registers for starting MMAs early at all.
+    {sm90,   main,     128, mask,       {.split = 0, .tile_n = 64, .ping_pong = 1, .early_mmas = 3, .early_reads = 1, .producer_registers = 24}},
+    {sm90,   main,     128, derivative, {.split = 0, .tile_n = 64, .ping_pong = 1, .early_mmas = 2}},
+    {sm90,   main,     128, anything,   {.split = 0, .tile_n = 64, .ping_pong = 1, .early_mmas = 0}},
+    {sm90,   main,     128, reads,      {.split = 1, .tile_n = 64, .ping_pong = 1, .early_mmas = 2, .early_reads = 1}},
+    {sm90,   main,     128, derivative, {.split = 1, .tile_n = 64, .ping_pong = 1, .early_mmas = 2}},
+    {sm90,   main,     128, anything,   {.split = 1, .tile_n = 64, .early_mmas = 0}},
+    // At dim 256, dK alone takes 128 registers. Three kernels do eight products in place of five, but
+    // keep 128 rows and need no f32 dQ. Their ping-pong and early reads were only measured.
+    {sm90,   main,     192, mask,       {.split = 2, .tile_n = 64, .ping_pong = 1, .early_reads = 2}},
+    {sm90,   main,     256, mask,       {.split = 2, .tile_n = 48, .ping_pong = 1, .early_reads = 2}},
+    // These are the largest tiles that fit tensor memory without spilling.
+    {sm100,  main,      64, reads,      {.split = 1, .tile_n = 128}},
+    {sm100,  main,      64, anything,   {.split = 1, .tile_n = 64}},
+    {sm100,  main,     128, anything,   {.split = 0, .tile_n = 64}},
+    {sm100,  main,     128, anything,   {.split = 1, .tile_n = 64}},
+    // Shared memory limits the tiles at dim 256, here and in the kernels for dV and dQ.
+    {tma,    main,     256, anything,   {.split = 2, .tile_n = 48}},
+
+    // dV's loop has the forward's two MMAs, and so overlaps them as the forward does.
+    {sm90,   dv,       128, anything,   {.tile_n = 128, .lag = 1, .ping_pong = 1}},
+    {sm90,   dv,       256, anything,   {.tile_n = 64, .lag = 1, .ping_pong = 1}},
+    {sm100,  dv,       128, anything,   {.tile_n = 128, .lag = 1}},
+    {sm100,  dv,       256, anything,   {.tile_n = 64, .lag = 1}},
+    // dQ's one sum leaves room for 128 keys, but on sm100 the most extras would spill with them.
+    {sm90,   dq,       128, anything,   {.tile_n = 128}},
+    {sm100,  dq,       128, derivative, {.tile_n = 128}},
+    {sm100,  dq,       128, anything,   {.tile_n = 64}},
+    {sm90,   dq,       192, mask,       {.tile_n = 64, .ping_pong = 1}},
+    {tma,    dq,       256, anything,   {.tile_n = 48}},
+    // These stream work items of one length, which need no counter.
+    {tma,    delta,    128, anything,   {.outer_stages = 3, .dynamic_order = 0}},
+    {tma,    delta,    256, anything,   {.tile_m = 64, .consumers = 1, .outer_stages = 3, .dynamic_order = 0}},
+    {ampere, delta,    256, anything,   {.tile_m = 64, .consumers = 1, .dynamic_order = 0}},
+    {sm86,   round_dq, 256, anything,   {.tile_m = 64, .consumers = 1, .dynamic_order = 0}},
+    {all,    round_dq, 256, anything,   {.dynamic_order = 0}},
+
+    // sm80's rows with `split = 0` were measured. Warps that share rows each load less of a right operand,
+    // and at dim 256 that lets one kernel hold all sums. Some gain more than a small spill costs.
+    {sm80,   main,      64, mask,       {.split = 0, .tile_n = 128, .split_columns = 1}},
+    {sm80,   main,      64, reads,      {.split = 0, .tile_m = 64, .consumers = 1, .split_columns = 1}},
+    {ampere, main,      64, anything,   {.split = 1}},
+    {sm80,   main,     128, nothing,    {.split = 0, .split_columns = 1, .early_mmas = 3, .dynamic_order = 0}},
+    {sm80,   main,     128, reads,      {.split = 0, .split_columns = 1}},
+    {sm86,   main,     128, reads,      {.split = 0, .tile_m = 64, .tile_n = 32, .consumers = 1}},
+    {ampere, main,     128, anything,   {.split = 1, .tile_n = 32}},
+    {sm80,   main,     256, nothing,    {.split = 0, .tile_m = 64, .split_columns = 2, .stages = 1, .early_mmas = 3, .dynamic_order = 0}},
+    {sm80,   main,     256, mask,       {.split = 0, .tile_m = 64, .split_columns = 2, .stages = 1}},
+    // Ampere's other rows were chosen only to fit the registers and each target's shared memory.
+    {sm80,   main,     256, anything,   {.split = 2, .tile_m = 64, .tile_n = 32, .consumers = 1}},
+    {sm86,   main,     256, anything,   {.split = 2, .tile_m = 64, .tile_n = 16, .consumers = 1}},
+    {sm80,   dv,       128, anything,   {}},
+    {sm80,   dv,       256, anything,   {.tile_n = 32}},
+    {sm86,   dv,       128, anything,   {.tile_n = 32}},
+    {sm86,   dv,       256, anything,   {.tile_n = 16}},
+    {sm80,   dq,       128, anything,   {}},
+    {sm80,   dq,       256, anything,   {.tile_m = 64, .tile_n = 32, .consumers = 1}},
+    {sm86,   dq,        64, anything,   {}},
+    {sm86,   dq,       128, anything,   {.tile_n = 32}},
+    {sm86,   dq,       256, anything,   {.tile_m = 64, .tile_n = 16, .consumers = 1}},
+};
+
+/// No reason but their fit is on record for these.
+constexpr CommonRow gemm_rows[] = {
+    {ampere, {.tile_m = 128, .tile_n = 128, .tile_k = 64, .consumers = 1, .stages = 2, .section_kib = 16384}},
+    {sm90,   {.tile_m = 128, .tile_n = 128, .tile_k = 64, .consumers = 2, .stages = 4, .staged_store = 2, .section_kib = 16384}},
+    {sm100,  {.tile_m = 128, .tile_n = 256, .tile_k = 64, .consumers = 2, .stages = 4, .staged_store = 2, .section_kib = 16384}},
+};
+
+Schedule to_schedule(const Options &o) {
+  const std::pair<std::string_view, std::optional<int>> options[] = {
+      {"split", o.split}, {"tile_m", o.tile_m}, {"tile_n", o.tile_n}, {"tile_k", o.tile_k},
+      {"consumers", o.consumers}, {"split_columns", o.split_columns}, {"stages", o.stages},
+      {"outer_stages", o.outer_stages}, {"lag", o.lag}, {"ping_pong", o.ping_pong},
+      {"early_mmas", o.early_mmas}, {"early_reads", o.early_reads},
+      {"register_operand", o.register_operand}, {"staged_store", o.staged_store},
+      {"producer_registers", o.producer_registers}, {"lazy_rescale", o.lazy_rescale},
+      {"polynomial_exp", o.polynomial_exp}, {"correction", o.correction},
+      {"dynamic_order", o.dynamic_order}, {"section_kib", o.section_kib}};
+  // clang-format on
+  Schedule schedule;
+  for (const auto &[name, value] : options)
+    if (value)
+      schedule.set(name, *value);
+  return schedule;
+}
+
+bool has(Targets targets, Target target) { return (targets >> static_cast<int>(target) & 1) != 0; }
+
+bool covers(Calls calls, const Variant &variant, const ShapeClass &shape) {
+  if (shape.float8 == Float8Inputs::all)
+    return calls == e4m3 || (calls == e4m3_no_score && variant.score.empty());
+  if (shape.float8 == Float8Inputs::cache)
+    return calls == (shape.has_few_queries ? decode_e4m3_cache : prefill_e4m3_cache);
+  if (shape.has_few_queries)
+    return calls == decode;
+  const bool has_only_mask = variant.score.empty() && shape.packing == Packing();
+  return calls == prefill || (calls == hidden_blocks && shape.block != 0) ||
+         (calls == simple_mask && has_only_mask && is_simple(variant.mask)) ||
+         (calls == plain && has_only_mask && variant.mask.empty());
+}
+
+Extras extras_of(const BackwardClass &backward) {
+  const Variant &variant = backward.variant;
+  const bool drops = backward.shape.drops, learns = !backward.tables.empty();
+  const bool has_derivative = !kiln::derivative(variant.score).empty();
+  if (has_derivative || learns)
+    return drops || (has_derivative && learns) ? anything : derivative;
+  if (drops || !variant.score.empty() || !names_in(variant).empty())
+    return reads;
+  return variant.mask.empty() && backward.shape.packing == Packing() ? nothing : mask;
+}
+
+Schedule common_options(std::span<const CommonRow> rows, Target target, bool is_decode = false) {
+  Schedule schedule;
+  for (const CommonRow &row : rows)
+    if (has(row.targets, target) && (is_decode || !row.is_for_decode))
+      schedule = schedule.with_defaults(to_schedule(row.options));
+  return schedule;
+}
+
+/// Narrows the tile until it divides `block`, so that it cannot reach into a hidden one.
+Schedule within_block(Schedule schedule, int block) {
+  if (const std::optional<int> columns = schedule.get("tile_n"); columns && block != 0)
+    schedule.set("tile_n", std::min<int>(std::bit_floor<unsigned>(*columns), block));
+  return schedule;
+}
+
+} // namespace
+
+Schedule default_schedule(Target target, const Variant &variant, const ShapeClass &shape) {
+  const ForwardRow *row = std::ranges::find_if(forward_rows, [&](const ForwardRow &row) {
+    return has(row.targets, target) && covers(row.calls, variant, shape) &&
+           std::max(shape.dim, shape.v_dim) <= row.max_dim;
+  });
+  const Schedule common = common_options(forward_common, target, shape.has_few_queries);
+  // An 8-bit product sums 32 keys at a time.
+  return within_block(to_schedule(row->options).with_defaults(common),
+                      shape.float8 == Float8Inputs::all ? std::lcm(shape.block, 32) : shape.block);
+}
+
+Schedule default_schedule(Target target, const BackwardClass &backward, BackwardKernel kernel) {
+  const Extras extras = extras_of(backward);
+  const BackwardRow *row = std::ranges::find_if(backward_rows, [&](const BackwardRow &row) {
+    return has(row.targets, target) && extras <= row.max_extras &&
+           (kernel == main_without_dq ? row.options.split > 0 : row.kernel == kernel) &&
+           std::max(backward.shape.dim, backward.shape.v_dim) <= row.max_dim;
+  });
+  Schedule schedule =
+      to_schedule(row->options).with_defaults(common_options(backward_common, target));
+  // Work items of one length gain nothing from interleaving heads.
+  if (row->kernel == main && backward.variant.mask.empty() && backward.shape.packing == Packing())
+    schedule.set("section_kib", 0);
+  return within_block(schedule, backward.block);
+}
+
+Schedule default_gemm_schedule(Target target) { return common_options(gemm_rows, target); }
+
+} // namespace kiln::kernels

@@ -1,0 +1,25 @@
+#pragma once
+
+// Looks up the default schedule of a kernel. defaults.cpp has the table, with its reasons.
+
+#include "compiler/target.h"
+#include "kernels/backward/kernels.h"
+#include "kernels/forward/kernels.h"
+
+namespace kiln::kernels {
+
+enum class BackwardKernel {
+  main,            ///< It computes dK, and also dV and dQ as far as its `split` says.
+  main_without_dq, ///< The same, for a call whose `split` must be at least 1.
+  dv,
+  dq,
+  delta,
+  round_dq,
+};
+
+Schedule default_schedule(compiler::Target target, const Variant &variant, const ShapeClass &shape);
+Schedule default_schedule(compiler::Target target, const BackwardClass &backward,
+                          BackwardKernel kernel);
+Schedule default_gemm_schedule(compiler::Target target);
+
+} // namespace kiln::kernels
