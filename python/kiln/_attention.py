@@ -10,6 +10,7 @@ from torch import Tensor
 from . import _offline
 from ._call import Variant
 from ._dispatch import run, variant_of
+from ._errors import ArgumentError
 from ._layout import check_dense
 from ._plan import Plan
 from ._sequences import Prefix, Scales, Sequences, fields_of, serving_of
@@ -104,6 +105,7 @@ class Attention:
     """
 
     __module__ = "kiln"
+    _schedules = "", ""  # A pickle from release 0.1 has none.
 
     def __init__(
         self,
@@ -113,7 +115,13 @@ class Attention:
         deterministic: bool = False,
         splits: int = 0,
         batch_invariant: bool = False,
+        schedule: str = "",
+        backward_schedule: str = "",
     ) -> None:
+        """The schedules are "option=value,...", for the forward and the backward's main kernel."""
+        self._schedules = schedule, backward_schedule
+        if not all(isinstance(text, str) for text in self._schedules):
+            raise ArgumentError('a schedule must be a string such as "tile_n=128,stages=2"')
         self._mask, self._score, self._deterministic = mask, score, deterministic
         self._splits, self._batch_invariant = splits, batch_invariant
         self._kept: tuple[Trace, Variant, Sequence[Guard]] | None = None
@@ -164,7 +172,9 @@ class Attention:
         """The arguments are those of `attention`."""
         if type(q) is not Tensor:
             check_dense(q, k, v)
-        serving = serving_of(sequences, scales, self._splits, self._batch_invariant)
+        serving = serving_of(
+            sequences, scales, self._splits, self._batch_invariant, self._schedules
+        )
         shared = () if prefix is None else fields_of("prefix", prefix, Prefix)
         deterministic = self._deterministic
         if _is_compiling():
@@ -227,7 +237,9 @@ class Attention:
         library. `targets` are names such as "sm80", and by default the one that this machine
         would run. Returns what `save` does."""
         trace = record(self._mask, self._score, q.device)
-        serving = serving_of(sequences, scales, self._splits, self._batch_invariant)
+        serving = serving_of(
+            sequences, scales, self._splits, self._batch_invariant, self._schedules
+        )
         serving = _offline.moved(serving, "meta")
         call = _offline.example_call(
             trace, q, k, v, serving, sinks, return_lse, backward, self._deterministic

@@ -76,7 +76,7 @@ _ARGUMENTS = (
     "Tensor q, Tensor k, Tensor v, Tensor? sinks, Tensor[] tables, Tensor? seed, str program, "
     "SymInt[] integers, float[] reals, float? scale, float dropout_p, bool deterministic, "
     + "".join(f"Tensor? {name}=None, " for name in SERVING_TENSORS)
-    + "int splits=0, bool batch_invariant=False"
+    + 'int splits=0, bool batch_invariant=False, str schedule="", str backward_schedule=""'
 )
 _REQUIRED = 12  # The dispatcher leaves out trailing defaults.
 _PREFIX = "Tensor prefix_k, Tensor prefix_v, " + "".join(

@@ -208,13 +208,21 @@ class Kernels:
         )
 
     def handle(
-        self, kind: str, deterministic: bool, splits: int = 0, batch_invariant: bool = False
+        self,
+        kind: str,
+        deterministic: bool,
+        splits: int = 0,
+        batch_invariant: bool = False,
+        schedule: str = "",
+        backward_schedule: str = "",
     ) -> Handle:
         """`kind` is "attention" or "cascade"."""
-        key = kind, deterministic, splits, batch_invariant
+        key = kind, deterministic, splits, batch_invariant, schedule, backward_schedule
         if key not in self._handles:
             options = kiln_options(ctypes.sizeof(kiln_options), deterministic=deterministic)
             options.splits, options.batch_invariant = splits, batch_invariant
+            options.schedule = schedule.encode()
+            options.backward_schedule = backward_schedule.encode()
             self._handles.setdefault(key, Handle(kind, self.variant.value, options))
         return self._handles[key]
 

@@ -55,12 +55,12 @@ class Rotary(NamedTuple):
     interleaved: bool = False
 
 
-# Inside the package, a call's Sequences and Scales, `splits` and `batch_invariant` are one flat
-# tuple, which operators and Dynamo can carry. It is empty if they are all the defaults.
+# Inside the package, a call's Sequences and Scales, `splits`, `batch_invariant` and schedules are
+# one flat tuple, which operators and Dynamo can carry. It is empty if they are all the defaults.
 Serving = tuple[Any, ...]
 SERVING_TENSORS = (*Sequences._fields, "q_scales", "k_scales", "v_scales")
 TENSOR_COUNT = len(SERVING_TENSORS)
-DEFAULT_SERVING: Serving = (*[None] * TENSOR_COUNT, 0, False)
+DEFAULT_SERVING: Serving = (*[None] * TENSOR_COUNT, 0, False, "", "")
 
 
 def fields_of(name: str, value: Any, kind: Any) -> tuple[Any, ...]:
@@ -78,14 +78,24 @@ def fields_of(name: str, value: Any, kind: Any) -> tuple[Any, ...]:
 
 
 def serving_of(
-    sequences: Sequences | None, scales: Scales | None, splits: int, batch_invariant: bool
+    sequences: Sequences | None,
+    scales: Scales | None,
+    splits: int,
+    batch_invariant: bool,
+    schedules: tuple[str, str] = ("", ""),
 ) -> Serving:
-    if sequences is None and scales is None and splits == 0 and not batch_invariant:
+    if (
+        sequences is None
+        and scales is None
+        and splits == 0
+        and not batch_invariant
+        and not any(schedules)
+    ):
         return ()
     if not isinstance(splits, int) or not 0 <= splits < 2**31:
         raise ArgumentError(f"splits must be a count, or 0 to fill the GPU, not {splits}")
     tensors = *fields_of("sequences", sequences, Sequences), *fields_of("scales", scales, Scales)
-    return *tensors, splits, bool(batch_invariant)
+    return *tensors, splits, bool(batch_invariant), *schedules
 
 
 def named_tensors(serving: Serving) -> dict[str, Tensor]:
