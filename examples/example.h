@@ -7,9 +7,9 @@
 #include <kiln/reference.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
 #include <random>
+#include <vector>
 
 /// bf16 values from the standard normal distribution.
 inline kiln::Buffer random_buffer(const kiln::Device &device, const kiln::Dims &shape) {
@@ -21,15 +21,19 @@ inline kiln::Buffer random_buffer(const kiln::Device &device, const kiln::Dims &
   return buffer.write(values);
 }
 
-/// The median time of `launch` on a GPU. The emulator's would mean nothing.
+/// The emulator's times mean nothing, so it runs `launch` only once.
+inline double median_seconds(const kiln::Device &device, const std::function<void()> &launch) {
+  std::vector<double> times(device.is_emulator() ? 1 : 51);
+  std::ranges::generate(times, [&] { return device.time(launch); });
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
 inline void print_speed(const kiln::Device &device, double flops,
                         const std::function<void()> &launch) {
   if (device.is_emulator())
     return;
-  std::array<double, 51> times{};
-  std::ranges::generate(times, [&] { return device.time(launch); });
-  std::ranges::sort(times);
-  const double seconds = times[times.size() / 2];
+  const double seconds = median_seconds(device, launch);
   std::printf("Speed: %.3f ms, %.0f TFLOP/s\n", seconds * 1e3, flops / seconds / 1e12);
 }
 

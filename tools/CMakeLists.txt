@@ -1,3 +1,2 @@
-add_subdirectory(bench)
 add_subdirectory(kiln)
 add_subdirectory(kiln-opt)

@@ -72,13 +72,13 @@ else()
   endforeach()
 endif()
 
-foreach(example custom_mask fused_gemm training)
+foreach(example custom_mask fused_gemm kernel_speed training)
   add_test(NAME example_${example} COMMAND ${example})
   set_property(TEST example_${example} PROPERTY ENVIRONMENT
     KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 endforeach()
 
-add_test(NAME chart_is_current WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  COMMAND sh -c "python3 tools/chart.py | diff docs/performance.svg -")
+add_test(NAME figures_are_current WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMAND python3 tools/bench/publish.py --check)
 add_test(NAME gallery_is_current
   COMMAND sh -c "\"$0\" | diff \"$1\" -" $<TARGET_FILE:gallery> ${PROJECT_SOURCE_DIR}/docs/gallery.md)

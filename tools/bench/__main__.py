@@ -1,135 +1,145 @@
-"""Times Kiln's attention beside its peers, and checks every output and gradient.
+"""Times Kiln beside whichever peers are installed, and checks every result.
 
-A sweep file has lines of `CELL SCHEDULE`. A schedule of `default` sets no option, and `a=1|2,b=3|4`
-stands for all four combinations. In a backward cell the schedule is that of the backward's main
-kernel. In a serving cell, `splits=N` sets the option of that name.
+Workers first compile the cells side by side. Then each cell has the GPU alone, in the worker that
+compiled it.
 """
 
 import argparse
-import itertools
+import json
 import os
 import sys
-import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 
 import torch
 
-import examples
-import peers
-from cells import CELLS, Cell
-from serving import ServingBench
-from serving_cells import SERVING_CELLS
-from serving_report import ServingReport
-from shim import Library
-from timing import QUICK, GpuClock, HostClock, Method
+import kiln
+from cell import Setup
+from measure import CELLS, time_cell, warm_up
+from results import DIRECTIONS, Result, ratio, times
+from worker import Worker
 
-DEFAULT_LIBRARY = Path(__file__).resolve().parents[2] / "build/lib/libkiln_bench.so"
+WORKER_ENVIRONMENT = {
+    # Each worker has one core.
+    "OMP_NUM_THREADS": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    # The peers would otherwise use the network.
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NO_USAGE_STATS": "1",
+}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python3 tools/bench", description=__doc__)
     add = parser.add_argument
-    add("cells", nargs="*", help="cell names, globs or groups (default: all)")
-    add("--list", action="store_true", help="list the cells and their groups")
-    add("--examples", action="store_true", help="time the kernels of examples/kernels instead")
-    add("--schedule", default="default", help="the schedule for the cells named")
-    add("--sweep", type=Path, help="a file of cells and schedules; cuDNN is the only peer")
-    add("--quick", action="store_true", help="time for a third as long")
-    add("--flex", choices=("default", "max-autotune"), help="compile and run FlexAttention")
-    add("--profile", action="store_true", help="print each GPU kernel's time in one call of Kiln")
-    add("--json", type=Path, help="a file for all results, rewritten after each")
-    add("--library", type=Path, default=DEFAULT_LIBRARY, help="the path of libkiln_bench.so")
+    add("cells", nargs="*", default=["*"], help="sections, or globs such as 'dense/d128-*'")
+    add("--json", type=Path, help="a file for the results, written again after each cell")
+    add("--peers", nargs="*", help="time only these peers beside Kiln")
+    add("--schedule", default="", help="OPTION=VALUE,... for Kiln's forward")
+    add("--backward-schedule", default="", help="the same for the backward's main kernel")
+    add("--workers", type=int, default=min(16, len(os.sched_getaffinity(0))), help="processes")
+    add("--timeout", type=float, default=150, help="seconds after which a cell has failed")
     add("--emulator", action="store_true", help="tiny cells with no GPU, to test this program")
     return parser.parse_args()
 
 
-def expand(schedule: str) -> list[str]:
-    if schedule == "default":
-        return [""]
-    options = [option.partition("=") for option in schedule.split(",")]
-    choices = [[f"{name}={value}" for value in values.split("|")] for name, _, values in options]
-    return [",".join(choice) for choice in itertools.product(*choices)]
-
-
-def choose_work(arguments: argparse.Namespace, cells: list[Cell]) -> dict[Cell, list[str]]:
-    patterns = arguments.cells or ([] if arguments.sweep else ["*"])
-    requests = [(pattern, arguments.schedule) for pattern in patterns]
-    for line in arguments.sweep.read_text().splitlines() if arguments.sweep else []:
-        if words := line.partition("#")[0].split():
-            requests.append((words[0], "".join(words[1:]) or "default"))
-
-    work: dict[Cell, list[str]] = {cell: [] for cell in cells}
-    for pattern, schedule in requests:
-        matches = [cell for cell in cells if fnmatch(cell.name, pattern) or cell.group == pattern]
+def select(patterns: list[str]) -> list[str]:
+    """The cells that match, in the order of the patterns."""
+    names = []
+    for pattern in patterns:
+        matches = [n for n in CELLS if fnmatch(n, pattern) or n.startswith(f"{pattern}/")]
         if not matches:
-            sys.exit(f"no cell matches '{pattern}'; --list shows them")
-        for cell in matches:
-            work[cell] += [each for each in expand(schedule) if each not in work[cell]]
-    return {cell: schedules for cell, schedules in work.items() if schedules}
+            sys.exit(f"no cell matches {pattern}; there are {', '.join(CELLS)}")
+        names += matches
+    return list(dict.fromkeys(names))
 
 
-def make_bench(arguments: argparse.Namespace) -> ServingBench:
-    if not arguments.library.exists():
-        sys.exit(f"{arguments.library} is missing; run tools/dev build, or pass --library")
-    if not arguments.emulator and not torch.cuda.is_available():
-        sys.exit("PyTorch sees no GPU; --emulator tests this program without one")
-    method = QUICK if arguments.quick else Method()
-    setup: dict[str, object] = {"device": "emulator (timings mean nothing)"}
-    if not arguments.emulator:
-        setup = {
-            "device": torch.cuda.get_device_name(),
-            "torch": torch.__version__,
-            "cudnn": torch.backends.cudnn.version(),
-            "timing": f"{method.measure_ms:g} ms",
-            "flex": arguments.flex or "not run",
-        }
-    if target := os.environ.get("KILN_TARGET"):
-        setup["target"] = target
-    dense_peers = {"cudnn": peers.cudnn}
-    if not arguments.sweep:
-        dense_peers |= {"fa2": peers.fa2} | ({"fa3": peers.fa3} if peers.has_fa3() else {})
-    return ServingBench(
-        library=Library(arguments.library),
-        clock=HostClock() if arguments.emulator else GpuClock(method),
-        report=ServingReport(setup, arguments.json),
-        device="cpu" if arguments.emulator else "cuda",
-        dense_peers=dict(dense_peers),
-        flex=arguments.flex,
-        profile=arguments.profile,
-    )
+def warm_all(
+    names: list[str], workers: list[Worker], setup: Setup, peers: list[str] | None
+) -> dict[str, tuple[Worker, Result]]:
+    idle: SimpleQueue[Worker] = SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+    began = time.monotonic()
+
+    def warm(name: str) -> tuple[Worker, Result]:
+        worker = idle.get()
+        result = worker.run(partial(warm_up, name, setup, peers))
+        idle.put(worker)
+        print(
+            f"{time.monotonic() - began:4.0f} s: warmed {name}",
+            result.get("failure", ""),
+            flush=True,
+        )
+        return worker, result
+
+    ordered = [name for name in CELLS if name in names]
+    with ThreadPoolExecutor(len(workers)) as pool:
+        return dict(zip(ordered, pool.map(warm, ordered), strict=True))
+
+
+def show(name: str, result: Result) -> None:
+    for direction in DIRECTIONS:
+        if counted := times(result, direction):
+            speed = ratio(result, direction)
+            each = "  ".join(f"{side} {us:,.0f}" for side, us in counted.items())
+            print(f"{name:26}{direction:9}{f'{speed:.2f}x' if speed else '':7}{each} us")
+    if "failure" in result:
+        print(f"{name:26}FAILED: {result['failure']}")
+    for side, timing in result.get("sides", {}).items():
+        if timing.get("wrong"):
+            print(f"{name:26}{side} is WRONG, with the error {timing.get('error', 'NaN')}")
+        if "failure" in timing and not timing["failure"].startswith("ModuleNotFoundError"):
+            print(f"{name:26}{side} failed: {timing['failure']}")
+
+
+def has_passed(name: str, result: Result) -> bool:
+    """Kiln may refuse the cells that show its limits, but may be wrong in none."""
+    ours = result.get("sides", {}).get("kiln")
+    if ours is None or ours.get("wrong"):
+        return False
+    return "failure" not in ours or name.startswith("limits/")
 
 
 def main() -> int:
     arguments = parse_arguments()
-    cells = [cell.shrunk() if arguments.emulator else cell for cell in (*CELLS, *SERVING_CELLS)]
-    work = choose_work(arguments, cells)
-    if arguments.list:
-        print(*(f"{cell.group:16}{cell.name}" for cell in work), sep="\n")
-        return 0
+    names, peers = select(arguments.cells), arguments.peers
+    if not arguments.emulator and not torch.cuda.is_available():
+        sys.exit("PyTorch sees no GPU; --emulator tests this program without one")
+    device = "cpu" if arguments.emulator else "cuda"
+    setup = Setup(device, arguments.schedule, arguments.backward_schedule)
+    machine = "emulator" if setup.is_tiny else torch.cuda.get_device_name()
+    origin = (
+        f"Kiln {kiln.__version__}, {machine}, PyTorch {torch.__version__}, {time.strftime('%F')}"
+    )
+    is_default = setup == Setup("cuda") and "KILN_TARGET" not in os.environ
+    print(origin, flush=True)
 
-    with tempfile.TemporaryDirectory() as cache:
-        # Compile times are those of empty caches. The driver reads this when CUDA starts.
-        os.environ.update(CUDA_CACHE_DISABLE="1", KILN_CACHE_DIR=cache)
-        os.environ.setdefault("KILN_LIBRARY", str(arguments.library.with_name("libkiln.so")))
-        bench = make_bench(arguments)
-        if arguments.examples:
-            return 0 if examples.run(bench.library, bench.clock, bench.device) else 1
-        try:
-            for cell in [cell for cell in work if cell.group == "compile"]:
-                bench.run(cell, work.pop(cell))
-            bench.compile_all(work)
-            if not arguments.flex and any(cell.group == "mask" for cell in work):
-                bench.calibrate([cell for cell in cells if cell not in work])
-            if not arguments.flex and any(cell.group == "mask-bwd" for cell in work):
-                bench.calibrate_backward([cell for cell in cells if cell not in work])
-            for cell, schedules in work.items():
-                bench.run(cell, schedules)
-        finally:
-            print("\n" + bench.report.summary(), flush=True)
-
-    results = bench.report.results
-    return 0 if all(r.passed or (r.refusal is not None and arguments.sweep) for r in results) else 1
+    os.environ.update(WORKER_ENVIRONMENT)
+    count = 1 if setup.is_tiny else max(1, min(arguments.workers, len(names)))
+    workers = [Worker(arguments.timeout) for _ in range(count)]
+    results: dict[str, Result] = {}
+    try:
+        warmed = warm_all(names, workers, setup, peers)
+        for name in names:
+            worker, warm = warmed[name]
+            results[name] = worker.run(partial(time_cell, name, setup, peers, warm))
+            results[name]["origin"] = origin
+            show(name, results[name])
+            sys.stdout.flush()
+            if arguments.json:
+                arguments.json.write_text(json.dumps({"is_default": is_default, "cells": results}))
+    finally:
+        for worker in workers:
+            worker.stop()
+    failed = [name for name, result in results.items() if not has_passed(name, result)]
+    print(f"Failed: {', '.join(failed)}" if failed else "No cell failed.")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

@@ -1,159 +1,124 @@
-"""Runs cells: Kiln under each schedule, checked and timed, and then its peers."""
+"""Warms up, checks and times one cell, in the process that calls it."""
 
-import contextlib
-import functools
-import os
-import statistics
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Collection
+from functools import partial
 
 import torch
+from torch import Tensor
 
-import from_python
-import peers
-from accuracy import Reference
-from cells import Cell, Problem
-from kernel_times import print_kernel_times
-from report import Report, Result
-from shim import Call, KilnError, Library
-from timing import Clock, Work
+import clocks
+import masks
+import serving
+import steps
+import training
+from cell import Cell, Cells, Setup, Side
+from reference import distance
+from results import Result, Timing
 
-HOST_TIME_LAUNCHES = 200  # Few enough that the driver's queue never fills.
-HOST_TIME_BATCHES = 15
+# Cells start in this order, so those that compile longest come first.
+CELLS: Cells = masks.CELLS | training.CELLS | serving.CELLS | steps.CELLS
+CPU_SIDES = ("kiln", "sdpa")
 
 
-@dataclass
-class Bench:
-    library: Library
-    clock: Clock
-    report: Report
-    device: str
-    dense_peers: dict[str, Callable[[Problem], Work]]
-    flex: peers.FlexMode | None
-    profile: bool
+def describe(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:200]
 
-    def load(self, problem: Problem, schedule: str) -> Call:
-        """Planning compiles and loads a kernel, and runs no more."""
-        call = Call(self.library, problem, schedule)
-        call.plan()
-        return call
 
-    def compile_all(self, work: dict[Cell, list[str]]) -> None:
-        """Compiles and loads on all cores, with small problems."""
-        jobs = []
-        for cell, schedules in work.items():
-            if cell.group in from_python.MEASURES:
-                continue
-            small = Problem(
-                replace(cell, batch=1, heads=2 * cell.heads_per_key_head, length=256), self.device
-            )
-            jobs += [(small, schedule) for schedule in schedules]
+def is_lasting(failure: str) -> bool:
+    """Other workers may hold the GPU's memory during the warm-up, but not once cells are timed."""
+    return "out of memory" not in failure.lower()
 
-        def load(job: tuple[Problem, str]) -> Call | None:
-            with contextlib.suppress(KilnError):  # Reported when its cell runs.
-                return self.load(*job)
-            return None
 
-        began, compiles = time.perf_counter(), self.library.compiles()
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            calls = list(pool.map(load, jobs))
-        self.clock.wait()
-        del calls
-        count = self.library.compiles() - compiles
-        print(f"compiled {count} kernels in {time.perf_counter() - began:.1f} s", flush=True)
+def make(name: str, setup: Setup, peers: Collection[str] | None) -> Cell:
+    torch.manual_seed(0)
+    cell = CELLS[name](setup)
+    chosen = {"kiln", *(cell.sides if peers is None else peers)}
+    if setup.is_tiny:
+        chosen.intersection_update(CPU_SIDES)
+    cell.sides = {side: call for side, call in cell.sides.items() if side in chosen}
+    return cell
 
-    def run(self, cell: Cell, schedules: list[str]) -> None:
-        problem = Problem(cell, self.device)
-        if measure := from_python.MEASURES.get(cell.group):
-            result = Result(cell.name, cell.group, "")
-            measure(result, problem)
-            self.report.add(result)
-            return
-        reference = Reference(problem)
-        for schedule in schedules:
-            result = Result(cell.name, cell.group, schedule)
-            try:
-                self.measure_kiln(result, problem, reference)
-            except KilnError as error:
-                result.refusal = str(error)
-            self.report.add(result)
-        if cell.group in ("dense", "off-grid"):
-            self.measure_dense_peers(problem, self.dense_peers)
-        elif cell.group == "mask" and (mode := self.flex):
-            ms = self.peer_milliseconds("flex", lambda: peers.flex(problem, mode))
-            self.report.add_peers(cell.name, {"flex_ms": ms} if ms else {})
 
-    def measure_kiln(self, result: Result, problem: Problem, reference: Reference) -> None:
-        figures, group = result.figures, result.group
-        self.clock.wait()
-        began, compiles = time.perf_counter(), self.library.compiles()
-        call = Call(self.library, problem, result.schedule)
-        if group == "compile":
-            call.forward()
-            self.clock.wait()
-            figures["first_forward_s"] = time.perf_counter() - began
-            figures["compiles"] = self.library.compiles() - compiles
+def gradients(cell: Cell, out: Tensor, dout: Tensor) -> tuple[Tensor, ...]:
+    return tuple(torch.autograd.grad(out, cell.leaves, dout.to(out.dtype), retain_graph=True))
 
-        result.error = reference.error_of(call.forward)
-        if group in ("mask", "plan"):
-            figures["plan_bytes"] = call.plan()
-            result.error = max(result.error, reference.error_of(call.forward_planned))
 
-        if group in ("dense", "off-grid", "long"):
-            slow_host = problem.cell.outruns_host
-            figures["ms"] = self.clock.milliseconds(call.forward, slow_host=slow_host)
-        elif group == "mask":
-            figures["planning_included_ms"] = self.clock.milliseconds(call.forward)
-            figures["ms"] = self.clock.milliseconds(call.forward_planned)
-        elif group == "plan":
-            figures["plan_us"] = 1e3 * self.clock.milliseconds(call.plan, slow_host=True)
-        elif group == "launch":
-            figures["host_us"] = 1e6 * self.host_seconds(call, problem.q.is_cuda)
-        elif group == "graph" and problem.q.is_cuda:
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                Call(self.library, problem, result.schedule).forward()
-            result.error = max(result.error, reference.error_of(graph.replay))
-            figures["ms"] = self.clock.milliseconds(graph.replay)
-        if "ms" in figures:
-            figures["tflops"] = problem.flops() / figures["ms"] / 1e9
-        if self.profile:
-            print_kernel_times(result.cell, call.forward)
-        self.clock.wait()
-
-    def host_seconds(self, call: Call, on_gpu: bool) -> float:
-        """The median over batches of launches, each into an empty queue."""
-
-        def batch() -> float:
-            self.clock.wait()
-            return call.host_seconds(HOST_TIME_LAUNCHES if on_gpu else 1)
-
-        return statistics.median(batch() for _ in range(HOST_TIME_BATCHES))
-
-    def measure_dense_peers(
-        self, problem: Problem, makers: dict[str, Callable[[Problem], Work]]
-    ) -> None:
-        figures = {}
-        for name, make in makers.items():
-            if ms := self.peer_milliseconds(
-                name, functools.partial(make, problem), problem.cell.outruns_host
-            ):
-                figures[name] = problem.flops() / ms / 1e9
-        self.report.add_peers(problem.cell.name, figures)
-
-    def peer_milliseconds(
-        self, name: str, make: Callable[[], Work], slow_host: bool = False
-    ) -> float | None:
+def warm_up(name: str, setup: Setup, peers: Collection[str] | None) -> Result:
+    """Compiles every side. The result has the peers that refused, which may take them long."""
+    cell, refused = make(name, setup, peers), dict[str, Timing]()
+    for side, call in cell.sides.items():
+        out = None
         try:
-            return self.clock.milliseconds(make(), slow_host=slow_host)
-        except Exception as error:  # Whatever stops a peer must not cost the rest of the run.
-            print(f"{name} did not run: {str(error)[:200]!r}", flush=True)
-            return None
+            out = call()
+            if cell.leaves:
+                gradients(cell, out, torch.randn_like(out))
+        except Exception as error:
+            if out is None and side != "kiln" and is_lasting(describe(error)):
+                refused[side] = {"failure": describe(error)}
+    return {"sides": refused}
 
-    def calibrate(self, cells: list[Cell]) -> None:
-        """Times cuDNN on those of `cells` that are needed to scale the recorded figures."""
-        for cell in cells:
-            if cell.name in peers.CALIBRATION_CELLS:
-                self.measure_dense_peers(Problem(cell, self.device), {"cudnn": peers.cudnn})
+
+class Judge:
+    """Holds each side of a cell against its reference.
+
+    The reference has only some rows. Under a `dout` that is zero in all the others, it still gives
+    the whole of every gradient.
+    """
+
+    def __init__(self, cell: Cell) -> None:
+        self.cell = cell
+        out = cell.reference()
+        self.out, self.dout = out.detach(), torch.randn_like(out).bfloat16()
+        self.gradients = gradients(cell, out, self.dout) if cell.leaves else ()
+
+    def check_forward(self, out: Tensor, timing: Timing) -> None:
+        error = distance(out.detach()[..., self.cell.rows, :], self.out)
+        self.record(error if out.isfinite().all() else math.nan, timing)
+
+    def check_backward(self, out: Tensor, timing: Timing) -> None:
+        dout = torch.zeros_like(out)
+        dout[..., self.cell.rows, :] = self.dout.to(out.dtype)
+        for got, want in zip(gradients(self.cell, out, dout), self.gradients, strict=True):
+            self.record(distance(got, want), timing)
+
+    def record(self, error: float, timing: Timing) -> None:
+        if not error <= self.cell.limit:
+            timing["wrong"] = True
+        if math.isfinite(error):
+            timing["error"] = max(round(error, 5), timing.get("error", 0))
+
+
+def time_side(cell: Cell, call: Side, judge: Judge, setup: Setup) -> Timing:
+    timing: Timing = {}
+    clock = clocks.once if setup.is_tiny else clocks.CLOCKS[cell.clock]
+    work: clocks.Work = call
+    try:
+        out = call()
+        if cell.clock == "graph" and not setup.is_tiny:
+            work, out = clocks.in_graph(call)
+        judge.check_forward(out, timing)
+        if not setup.is_tiny:
+            torch.cuda.reset_peak_memory_stats()
+        timing["forward"] = round(clock(work), 1)
+        if cell.clock == "wall" and not setup.is_tiny:
+            timing["peak_mib"] = torch.cuda.max_memory_allocated() >> 20
+        if cell.leaves:
+            judge.check_backward(out, timing)
+            backward = partial(gradients, cell, out, torch.randn_like(out))
+            timing["backward"] = round(clock(backward), 1)
+    except Exception as error:  # Whatever stops one side must not cost the others their turn.
+        timing["failure"] = describe(error)
+    return timing
+
+
+def time_cell(name: str, setup: Setup, peers: Collection[str] | None, warm: Result) -> Result:
+    if "failure" in warm and is_lasting(warm["failure"]):
+        return warm
+    cell, refused = make(name, setup, peers), warm.get("sides", {})
+    judge = Judge(cell)
+    sides = {
+        side: refused.get(side) or time_side(cell, call, judge, setup)
+        for side, call in cell.sides.items()
+    }
+    return {"work": cell.work, "sides": sides}

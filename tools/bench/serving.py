@@ -1,207 +1,185 @@
-"""Runs serving cells: Kiln under each schedule, checked and timed, and then its peers."""
+"""Cells of inference: an engine's steps, decoding, FP8, and the host's time for a call."""
 
-import contextlib
-import functools
 import math
-import os
-import time
-import traceback
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from functools import cache, partial
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from accuracy import Reference
-from backward import BackwardBench
-from cells import Cell
-from gradients import GradientReference, Gradients
-from kernel_times import print_kernel_times
-from report import Result
-from serving_cells import (
-    SCALE_BLOCK,
-    DecodeProblem,
-    ServingCell,
-    ServingProblem,
-    StepProblem,
-    make_problem,
-)
-from serving_shim import PackedBackwardCall, ServingCall, quantize
-from shim import KilnError
-from timing import Work
-
-DECODE_PEERS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "fa2": SDPBackend.FLASH_ATTENTION}
-STEP_LENGTHS = (16, 300)
-
-Measure = Callable[[Result], None]  # Fills in a result, for its schedule.
+import kiln
+import masks
+import peers
+from cell import E4M3, E4M3_LIMIT, Cell, Cells, Function, Setup, Side, skewed, swap
+from reference import exact, sample_rows
 
 
-def with_outliers(like: Tensor) -> Tensor:
-    """FlashAttention-3's test: N(0, 1) + N(0, 100) x Bernoulli(0.001)."""
-    usual, large = (torch.randn_like(like, dtype=torch.float32) for _ in range(2))
-    return (usual + 10 * large * (torch.rand_like(usual) < 0.001)).bfloat16()
+def shuffled_pages(setup: Setup, keys: list[int], page: int, longest: int) -> tuple[Tensor, int]:
+    """A page table sized for the model's longest sequence, and the number of pages in use."""
+    counts = [math.ceil(n / page) for n in keys]
+    table = torch.zeros(len(keys), setup.size(longest, 128) // page, dtype=torch.int32)
+    for row, pages in zip(table, torch.randperm(sum(counts)).split(counts), strict=True):
+        row[: len(pages)] = pages
+    return table.to(setup.device), sum(counts)
 
 
-class ServingBench(BackwardBench):
-    """A Bench that runs serving cells too."""
+def unpaged(pool: Tensor, table: Tensor, keys: list[int]) -> Iterator[Tensor]:
+    """Each sequence's part of a pool of [pages, page size, heads, dim], as a batch of one."""
+    pool = pool.float()
+    for pages, length in zip(table, keys, strict=True):
+        tokens = pool[pages[: math.ceil(length / pool.shape[1])]].flatten(0, 1)
+        yield swap(tokens[None, :length])
 
-    def compile_all(self, work: dict[Cell, list[str]]) -> None:
-        """A serving cell's kernels depend on its sizes, so each runs once as it is."""
-        super().compile_all({c: s for c, s in work.items() if not isinstance(c, ServingCell)})
 
-        def load(cell: ServingCell, problem: ServingProblem, schedule: str) -> None:
-            with contextlib.suppress(KilnError):  # Reported when its cell runs.
-                if cell.backward:
-                    gradients = Gradients(problem.plain)
-                    call = PackedBackwardCall(self.library, problem, gradients, schedule)
-                    call.forward()
-                    call.backward()
-                else:
-                    ServingCall(self.library, problem, schedule).forward()
+def step(
+    queries: list[int],
+    keys: list[int],
+    setup: Setup,
+    *,
+    page: int = 16,
+    longest: int = 131072,
+    window: int = 0,
+    dtype: torch.dtype = torch.bfloat16,
+) -> Cell:
+    """One layer's attention in one step of an engine that batches continuously."""
+    queries, keys = setup.lengths(queries, 8), setup.lengths(keys, 40)
+    heads, kv_heads, dim = setup.size(32, 2), setup.size(8, 1), setup.size(128, 64)
+    table, pages = shuffled_pages(setup, keys, page, longest)
+    k, v = (setup.randn(pages, page, kv_heads, dim).to(dtype) for _ in "kv")
+    # FlashAttention-3 takes e4m3 queries with an e4m3 cache, so both sides get rounded ones.
+    rounded_q = setup.randn(sum(queries), heads, dim).to(dtype)
+    q, offsets, lengths = swap(rounded_q.bfloat16()[None]), setup.offsets(queries), setup.ints(keys)
+    ones = torch.ones(len(keys), kv_heads, device=setup.device)
+    is_e4m3 = dtype == E4M3
 
-        began, compiles = time.perf_counter(), self.library.compiles()
-        problems = []  # Kept until their kernels have run.
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            for cell, schedules in work.items():
-                if isinstance(cell, ServingCell):
-                    problems.append(make_problem(cell, self.device))
-                    for schedule in schedules:
-                        pool.submit(load, cell, problems[-1], schedule)
-        self.clock.wait()
-        del problems
-        if count := self.library.compiles() - compiles:
-            seconds = time.perf_counter() - began
-            print(f"compiled {count} serving kernels in {seconds:.1f} s", flush=True)
+    mask = masks.window(window) if window else masks.causal
+    sequences = kiln.Sequences(q_offsets=offsets, k_lengths=lengths, page_table=table)
+    one = torch.ones(1, 1, 1, device=setup.device)
+    scales = kiln.Scales(k=one, v=one) if is_e4m3 else None
+    attend = setup.attention(masks.from_end(mask))
+    ours = partial(attend, q, swap(k), swap(v), sequences=sequences, scales=scales)
 
-    def run(self, cell: Cell, schedules: list[str]) -> None:
-        if not isinstance(cell, ServingCell):
-            return super().run(cell, schedules)
-        try:
-            problem = make_problem(cell, self.device)
-            measure = self.prepare(cell, problem)
-            for schedule in schedules:
-                result = Result(cell.name, cell.group, schedule)
-                try:
-                    measure(result)
-                except KilnError as error:
-                    result.refusal = str(error)
-                self.report.add(result)
-            if cell.group == "decode" and isinstance(problem, DecodeProblem):
-                self.measure_decode_peers(problem)
-        except Exception:  # Whatever stops a cell must not cost the rest of the run.
-            traceback.print_exc()
-            self.report.add(Result(cell.name, cell.group, ""))
+    reach = (window - 1, 0) if window else (-1, -1)
+    descales = {f"{name}_descale": ones for name in "qkv" if is_e4m3}
 
-    def prepare(self, cell: ServingCell, problem: ServingProblem) -> Measure:
-        """Does what all of a cell's schedules share."""
-        if isinstance(problem, StepProblem):
-            return functools.partial(self.measure_step, problem)
-        if cell.group == "outliers":
-            return functools.partial(self.measure_outliers, problem)
-        if cell.backward:
-            gradients = Gradients(problem.plain)
-            return functools.partial(
-                self.measure_packed_backward, problem, gradients, GradientReference(gradients)
-            )
-        return functools.partial(self.measure_forward, problem, Reference(problem.plain))
+    @cache
+    def fa3_plan() -> Tensor:  # An engine plans once a step, for all its layers.
+        return peers.fa3_in_vllm().get_scheduler_metadata(
+            len(keys), max(queries), max(keys), heads, kv_heads, dim, lengths, dtype,
+            cu_seqlens_q=offsets, page_size=page, causal=True, window_size=reach,
+        )  # fmt: skip
 
-    def replayed(self, work: Work) -> Work:
-        """`work` as a CUDA graph. `torch.cuda.graph` would first spend time on freeing memory."""
-        work()
-        self.clock.wait()
-        if self.device == "cpu":
-            return work
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(torch.cuda.Stream()):
-            graph.capture_begin()
-            try:
-                work()
-            finally:
-                graph.capture_end()
-        replay: Work = graph.replay
-        return replay
+    def fa3() -> Tensor:
+        out = peers.fa3_in_vllm().flash_attn_varlen_func(
+            rounded_q, k, v, max_seqlen_q=max(queries), cu_seqlens_q=offsets,
+            max_seqlen_k=max(keys), seqused_k=lengths, block_table=table, causal=True,
+            window_size=list(reach), fa_version=3, scheduler_metadata=fa3_plan(), **descales,
+        )  # fmt: skip
+        return swap(out[None])
 
-    def time_kiln(self, result: Result, work: Work) -> float:
-        result.figures["ms"] = self.clock.milliseconds(work)
-        if self.profile:
-            print_kernel_times(result.cell, work)
-        return result.figures["ms"]
+    parts = q.split(queries, 2)
 
-    def measure_forward(
-        self, problem: ServingProblem, reference: Reference, result: Result
-    ) -> None:
-        call = ServingCall(self.library, problem, result.schedule)
-        work = self.replayed(call.forward) if isinstance(problem, DecodeProblem) else call.forward
-        result.error = reference.error_of(work)
-        ms = self.time_kiln(result, work)
-        if isinstance(problem, DecodeProblem):
-            result.figures["gbps"] = problem.cache_bytes() / ms / 1e6
-        flops = (problem if isinstance(problem, DecodeProblem) else problem.plain).flops()
-        result.figures["tflops"] = flops / ms / 1e9
+    def reference() -> Tensor:
+        caches = unpaged(k, table, keys), unpaged(v, table, keys)
+        return torch.cat(list(map(partial(exact, mask=mask), parts, *caches)), 2)
 
-    def measure_packed_backward(
-        self,
-        problem: ServingProblem,
-        gradients: Gradients,
-        reference: GradientReference,
-        result: Result,
-    ) -> None:
-        call = PackedBackwardCall(self.library, problem, gradients, result.schedule)
-        call.forward()
-        result.error = reference.error_of(gradients, call.backward)
-        self.time_kiln(result, call.backward)
+    rows = torch.cat([offsets[index] + sample_rows(part) for index, part in enumerate(parts)])
+    read = sum(min(n, (window or n) + m) for m, n in zip(queries, keys, strict=True))
+    work = {"bytes": 2.0 * read * kv_heads * dim * k.element_size()}
+    limit = E4M3_LIMIT if is_e4m3 else Cell.limit
+    return Cell({"kiln": ours, "fa3-vllm": fa3}, reference, rows, (), "graph", limit, work)
 
-    def measure_step(self, problem: StepProblem, result: Result) -> None:
-        """One capture must follow the lengths and pages that it finds at each replay."""
-        call = ServingCall(self.library, problem, result.schedule)
 
-        def step() -> None:
-            call.append(problem.new_k, problem.new_v)
-            call.forward()
+def latent(heads: int, setup: Setup) -> Cell:
+    """Decoding as DeepSeek does it: the values are the first 512 of the keys' 576 columns."""
+    keys = setup.lengths(skewed(128, 3000, 32768, 8), 40)
+    table, pages = shuffled_pages(setup, keys, 64, 32768)
+    pool, lengths = setup.randn(pages, 64, 1, 576), setup.ints(keys)
+    q, k = swap(setup.randn(len(keys), 1, setup.size(heads, 2), 576)), swap(pool)
+    attend = setup.attention(masks.from_end(masks.causal))
+    sequences = kiln.Sequences(k_lengths=lengths, page_table=table)
+    plan = cache(lambda: peers.flashmla().get_mla_metadata()[0])
 
-        problem.set_length(STEP_LENGTHS[0])
-        replay, errors = self.replayed(step), []
-        for length in STEP_LENGTHS:
-            problem.set_length(length)
-            errors.append(Reference(problem.plain).error_of(replay))
-        result.error = max(errors)
-        self.time_kiln(result, replay)
+    def flashmla() -> Tensor:
+        decode = peers.flashmla().flash_mla_with_kvcache
+        return swap(decode(swap(q), pool, table, lengths, 512, plan(), None, causal=True)[0])
 
-    def measure_outliers(self, problem: ServingProblem, result: Result) -> None:
-        """The RMS error against f64 attention over the inputs as they were before quantizing."""
-        cell, figures, errors = problem.cell, result.figures, []
-        torch.manual_seed(0)
-        q, k, v = inputs = [with_outliers(problem.out) for _ in range(3)]
-        heads = zip(q[0].double() / math.sqrt(cell.dim), k[0].double(), v[0].double(), strict=True)
-        exact = torch.stack([(rows @ keys.T).softmax(1) @ values for rows, keys, values in heads])
-        blocks = (cell.batch, cell.heads, cell.length // SCALE_BLOCK)
-        for figure, shape in (("rms_per_tensor", (1, 1, 1)), ("rms_rotated", blocks)):
-            for name, x in zip("qkv", inputs, strict=True):
-                rotates = figure == "rms_rotated" and name != "v"
-                problem.set_e4m3(name, *quantize(self.library, x, shape, rotates))
-            call = ServingCall(self.library, problem, result.schedule)
-            # Scores reach the hundreds here, where the tensor cores' 13 bits cannot keep the LSE
-            # within its limit. So its error is a figure, and only the output's decides.
-            out_error, lse_error = Reference(problem.plain).errors_of(call.forward)
-            errors.append(out_error)
-            figures["lse_over_limit"] = max(lse_error, figures.get("lse_over_limit", 0))
-            figures[figure] = float((problem.out - exact).square().mean().sqrt())
-        result.error = max(errors)
-        figures["ratio"] = figures["rms_per_tensor"] / figures["rms_rotated"]
-        ms = self.clock.milliseconds(lambda: quantize(self.library, q, blocks, True))
-        figures["quantize_us"] = 1e3 * ms
+    def reference() -> Tensor:
+        pairs = zip(q.split(1), unpaged(pool, table, keys), strict=True)
+        return torch.cat([exact(query, own, own[..., :512]) for query, own in pairs])
 
-    def measure_decode_peers(self, problem: DecodeProblem) -> None:
-        def attention(backend: SDPBackend) -> object:
-            with sdpa_kernel(backend):
-                return torch.nn.functional.scaled_dot_product_attention(
-                    problem.q, problem.k, problem.v, enable_gqa=True
-                )
+    ours = partial(attend, q, k, k[..., :512], sequences=sequences)
+    sides: dict[str, Side] = {"kiln": ours, "flashmla": flashmla}
+    return Cell(sides, reference, sample_rows(q), clock="graph", work={"bytes": sum(keys) * 1152})
 
-        figures = {}
-        for name, backend in DECODE_PEERS.items():
-            make = functools.partial(self.replayed, functools.partial(attention, backend))
-            if name in self.dense_peers and (ms := self.peer_milliseconds(name, make)):
-                figures[f"{name}_gbps"] = problem.cache_bytes() / ms / 1e6
-        self.report.add_peers(problem.cell.name, figures)
+
+def decode(batch: int, length: int, setup: Setup) -> Cell:
+    q = setup.heads(batch, 32, 1, 128)
+    k, v = (setup.heads(batch, 8, length, 128) for _ in "kv")
+    sides: dict[str, Side] = {
+        "kiln": partial(setup.attention(None), q, k, v),
+        "cudnn": partial(peers.cudnn, q, k, v, enable_gqa=True),
+        "fa3": lambda: swap(peers.fa3_module().flash_attn_with_kvcache(*map(swap, (q, k, v)))),
+    }
+    work = {"bytes": 2.0 * k.nbytes}
+    return Cell(sides, partial(exact, q, k, v), sample_rows(q), clock="graph", work=work)
+
+
+def fp8(dim: int, causal: bool, setup: Setup) -> Cell:
+    q, k, v = qkv = [setup.heads(2, 2048 // dim, 16384, dim).to(E4M3) for _ in "qkv"]
+    batch, heads, length, _ = q.shape
+    mask, offsets = masks.causal if causal else None, setup.offsets([length] * batch)
+    descales = {f"{name}_descale": torch.ones(batch, heads, device=q.device) for name in "qkv"}
+
+    def fa3_in_vllm() -> Tensor:
+        out = peers.fa3_in_vllm().flash_attn_varlen_func(
+            *(swap(x).flatten(0, 1) for x in qkv), max_seqlen_q=length, cu_seqlens_q=offsets,
+            max_seqlen_k=length, cu_seqlens_k=offsets, causal=causal, fa_version=3, **descales,
+        )  # fmt: skip
+        return swap(out.unflatten(0, (batch, -1)))
+
+    sides: dict[str, Side] = {
+        "kiln": partial(setup.attention(mask), *qkv),
+        "fa3": partial(peers.fa3, *qkv, causal=causal),
+        "fa3-vllm": fa3_in_vllm,
+    }
+    work = {"flops": 4 * q.numel() * length / (2 if causal else 1)}
+    return Cell(sides, partial(exact, q, k, v, mask), sample_rows(q), limit=E4M3_LIMIT, work=work)
+
+
+def host_time(prepared: bool, setup: Setup) -> Cell:
+    q, k, v = qkv = [setup.heads(1, 1, 128, 128) for _ in "qkv"]
+    plain = partial(kiln.attention, mask=masks.causal)
+    attend: Function = setup.attention(masks.causal) if prepared else plain
+    sides: dict[str, Side] = {
+        "kiln": partial(attend, *qkv),
+        "sdpa": partial(torch.nn.functional.scaled_dot_product_attention, *qkv, is_causal=True),
+    }
+    return Cell(sides, partial(exact, q, k, v, masks.causal), sample_rows(q), clock="host")
+
+
+CELLS: Cells = {
+    "serving/even": partial(step, [1] * 64, [4096] * 64),
+    "serving/ragged": partial(step, [1] * 64, skewed(64, 1500, 65536, 4)),
+    "serving/one-long": partial(step, [1] * 32, [100000] + [500] * 31),
+    "serving/one-short": partial(step, [1], [1000]),
+    "serving/mixed": partial(step, [2048] + [1] * 127, [6144, *skewed(127, 1500, 32768, 5)]),
+    "serving/mixed-small": partial(step, [256] + [1] * 63, [2304, *skewed(63, 1500, 32768, 6)]),
+    "serving/speculative": partial(step, [4] * 32, skewed(32, 3000, 65536, 7)),
+    "serving/chunked-prefill": partial(step, [2048], [32768]),
+    "serving/window": partial(step, [1] * 8, [60000] * 8, window=4096),
+    "serving/pages-of-1": partial(step, [1] * 16, [8192] * 16, page=1, longest=16384),
+    "serving/fp8-cache": partial(step, [1] * 64, [4096] * 64, dtype=E4M3),
+    "serving/latent-128": partial(latent, 128),
+    "serving/latent-16": partial(latent, 16),
+    "decode/b1-kv32768": partial(decode, 1, 32768),
+    "decode/b1-kv131072": partial(decode, 1, 131072),
+    "decode/b16-kv8192": partial(decode, 16, 8192),
+    "decode/b128-kv2048": partial(decode, 128, 2048),
+    "fp8/d128-causal": partial(fp8, 128, True),
+    "fp8/d128-full": partial(fp8, 128, False),
+    "fp8/d256-causal": partial(fp8, 256, True),
+    "fp8/d256-full": partial(fp8, 256, False),
+    "host/prepared": partial(host_time, True),
+    "host/plain": partial(host_time, False),
+}

@@ -1,0 +1,151 @@
+"""Merges runs into docs/performance.json, and writes the docs' tables and chart from that file."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import geometric_mean
+
+import chart
+from results import DIRECTIONS, Direction, Result, best_peer, ratio, times
+
+ROOT = Path(__file__).resolve().parents[2]
+FIGURES = ROOT / "docs/performance.json"
+GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+HEADLINES = {
+    "dense": "Dense and causal",
+    "models": "Models' shapes",
+    "masks": "Masks and score functions",
+    "serving": "Serving steps",
+    "decode": "Decoding",
+    "fp8": "FP8",
+    "steps": "Whole steps in transformers",
+}
+
+Cells = dict[str, Result]
+
+
+def section_of(cells: Cells, section: str) -> Cells:
+    prefix = f"{section}/"
+    return {n.removeprefix(prefix): cell for n, cell in cells.items() if n.startswith(prefix)}
+
+
+def table(head: list[str], rows: Iterable[list[str]]) -> str:
+    """A column with nothing in it is left out."""
+    columns = [column for column in zip(head, *rows, strict=True) if any(column[1:])]
+    lines = [f"| {' | '.join(row)} |\n" for row in zip(*columns, strict=True)]
+    return "".join([*lines[:1], "|---" * len(columns) + "|\n", *lines[1:]])
+
+
+def mean(cells: Cells, direction: Direction) -> str:
+    ratios = list(filter(None, (ratio(cell, direction) for cell in cells.values())))
+    return f"{geometric_mean(ratios):.2f}x, at worst {min(ratios):.2f}x" if ratios else ""
+
+
+def summary(cells: Cells) -> str:
+    def row(section: str) -> list[str]:
+        own = section_of(cells, section)
+        peers = {best[1] for c in own.values() for d in DIRECTIONS if (best := best_peer(c, d))}
+        means = [mean(own, direction) for direction in DIRECTIONS]
+        return [HEADLINES[section], str(len(own)), ", ".join(sorted(peers)), *means]
+
+    head = ["", "Cells", "Fastest peers", "Forward, or whole step", "Backward"]
+    return table(head, map(row, HEADLINES))
+
+
+def columns(cell: Result, direction: Direction) -> list[str]:
+    ours, peer = times(cell, direction).get("kiln"), best_peer(cell, direction)
+    work, speed = cell["work"], ratio(cell, direction)
+    if not ours:
+        return ["no result", "", f"{peer[0]:,.0f} {peer[1]}", ""] if peer else [""] * 4
+    rate = ""
+    if "flops" in work:
+        rate = f"{work['flops'] * (2.5 if direction == 'backward' else 1) / ours / 1e6:.0f} TFLOP/s"
+    elif "bytes" in work:
+        rate = f"{work['bytes'] / ours / 1e3:,.0f} GB/s"
+    against = [f"{peer[0]:,.0f} {peer[1]}", f"{speed:.2f}"] if peer and speed else ["", ""]
+    return [f"{ours:,.0f}", rate, *against]
+
+
+def details(cells: Cells) -> str:
+    def row(name: str, cell: Result) -> list[str]:
+        peaks = [f"{t['peak_mib']:,} {s}" for s, t in cell["sides"].items() if "peak_mib" in t]
+        return [
+            f"`{name}`",
+            *columns(cell, "forward"),
+            *columns(cell, "backward"),
+            ", ".join(peaks),
+        ]
+
+    has_backward = any(times(cell, "backward") for cell in cells.values())
+    beside = ["Rate", "Fastest peer", "Ratio"]
+    head = ["Cell", "Forward" if has_backward else "Kiln", *beside, "Backward", *beside, "Peak MiB"]
+    origins = {name: cell["origin"] for name, cell in cells.items()}
+    return table(head, map(row, cells, cells.values())) + measured_with(origins, "`{}`")
+
+
+def measured_with(origins: dict[str, str], quoted: str) -> str:
+    """Names the commonest origin, and then the rows that have another."""
+    values = list(origins.values())
+    usual, *others = sorted(dict.fromkeys(values), key=values.count, reverse=True)
+    lines = [f"\nMeasured with {usual}.\n"]
+    for origin in others:
+        names = ", ".join(quoted.format(name) for name in origins if origins[name] == origin)
+        lines.append(f"{names}: measured with {origin}.\n")
+    return "".join(lines)
+
+
+def other_figures(others: list[dict[str, str]]) -> str:
+    rows = table(["What", "Figure"], ([each["what"], each["figure"]] for each in others))
+    return rows + measured_with({each["what"]: each["origin"] for each in others}, "{}")
+
+
+def merge(cells: Cells, path: Path) -> None:
+    """A cell is replaced whole, since only times from one run can be compared."""
+    run = json.loads(path.read_text())
+    if not run["is_default"]:
+        sys.exit(f"{path} is from the emulator, a named schedule or KILN_TARGET; time the defaults")
+    for name, cell in run["cells"].items():
+        if "failure" in cell:
+            print(f"{name} keeps its earlier figures: {cell['failure']}")
+            continue
+        sides = cell["sides"].items()
+        cells[name] = cell | {"sides": {s: t for s, t in sides if s == "kiln" or "forward" in t}}
+
+
+def generate(cells: Cells, others: list[dict[str, str]]) -> dict[Path, str]:
+    names = dict.fromkeys(name.partition("/")[0] for name in cells)
+    blocks = {section: details(section_of(cells, section)) for section in names}
+    blocks |= {"summary": summary(cells), "other": other_figures(others)}
+    files = {
+        page: GENERATED.sub(lambda m: f"{m[1]}\n{blocks[m[2]]}\n{m[3]}", page.read_text())
+        for page in (ROOT / "README.md", ROOT / "docs/performance.md")
+    }
+    drawn = chart.draw({section: section_of(cells, section) for section in HEADLINES})
+    files[ROOT / "docs/performance.svg"] = "\n".join(drawn) + "\n"
+    # With a cell on each line, a change's diff shows which were renewed.
+    cell_lines = ",\n".join(f"{json.dumps(n)}: {json.dumps(cell)}" for n, cell in cells.items())
+    other_lines = ",\n".join(map(json.dumps, others))
+    files[FIGURES] = f'{{"cells": {{\n{cell_lines}\n}}, "other": [\n{other_lines}\n]}}\n'
+    return files
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="*", type=Path, help="files from `tools/bench --json`")
+    parser.add_argument("--check", action="store_true", help="only fail if a file would change")
+    arguments = parser.parse_args()
+    figures = json.loads(FIGURES.read_text())
+    for path in arguments.runs:
+        merge(figures["cells"], path)
+    for path, text in generate(figures["cells"], figures["other"]).items():
+        if not arguments.check:
+            path.write_text(text)
+        elif path.read_text() != text:
+            sys.exit(f"{path} is out of date; run python3 tools/bench/publish.py")
+
+
+if __name__ == "__main__":
+    main()
