@@ -1,9 +1,9 @@
 // The default schedules. A kernel takes the first row that covers it, and what that row leaves out
 // from its target's common rows. Each kind of call has a row for the largest head dim it may have.
 //
-// Every timing is of an H100. sm90's rows come from sweeps of the benchmark, and so do those of
-// sm80's that say "measured". No other row was ever timed against another choice. "Only measured"
-// means that the values won a sweep, and that no cause is known.
+// Every timing is of an H100. sm90's rows come from sweeps of the benchmark unless they say
+// otherwise, as do those of sm80's that say "measured". No other row was timed against another
+// choice. "Only measured" means that the values won a sweep, and that no cause is on record.
 
 #include "attention/schedules/defaults.h"
 
@@ -98,7 +98,7 @@ constexpr ForwardRow forward_rows[] = {
     // softmax takes as long as the MMAs, and a third and a fourth consumer help to hide it.
     {sm90,   plain,               64, {.tile_m = 256, .tile_n = 64, .consumers = 4, .stages = 4, .producer_registers = 32, .section_kib = 0}},
     {sm90,   simple_mask,         64, {.tile_m = 256, .tile_n = 64, .consumers = 4, .stages = 4, .producer_registers = 32}},
-    // The 96 keys of the next row divide no block.
+    // The 96 keys of the next row divide no block. No sweep of this row is on record.
     {sm90,   hidden_blocks,       64, {.tile_n = 128, .stages = 4}},
     // Four consumers would leave too few registers for tables or a score function. Rescaling so small
     // an accumulator costs less than the branch that would skip it.
@@ -116,12 +116,12 @@ constexpr ForwardRow forward_rows[] = {
     // The product is taken in two halves, and ping-pong costs 6%.
     {sm90,   e4m3,               256, {.tile_n = 128, .lag = 0, .ping_pong = 0, .producer_registers = 24}},
 
-    // With an e4m3 cache, a tile holds one whole block of 128 scales where that fits. Otherwise these
-    // widths and depths were only measured, on sm90.
+    // A tile holds one whole block of scales. The benchmark has no such call, so this was never timed.
     {tma,    prefill_e4m3_cache, 128, {.tile_m = 128, .tile_n = 128, .stages = 2}},
+    // Only decoding at dims 128 and 576 was measured, and there few stages read fastest. Above dim 128,
+    // shared memory narrows the tile.
     {tma,    decode_e4m3_cache,  128, {.tile_n = 128, .stages = 4}},
     {tma,    decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3}},
-    // Few stages read fastest. Above dim 128, shared memory narrows the tile.
     {tma,    decode,              64, {.tile_n = 128, .stages = 4}},
     {tma,    decode,             128, {.tile_n = 128}},
     {tma,    decode,             256, {.tile_n = 64}},

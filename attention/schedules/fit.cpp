@@ -27,14 +27,15 @@ struct Step {
 // clang-format off
 constexpr Step steps[] = {
     {"correction", 0}, {"register_operand", 0}, {"early_mmas", 0}, {"split_columns", 1},
-    {"split_columns", 0}, {"stages", 2}, {"tile_m", 192, Target::sm90}, {"tile_m", 128},
-    {"tile_n", 128}, {"tile_n", 64}, {"lag", 0}, {"stages", 1}, {"tile_n", 32}, {"split", 1},
-    {"split", 2}, {"tile_m", 64}, {"tile_n", 16}};
+    {"split_columns", 0}, {"stages", 2}, {"consumers", 2}, {"tile_m", 192, Target::sm90},
+    {"tile_m", 128}, {"tile_n", 128}, {"tile_n", 64}, {"lag", 0}, {"stages", 1}, {"tile_n", 32},
+    {"split", 1}, {"split", 2}, {"tile_m", 64}, {"tile_n", 16}};
 // clang-format on
 
-/// A higher `split` leaves the kernel less to do. For every other option, lower is smaller.
+/// More consumers, or more kernels, leave each less to hold. For other options, lower is smaller.
 bool shrinks(const Step &step, int present) {
-  return step.option == "split" ? step.value > present : step.value < present;
+  const bool divides = step.option == "consumers" || step.option == "split";
+  return divides ? step.value > present : step.value < present;
 }
 
 /// `named` over `defaults`. Where the consumers would not divide the rows, whichever of the two is
