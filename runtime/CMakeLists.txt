@@ -26,6 +26,7 @@ kiln_add_part(kiln_runtime
   kernel.cpp
   launcher.cpp
   operands.cpp
+  overlap.cpp
   place.cpp
   support/files.cpp
   support/location.cpp

@@ -11,6 +11,7 @@
 #include "kernels/bounds/intervals.h"
 #include "kernels/bounds/stray_reads.h"
 #include "kernels/forward/kernels.h"
+#include "runtime/support/fork.h"
 
 #include <kiln/attention.h>
 #include <kiln/faults.h>
@@ -56,7 +57,7 @@ private:
   Variant variant_;
   std::vector<TableIndex> indices_;
   IntervalFunction values_and_extents_;
-  std::mutex mutex_; ///< Guards the rest.
+  runtime::Mutex mutex_; ///< Guards the rest.
   std::list<Search> searches_;
   std::optional<Fault> fault_;
 };

@@ -7,6 +7,7 @@
 #include "kernels/kernel_family.h"
 #include "kernels/parameters.h"
 #include "runtime/place.h"
+#include "runtime/support/fork.h"
 
 #include <kiln/attention.h>
 
@@ -66,7 +67,7 @@ private:
   Names variant_parameters_;
   /// The main kernel; those that go before it; and with few queries, the merge.
   std::list<KernelFamily> steps_;
-  std::mutex checkers_mutex_;
+  runtime::Mutex checkers_mutex_;
   std::map<Suspects, Kernel> checkers_;
   std::atomic<const compiler::Entry *> main_entry_ = nullptr; ///< Once it has been needed.
   std::atomic<bool> has_compiled_ = false;

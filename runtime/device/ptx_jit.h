@@ -14,7 +14,7 @@ namespace kiln::runtime::ptx_jit {
 const std::string &version();
 
 /// The cubin for an architecture such as "sm_90a". Throws ErrorKind::device with the compiler's
-/// log, and warns of anything in it that costs speed. Needs no context.
+/// log, and notes anything in it that costs speed. Needs no context.
 std::string compile(std::string_view ptx, std::string_view architecture);
 
 } // namespace kiln::runtime::ptx_jit

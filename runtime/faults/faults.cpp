@@ -4,6 +4,7 @@
 #include "runtime/cache/digest.h"
 #include "runtime/device/cuda_device.h"
 #include "runtime/device/fault_record.h"
+#include "runtime/support/fork.h"
 #include "runtime/support/message.h"
 
 #include <kiln/faults.h>
@@ -20,7 +21,7 @@ static_assert(Fault::most_details == fault_details &&
               sizeof(runtime::FaultRecord::words) == 8 * (1 + fault_details));
 
 struct KnownFaults {
-  std::mutex mutex;
+  runtime::Mutex mutex;
   std::map<int64_t, Fault::Describe> by_code;
 };
 

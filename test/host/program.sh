@@ -50,6 +50,16 @@ traced=("$kiln" compile --target sm90 --stage sequential "${tuned[@]}")
 says 'tile<192x48xf32>' "${traced[@]}"
 says 'tile<128x32xf32>' "${traced[@]}" --backward
 says 'tile<192x96xf32>' "${traced[@]}" --schedule lag=1
+# As people edit it: a byte order mark, comments, spaces, Windows' line ends and no last one.
+typed=$'\xef\xbb\xbf# Mine\r\n\r\n'$(sed 's/,/, /g; s/$/ # kept\r/' "$KILN_TUNING_FILE")
+printf %s "$typed" >typed
+KILN_TUNING_FILE=typed says 'tile<192x48xf32>' "${traced[@]}"
+test "$(grep -c 'kiln: ' output)" = 0
+KILN_TUNING_FILE=typed says 'kept in the tuning file' mocked tune --device cuda:2 --trials 2 "${tuned[@]}"
+test "$(head -n -1 typed)" = "$typed"
+sed -i '4i tuned on my laptop' typed
+KILN_TUNING_FILE=typed says 'typed:4: ignoring this line' "${traced[@]}"
+grep -q 'tile<192x48xf32>' output
 sed -i 's/tile_n=48/tile_n=256/' "$KILN_TUNING_FILE"
 says 'tune it again' "${traced[@]}"
 grep -q 'tile<256x64xf32>' output

@@ -37,6 +37,7 @@ kiln_add_runtime_test(ptx_jit_test)
 # Nothing refers to the mock compiler by name, and it must win over a real driver's.
 target_link_options(runtime_cuda_test PRIVATE LINKER:--no-as-needed,--disable-new-dtags)
 target_link_options(runtime_workspace_test PRIVATE LINKER:--disable-new-dtags)
+target_sources(runtime_workspace_test PRIVATE overlap_test.cpp)
 target_sources(runtime_cache_test PRIVATE heap_allocations.cpp)
 target_sources(runtime_cuda_test PRIVATE allocator_test.cpp heap_allocations.cpp targets_test.cpp)
 
