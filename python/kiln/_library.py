@@ -129,6 +129,7 @@ class CountersStruct(ctypes.Structure):
         ("compiles", c_uint64),
         ("disk_hits", c_uint64),
         ("memory_hits", c_uint64),
+        ("emulated_launches", c_uint64),
     )
 
 
@@ -249,7 +250,6 @@ class Handle:
 
 
 def stats() -> dict[str, int]:
-    """Where this process has got its kernels from: `compiles`, `disk_hits` and `memory_hits`."""
     counters = CountersStruct(ctypes.sizeof(CountersStruct))
     check(lib.kiln_stats(ctypes.byref(counters)))
-    return {name: getattr(counters, name) for name in ("compiles", "disk_hits", "memory_hits")}
+    return {name: getattr(counters, name) for name, *_ in CountersStruct._fields_[1:]}

@@ -50,7 +50,7 @@ def _allocate_on_another_thread(request: tuple[int, int, int]) -> int:
 
 def _is_capturing(device: int) -> bool:
     with torch.cuda.device(device):
-        return torch.cuda.is_current_stream_capturing()
+        return bool(torch.cuda.is_current_stream_capturing())
 
 
 def _free(_: int | None, pointer: Any) -> None:
