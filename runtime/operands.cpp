@@ -2,6 +2,7 @@
 
 #include "runtime/device/cuda_device.h"
 #include "runtime/device/host_device.h"
+#include "runtime/overlap.h"
 #include "runtime/support/message.h"
 
 #include <kiln/error.h>
@@ -104,41 +105,6 @@ void check_stored_rows(const Operand &operand, int parameter, const compiler::En
            "; set staged_store=0, or pad its last extent");
 }
 
-// Deciding overlap in general is an integer program. These two tests are quick, never wrong when
-// they say yes, and leave alone tensors that merely interleave, such as slices of a packed QKV.
-
-bool surely_overlaps_itself(const Operand &operand) {
-  const Dims &shape = operand.tensor->shape();
-  for (int inner = 0; inner < shape.size(); ++inner) {
-    int64_t step = std::abs(operand.strides[inner]);
-    if (shape[inner] == 1)
-      continue;
-    if (step == 0)
-      return true;
-    for (int outer = 0; outer < shape.size(); ++outer) {
-      int64_t leap = std::abs(operand.strides[outer]);
-      if (outer != inner && shape[outer] > 1 && leap < step * shape[inner] && leap % step == 0)
-        return true;
-    }
-  }
-  return false;
-}
-
-bool surely_holds(const Operand &operand, const std::byte *byte) {
-  if (byte < operand.begin || byte >= operand.end)
-    return false;
-  const Dims &shape = operand.tensor->shape();
-  std::array<std::pair<int64_t, int64_t>, max_rank> steps{};
-  for (int dim = 0; dim < shape.size(); ++dim)
-    steps[dim] = {std::abs(operand.strides[dim]), shape[dim]};
-  std::ranges::sort(steps, std::greater());
-  int64_t offset = (byte - operand.begin) / element_bytes(operand);
-  for (auto [stride, extent] : steps)
-    if (stride != 0)
-      offset -= std::min(offset / stride, extent - 1) * stride;
-  return offset == 0;
-}
-
 std::string describe_place(const std::optional<GpuMemory> &memory) {
   return memory ? concat("on GPU ", memory->ordinal) : "in host memory";
 }
@@ -197,12 +163,12 @@ void Operands::check_against(const compiler::Manifest &manifest) const {
     if (!use.written)
       continue;
     check_stored_rows(operand, use.parameter, manifest.main);
-    if (surely_overlaps_itself(operand))
+    if (overlaps_itself(*operand.tensor))
       refuse(operand,
              "is an output, and several of its elements share an address; give each its own");
     for (const Operand &other : operands_)
-      if (&other != &operand && other.has_elements() &&
-          (surely_holds(operand, other.begin) || surely_holds(other, operand.begin)))
+      if (&other != &operand && other.has_elements() && other.begin < operand.end &&
+          operand.begin < other.end && overlap(*operand.tensor, *other.tensor))
         refuse(operand, "is an output, and overlaps '", other.parameter->name,
                "'; give it memory of its own");
   }
