@@ -32,8 +32,13 @@ struct Scaled {
   Value factor;
 };
 
+bool isSmallConstant(Value value) {
+  APFloat constant(0.0F);
+  return matchPattern(value, m_ConstantFloat(&constant)) &&
+         std::abs(constant.convertToDouble()) <= 1024;
+}
+
 /// Whether a number of any size may have been added or chosen on the way to this element of a map.
-/// A factor that does not vary by element brings no fill.
 bool mayHoldFill(Value element, VarianceAnalysis &variance) {
   SetVector<Value> sources;
   sources.insert(element);
@@ -41,11 +46,17 @@ bool mayHoldFill(Value element, VarianceAnalysis &variance) {
     Operation *op = sources[next].getDefiningOp();
     if (!op || isa<math::TanhOp, math::ErfOp, math::SinOp, math::CosOp>(op))
       continue;
-    if (!isa<arith::MulFOp, arith::DivFOp, arith::NegFOp, arith::ExtFOp, arith::TruncFOp>(op))
+    if (!variance.readsInputs(sources[next]))
       return true;
-    for (Value operand : op->getOperands())
+    bool scales = isa<arith::MulFOp, arith::DivFOp>(op);
+    for (Value operand : op->getOperands()) {
+      if (!isa<FloatType>(operand.getType()) || isSmallConstant(operand))
+        continue;
       if (variance.get(operand) == Variance::Element)
         sources.insert(operand);
+      else if (!scales)
+        return true;
+    }
   }
   return false;
 }
