@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from typing import NamedTuple
 
 import torch
@@ -56,10 +57,10 @@ def _calls(names, *operands):
 EXACT = [
     *(f"({{x}} {op} {{n}})" for op in ["+", "-", "*", "/", "&", "|", "^", "<<", ">>"]),
     *(f"({{n}} {op} {{x}})" for op in ["+", "-", "*", "/", "<", "<=", "==", "!=", ">", ">="]),
-    *(f"({{x}} {op} nonzero({{n}}))" for op in ["//", "%"]),
-    *(f"({{n}} {op} nonzero({{x}}))" for op in ["//", "%"]),
-    "torch.fmod({x}, nonzero({n}))",
-    "torch.div({x}, nonzero({n}), rounding_mode='trunc')",
+    *(f"(dividend({{x}}) {op} divisor({{n}}))" for op in ["//", "%"]),
+    *(f"(dividend({{n}}) {op} divisor({{x}}))" for op in ["//", "%"]),
+    "torch.fmod(dividend({x}), divisor({n}))",
+    "torch.div(dividend({x}), divisor({n}), rounding_mode='trunc')",
     *(f"({{x}} ** {exponent})" for exponent in [0, 1, 2, 2.0, -1]),
     "(2 ** bounded({x}).long())",
     "(-{x})",
@@ -105,8 +106,8 @@ INEXACT = [
     "F.logsigmoid({x})",
     "F.silu({x}.clamp(min=-80))",
     "F.elu({x})",
-    "F.gelu(bounded({x}).abs())",
-    "F.gelu(bounded({x}).abs(), approximate='tanh')",
+    "F.gelu(bounded({x}).abs().clamp(min=1e-4))",
+    "F.gelu(bounded({x}).abs().clamp(min=1e-4), approximate='tanh')",
     "bounded({vector}).norm()",
     "torch.linalg.vector_norm(bounded({vector}), 1)",
     "torch.dot(bounded({vector}).abs(), bounded({vector}).abs())",
@@ -128,8 +129,16 @@ def _table(rng, dtype):
     return torch.tensor(values, dtype=wide).to(dtype).view(ROWS, 4)
 
 
-def _nonzero(x):
-    return x if isinstance(x, (int, float)) or x.dtype.is_floating_point else x | (x == 0)
+def _divisor(x):
+    """PyTorch's vectorized remainder is NaN where the quotient overflows, so none does here."""
+    if isinstance(x, (int, float)):
+        return x
+    return x * (x.abs() > 1e-12) if x.dtype.is_floating_point else x | (x == 0)
+
+
+def _dividend(x):
+    is_float = not isinstance(x, (int, float)) and x.dtype.is_floating_point
+    return torch.where(x.abs() > 1e24, x * math.inf, x) if is_float else x
 
 
 def _bounded(x):
@@ -165,8 +174,8 @@ class Drawer:
 
     def function(self, expression, device):
         names = {name: x.to(device) for name, x in self.tensors.items()}
-        names |= {"torch": torch, "F": F, "ROWS": ROWS, "nonzero": _nonzero, "bounded": _bounded}
-        names["erf"] = _erf
+        names |= {"torch": torch, "F": F, "ROWS": ROWS, "bounded": _bounded}
+        names |= {"dividend": _dividend, "divisor": _divisor, "erf": _erf}
         return eval(f"lambda i: {expression.text}", names)
 
     def expression(self, form, dtype=None, depth=0):
@@ -175,7 +184,10 @@ class Drawer:
 
         def operand(name=None):
             if depth and rng.random() < 0.7:
-                return self.expression(rng.choice(EXACT), depth=depth - 1).text
+                inner = rng.choice(EXACT)
+                text = self.expression(inner, depth=depth - 1).text
+                # Which of 0.0 and -0.0 is the larger varies even on one CPU.
+                return f"({text} + False)" if re.search("min|max|clamp|relu|tanh", inner) else text
             if name is None and rng.random() < 0.1:
                 return "(i - 20)"
             return rng.choice(VIEWS).format(name or rng.choice([dtype, *DTYPES][dtype is None :]))

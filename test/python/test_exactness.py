@@ -54,6 +54,20 @@ def test_timestamps_are_compared_in_float64():
         assert_same_pairs(lambda t, since=since: lambda b, h, i, j: t[j] > since, 128, times)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_remainder_is_exact_however_large_the_quotient(dtype):
+    info = torch.finfo(dtype)
+    sizes = [info.max, info.max / 3, 1e22, 2**24 - 1, 7, 0.1, info.tiny * 1.7, info.tiny / 999]
+    x = torch.tensor([*sizes, *(-size / 1.1 for size in sizes)], dtype=dtype)
+    rests = torch.tensor([[math.fmod(a, b) for b in x.tolist()] for a in x.tolist()], dtype=dtype)
+    x, rests = x.to(DEVICE), rests.to(DEVICE)
+
+    def differs(b, h, i, j):
+        return x[i].fmod(x[j]) != rests[i, j]
+
+    assert not kiln.attention(*inputs(16, 16), mask=differs).any()
+
+
 def test_the_planner_follows_integers_that_wrap():
     positions = (2**31 - 300 + 2 * torch.arange(256)).int()
     assert_same_pairs(lambda p: lambda b, h, i, j: (p[i] - p[j]).abs() < 20, 256, positions)
