@@ -14,15 +14,14 @@ using detail::ScalarOp;
 /// The `value` of a comparison that `as_computed` made.
 constexpr int64_t no_decision = -1;
 
-/// Whether the node needs every bit of its float operands.
+} // namespace
+
 bool decides(const Node &node) {
   if (node.op != Op::scalar || node.integer() == no_decision)
     return false;
   return !is_real(node) || node.scalar_op == ScalarOp::floor || node.scalar_op == ScalarOp::rint ||
          node.scalar_op == ScalarOp::fmod;
 }
-
-} // namespace
 
 Precision precision_of(const Node &node) {
   return node.op == Op::scalar ? static_cast<Precision>(node.integer()) : Precision::fast;

@@ -29,6 +29,9 @@ enum class Precision : int64_t {
 
 Precision precision_of(const Node &node);
 
+/// Whether the node needs every bit of its float operands.
+bool decides(const Node &node);
+
 using Precisions = std::unordered_map<const Node *, Precision>;
 
 /// What each operation that gives a float needs, and at least what it has.

@@ -49,15 +49,15 @@ Evaluator::Evaluator(const trace::Region &function, int column, const Bindings &
       integer_arguments.emplace(argument.get(), integer_arguments.size());
 
   trace::Precisions precisions = trace::find_precisions(function);
-  std::unordered_map<const Node *, int> step_of;
+  // A float that reaches a decision has a second step, which rounds as the kernel does.
+  std::unordered_map<const Node *, int> step_of, rounded_step_of;
   for (const Node *node : trace::operands_first(function)) {
     if (node->scope != 0 && node->scope != function.scope)
       trace::fail_at(node->where, "this value belongs to another traced body, so the function "
                                   "that uses it cannot be evaluated on its own");
     Step step{.node = node};
-    step.rounds = node->type.dtype == DType::f32 && precisions[node] == trace::Precision::exact;
     for (size_t i = 0; i < node->operands.size(); ++i) {
-      step.operands[i] = step_of.at(node->operands[i].get());
+      step.operands[i] = (decides(*node) ? rounded_step_of : step_of).at(node->operands[i].get());
       step.varies |= steps_[step.operands[i]].varies;
     }
     is_real(*node) ? step.reals.resize(lanes) : step.integers.resize(lanes);
@@ -73,6 +73,13 @@ Evaluator::Evaluator(const trace::Region &function, int column, const Bindings &
     } else if (node->op == Op::argument) {
       step.integer_argument = is_real(*node) ? -1 : integer_arguments.at(node);
       step.varies = is_real(*node) || step.integer_argument == column;
+    }
+    rounded_step_of[node] = static_cast<int>(steps_.size());
+    if (precisions[node] == trace::Precision::exact) {
+      Step &rounded = steps_.emplace_back(step);
+      rounded.rounds = node->type.dtype == DType::f32;
+      for (size_t i = 0; i < node->operands.size(); ++i)
+        rounded.operands[i] = rounded_step_of.at(node->operands[i].get());
     }
     step_of[node] = static_cast<int>(steps_.size());
     steps_.push_back(std::move(step));

@@ -125,7 +125,7 @@ TEST_F(CBuilder, AMistakeFailsTheCallThatMakesItAtTheGivenLine) {
   EXPECT_FAILS(kiln_expr_apply(builder, KILN_OP_ADD, s, 0, 0, &result), TRACE, "takes 2 operands");
   EXPECT_FAILS(kiln_expr_apply(builder, 99, s, 0, 0, &result), ARGUMENT, "no operation 99");
   EXPECT_FAILS(kiln_expr_field(builder, 8, &result), ARGUMENT, "no field 8");
-  EXPECT_FAILS(kiln_expr_scalar(builder, "n", KILN_F16, &result), TRACE, "i32, i64 or f32");
+  EXPECT_FAILS(kiln_expr_scalar(builder, "n", KILN_F16, &result), TRACE, "i32, i64, f32 or f64");
   EXPECT_FAILS(kiln_expr_scalar(builder, "a b", KILN_I32, &result), TRACE, "C identifier");
   EXPECT_FAILS(kiln_expr_table(builder, "u", 7, 1, &result), ARGUMENT, "no dtype 7");
   EXPECT_FAILS(kiln_expr_table(builder, "u", KILN_I32, 5, &result), TRACE, "rank 1 to 4");

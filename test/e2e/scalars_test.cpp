@@ -47,7 +47,7 @@ TEST(Scalars, IntegerOperationsAtTheirEdges) {
     return parity_hash(
         by_head<Int>(p, {a + b, a - b, a * b, a / b, a % b, a << b, a >> b, min(a, b),
                          max(-a, abs(b)), (a & b) + (a | ~b) * 3 + (a ^ b) * 5,
-                         Int(a < b) + 2 * Int(a == b), edge(a) + b / 7 + b % -3}));
+                         Int(a < b) + 2 * Int(a == b), edge(clamp(a, 0, 21)) + b / 7 + b % -3}));
   };
   Buffer table(device(), DType::i64, {std::ssize(edges)});
   table.write(edges);
