@@ -119,6 +119,10 @@ def test_captured_tensors_index_as_in_pytorch():
             lambda i: table[i, 0].amax() - table[i, 0].min() + torch.dot(table[i, 0], table[0, 1]),
             lambda i: (order[:7] == i).any() + 2 * (order[:3] > i[None]).all(dim=-1),
             unpacked,
+            lambda i: (
+                F.cosine_similarity(table[i, 0], table[i, 1], dim=0) + table[i, 2].softmax(0)[1]
+            ),
+            lambda i: torch.cat([table[i, 0], table[i, 1]])[2:].prod() + torch.tensor([i, 3]).sum(),
         ]
     )
 

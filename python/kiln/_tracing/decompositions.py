@@ -63,12 +63,15 @@ class _Recording(TorchDispatchMode):
             raise Unknown(operator)
         if not any(isinstance(x, _StandIn) for x in tree_leaves((args, kwargs))):
             return operator(*args, **kwargs)
+        is_in_place = operator._schema.is_mutable
+        if is_in_place and not isinstance(args[0], _StandIn):
+            raise Unknown(operator)
         spellings = {name, operator.__name__, f"{operator.namespace}.{name}"}
         if operator.namespace in ("aten", "prims") and not spellings & _DIFFERENT:
             operands, options = tree_map_only(torch.Tensor, self.traced_of, (list(args), kwargs))
             result = self._record(name, operands, options)
             if result is not NotImplemented:
-                return args[0] if name.endswith("_") else _StandIn(result)
+                return args[0] if is_in_place else _StandIn(result)
         with self:
             if operator in decomposition_table:
                 return decomposition_table[operator](*args, **kwargs)

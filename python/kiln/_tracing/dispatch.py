@@ -132,11 +132,11 @@ class CatchConstructors(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _CONSTRUCTORS and _trace_of(args[:1]):
-            return _record("as_tensor", list(args), kwargs or {})
+            return _record(func.__name__, list(args), kwargs or {})
         return func(*args, **(kwargs or {}))
 
 
-_CONSTRUCTORS = (torch.as_tensor, torch.asarray)
+_CONSTRUCTORS = (torch.as_tensor, torch.asarray, torch.tensor)
 _NEED_DATA = {"item", "tolist", "numpy", "data_ptr", "backward", "register_hook"}
 _ATTRIBUTES: dict[str, Any] = {
     **{

@@ -95,6 +95,20 @@ def _dot(t: Trace, input: Any, other: Any) -> Symbol:
     return Symbol(t, narrowed(t, _combined(t, exact.add, products), dtype))
 
 
+def _cosine_similarity(t: Trace, x1: Any, x2: Any, dim: int = 1, eps: float = 1e-8) -> Symbol:
+    def direction(x: Any) -> Traced:
+        length = elementwise(t, exact.at_least, [_norm(t, x, 2, dim), eps], {})
+        return elementwise(t, exact.div, [x, length], {})
+
+    return _dot(t, direction(x1), direction(x2))
+
+
+def _detach(t: Trace, input: Traced) -> Any:
+    if t.differentiable and input.dtype.is_floating_point:
+        refuse("cannot trace 'detach' of a float; detach the captured tensor, and index that")
+    return input
+
+
 def _folding(combine: Operation, dtype: torch.dtype | None = None) -> Callable[..., Traced]:
     return _reduction(
         lambda t, values: _combined(t, combine, [convert(t, x, dtype or x.dtype) for x in values])
@@ -222,6 +236,8 @@ STRUCTURAL: dict[str, Callable[..., Any]] = {
     "max": _extreme(exact.maximum),
     **dict.fromkeys(("norm", "linalg_norm", "linalg_vector_norm"), _norm),
     **dict.fromkeys(("dot", "matmul"), _dot),
+    "cosine_similarity": _cosine_similarity,
+    "detach": _detach,
     "unsqueeze": _unsqueeze,
     "squeeze": _squeeze,
     **dict.fromkeys(("view", "reshape", "expand"), _reshape),
@@ -231,5 +247,6 @@ STRUCTURAL: dict[str, Callable[..., Any]] = {
     "embedding": _embedding,
     **dict.fromkeys(("to", "type_as", "_to_copy", "convert_element_type"), _convert),
     **dict.fromkeys(("as_tensor", "asarray"), _as_tensor),
+    "tensor": lambda t, *args, **options: _detach(t, _as_tensor(t, *args, **options)).clone(),
     **{name: _cast_to(dtype) for name, dtype in _CASTS.items()},
 }
