@@ -2,5 +2,3 @@ kiln_add_part(kiln_dsl
   adjoints.cpp bindings.cpp derivative.cpp double.cpp faults.cpp function.cpp global.cpp half.cpp
   loops.cpp node.cpp parameter.cpp precision.cpp record.cpp scalar.cpp schedule.cpp scope.cpp
   tensor.cpp text.cpp tile.cpp)
-# Its definitions would make Double's friends visible to the files after it, beside Float's.
-set_source_files_properties(double.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
