@@ -32,6 +32,15 @@ namespace {
 
 constexpr int64_t kVectorDepth = 2;
 
+/// Whether a branch that every tile of a loop takes, or none, holds the map. A channel would cost
+/// registers and shared memory even in the launches that never take it.
+bool isRare(MapOp map) {
+  auto branch = dyn_cast<scf::IfOp>(map->getParentOp());
+  auto loop = map->getParentOfType<TileLoopOp>();
+  return branch && loop &&
+         branch.getCondition().getParentRegion()->isProperAncestor(&loop->getRegion(0));
+}
+
 class Splitter {
 public:
   explicit Splitter(MapOp map) : map(map), variance(map), b(map.getLoc(), map) {}
@@ -85,7 +94,8 @@ private:
         ChannelType::get(kVectorDepth, TileType::get(1, entries, root.getType(),
                                                      SharedAttr::get(b.getContext(), 0)));
     auto kernel = map->getParentOfType<KernelOp>();
-    if (!variance.readsInputs(root) && getChannelBytes(channel) <= getSpareBytes(kernel))
+    if (!variance.readsInputs(root) && !isRare(map) &&
+        getChannelBytes(channel) <= getSpareBytes(kernel))
       return StageOp::create(b, emitMap(root, 1, entries), declareChannel(kernel, channel));
     return kind == Variance::Column ? emitMap(root, 1, tile.getColumns()) : Value();
   }
