@@ -65,8 +65,11 @@ DqSums choose_dq_sums(bool has_tma, const Schedule &schedule);
 /// LSE loses too much: beside a fill of -1e9 it loses the whole count of the keys. In a call with
 /// such a row, its total is found again, and P is exp2((score - base) * log2(e) - shift).
 struct RowTotals {
-  /// Below this, P is off by about 0.1% at most.
-  static Bool is_large(const Float &lse) { return abs(lse) >= 0x1p14F && abs(lse) < INFINITY; }
+  static constexpr float large_lse = 0x1p14F; ///< Below this, P is off by about 0.1% at most.
+
+  static Bool is_large(const Float &lse) { return abs(lse) >= large_lse && abs(lse) < INFINITY; }
+  /// False for a score function that is bounded, such as a soft cap.
+  static bool can_be_large(const Score &score);
   Bool has_large_rows() const { return largest_lse(0, 0) != 0; }
 
   Table<float, 4> delta{"delta"}, shift{"row_shift"}, base{"row_base"};
@@ -81,6 +84,8 @@ struct KeysJob {
   bool dv = false;
   DqSums dq = DqSums::none; ///< Adds to "dq_sums", unscaled.
   Adding tables = Adding::nothing;
+  /// Frees registers by rounding P before dS, whose error then grows by a fifth.
+  bool rounds_early = false;
 };
 
 /// Each block keeps a tile of keys and visits the queries that see it.

@@ -1,6 +1,7 @@
 // Finds again, to full precision, the softmax totals that a large LSE cannot hold: see RowTotals.
 
 #include "kernels/backward/pairs.h"
+#include "kernels/bounds/intervals.h"
 #include "kernels/checks.h"
 
 #include <kiln/faults.h>
@@ -9,6 +10,11 @@
 #include <numbers>
 
 namespace kiln::kernels {
+
+bool RowTotals::can_be_large(const Score &score) {
+  const Interval range = score.empty() ? Interval() : range_of(*score.traced().region());
+  return std::max(-range.low, range.high) > large_lse / 2;
+}
 
 void backward_large_rows(const BackwardClass &backward, const Schedule &schedule) {
   const BackwardInputs in(backward);

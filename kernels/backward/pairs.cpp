@@ -64,7 +64,8 @@ Tile Pairs::weights(const Columns &columns, const Tile &products) const {
     const Float base = total(in_.totals.base, position(row, column));
     return min(x * scale, base) - base;
   };
-  const Bool has_large_rows = in_.totals.has_large_rows();
+  const Bool has_large_rows =
+      RowTotals::can_be_large(score) ? in_.totals.has_large_rows() : Bool(false);
   const Tile rebased = map_at_if(has_large_rows, rows_.first, columns.first, scores, less_base);
   const Float factor = select(has_large_rows, 1, scale) * std::numbers::log2e_v<float>;
 

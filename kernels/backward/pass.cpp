@@ -241,12 +241,17 @@ void BackwardPass::trace_products(const Schedule &wanted) {
   if (has_tma && keys.get("split_columns"))
     keys.set("split_columns", 0); // The compiler would pass over it.
   dq_sums_ = split == 0 ? choose_dq_sums(has_tma, keys) : DqSums::none;
+  // Starting dV before dS keeps P live in both widths. No default does that with tiles this large.
+  const bool is_tight = target_ == compiler::Target::sm90 && split < 2 &&
+                        keys.get("early_mmas") == 1 &&
+                        std::max({*keys.get("tile_n"), class_.shape.dim, class_.shape.v_dim}) > 64;
   const KeysJob job{.dk = true,
                     .dv = split < 2,
                     .dq = dq_sums_,
                     .tables = deterministic_ ? Adding::bound
                               : split == 0   ? Adding::floats
-                                             : Adding::nothing};
+                                             : Adding::nothing,
+                    .rounds_early = is_tight};
   tile_keys_ = *keys.get("tile_m");
   add_step("backward", keys, [&] { backward_by_keys(class_, job, keys); });
 

@@ -76,7 +76,8 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule
             const Tile q = load(sequence.queries.of(in.Q, h), queries, dims);
             const Tile dout = load(sequence.queries.of(in.dO, h), queries, v_dims);
             const Tile s = dot(k, transpose(q));
-            const Tile p = pairs.weights(queries, s);
+            const Tile weights = pairs.weights(queries, s);
+            const Tile p = job.rounds_early ? cast(weights, shape.dtype) : weights;
             const Tile ds = pairs.gradients(queries, s, p, dot(v, transpose(dout)), job.tables);
             if (transposed)
               add_dq(in, job.dq, b, h, 0, queries.first, dot(transpose(k), ds));

@@ -132,6 +132,8 @@ Interval apply_to_floats(ScalarOp op, Interval a, Interval b) {
     return rising(std::log);
   case ScalarOp::sqrt:
     return rising(std::sqrt);
+  case ScalarOp::tanh:
+    return {-1, 1};
   case ScalarOp::to_int:
     return {std::trunc(a.low), std::trunc(a.high)};
   default:
@@ -298,6 +300,13 @@ Intervals::Linear Intervals::apply_to_integers(ScalarOp op, const Linear &a,
   default:
     return {};
   }
+}
+
+Interval range_of(const trace::Region &function) {
+  const IntervalFunction flattened(std::make_shared<const trace::Region>(function));
+  Intervals values(flattened, nullptr);
+  values.evaluate({});
+  return values.result(0);
 }
 
 } // namespace kiln::kernels

@@ -87,4 +87,7 @@ private:
   std::pmr::vector<double> inputs_{&memory_};
 };
 
+/// What a function gives for any arguments, scalars and tables.
+Interval range_of(const trace::Region &function);
+
 } // namespace kiln::kernels

@@ -79,8 +79,8 @@ TEST_F(StrayReads, BucketsOfAFloatFunctionAreBoundedOnTheHost) {
 
 TEST_F(StrayReads, AGatheredIndexIsRecordedByTheDevice) {
   const std::string where = line(1);
-  const Variant variant{masks::causal(),
-                        [&](Float s, Position p) { return s + bias(ids(p.q - p.k + 199)); }};
+  const Score gathers = [&](Float s, Position p) { return s + bias(ids(p.q - p.k + 199)); };
+  const Variant variant{masks::causal(), gathers};
   const auto with_id = [&](int64_t place, int64_t id) {
     const auto value = [=](const Dims &i) { return i[0] == place ? id : i[0] % 5; };
     return std::vector<Binding>{ids = call.memory.input(DType::i32, {399}, value),
