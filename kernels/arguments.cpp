@@ -6,6 +6,7 @@
 #include "kernels/checks.h"
 #include "kernels/dropout.h"
 #include "kernels/sequences.h"
+#include "runtime/overlap.h"
 
 #include <algorithm>
 #include <cmath>
@@ -194,6 +195,43 @@ void GradientArguments::validate(const AttentionArguments &forward) const {
   if (!workspace.empty() && reinterpret_cast<uintptr_t>(workspace.data()) % alignment != 0)
     refuse("the workspace is at ", static_cast<void *>(workspace.data()),
            ", which is not a multiple of ", alignment, " bytes; align it");
+}
+
+void kernels::expect_separate_gradients(const AttentionArguments &forward,
+                                        const GradientArguments &gradients) {
+  struct Named {
+    std::string_view name;
+    const Tensor *tensor;
+  };
+  const auto any = [](const std::optional<Tensor> &tensor) { return tensor ? &*tensor : nullptr; };
+  const auto has_data = [](const Tensor *tensor) {
+    return tensor && tensor->data() && tensor->elements() != 0;
+  };
+  const Tensor workspace(gradients.workspace.data(), DType::boolean,
+                         {std::ssize(gradients.workspace)});
+  const Named outputs[] = {{"dq", &gradients.dq},
+                           {"dk", &gradients.dk},
+                           {"dv", &gradients.dv},
+                           {"dsinks", any(gradients.dsinks)},
+                           {"workspace", &workspace}};
+  const Named inputs[] = {{"q", &forward.q},         {"k", &forward.k},
+                          {"v", &forward.v},         {"out", &forward.out},
+                          {"lse", any(forward.lse)}, {"sinks", any(forward.sinks)},
+                          {"dout", &gradients.dout}, {"dlse", any(gradients.dlse)}};
+  const auto expect_apart = [&](const Named &output, std::span<const Named> others) {
+    for (const auto &[name, other] : others)
+      if (other != output.tensor && has_data(other) && has_data(output.tensor) &&
+          runtime::overlap(*output.tensor, *other))
+        refuse("'", output.name, "' is an output, and overlaps '", name,
+               "'; give it memory of its own");
+  };
+  const auto expect_separate = [&](const Named &output) {
+    expect_apart(output, outputs);
+    expect_apart(output, inputs);
+  };
+  std::ranges::for_each(outputs, expect_separate);
+  for (const Binding &table : gradients.tables)
+    expect_separate({table.name, std::get_if<Tensor>(&table.value)});
 }
 
 void GemmArguments::validate() const {

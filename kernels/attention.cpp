@@ -3,6 +3,7 @@
 #include "kernels/backward/pass.h"
 #include "kernels/bounds/blocks.h"
 #include "kernels/checks.h"
+#include "kernels/dropout.h"
 #include "kernels/forward/pass.h"
 #include "kernels/tuning/file.h"
 
@@ -289,6 +290,7 @@ void Attention::forward(const Plan &plan, const AttentionArguments &arguments,
 void Attention::backward(const AttentionArguments &arguments, const GradientArguments &gradients,
                          const Bindings &bindings, Stream stream) const {
   const Place place = place_of(arguments, gradients);
+  kernels::expect_separate_gradients(arguments, gradients);
   kernels_->backward(place, arguments, gradients)
       .launch({arguments, gradients, bindings}, place, stream);
 }

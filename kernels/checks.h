@@ -2,6 +2,7 @@
 
 // What the kernels' entry points share in checking their arguments. None allocates unless it fails.
 
+#include <kiln/attention.h>
 #include <kiln/error.h>
 #include <kiln/tile.h>
 
@@ -40,6 +41,10 @@ inline void expect_16_bit_float(const char *name, DType dtype) {
   if (dtype != DType::f16 && dtype != DType::bf16)
     refuse("'", name, "' must be f16 or bf16, but it is ", name_of(dtype), "; convert it");
 }
+
+/// The runtime sees one kernel at a time, and no kernel of the backward has all of its tensors.
+void expect_separate_gradients(const AttentionArguments &forward,
+                               const GradientArguments &gradients);
 
 /// Work items are numbered in 32 bits, with room for every block to draw one past the end.
 inline void expect_few_work_items(int64_t items) {

@@ -20,7 +20,7 @@ struct TrainingCall {
                              floats({2, 4, 10}),
                              {},
                              floats({4}),
-                             {0.1F}};
+                             {0.1F, 7}};
   GradientArguments gradients{forward.out,
                               forward.q,
                               forward.k,

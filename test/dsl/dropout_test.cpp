@@ -108,7 +108,7 @@ TEST(Dropout, TheTracedPatternIsTheHosts) {
 TEST(Dropout, TakesProbabilitiesFromZeroToBelowOne) {
   for (int k = 0; k < side; ++k) {
     EXPECT_TRUE(Dropout{0}.keeps(0, 0, 0, k));
-    EXPECT_FALSE(Dropout{std::nextafter(1.0F, 0.0F)}.keeps(0, 0, 0, k));
+    EXPECT_FALSE((Dropout{std::nextafter(1.0F, 0.0F), 7}.keeps(0, 0, 0, k)));
   }
   for (float p : {-0.1F, 1.0F, NAN})
     EXPECT_THAT([&] { Dropout{p}.keeps(0, 0, 0, 0); }, throws(ErrorKind::argument, "below 1"));

@@ -45,6 +45,13 @@ TEST_F(BackwardWorkspace, ThatIsTooSmallIsRefused) {
               throws(argument, "workspace", std::to_string(bytes)));
 }
 
+TEST_F(BackwardWorkspace, AndGradientsMayNotOverlapWhatAnotherKernelUses) {
+  gradients.arguments.dk = gradients.arguments.dv;
+  EXPECT_THAT([&] { gradients.compute(attention); }, throws(argument, "'dk'", "overlaps 'dv'"));
+  gradients.arguments.dq = call.arguments.out;
+  EXPECT_THAT([&] { gradients.compute(attention); }, throws(argument, "'dq'", "overlaps 'out'"));
+}
+
 TEST(BackwardWorkspaceSize, GrowsWithTheLengthAndNotItsSquare) {
   const Table<float, 2> bias("bias");
   for (bool deterministic : {false, true}) {

@@ -114,33 +114,31 @@ TEST(EdgeCases, NoKeys) {
   }
 }
 
-TEST(EdgeCases, ATableWithoutElementsReadsAsZeros) {
+TEST(EdgeCases, ATableWithoutElementsIsRefusedWhereAPairReadsIt) {
   const Table<int64_t, 2> offsets("offsets");
-  const Table<BFloat16, 4> bias("bias");
-  const Attention attention({[&](const Position &p) { return p.k + offsets(p.q, p.k) <= p.q; },
-                             scores::dense_bias(bias)});
+  const Attention attention({[&](const Position &p) { return p.k + offsets(p.b, p.k) <= p.q; }});
   Call call({.q_len = 140, .dim = 16});
-  EXPECT_TRUE(
-      call.is_right(attention, {offsets = call.memory.input(DType::i64, {5, 0}, all(1)),
-                                bias = call.memory.input(DType::bf16, {1, 0, 140, 144}, all(1))}));
+  const Tensor empty = call.memory.input(DType::i64, {5, 0}, all(1));
+  EXPECT_THAT([&] { attention.forward(call.arguments, {offsets = empty}); },
+              throws(ErrorKind::argument, "table 'offsets' has extent 0"));
 }
 
-/// Tables that TMA could stream still clamp and broadcast.
-TEST(EdgeCases, DenseTablesSmallerThanTheProblem) {
+/// Tables that TMA could stream still broadcast, and are still held to their extents.
+TEST(EdgeCases, DenseTablesOfOtherShapesThanTheProblem) {
   const Table<bool, 4> visible("visible");
   const Table<BFloat16, 4> bias("bias");
   const Attention attention({masks::dense(visible), scores::dense_bias(bias)});
   Call call({.batch = 2, .heads = 2, .q_len = 140, .k_len = 160, .dim = 16});
-  for (const Dims &shape : {Dims{1, 1, 140, 160},
-                            {2, 1, 1, 160},
-                            {1, 2, 140, 1},
-                            {1, 1, 100, 160},
-                            {1, 1, 140, 96},
-                            {3, 3, 200, 208}})
-    EXPECT_TRUE(call.is_right(
-        attention, {visible = call.memory.input(DType::boolean, shape, call.memory.coin(0.7)),
-                    bias = call.memory.input(DType::bf16, shape, call.memory.normal())}))
-        << shape.to_string();
+  const auto tables = [&](const Dims &shape) {
+    return std::vector<Binding>{visible =
+                                    call.memory.input(DType::boolean, shape, call.memory.coin(0.7)),
+                                bias = call.memory.input(DType::bf16, shape, call.memory.normal())};
+  };
+  for (const Dims &shape : {Dims{1, 1, 140, 160}, {2, 1, 1, 160}, {1, 2, 140, 1}, {3, 3, 200, 208}})
+    EXPECT_TRUE(call.is_right(attention, tables(shape))) << shape.to_string();
+  for (const Dims &shape : {Dims{1, 1, 100, 160}, {1, 1, 140, 96}})
+    EXPECT_THAT([&] { attention.forward(call.arguments, tables(shape)); },
+                throws(ErrorKind::argument, "table 'visible' has extent"));
 }
 
 TEST(EdgeCases, ADenseBiasFitsBesideWideHeads) {

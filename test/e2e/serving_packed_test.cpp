@@ -48,7 +48,15 @@ TEST(ServingPacked, DocumentsFromATable) {
   ServingCall call(ragged());
   const Tensor ids = call.memory.input(DType::i32, {5, 260},
                                        [](const Dims &i) { return i[1] / (40 + 45 * i[0]); });
-  expect_both_passes(Gradients(call), Attention({masks::documents(doc)}), {doc = ids});
+  // A sequence with more queries than keys has some at a negative q_pos, which causality hides.
+  expect_both_passes(Gradients(call), Attention({masks::causal() && masks::documents(doc)}),
+                     {doc = ids});
+  EXPECT_THAT(
+      [&] {
+        Attention({masks::documents(doc)}).forward(call.arguments, {doc = ids});
+        check();
+      },
+      throws(ErrorKind::argument, "table 'doc'", "at index -"));
 }
 
 TEST(ServingPacked, SinksDropoutAndATablesGradient) {

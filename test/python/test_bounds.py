@@ -4,7 +4,7 @@ import inspect
 
 import pytest
 import torch
-from support import DEVICE, inputs, randn
+from support import DEVICE, check, inputs, plain, randn
 
 import kiln
 
@@ -36,9 +36,12 @@ def test_hidden_pairs_may_read_past_a_table():
     def score(s, b, h, i, j):
         return s + bias[j]
 
-    out = kiln.attention(q, k, v, mask=lambda b, h, i, j: j < 101, score=score)
+    check(
+        lambda *x: kiln.attention(*x, mask=lambda b, h, i, j: j < 101, score=score),
+        lambda q, k, v: plain(q, k[:, :, :101], v[:, :, :101], score=score),
+        (q, k, v),
+    )
     kiln.check()
-    torch.testing.assert_close(out, kiln.attention(q, k[:, :, :101], v[:, :, :101], score=score))
 
 
 def test_a_gathered_index_is_raised_by_check_once():

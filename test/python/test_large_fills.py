@@ -24,7 +24,9 @@ def test_any_fill_gives_the_real_rows_their_gradients(dtype):
     j = torch.arange(LENGTH, device=DEVICE)
     visible = (j <= j[:, None]) & (j >= PADDING)
     dout = torch.randn_like(x[0]) * (j >= PADDING)[:, None]
-    wanted = torch.autograd.grad(exact(*x, torch.where(visible, 0, -torch.inf).fill_diagonal_(0)), x, dout)
+    wanted = torch.autograd.grad(
+        exact(*x, torch.where(visible, 0, -torch.inf).fill_diagonal_(0)), x, dout
+    )
     for fill in (-1e4, -5e8, -1e9, torch.finfo(torch.float32).min):
         table = torch.where(visible, 0, fill)
         scalar = torch.tensor(fill, device=DEVICE)
@@ -71,6 +73,8 @@ def test_gradients_err_no_more_than_flash_attention_2(dim, deterministic):
     else:
         peer = gradients_as_flash_attention_2_rounds(*x, dout)
     ours = torch.autograd.grad(kiln.attention(*x, deterministic=deterministic), x, dout)
-    ratios = [((a - t).norm() / (b - t).norm()).item() for a, b, t in zip(ours, peer, truth, strict=True)]
+    ratios = [
+        ((a - t).norm() / (b - t).norm()).item() for a, b, t in zip(ours, peer, truth, strict=True)
+    ]
     print("RMS errors of dq, dk and dv over FlashAttention-2's:", ratios)
     assert max(ratios) <= 1.05
