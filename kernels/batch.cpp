@@ -13,7 +13,14 @@ namespace {
 constexpr int tile_alignment = 16;
 constexpr int64_t longest_sequence = (int64_t{1} << 30) - 1024;
 
+constexpr int64_t reciprocal_unit = int64_t{1} << 31;
+
 } // namespace
+
+Batch::Batch(const Layout &layout, const Global &queries, const Global &keys)
+    : layout_(layout), queries_(queries), keys_(keys),
+      page_reciprocal_(layout.page_unit == 0 ? Int(0)
+                                             : (reciprocal_unit - 1) / max(rows(Side::keys), 1)) {}
 
 Int Batch::tiles(Side side, int tokens) const {
   return packs(side) ? rows(side) / tokens + clamp(count_, 0, 1 << sequence_bits) + 2
@@ -112,22 +119,35 @@ Tiles Batch::fit_to_pages(Tiles tiles) const {
   return tiles;
 }
 
+/// The page table's column for `key`, and the key's row in that page. Dividing would delay each
+/// tile's copies, so this multiplies by a reciprocal, which makes the column at most one too small.
+std::pair<Int, Int> Batch::divide_into_pages(const Int &key) const {
+  const Int page_size = max(rows(Side::keys), 1), k = clamp(key, 0, reciprocal_unit / 2);
+  const Int guess = k * page_reciprocal_ / reciprocal_unit;
+  const Int rest = clamp(k - guess * page_size, 0, reciprocal_unit / 2);
+  const Bool is_short = rest >= page_size;
+  return {guess + Int(is_short), select(is_short, rest - page_size, rest)};
+}
+
 Tile Batch::load_keys(const Global &tensor, const Sequence &sequence, const Int &head,
-                      const Range &keys, const Range &dims, const Tiles &readers) const {
+                      const Range &keys, const Range &dims, const Tiles *readers) const {
   if (layout_.page_unit == 0)
     return load(sequence.keys.of(tensor, head), keys, dims);
-  const Int page_size = max(rows(Side::keys), 1), pool = keys_.extent(0);
-  const Int end = min(sequence.keys.length, keys.first + keys.size);
-  const Int queries = clamp(readers.row_end - readers.rows.first, 0, readers.rows.size);
   const int count = run(keys.size);
-  const auto find = [&](const Int &key) {
-    const Int entry = key / page_size, page = page_table_(sequence.b, entry);
+  const auto checked = [&](const Int &page, const Int &entry, const Int &key) {
+    const Int pool = keys_.extent(0), end = min(sequence.keys.length, keys.first + keys.size);
+    const Int queries = clamp(readers->row_end - readers->rows.first, 0, readers->rows.size);
     const Int pairs = select(is_outside(page, pool) && key < end, queries * count, 0);
     const Int reader = find_first(pairs, [&](const Int &pair) {
-      return readers.visible(readers.rows.first + pair / count, key + pair % count);
+      return readers->visible(readers->rows.first + pair / count, key + pair % count);
     });
-    return tensor[checked_page(page, reader >= 0, sequence.b, entry, pool)][head].rows(
-        key % page_size, sequence.keys.length - key);
+    return checked_page(page, reader >= 0, sequence.b, entry, pool);
+  };
+  const auto find = [&](const Int &key) {
+    const auto [entry, row] = divide_into_pages(key);
+    const Int page = page_table_(sequence.b, entry);
+    return tensor[readers ? checked(page, entry, key) : page][head].rows(row, sequence.keys.length -
+                                                                                  key);
   };
   return load_runs(find, keys, count, dims);
 }

@@ -60,8 +60,7 @@ struct Sequence {
 class Batch {
 public:
   /// The tensors are [batch, heads, length, dim].
-  Batch(const Layout &layout, const Global &queries, const Global &keys)
-      : layout_(layout), queries_(queries), keys_(keys) {}
+  Batch(const Layout &layout, const Global &queries, const Global &keys);
 
   /// The first and the last count of a work loop over tiles of `tokens`.
   Int tiles(Side side, int tokens) const;
@@ -77,9 +76,9 @@ public:
 
   /// `Tiles` of keys that `load_keys` can take.
   Tiles fit_to_pages(Tiles tiles) const;
-  /// `readers` says which pairs read them, since a page that none reads may be missing.
+  /// With `readers`, a page outside the pool is a fault if one of their visible pairs reads it.
   Tile load_keys(const Global &tensor, const Sequence &sequence, const Int &head, const Range &keys,
-                 const Range &dims, const Tiles &readers) const;
+                 const Range &dims, const Tiles *readers) const;
 
   /// Traces the kernel that finds each slot's sequence, for `locate`, and checks the offsets.
   void fill_slots(Side side, int tokens) const;
@@ -93,9 +92,11 @@ private:
   Span span(Side side, const Int &b) const;
   Int checked_sequence(const Int &value, const Int &b) const;
   int run(int tile_width) const;
+  std::pair<Int, Int> divide_into_pages(const Int &key) const;
 
   Layout layout_;
   Global queries_, keys_;
+  Int page_reciprocal_;
   Table<int32_t, 1> q_offsets_{"q_offsets"}, k_offsets_{"k_offsets"}, k_lengths_{"k_lengths"};
   Table<int32_t, 2> page_table_{"page_table"};
   Table<float, 2> q_slots_{"q_slots"}, k_slots_{"k_slots"};

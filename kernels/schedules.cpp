@@ -190,6 +190,7 @@ constexpr BackwardRow sm90_fastest_backward[] = {
     {fused,    128, "ping_pong=1, early_mmas=3, split=0, tile_n=64, early_reads=1, producer_registers=24", Demand::low},
     {fused,    128, WAVES "split=0, tile_n=64", Demand::high},
     {fused,    128, "split=0, tile_n=64, ping_pong=1, early_mmas=0"},
+    {keys,      64, WAVES "split=1, tile_n=128, producer_registers=24", Demand::low},
     {keys,      64, WAVES "split=1, tile_n=128", Demand::medium},
     {keys,      64, "split=1, tile_n=64"},
     {keys,     128, WAVES "split=1, tile_n=64, early_reads=1", Demand::medium},

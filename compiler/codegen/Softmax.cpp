@@ -76,11 +76,12 @@ public:
     Values advanced = isWorthBounding() ? emitAdvanceIfNeeded() : emitAdvance();
     Values next(ArrayRef(advanced).take_front(rows.size()));
     ArrayRef<Value> rescale = ArrayRef(advanced).slice(rows.size(), rows.size());
+    ArrayRef<Value> shifts = ArrayRef(advanced).slice(2 * rows.size(), rows.size());
     Values tile(ArrayRef(advanced).take_back(scores.size()));
 
     SmallVector<std::pair<Value, Value>> exponents;
-    for (auto [row, maximum] : llvm::zip(rows, next))
-      exponents.emplace_back(row.scale * log2e, -getShift(Real(b, maximum)));
+    for (auto [row, shift] : llvm::zip(rows, shifts))
+      exponents.emplace_back(row.scale * log2e, -Real(b, shift));
     for (auto [index, value] : llvm::enumerate(tile)) {
       auto emitPower =
           std::cmp_less(index % 8, e.schedule.getPolynomialExp()) ? emitPolynomialExp2 : emitExp2;
@@ -104,16 +105,14 @@ private:
     Real sum;
   };
 
-  Scalar outgrows(Real scaled, const Row &row) const {
-    return scaled > row.maximum + static_cast<double>(slack) * ln2;
-  }
+  Scalar exceedsSlack(Real growth) const { return growth > static_cast<double>(slack) * ln2; }
 
   Real emitMaximum(const Row &row) {
     Real scaled = findMaximum(e, row.scores, vector) * row.scale;
     if (op.getBoost() != 0)
       scaled = (scaled - static_cast<double>(op.getBoost()) * ln2).unless(isHuge(scaled), scaled);
     return slack == 0 ? max(row.maximum, scaled)
-                      : row.maximum.unless(outgrows(scaled, row), scaled);
+                      : row.maximum.unless(exceedsSlack(scaled - row.maximum), scaled);
   }
 
   /// The scores, less the maximum in each row that is `rebased`. The others keep their bits.
@@ -134,24 +133,28 @@ private:
     return tile;
   }
 
-  /// Each row's new maximum, then each row's factor, and then the scores to exponentiate.
+  /// The rows' new maxima, their factors and their shifts, and then the scores to exponentiate.
   Values emitAdvance() {
     Values maxima;
     Values factors;
+    Values shifts;
     Values rebased;
     Scalar anyRebased = constantBool(b, false);
     for (const Row &row : rows) {
       Real maximum = emitMaximum(row);
       Scalar isRebased = isHuge(maximum) & (maximum > -kInfinity);
-      Real growth = (row.maximum * log2e - getShift(maximum))
-                        .unless(isRebased, (row.maximum - maximum) * log2e);
+      Real shift = getShift(maximum);
+      Real growth =
+          (row.maximum * log2e - shift).unless(isRebased, (row.maximum - maximum) * log2e);
       maxima.push_back(maximum);
       factors.push_back(emitExp2(e, growth));
+      shifts.push_back(shift);
       rebased.push_back(isRebased);
       anyRebased = anyRebased | isRebased;
     }
-    Values tile = emitIfAnyLane(e, anyRebased, [&] { return emitRebased(maxima, rebased); }, scores);
-    return llvm::to_vector(llvm::concat<Value>(maxima, factors, tile));
+    Values tile =
+        emitIfAnyLane(e, anyRebased, [&] { return emitRebased(maxima, rebased); }, scores);
+    return llvm::to_vector(llvm::concat<Value>(maxima, factors, shifts, tile));
   }
 
   /// Most steps of a lazy softmax keep every maximum, which a bound shows in half the instructions
@@ -160,11 +163,13 @@ private:
     Scalar isNeeded = constantBool(b, false);
     Values kept;
     for (const Row &row : rows) {
-      isNeeded =
-          isNeeded | isHuge(row.maximum) | outgrows(boundAbove(e, row.scores) * row.scale, row);
+      isNeeded = isNeeded | isHuge(row.maximum) |
+                 exceedsSlack(fma(boundAbove(e, row.scores), row.scale, -row.maximum));
       kept.push_back(row.maximum);
     }
     kept.append(rows.size(), constantF32(b, 1));
+    for (const Row &row : rows)
+      kept.push_back(row.maximum * log2e);
     kept.append(scores);
     return emitIfAnyLane(e, isNeeded, [&] { return emitAdvance(); }, kept);
   }

@@ -114,7 +114,9 @@ void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows
     const Tiles visible = in.visible_keys(variant.mask, sequence, h,
                                           {sequence.first_token, rows.tokens}, n, own_keys);
     const auto load_keys = [&](const Global &tensor, const Range &keys, const Range &columns) {
-      return cast(in.batch.load_keys(tensor, sequence, kv_head, keys, columns, visible),
+      // Pages are checked with the values, by when the wait for their numbers is over.
+      const Tiles *readers = &tensor == &in.V ? &visible : nullptr;
+      return cast(in.batch.load_keys(tensor, sequence, kv_head, keys, columns, readers),
                   shape.dtype);
     };
 
