@@ -178,6 +178,7 @@ constexpr BackwardRow backward_rows[] = {
     // can leave all but 24 registers to the consumers.
     {sm90,   main,      64, mask,       {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
     {sm90,   main,      64, reads,      {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 2}},
+    {sm90,   main,      64, mask,       {.split = 1, .tile_n = 128, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
     {sm90,   main,      64, reads,      {.split = 1, .tile_n = 128, .ping_pong = 1, .early_mmas = 2}},
     // With a derivative or a table's gradient, the scores stay live too long for 128 queries.
     {sm90,   main,      64, anything,   {.split = 1, .tile_n = 64}},
