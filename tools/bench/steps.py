@@ -116,7 +116,7 @@ def generate(setup: Setup) -> Cell:
         result = model.generate(
             tokens,
             attention_mask=real.flip(1),
-            max_new_tokens=setup.size(64, 2),
+            max_new_tokens=setup.size(16, 2),
             logits_processor=[lambda _, scores: scores + only_first],
             pad_token_id=0,
             output_logits=True,
