@@ -1,8 +1,8 @@
 #include <kiln/gemm.h>
 
+#include "attention/schedules/choose.h"
 #include "kernels/checks.h"
 #include "kernels/gemm.h"
-#include "attention/schedules/choose.h"
 #include "runtime/kernel_state.h"
 #include "runtime/support/fork.h"
 
@@ -49,7 +49,8 @@ private:
 
   std::vector<Kernel> trace(compiler::Target target) const {
     const auto trace_with = [&](const Schedule &schedule, DType dtype = DType::bf16) {
-      return runtime::trace_for(target, "gemm", [&] { gemm(epilogue_, dtype, schedule); }, schedule);
+      return runtime::trace_for(
+          target, "gemm", [&] { gemm(epilogue_, dtype, schedule); }, schedule);
     };
     const Schedule usual = choose_gemm_schedule(target, schedule_, trace_with);
     // TMA clips a store to whole 16-byte chunks, so it would write past a row that ends inside one.

@@ -1,7 +1,7 @@
 #include "attention/schedules/choose.h"
 
-#include "kernels/bounds/blocks.h"
 #include "attention/schedules/defaults.h"
+#include "kernels/bounds/blocks.h"
 #include "kernels/tuning/file.h"
 
 namespace kiln::kernels {
@@ -77,10 +77,10 @@ BackwardSchedules choose_backward_schedules(Target target, const BackwardClass &
     return default_schedule(target, backward, kernel);
   };
   const auto choose = [&](const Schedule &named) {
-    BackwardSchedules chosen{
-        .delta = default_of(BackwardKernel::delta),
-        .large_rows = large_rows_schedule(default_of(BackwardKernel::dq)),
-        .main = choose_main(target, backward, named, options.deterministic, prefers_dq_kernel, main)};
+    BackwardSchedules chosen{.delta = default_of(BackwardKernel::delta),
+                             .large_rows = large_rows_schedule(default_of(BackwardKernel::dq)),
+                             .main = choose_main(target, backward, named, options.deterministic,
+                                                 prefers_dq_kernel, main)};
     const int split = *chosen.main.get("split");
     chosen.dq = default_of(split == 0 ? BackwardKernel::round_dq : BackwardKernel::dq);
     if (split == 2) {

@@ -3,9 +3,9 @@
 // Chooses each kernel's schedule: the options that the caller names, or else those of the tuning
 // file, over the defaults. Only where there are such options is anything traced or compiled here.
 
+#include "attention/schedules/fit.h"
 #include "kernels/backward/kernels.h"
 #include "kernels/forward/kernels.h"
-#include "attention/schedules/fit.h"
 
 #include <kiln/attention.h>
 

@@ -180,9 +180,10 @@ Trial tune(const Variant &variant, const ExampleCall &call, const Bindings &bind
           .run();
   if (keeps)
     tuning::store({target, variant,
-                   gradients ? tuning::name_class(kernels::BackwardFacts::of(arguments, *gradients).shape, !gradients->tables.empty(),
-                                                  options.deterministic)
-                             : tuning::name_class(shape)},
+                   gradients
+                       ? tuning::name_class(kernels::BackwardFacts::of(arguments, *gradients).shape,
+                                            !gradients->tables.empty(), options.deterministic)
+                       : tuning::name_class(shape)},
                   best.schedule);
   return best;
 }

@@ -1,7 +1,7 @@
+#include "attention/schedules/defaults.h"
 #include "compiler/dsl/trace.h"
 #include "compiler/import/Import.h"
 #include "kernels/forward/kernels.h"
-#include "attention/schedules/defaults.h"
 
 #include <kiln/masks.h>
 #include <kiln/scores.h>

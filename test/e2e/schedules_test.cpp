@@ -91,18 +91,22 @@ TEST_P(OneNamedOption, ChangesOthersOnlyToFit) {
                 throws(ErrorKind::schedule, "does not fit"));
 
   const Problem problem{.q_len = 140, .dim = dim};
-  EXPECT_TRUE(is_backward ? has_right_gradients(Attention({masks::causal()}, {.backward_schedule = named}), problem)
+  EXPECT_TRUE(is_backward ? has_right_gradients(
+                                Attention({masks::causal()}, {.backward_schedule = named}), problem)
                           : is_right(Attention({masks::causal()}, {.schedule = named}), problem));
 }
 
-const OneOption single_options[] = {
-    {"tile_m", {64, 192}}, {"tile_n", {112, 160, 176}}, {"consumers", {1, 3, 4}}, {"stages", {4, 8}},
-    {"outer_stages", {1, 4}}, {"lag", {0, 2}}, {"ping_pong", {0}}, {"dynamic_order", {0}},
-    {"section_kib", {1, 4096}}, {"register_operand", {0, 1}}, {"staged_store", {0, 8}},
-    {"producer_registers", {56, 120}}, {"lazy_rescale", {0, 3}}, {"polynomial_exp", {3, 8}},
-    {"correction", {1}}, {"pair", {1}},
-    {"tile_m", {64, 192}, true}, {"tile_n", {48, 128}, true}, {"consumers", {1, 3}, true},
-    {"stages", {1, 4}, true}, {"early_mmas", {0, 1}, true}, {"early_reads", {0, 2}, true}};
+const OneOption single_options[] = {{"tile_m", {64, 192}},        {"tile_n", {112, 160, 176}},
+                                    {"consumers", {1, 3, 4}},     {"stages", {4, 8}},
+                                    {"outer_stages", {1, 4}},     {"lag", {0, 2}},
+                                    {"ping_pong", {0}},           {"dynamic_order", {0}},
+                                    {"section_kib", {1, 4096}},   {"register_operand", {0, 1}},
+                                    {"staged_store", {0, 8}},     {"producer_registers", {56, 120}},
+                                    {"lazy_rescale", {0, 3}},     {"polynomial_exp", {3, 8}},
+                                    {"correction", {1}},          {"pair", {1}},
+                                    {"tile_m", {64, 192}, true},  {"tile_n", {48, 128}, true},
+                                    {"consumers", {1, 3}, true},  {"stages", {1, 4}, true},
+                                    {"early_mmas", {0, 1}, true}, {"early_reads", {0, 2}, true}};
 
 INSTANTIATE_TEST_SUITE_P(, OneNamedOption, testing::ValuesIn(single_options), [](const auto &info) {
   return std::string(info.param.is_backward ? "backward_" : "forward_") + info.param.name;
@@ -125,9 +129,11 @@ TEST(Schedule, ThatShrankIsFoundWithoutCompiling) {
 }
 
 TEST(Schedule, ThatTheDocsShowWorks) {
-  for (const char *options : {"tile_n=176,register_operand=0", "lag=1,tile_n=128", "tile_n=128,stages=3"})
+  for (const char *options :
+       {"tile_n=176,register_operand=0", "lag=1,tile_n=128", "tile_n=128,stages=3"})
     EXPECT_TRUE(is_right(Attention({masks::causal()}, {.schedule = Schedule::parse(options)}),
-                         {.q_len = 200, .dim = 128})) << options;
+                         {.q_len = 200, .dim = 128}))
+        << options;
 }
 
 TEST(Schedule, PairsOfBlocksTakeWhateverTheirProductsLoad) {

@@ -1,13 +1,15 @@
 #include "test/emulator/attention_run.h"
 
+#include "attention/schedules/defaults.h"
 #include "kernels/backward/kernels.h"
 #include "kernels/forward/kernels.h"
-#include "attention/schedules/defaults.h"
 #include "runtime/launcher.h"
 
 #include <kiln/reference.h>
 
 #include <random>
+
+#include <numbers>
 
 namespace kiln::emulator::test {
 namespace {
@@ -64,7 +66,8 @@ ForwardRun::ForwardRun(Target target, const Variant &variant, AttentionShape sha
                                         .v_dim = shape.dim,
                                         .group = 1,
                                         .folds_scale = variant.score.empty()};
-  const Schedule full = schedule.with_defaults(kernels::default_schedule(target, variant, shape_class));
+  const Schedule full =
+      schedule.with_defaults(kernels::default_schedule(target, variant, shape_class));
   compile(full,
           [&] { kernels::attention_forward(variant, shape_class, {*full.get("tile_m")}, full); });
 }
@@ -80,9 +83,9 @@ bool ForwardRun::is_accurate() const {
 BackwardRun::BackwardRun(Target target, const Variant &variant, AttentionShape shape,
                          const Schedule &schedule)
     : AttentionRun(target, variant, shape, {}), lse_(floats({1, shape.heads, shape.q_len})),
-      delta_(floats({1, shape.heads, shape.q_len, 1})), dout_(random_tensor(shape, shape.q_len, 5)),
-      dk_(random_tensor(shape, shape.k_len, 6)), dv_(random_tensor(shape, shape.k_len, 7)),
-      dq_sums_(floats(q_.tensor().shape())) {
+      delta_(floats({1, shape.heads, shape.q_len, 1})), shift_(floats(delta_.tensor().shape())),
+      dout_(random_tensor(shape, shape.q_len, 5)), dk_(random_tensor(shape, shape.k_len, 6)),
+      dv_(random_tensor(shape, shape.k_len, 7)), dq_sums_(floats(q_.tensor().shape())) {
   const reference::AttentionResult forward =
       reference::attention(variant, {q_, k_, v_, out_, lse_});
   const std::vector<float> dout = dout_.floats();
@@ -91,10 +94,15 @@ BackwardRun::BackwardRun(Target target, const Variant &variant, AttentionShape s
     delta[i / shape.dim] += dout[i] * static_cast<float>(forward.out[i]);
   delta_.write(delta);
   lse_.write(std::vector<float>(forward.lse.begin(), forward.lse.end()));
+  std::vector<float> shift;
+  for (const double lse : forward.lse)
+    shift.push_back(std::isinf(lse) ? INFINITY : static_cast<float>(lse * std::numbers::log2e));
+  shift_.write(shift);
 
   const kernels::BackwardClass backward{
       variant, {.dtype = DType::bf16, .dim = shape.dim, .v_dim = shape.dim, .group = 1}};
-  const Schedule full = schedule.with_defaults(kernels::default_schedule(target, backward, kernels::BackwardKernel::main));
+  const Schedule full = schedule.with_defaults(
+      kernels::default_schedule(target, backward, kernels::BackwardKernel::main));
   // Every target can add to dense sums, which are the easier to check.
   const kernels::DqSums sums = kernels::choose_dq_sums(/*has_tma=*/true, full);
   sums_are_transposed_ = kernels::is_by_dim(sums);
@@ -106,7 +114,10 @@ BackwardRun::BackwardRun(Target target, const Variant &variant, AttentionShape s
 
 Counters BackwardRun::launch(const std::string &ptx, const Options &options) const {
   dq_sums_ = floats(dq_sums_.tensor().shape());
-  return launch_with({{"lse", lse_.tensor()},
+  int32_t largest_lse = 0; // No row is large, so the bases are never used.
+  return launch_with({{"largest_lse_bits", Tensor(&largest_lse, {1, 1})},
+                      {"row_shift", shift_.tensor()},
+                      {"row_base", shift_.tensor()},
                       {"delta", delta_.tensor()},
                       {"dout", dout_.tensor()},
                       {"dk", dk_.tensor()},

@@ -71,7 +71,7 @@ public:
   bool is_accurate() const override;
 
 private:
-  Buffer lse_, delta_, dout_, dk_, dv_;
+  Buffer lse_, delta_, shift_, dout_, dk_, dv_;
   mutable Buffer dq_sums_;
   bool sums_are_transposed_ = false;
 };

@@ -238,15 +238,17 @@ void expect_mutants_caught(const AttentionRun &run) {
 constexpr AttentionShape shape{.heads = 2, .q_len = 700, .k_len = 150, .dim = 64};
 
 TEST(Sm90Mutants, OfTheOverlappedScheduleAreCaught) {
-  expect_mutants_caught(ForwardRun(Target::sm90, {.mask = masks::causal()}, shape,
-                                   Schedule::parse("tile_m=128, tile_n=32, consumers=2, stages=2, "
-                                                   "lag=1, ping_pong=1, staged_store=2, lazy_rescale=0")));
+  expect_mutants_caught(
+      ForwardRun(Target::sm90, {.mask = masks::causal()}, shape,
+                 Schedule::parse("tile_m=128, tile_n=32, consumers=2, stages=2, "
+                                 "lag=1, ping_pong=1, staged_store=2, lazy_rescale=0")));
 }
 
 TEST(Sm90Mutants, OfThePlainScheduleAreCaught) {
-  expect_mutants_caught(ForwardRun(Target::sm90, {.mask = masks::causal()}, shape,
-                                   Schedule::parse("tile_m=64, tile_n=32, consumers=1, stages=2, "
-                                                   "lag=0, ping_pong=0, staged_store=0, lazy_rescale=0")));
+  expect_mutants_caught(
+      ForwardRun(Target::sm90, {.mask = masks::causal()}, shape,
+                 Schedule::parse("tile_m=64, tile_n=32, consumers=1, stages=2, "
+                                 "lag=0, ping_pong=0, staged_store=0, lazy_rescale=0")));
 }
 
 // A planning kernel, table reads that the producer stages, and a bias that streams through a ring.
