@@ -12,26 +12,59 @@ namespace {
 /// Every tile of columns starts at a multiple of this.
 constexpr int tile_alignment = 16;
 constexpr int64_t longest_sequence = (int64_t{1} << 30) - 1024;
+/// The reciprocal of a page size is a fraction of this.
+constexpr int64_t fixed_point_one = int64_t{1} << 31;
 
-constexpr int64_t reciprocal_unit = int64_t{1} << 31;
+/// The last index up to `last` that `holds` for, or 0, by a binary search of `steps` halvings.
+Int last_where(const Int &last, int steps, const std::function<Bool(const Int &)> &holds) {
+  Int found = 0;
+  for (int step = steps - 1; step >= 0; --step) {
+    const Int later = min(found + (int64_t{1} << step), last);
+    found = select(holds(later), later, found);
+  }
+  return found;
+}
+
+/// The page table's column for `key`, and the key's row in that page.
+std::pair<Int, Int> divide_into(const Pages &pages, const Int &key) {
+  if (!pages.reciprocal)
+    return {key / pages.size, key % pages.size};
+  // The product makes the column at most one too small.
+  const Int k = clamp(key, 0, fixed_point_one / 2), guess = k * *pages.reciprocal / fixed_point_one;
+  const Int rest = clamp(k - guess * pages.size, 0, fixed_point_one / 2);
+  const Bool is_short = rest >= pages.size;
+  return {guess + Int(is_short), select(is_short, rest - pages.size, rest)};
+}
 
 } // namespace
 
+Token find_token(const TableOf<Int, 1> &offsets, const Int &batch, const Int &rows, int steps,
+                 const Int &row) {
+  const Int b = last_where(batch - 1, steps, [&](const Int &s) { return offsets(s) <= row; });
+  const Int first = clamp(offsets(b), 0, rows);
+  return {b, row - first, clamp(offsets(b + 1), first, rows) - first};
+}
+
+Global Pages::rows(const Global &tensor, const Int &b, const Int &head, const Int &key,
+                   const Int &count, const IsNeeded &is_needed) const {
+  const auto [entry, row] = divide_into(*this, key);
+  Int page = table(b, entry);
+  if (is_needed)
+    page = checked_page(page, is_needed(is_outside(page, pool)), b, entry, pool);
+  return tensor[page][head].rows(row, count);
+}
+
 Batch::Batch(const Packing &packing, const Global &queries, const Global &keys)
     : packing_(packing), queries_(queries), keys_(keys),
-      page_reciprocal_(packing.page_divisor == 0 ? Int(0)
-                                             : (reciprocal_unit - 1) / max(rows(Side::keys), 1)) {}
+      page_reciprocal_(
+          packing.page_divisor == 0 ? Int(0) : (fixed_point_one - 1) / max(rows(Side::keys), 1)) {}
 
 Int Batch::tiles(Side side, int tokens) const {
   return packs(side) ? rows(side) / tokens + clamp(count_, 0, 1 << sequence_bits) + 2
                      : ceil_divide(rows(side), tokens);
 }
 
-Int Batch::problems(Side side) const {
-  if (packs(side))
-    return 1;
-  return (side == Side::queries ? queries_ : keys_).extent(0);
-}
+Int Batch::problems(Side side) const { return packs(side) ? Int(1) : tensor(side).extent(0); }
 
 Int Batch::capacity(Side side) const {
   return side == Side::keys && packing_.page_divisor != 0
@@ -39,8 +72,18 @@ Int Batch::capacity(Side side) const {
              : rows(side);
 }
 
-Int Batch::typical_length(Side side) const {
-  return packs(side) ? rows(side) / max(count_, 1) : capacity(side);
+void Batch::for_each_tile(Side side, int tokens, Traffic traffic, const Schedule &schedule,
+                          const std::function<void(const Sequence &, const Int &)> &work,
+                          Where where) const {
+  const Side read = other(side);
+  const Int typical_length = packs(read) ? rows(read) / max(count_, 1) : capacity(read);
+  const Int groups = max(*schedule.get("section_kib") * 1024 / (typical_length * traffic.bytes), 1);
+  const Int heads = tensor(side).extent(1);
+  const Int section = max(min(groups * traffic.heads, heads * problems(side)), 1);
+  const auto item = [&](Int tile, Int h, Int problem) {
+    work(locate(side, tokens, tile, problem), h);
+  };
+  work_loop({tiles(side, tokens), heads, problems(side)}, section, item, where);
 }
 
 /// The first row of sequence `s`, counting the two extra ones.
@@ -66,15 +109,16 @@ Span Batch::span(Side side, const Int &b) const {
 Sequence Batch::locate(Side side, int tokens, const Int &tile, const Int &problem) const {
   if (!packs(side)) {
     Span queries = span(Side::queries, problem);
-    // This index reaches only addresses, where a check hides nothing from the mask's solver.
+    // The check hangs on an index that only addresses use, since the mask's solver cannot see
+    // through a check.
     if (packing_.has_key_lengths && !packing_.packs_queries)
       queries.batch =
           checked_length(problem, true, problem, k_lengths_(problem), capacity(Side::keys));
     return {problem, tile * tokens, queries, span(Side::keys, problem)};
   }
 
-  const Float slot = (side == Side::queries ? q_slots_ : k_slots_)(tile, 0);
-  const Int s = clamp(Int(slot), 0, 1 << sequence_bits);
+  const Float stored = (side == Side::queries ? q_tiles_ : k_tiles_)(tile, 0);
+  const Int s = clamp(Int(stored), 0, 1 << sequence_bits);
   const Int b = max(min(s, count_) - 1, 0);
   const Span own = span(side, s - 1);
   Span opposite = span(other(side), b);
@@ -85,7 +129,7 @@ Sequence Batch::locate(Side side, int tokens, const Int &tile, const Int &proble
                                : Sequence{b, first, opposite, own};
 }
 
-/// `value`, after a check of offset `b` and of that sequence's length. The queries are packed.
+/// Returns `value`, having checked the offsets and length of sequence `b` of a packed batch.
 Int Batch::checked_sequence(const Int &value, const Int &b) const {
   const Int result = checked_offset(value, Side::queries, q_offsets_, b, rows(Side::queries));
   if (packing_.packs_keys)
@@ -98,17 +142,15 @@ Int Batch::checked_sequence(const Int &value, const Int &b) const {
 
 void Batch::find_sequences(Side side, int tokens) const {
   constexpr int m = 128;
-  const Global slots(side == Side::queries ? "q_slots" : "k_slots", DType::f32, {dynamic, 1});
-  const auto search = [&](Float, Int slot, Int) {
-    Int s = 0;
-    for (int step = 1 << (sequence_bits - 1); step > 0; step /= 2) {
-      const Int next = s + step;
-      s = select(next <= count_ + 1 && edge(side, next) / tokens + next <= slot, next, s);
-    }
-    return Float(checked_sequence(s, min(slot, count_))); // There are more slots than offsets.
+  const Global Result(side == Side::queries ? "q_slots" : "k_slots", DType::f32, {dynamic, 1});
+  const auto sequence_of = [&](const Int &tile) {
+    const auto has_started = [&](const Int &s) { return edge(side, s) / tokens + s <= tile; };
+    // There are more tiles than sequences, so tile b can check sequence b.
+    return Float(
+        checked_sequence(last_where(count_ + 1, sequence_bits, has_started), min(tile, count_)));
   };
-  work_loop({ceil_divide(slots.extent(0), m)}, 1,
-            [&](Int tile) { store(slots, tile * m, 0, map_at(tile * m, 0, zeros(m, 1), search)); });
+  work_loop({ceil_divide(Result.extent(0), m)}, 1,
+            [&](Int i) { store(Result, i * m, 0, tabulate({i * m, m}, sequence_of)); });
 }
 
 /// How many rows of a tile surely lie in one page.
@@ -119,35 +161,24 @@ Tiles Batch::fit_to_pages(Tiles tiles) const {
   return tiles;
 }
 
-/// The page table's column for `key`, and the key's row in that page. Dividing would delay each
-/// tile's copies, so this multiplies by a reciprocal, which makes the column at most one too small.
-std::pair<Int, Int> Batch::divide_into_pages(const Int &key) const {
-  const Int page_size = max(rows(Side::keys), 1), k = clamp(key, 0, reciprocal_unit / 2);
-  const Int guess = k * page_reciprocal_ / reciprocal_unit;
-  const Int rest = clamp(k - guess * page_size, 0, reciprocal_unit / 2);
-  const Bool is_short = rest >= page_size;
-  return {guess + Int(is_short), select(is_short, rest - page_size, rest)};
-}
-
 Tile Batch::load_keys(const Global &tensor, const Sequence &sequence, const Int &head,
                       const Range &keys, const Range &dims, const Tiles *readers) const {
   if (packing_.page_divisor == 0)
     return load(sequence.keys.of(tensor, head), keys, dims);
   const int count = run(keys.size);
-  const auto checked = [&](const Int &page, const Int &entry, const Int &key) {
-    const Int pool = keys_.extent(0), end = min(sequence.keys.length, keys.first + keys.size);
-    const Int queries = clamp(readers->row_end - readers->rows.first, 0, readers->rows.size);
-    const Int pairs = select(is_outside(page, pool) && key < end, queries * count, 0);
-    const Int reader = find_first(pairs, [&](const Int &pair) {
-      return readers->visible(readers->rows.first + pair / count, key + pair % count);
-    });
-    return checked_page(page, reader >= 0, sequence.b, entry, pool);
-  };
   const auto find = [&](const Int &key) {
-    const auto [entry, row] = divide_into_pages(key);
-    const Int page = page_table_(sequence.b, entry);
-    return tensor[readers ? checked(page, entry, key) : page][head].rows(row, sequence.keys.length -
-                                                                                  key);
+    // Only a missing page costs a search for a visible pair that reads it.
+    const auto is_read = [&](const Bool &is_missing) {
+      const Int end = min(sequence.keys.length, keys.first + keys.size);
+      const Int queries = clamp(readers->row_end - readers->rows.first, 0, readers->rows.size);
+      const auto is_visible = [&](const Int &pair) {
+        return readers->visible(readers->rows.first + pair / count, key + pair % count);
+      };
+      return find_first(select(is_missing && key < end, queries * count, 0), is_visible) >= 0;
+    };
+    const Pages pages{page_table_, max(rows(Side::keys), 1), keys_.extent(0), page_reciprocal_};
+    return pages.rows(tensor, sequence.b, head, key, sequence.keys.length - key,
+                      readers ? is_read : Pages::IsNeeded());
   };
   return load_runs(find, keys, count, dims);
 }

@@ -1,19 +1,20 @@
 #pragma once
 
-// Where a kernel finds its sequences' tokens: see kiln::Sequences. Whatever the device's tensors
-// hold, every span that comes from here lies within its tensor, and a wrong value that a result
-// depends on is recorded as a fault.
+// Where a kernel finds its sequences' tokens: see kiln::Sequences. Whatever the offsets, lengths
+// and page table hold, every span that comes from here lies within its tensor, and a wrong value
+// that a result depends on is recorded as a fault.
 
 #include "kernels/faults.h"
 
 #include <kiln/loops.h>
+#include <kiln/schedule.h>
 #include <kiln/variant.h>
 
 #include <compare>
 
 namespace kiln::kernels {
 
-/// What a kernel fixes of a call's Sequences.
+/// How a batch is stored, which is all that a kernel fixes of a call's Sequences.
 struct Packing {
   bool packs_queries = false;
   bool packs_keys = false;
@@ -42,7 +43,7 @@ struct Span {
 /// The sequence of one work item.
 struct Sequence {
   Int b;
-  Int first_token; ///< That of the item's tile.
+  Int first_token; ///< Where the item's tile starts, within the sequence.
   Span queries;
   Span keys;
 
@@ -52,58 +53,99 @@ struct Sequence {
   }
 };
 
-/// A kernel makes one. It binds the names that `bind_sequences` gives.
+/// A row of a packed batch, as a token of sequence `b`.
+struct Token {
+  Int b;
+  Int index;
+  Int count; ///< How many tokens the sequence has.
+
+  Bool is_in_sequence() const { return index >= 0 && index < count; }
+};
+
+/// Finds the sequence of `row` among `batch`, in `steps` halvings. Offsets clamp to `rows`.
+Token find_token(const TableOf<Int, 1> &offsets, const Int &batch, const Int &rows, int steps,
+                 const Int &row);
+
+/// A paged cache, whose tensors are [pool, heads, size, dim].
+struct Pages {
+  /// Says whether a result depends on a page, given whether that page is outside the pool.
+  using IsNeeded = std::function<Bool(const Bool &is_missing)>;
+
+  /// At most `count` rows of a page, from `key` of sequence `b`. A missing page is a fault if it
+  /// `is_needed`, and goes unchecked if that function is empty.
+  Global rows(const Global &tensor, const Int &b, const Int &head, const Int &key, const Int &count,
+              const IsNeeded &is_needed) const;
+
+  TableOf<Int, 2> table;
+  Int size;
+  Int pool;
+  /// (2^31 - 1) / `size`, for a kernel whose copies a division would delay. It serves 2^30 keys.
+  std::optional<Int> reciprocal = {};
+};
+
+/// The sequences of an attention call. It declares parameters, so a kernel has at most one Batch.
 ///
-/// The tiles of a packed side are numbered in *slots*. Counting the rows before the first sequence
-/// and after the last as two more, sequence s has the slots from `its first row / tokens + s`. That
-/// wastes at most one for each, and needs no sum over those before it.
+/// The tiles of a packed side are numbered without a sum over the sequences. Counting the rows
+/// before the first sequence and after the last as two more, the tiles of sequence s start at
+/// number `its first row / tokens + s`. That leaves at most one empty tile for each sequence.
 class Batch {
 public:
   /// The tensors are [batch, heads, length, dim].
   Batch(const Packing &packing, const Global &queries, const Global &keys);
 
-  /// The first and the last count of a work loop over tiles of `tokens`.
+  /// A work loop over tiles of `tokens` has these as its first and its last count.
   Int tiles(Side side, int tokens) const;
   Int problems(Side side) const;
   Sequence locate(Side side, int tokens, const Int &tile, const Int &problem) const;
 
+  /// What a work item reads of the other side: `bytes` for each token, which `heads` heads share.
+  struct Traffic {
+    int bytes;
+    int64_t heads;
+  };
+  /// Runs `work(sequence, head)` for each tile of `tokens` of each head. The heads run in sections,
+  /// whose traffic fits the schedule's `section_kib` of the L2 cache.
+  void for_each_tile(Side side, int tokens, Traffic traffic, const Schedule &schedule,
+                     const std::function<void(const Sequence &, const Int &)> &work,
+                     Where where = Where::current()) const;
+
   /// No sequence is longer than this.
   Int capacity(Side side) const;
-  /// What to expect of a sequence, for sharing the L2 cache.
-  Int typical_length(Side side) const;
   /// Whether a row of a packed side is in any sequence.
   Bool is_used(Side side, const Int &row) const;
 
-  /// `Tiles` of keys that `load_keys` can take.
+  /// Aligns tiles of keys as `load_keys` needs them.
   Tiles fit_to_pages(Tiles tiles) const;
   /// With `readers`, a page outside the pool is a fault if one of their visible pairs reads it.
   Tile load_keys(const Global &tensor, const Sequence &sequence, const Int &head, const Range &keys,
                  const Range &dims, const Tiles *readers) const;
 
-  /// Traces the kernel that finds each slot's sequence, for `locate`, and checks the offsets.
+  /// Traces the kernel that finds the sequence of each tile of a packed side, for `locate`. It also
+  /// checks the offsets and lengths.
   void find_sequences(Side side, int tokens) const;
 
 private:
   bool packs(Side side) const {
     return side == Side::queries ? packing_.packs_queries : packing_.packs_keys;
   }
-  Int rows(Side side) const { return (side == Side::queries ? queries_ : keys_).extent(2); }
+  const Global &tensor(Side side) const { return side == Side::queries ? queries_ : keys_; }
+  Int rows(Side side) const { return tensor(side).extent(2); }
   Int edge(Side side, const Int &s) const;
   Span span(Side side, const Int &b) const;
   Int checked_sequence(const Int &value, const Int &b) const;
   int run(int tile_width) const;
-  std::pair<Int, Int> divide_into_pages(const Int &key) const;
 
   Packing packing_;
   Global queries_, keys_;
   Int page_reciprocal_;
   Table<int32_t, 1> q_offsets_{"q_offsets"}, k_offsets_{"k_offsets"}, k_lengths_{"k_lengths"};
   Table<int32_t, 2> page_table_{"page_table"};
-  Table<float, 2> q_slots_{"q_slots"}, k_slots_{"k_slots"};
+  /// The sequence of each tile. Exported kernels hold these names.
+  Table<float, 2> q_tiles_{"q_slots"}, k_tiles_{"k_slots"};
   Scalar<int32_t> count_{"sequence_count"}, pages_{"page_count"};
 };
 
-/// Slots hold their sequences' numbers as f32.
+/// A tile's sequence is stored as an f32, which holds a number of this many bits exactly.
 constexpr int sequence_bits = 22;
 
 } // namespace kiln::kernels

@@ -16,8 +16,8 @@ Bool TracedDropout::keeps(const Position &position) const {
 }
 
 Float TracedDropout::drop(const Float &value, const Position &position) const {
-  // LLVM moves a select of a constant past the rounding to 16 bits, which then cannot work in
-  // pairs.
+  // The zero is hidden from LLVM, which would move a select of a constant past the rounding to 16
+  // bits, and so stop that from rounding two weights in one instruction.
   return select(keeps(position), value, scale_ * 0);
 }
 

@@ -13,7 +13,7 @@ namespace kiln::kernels {
 
 constexpr std::string_view row_seed_name = "dropout_row_seed";
 constexpr std::string_view column_seed_name = "dropout_column_seed";
-constexpr int64_t seed_is_on_device = -1; ///< In place of both.
+constexpr int64_t seed_is_on_device = -1; ///< The value of both seeds, with a seed tensor.
 constexpr std::string_view threshold_name = "dropout_threshold";
 constexpr std::string_view scale_name = "dropout_scale";
 constexpr std::string_view seed_tensor_name = "dropout_seed_tensor";

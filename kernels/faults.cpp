@@ -48,7 +48,7 @@ Bool is_outside(const Int &index, const Int &extent) { return index < 0 || index
 Int checked_offset(const Int &value, Side side, const TableOf<Int, 1> &offsets, const Int &index,
                    const Int &rows) {
   const Int offset = offsets(index), least = select(index == 0, 0, offsets(index - 1));
-  // If the one before is past the end, that is the fault.
+  // If the previous offset is past the end, the fault is reported for that offset alone.
   return checked(value, least <= rows && (offset < max(least, 0) || offset > rows),
                  (side == Side::queries ? wrong_q_offset : wrong_k_offset).code(),
                  {index, offset, max(least, 0), rows});

@@ -1,7 +1,7 @@
 #pragma once
 
-// What can be wrong with a call's Sequences. Each function returns `value`, and records a fault if
-// the numbers after it are in use and unsound.
+// What can be wrong with a call's Sequences. Each check returns `value`, since it is kept only if a
+// store depends on it. It records a fault if the numbers that it checks are wrong and `is_used`.
 
 #include <kiln/parameter.h>
 
@@ -11,19 +11,19 @@ enum class Side { queries, keys };
 
 Bool is_outside(const Int &index, const Int &extent);
 
-/// Offset `index` must be from the one before it up to `rows`.
+/// Offset `index` must lie between the offset before it and `rows`.
 Int checked_offset(const Int &value, Side side, const TableOf<Int, 1> &offsets, const Int &index,
                    const Int &rows);
-/// Sequence `b` has `length` keys.
+/// The `length` of sequence `b` must lie between 0 and `capacity`.
 Int checked_length(const Int &value, const Bool &is_used, const Int &b, const Int &length,
                    const Int &capacity);
-/// The value is the page that is entry `index` of sequence `b`.
+/// `page`, which is entry `index` in the table of sequence `b`, must lie in the pool.
 Int checked_page(const Int &page, const Bool &is_used, const Int &b, const Int &index,
                  const Int &pool);
-/// Sequence `b` has `length` keys, of which `count` are new.
+/// The `length` of sequence `b` must include its `count` new tokens.
 Int checked_new_tokens(const Int &value, const Bool &is_used, const Int &b, const Int &length,
                        const Int &count);
-/// A token of sequence `b` is rotated at `position`.
+/// The `position` of a token of sequence `b` must be among those of the rotary tables.
 Int checked_rotation(const Int &value, const Bool &is_used, const Int &b, const Int &position,
                      const Int &positions);
 

@@ -5,8 +5,8 @@
 //   delta = row sums of dO * O, less dLSE        dV = P^T dO
 //   dS = P * (dP - delta) * score'               dK = scale dS^T Q        dQ = scale dS K
 //
-// Each function traces one kernel. They bind the forward's names, with "lse" as it is, and also
-// "dout", "dlse", "dq", "dk", "dv", "dq_sums", those of Sum and those of RowTotals.
+// Each function traces one kernel. Their parameters are the forward's, with "lse" in three
+// dimensions, and "dout", "dlse", "dq", "dk", "dv", "dq_sums", those of Sum and those of RowTotals.
 
 #include "kernels/backward/sum.h"
 #include "kernels/batch.h"
@@ -73,12 +73,12 @@ struct RowTotals {
   Bool has_large_rows() const { return largest_lse(0, 0) != 0; }
 
   Table<float, 4> delta{"delta"}, shift{"row_shift"}, base{"row_base"};
-  /// The call's largest magnitude if that is large, or 0. Read as an integer, it is known to be the
-  /// same in all lanes, which keeps the loops that it steers in uniform registers.
+  /// The magnitude of the call's largest LSE if that is large, or 0. Read as an integer, it is
+  /// known to be the same in all lanes, which keeps the loops that it steers in uniform registers.
   Table<int32_t, 2> largest_lse{"largest_lse_bits"};
 };
 
-/// What one pass over the keys computes.
+/// What one launch of `backward_by_keys` computes.
 struct KeysJob {
   bool dk = false;
   bool dv = false;
@@ -99,9 +99,10 @@ void backward_find_sequences(const BackwardShape &shape, Side side, int tokens);
 void backward_delta(const BackwardShape &shape, const Schedule &schedule);
 /// Does nothing unless the call has large rows, and then writes "row_base" and "row_shift".
 void backward_large_rows(const BackwardClass &backward, const Schedule &schedule);
-/// Scales and rounds "dq_totals", which is "dq_sums", or if that is dense, its view as
-/// [batch, heads, q_len, dim].
+/// Scales "dq_totals" and rounds it into "dq". It is the memory of "dq_sums", viewed as
+/// [batch, heads, q_len, dim] if that is dense.
 void backward_round_dq(const BackwardShape &shape, DqSums sums, const Schedule &schedule);
+/// Adds the sinks' gradient to `sum`.
 void backward_sinks(const BackwardShape &shape, const Sum &sum, Adding adding);
 
 } // namespace kiln::kernels

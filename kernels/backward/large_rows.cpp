@@ -17,7 +17,7 @@ void backward_large_rows(const BackwardClass &backward, const Schedule &schedule
       Shift("row_shift", DType::f32, by_heads(1));
 
   const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
-  const Range dims{0, ceil_divide(backward.shape.dim, 16) * 16};
+  const Range dims = padded(backward.shape.dim, mma_depth(backward.shape.dtype));
 
   const auto work = [&](Int tile, Int h, Int b) {
     const Sequence sequence = in.batch.locate(Side::queries, m, tile, b);
@@ -31,7 +31,8 @@ void backward_large_rows(const BackwardClass &backward, const Schedule &schedule
     const Tile q = load(span.of(in.Q, h), {first, m}, dims);
     const auto step = [&](const Columns &keys, OnlineSoftmax softmax) {
       const Tile k = load(sequence.keys.of(in.K, h / backward.shape.group), keys, dims);
-      // Asking for the visible tiles would have every call plan them.
+      // The mask is applied pair by pair, since a loop over visible tiles would make every call
+      // plan.
       const auto score = [&](Float s, Int row, Int column) {
         const Position at = sequence.position(h, row, column);
         return select(backward.variant.mask(at), backward.variant.score(s * in.scale, at),
@@ -43,11 +44,12 @@ void backward_large_rows(const BackwardClass &backward, const Schedule &schedule
     const auto [softmax] = loop(tiles(select(large_row >= 0, sequence.keys.length, 0), n),
                                 std::tuple{OnlineSoftmax(m)}, step);
 
-    const Tile given =
-        map_at(first, 0, zeros(m, 1), [&](Float, Int row, Int) { return given_at(row); });
+    const Tile given = tabulate({first, m}, given_at);
     const auto write = [&](const Global &column, const auto &from_total) {
       const auto element = [&](Float theirs, Float own, Float remainder) {
-        // An LSE that is more than rounding above these keys' also counts others, or a sink.
+        // A given LSE that exceeds these keys' own by more than rounding also counts other keys, or
+        // a
+        // sink, and so it stays.
         const Bool is_replaced =
             RowTotals::is_large(theirs) && theirs - own <= abs(theirs) * 0x1p-22F;
         return from_total(select(is_replaced, own, theirs), select(is_replaced, remainder, 0));

@@ -5,12 +5,11 @@
 
 #include "kernels/backward/kernels.h"
 #include "kernels/dropout.h"
-
-#include <kiln/loops.h>
+#include "kernels/pairs.h"
 
 namespace kiln::kernels {
 
-/// A kernel's parameters. A kernel makes one.
+/// A kernel's parameters. It may declare each name only once, and so has one BackwardInputs.
 struct BackwardInputs {
   explicit BackwardInputs(const BackwardClass &backward);
 
@@ -24,12 +23,13 @@ struct BackwardInputs {
   Batch batch;
 };
 
-/// The pairs of one head in some rows, and in each range of columns that a loop visits.
-class Pairs {
+/// What happens to each (query, key) pair of one work item, in each range of columns that its loop
+/// visits.
+class BackwardPairs {
 public:
   /// The rows are `count` tokens of one side, from the sequence's `first_token`.
-  Pairs(const BackwardInputs &in, const Sequence &sequence, const Int &h, Side side, int count)
-      : in_(in), sequence_(sequence), h_(h), side_(side), rows_{sequence.first_token, count} {}
+  BackwardPairs(const BackwardInputs &in, const Sequence &sequence, const Int &h, Side side,
+                int count);
 
   Tiles visible_tiles(int width) const;
 
@@ -42,20 +42,17 @@ public:
                  Adding tables) const;
 
 private:
-  Position position(const Int &row, const Int &column) const;
-  /// The row of the RowTotals for a query, which never is another sequence's.
+  /// A query's row in the RowTotals. Past the sequence's end, it is never another sequence's.
   Int row_of(const Int &q) const;
   Float total(const Table<float, 4> &column, const Position &at) const;
-  template <class Element>
-  Tile map_pairs(const Columns &columns, const Tile &tile, const Element &element) const;
   Tile times(const Score &factor, const Columns &columns, const Tile &products,
              const Tile &gradients) const;
 
   const BackwardInputs &in_;
   const Sequence &sequence_;
-  Int h_;
   Side side_;
   Range rows_;
+  Positions positions_;
 };
 
 } // namespace kiln::kernels

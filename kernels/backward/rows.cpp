@@ -29,23 +29,22 @@ void backward_delta(const BackwardShape &shape, const Schedule &schedule) {
 
   const int m = *schedule.get("tile_m");
   // Heads go first, since they are often neighbours in memory.
-  work_loop(
-      {O.extent(1), ceil_divide(O.extent(2), m), O.extent(0)}, 1, [&](Int h, Int tile, Int b) {
-        const Range rows{tile * m, m}, dims{0, shape.v_dim};
-        const Tile delta = row_sums(load(O[b][h], rows, dims) * load(dO[b][h], rows, dims));
-        const auto less_dlse = [&](Float x, Int q, Int) {
-          return select(lse(b, h, q) == -INFINITY, 0, x - dlse(b, h, q));
-        };
-        store(Delta[b][h], rows.first, 0,
-              shape.has_dlse ? map_at(rows.first, 0, delta, less_dlse) : delta);
+  work_loop({O.extent(1), ceil_divide(O.extent(2), m), O.extent(0)}, 1,
+            [&](Int h, Int tile, Int b) {
+              const Range rows{tile * m, m}, dims{0, shape.v_dim};
+              const Tile delta = row_sums(load(O[b][h], rows, dims) * load(dO[b][h], rows, dims));
+              const auto less_dlse = [&](Float x, Int q, Int) {
+                return select(lse(b, h, q) == -INFINITY, 0, x - dlse(b, h, q));
+              };
+              store(Delta[b][h], rows.first, 0,
+                    shape.has_dlse ? map_at(rows.first, 0, delta, less_dlse) : delta);
 
-        const Tile totals =
-            map_at(rows.first, 0, zeros(m, 1), [&](Float, Int q, Int) { return lse(b, h, q); });
-        store(Shift[b][h], rows.first, 0, map(shift_for, totals));
-        const auto if_large = [](Float x) { return select(RowTotals::is_large(x), x, 0); };
-        const auto zero = [](auto...) { return 0; };
-        scatter_max_abs(Largest, {0, 0, totals, {zero, zero}}, map(if_large, totals));
-      });
+              const Tile totals = tabulate(rows, [&](Int q) { return lse(b, h, q); });
+              store(Shift[b][h], rows.first, 0, map(shift_for, totals));
+              const auto if_large = [](Float x) { return select(RowTotals::is_large(x), x, 0); };
+              const auto zero = [](auto...) { return 0; };
+              scatter_max_abs(Largest, {0, 0, totals, {zero, zero}}, map(if_large, totals));
+            });
 }
 
 void backward_round_dq(const BackwardShape &shape, DqSums sums, const Schedule &schedule) {
@@ -56,14 +55,14 @@ void backward_round_dq(const BackwardShape &shape, DqSums sums, const Schedule &
   const int m = *schedule.get("tile_m");
   work_loop({ceil_divide(dQ.extent(2), m), dQ.extent(1), dQ.extent(0)}, 1,
             [&](Int tile, Int h, Int b) {
-              const auto read = [&](Float, Int q, Int d) {
+              const auto read = [&](Int q, Int d) {
                 if (!is_in_groups(sums))
                   return totals(b, h, q, d) * scale;
                 const Int row = is_by_dim(sums) ? d : q, column = is_by_dim(sums) ? q : d;
                 return scale * totals(b * dQ.extent(1) + h, row / rows_in_group,
                                       row % rows_in_group, column);
               };
-              store(dQ[b][h], tile * m, 0, map_at(tile * m, 0, zeros(m, shape.dim), read));
+              store(dQ[b][h], tile * m, 0, tabulate({tile * m, m}, {0, shape.dim}, read));
             });
 }
 

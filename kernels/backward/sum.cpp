@@ -53,8 +53,8 @@ void Sum::convert() const {
   work_loop(
       {ceil_divide(out.extent(3), n), ceil_divide(out.extent(2), m), out.extent(1), out.extent(0)},
       1, [&](Int column, Int row, Int j, Int i) {
-        const auto read = [&](Float, Int r, Int c) { return known_integers_(i, j, r, c) / scale; };
-        store(out[i][j], row * m, column * n, map_at(row * m, column * n, zeros(m, n), read));
+        const auto read = [&](Int r, Int c) { return known_integers_(i, j, r, c) / scale; };
+        store(out[i][j], row * m, column * n, tabulate({row * m, m}, {column * n, n}, read));
       });
 }
 

@@ -13,6 +13,7 @@
 
 namespace kiln::kernels {
 
+/// What a kernel adds to a Sum: floats, or one of the first two deterministic steps.
 enum class Adding { nothing, floats, bound, integers };
 
 /// Its tensors have four dimensions, of which the first may be padding.

@@ -1,17 +1,17 @@
-// FlashAttention in e4m3. The tensor cores keep only about 13 bits of such a sum, so each tile's
-// product starts from zero and is added to the accumulator in f32.
+// FlashAttention on the 8-bit tensor cores. They keep only about 13 bits of a sum, so each tile's
+// product with the values starts from zero and is added to the accumulator in f32. That, and an
+// accumulator in two halves, is why this loop is not the one in flash.cpp.
 
-#include "kernels/forward/inputs.h"
+#include "kernels/forward/cache.h"
+#include "kernels/forward/pairs.h"
 #include "kernels/tiling.h"
 
 #include <kiln/attention.h>
 
-#include <cmath>
-
 namespace kiln::kernels {
 namespace {
 
-/// Weights reach 2^8, which is the largest power of two in e4m3.
+/// The weights are multiplied by 2^8, the largest power of two in e4m3, to use all of its range.
 constexpr int boost = 8;
 /// A wider product would not fit in registers beside the accumulator.
 constexpr int widest_product = 128;
@@ -27,56 +27,45 @@ void attention_float8(const Variant &variant, const ShapeClass &shape, const Sch
   const Global Vt = values_operand(shape);
 
   const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
-  const Range dims{0, ceil_divide(shape.dim, 32) * 32};
-  const bool halves = shape.v_dim > widest_product;
-  const int width = halves ? widest_product : shape.v_dim;
-  const Int batch = in.O.extent(0), heads = in.O.extent(1);
-  const Int section =
-      heads_in_l2(in.K.extent(2) * (shape.dim + shape.v_dim), shape.group, heads * batch, schedule);
+  const bool has_halves = shape.v_dim > widest_product;
+  const int width = has_halves ? widest_product : shape.v_dim;
 
-  work_loop({in.batch.tiles(Side::queries, m), heads, batch}, section, [&](Int tile, Int h, Int b) {
-    const Sequence sequence = in.batch.locate(Side::queries, m, tile, b);
+  const auto work = [&](const Sequence &sequence, const Int &h) {
+    const Int &b = sequence.b;
     const Range rows{sequence.first_token, m};
-    const Int kv_head = h / shape.group;
-    const Tile q = load(sequence.queries.of(in.Q, h), rows, dims);
-    const Tile q_scales = map_at(rows.first, 0, zeros(m, 1), [&](Float, Int q, Int) {
-      return in.q_scales(b, h, q) * in.scale;
-    });
+    const Queries queries{in, sequence, h, {m}};
+    const Tiles visible = queries.visible_keys(variant.mask, n);
+    const Cache cache(queries, visible, {0, shape.v_dim});
+    const ForwardPairs pairs(queries, variant.score);
+    const Tile q = queries.load(m);
+    const Tile q_scales =
+        tabulate(rows, [&](Int row) { return in.q_scales(b, h, row) * in.scale; });
 
-    // The accumulators count in exp(`unit`), which is the scale of the last tile's values.
     const auto step = [&](const Columns &keys, const Tile &low, const Tile &high,
-                          OnlineSoftmax softmax, const Float &unit) {
-      Tile s = dot(q, transpose(load(sequence.keys.of(in.K, kv_head), keys, dims)));
-      const Tile scales = q_scales * in.k_scales(b, kv_head, keys.first);
-      if (!shape.folds_scale)
-        s = map_at(rows.first, keys.first, s * scales, [&](Float x, Int q, Int k) {
-          return variant.score(x, sequence.position(h, q, k));
-        });
-      const auto exponent_scale = [&](const Float &scale) {
-        return shape.folds_scale ? max(scale, least_folded_scale) : Float(1);
-      };
-      const auto [p, rescale] =
-          softmax.step(keys.mask(s, -INFINITY), map(exponent_scale, scales), boost);
-
-      const Tile weights = interleave(cast(p, DType::e4m3));
-      const Float next_unit = log(in.v_scales(b, kv_head, keys.first));
-      const Tile kept = rescale * exp(unit - next_unit);
+                          OnlineSoftmax softmax, const Float &log_scale) {
+      const Tile products = dot(q, transpose(cache.keys(keys)));
+      const auto [s, scales] = pairs.scores(keys, products, q_scales * cache.key_scale(keys));
+      const auto [p, rescale] = softmax.step(s, scales, boost);
+      const Float next = cache.log_value_scale(keys, log_scale);
+      const Tile weights = interleave(pairs.kept(keys, p));
+      const Tile factor = cache.convert(rescale, log_scale, next);
       const auto add = [&](const Tile &acc, int first) {
-        return acc * kept + dot(weights, transpose(load(Vt[b][kv_head], {first, width}, keys)));
+        return acc * factor +
+               dot(weights, transpose(load(Vt[b][cache.head], {first, width}, keys)));
       };
-      return std::tuple{add(low, 0), halves ? add(high, width) : high, softmax, next_unit};
+      return std::tuple{add(low, 0), has_halves ? add(high, width) : high, softmax, next};
     };
-    const auto [low, high, softmax, unit] =
-        loop(in.visible_keys(variant.mask, sequence, h, rows, n),
-             std::tuple{zeros(m, width), zeros(m, width), OnlineSoftmax(m), Float(0)}, step);
+    const std::tuple start{zeros(m, width), zeros(m, width), OnlineSoftmax(m), Float(0)};
+    const auto [low, high, softmax, log_scale] = loop(visible, start, step);
 
-    const auto [factor, lse] = in.finish(softmax.finish(), [&](const Int &) { return h; });
-    store(in.O[b][h], rows.first, 0, low * (factor * exp(unit)));
-    if (halves)
-      store(in.O[b][h], rows.first, width, high * (factor * exp(unit)));
+    const auto [factor, lse] = queries.normalize(softmax.finish());
+    store(in.O[b][h], rows.first, 0, low * (factor * cache.gain(log_scale)));
+    if (has_halves)
+      store(in.O[b][h], rows.first, width, high * (factor * cache.gain(log_scale)));
     if (shape.writes_lse)
       store(in.LSE[b][h], rows.first, 0, lse);
-  });
+  };
+  in.batch.for_each_tile(Side::queries, m, {shape.dim + shape.v_dim, shape.group}, schedule, work);
 }
 
 void arrange_values(const ShapeClass &shape) {
@@ -88,12 +77,12 @@ void arrange_values(const ShapeClass &shape) {
   work_loop({ceil_divide(shape.v_dim, m), Vt.extent(1), Vt.extent(3) / n, Vt.extent(0)}, 1,
             [&](Int piece, Int head, Int block, Int b) {
               const Int length = in.batch.locate(Side::keys, n, block, b).keys.length;
-              const auto read = [&](Float, Int dim, Int j) {
-                // The inverse of `interleave`.
+              const auto read = [&](Int dim, Int j) {
+                // This undoes the order that `interleave` gives to the weights.
                 const Int key = block * n + (j & ~14) + (j & 12) / 2 + (j & 2) * 4;
                 return select(key < length, values(b, head, key, dim), 0);
               };
-              store(Vt[b][head], piece * m, block * n, map_at(piece * m, 0, zeros(m, n), read));
+              store(Vt[b][head], piece * m, block * n, tabulate({piece * m, m}, {0, n}, read));
             });
 }
 

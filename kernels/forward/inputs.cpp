@@ -1,29 +1,14 @@
 #include "kernels/forward/inputs.h"
 
+#include "kernels/lse.h"
 #include "kernels/tiling.h"
 
 #include <kiln/attention.h>
 
 #include <cmath>
+#include <numeric>
 
 namespace kiln::kernels {
-namespace {
-
-/// log(exp(a) + exp(b)), for any two that are not NaN.
-Float log_add_exp(const Float &a, const Float &b) {
-  return max(a, b) + log(1 + exp(select(a == b, 0, -abs(a - b))));
-}
-
-/// The part of a softmax that its keys keep beside a sink.
-Float share_of_keys(const Float &lse, const Float &sink) {
-  return select(sink == -INFINITY, 1, sigmoid(lse - sink));
-}
-
-DType cache_dtype(const ShapeClass &shape) {
-  return shape.float8 == Float8Inputs::none ? shape.dtype : DType::e4m3;
-}
-
-} // namespace
 
 Float ScaleTable::operator()(const Int &b, const Int &head, const Int &token) const {
   const Float scale = table_(b, head, token / Scales::block);
@@ -33,38 +18,53 @@ Float ScaleTable::operator()(const Int &b, const Int &head, const Int &token) co
 ForwardInputs::ForwardInputs(const ShapeClass &shape)
     : shape(shape),
       Q("q", shape.float8 == Float8Inputs::all ? DType::e4m3 : shape.dtype, by_heads(shape.dim)),
-      K("k", cache_dtype(shape), by_heads(shape.dim)),
-      V("v", cache_dtype(shape), by_heads(shape.v_dim)),
-      O("out", shape.dtype, by_heads(shape.v_dim)), LSE("lse", DType::f32, by_heads(1)),
+      K("k", shape.float8 == Float8Inputs::none ? shape.dtype : DType::e4m3, by_heads(shape.dim)),
+      V("v", K.dtype(), by_heads(shape.v_dim)), O("out", shape.dtype, by_heads(shape.v_dim)),
+      LSE("lse", DType::f32, by_heads(1)), dims(padded(shape.dim, mma_depth(Q.dtype()))),
       batch(shape.packing, O, K) {}
 
-Tiles ForwardInputs::visible_keys(const Mask &mask, const Sequence &sequence, const Int &h,
-                                  const Range &rows, int width,
-                                  const std::optional<std::pair<Int, Int>> &within) const {
+ForwardInputs::Normalization
+ForwardInputs::normalize(const OnlineSoftmax::Totals &totals,
+                         const std::function<Int(const Int &)> &head) const {
+  if (!shape.has_sinks)
+    return {1 / totals.sum, totals.lse};
+  const Tile sink = map_at(0, 0, totals.lse, [&](Float, Int row, Int) { return sinks(head(row)); });
+  const auto share = [](Float keys, Float s) {
+    return select(s == -INFINITY, 1, share_of(keys, s));
+  };
+  return {map(share, totals.lse, sink) / totals.sum, map(merged_lse, totals.lse, sink)};
+}
+
+Tile Queries::load(int m) const {
+  const Span &span = sequence.queries;
+  if (rows.heads == 1)
+    return kiln::load(span.of(in.Q, first_head), {sequence.first_token, m}, in.dims);
+  const auto find = [&](const Int &row) {
+    return in.Q[span.batch][span.first + token(row)].rows(head(row), Int(exists(row)) * rows.heads);
+  };
+  return rows.tokens == 1 ? kiln::load(find(0), {0, m}, in.dims)
+                          : load_runs(find, {0, m}, std::gcd(rows.heads, m), in.dims);
+}
+
+Tiles Queries::visible_keys(const Mask &mask, int width,
+                            const std::optional<std::pair<Int, Int>> &within) const {
   // The lengths are part of the predicate, because a plan is sized from shapes alone.
   const auto visible = [&](Int q, Int k) {
-    Bool sees = mask(sequence.position(h, q, k));
+    Bool sees = mask(sequence.position(first_head, q, k));
     if (sequence.queries.varies)
       sees = sees && q < sequence.queries.length;
     if (sequence.keys.varies)
       sees = sees && k < sequence.keys.length;
     return within ? sees && within->first <= k && k < within->second : sees;
   };
-  Tiles tiles =
-      visible_tiles(visible, rows, sequence.queries.length, batch.capacity(Side::keys), width);
-  // An e4m3 tile has one scale. A cache's tiles keep to the range's edge, before which its memory
-  // may have been given up.
+  Tiles tiles = visible_tiles(visible, {sequence.first_token, rows.tokens}, sequence.queries.length,
+                              in.batch.capacity(Side::keys), width);
+  // An aligned tile has one e4m3 scale, and reaches into no hidden block. But a cache's tiles start
+  // at the first visible key, because the memory before that key may have been freed.
+  const ShapeClass &shape = in.shape;
   const bool is_cache = shape.has_few_queries || shape.packing.page_divisor != 0;
   tiles.aligned = shape.float8 != Float8Inputs::none || (shape.block != 0 && !is_cache);
-  return batch.fit_to_pages(tiles);
-}
-
-ForwardInputs::Finished ForwardInputs::finish(const OnlineSoftmax::Totals &totals,
-                                              const std::function<Int(const Int &)> &head) const {
-  if (!shape.has_sinks)
-    return {1 / totals.sum, totals.lse};
-  const Tile sink = map_at(0, 0, totals.lse, [&](Float, Int row, Int) { return sinks(head(row)); });
-  return {map(share_of_keys, totals.lse, sink) / totals.sum, map(log_add_exp, totals.lse, sink)};
+  return in.batch.fit_to_pages(tiles);
 }
 
 void find_sequences(const ShapeClass &shape, int tokens) {

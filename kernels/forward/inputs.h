@@ -1,12 +1,13 @@
 #pragma once
 
-// What the forward's kernels share: their parameters, and the end of a softmax.
+// What every kernel of the forward pass starts from: its parameters, and a work item's queries.
 
+#include "kernels/dropout.h"
 #include "kernels/forward/kernels.h"
 
 namespace kiln::kernels {
 
-/// One of kiln::Scales. A table without elements stands for ones.
+/// The scales of an e4m3 tensor: see kiln::Scales. A table without elements stands for ones.
 class ScaleTable {
 public:
   explicit ScaleTable(std::string_view name) : table_(name) {}
@@ -16,28 +17,49 @@ private:
   Table<float, 3> table_;
 };
 
-/// A kernel makes one.
+/// A kernel's parameters. It may declare each name only once, and so has one ForwardInputs.
 struct ForwardInputs {
   explicit ForwardInputs(const ShapeClass &shape);
 
-  /// The tiles of keys that the queries of `rows` see, among those from `first` to below `end`.
-  Tiles visible_keys(const Mask &mask, const Sequence &sequence, const Int &h, const Range &rows,
-                     int width, const std::optional<std::pair<Int, Int>> &within = {}) const;
-
-  struct Finished {
-    Tile factor; ///< A column that turns the accumulator into the output.
+  struct Normalization {
+    Tile factor; ///< The column that turns the accumulator into the output.
     Tile lse;
   };
-  /// Adds the sinks, if there are any. `head` gives each row's.
-  Finished finish(const OnlineSoftmax::Totals &totals,
-                  const std::function<Int(const Int &row)> &head) const;
+  /// Ends a softmax, merging it with any sinks. `head` gives the head of each row.
+  Normalization normalize(const OnlineSoftmax::Totals &totals,
+                          const std::function<Int(const Int &row)> &head) const;
 
   const ShapeClass &shape;
   Global Q, K, V, O, LSE;
+  Range dims; ///< The columns of Q and K, padded with zeros to the depth of an MMA.
   Scalar<float> scale{"softmax_scale"};
   Table<float, 1> sinks{"softmax_sinks"};
   ScaleTable q_scales{"q_scales"}, k_scales{"k_scales"}, v_scales{"v_scales"};
+  TracedDropout dropout;
   Batch batch;
+};
+
+/// The queries of one work item, which are the rows of its tiles.
+struct Queries {
+  Int token(const Int &row) const { return sequence.first_token + row / rows.heads; }
+  Int head(const Int &row) const { return first_head + row % rows.heads; }
+  Bool exists(const Int &row) const {
+    return row < rows.tokens * rows.heads && token(row) < sequence.queries.length;
+  }
+
+  /// Loads them as a tile of `m` rows.
+  Tile load(int m) const;
+  /// The tiles of keys that they see. `within` limits the keys to a range [first, end).
+  Tiles visible_keys(const Mask &mask, int width,
+                     const std::optional<std::pair<Int, Int>> &within = {}) const;
+  ForwardInputs::Normalization normalize(const OnlineSoftmax::Totals &totals) const {
+    return in.normalize(totals, [&](const Int &row) { return head(row); });
+  }
+
+  const ForwardInputs &in;
+  const Sequence &sequence;
+  Int first_head;
+  TileRows rows;
 };
 
 } // namespace kiln::kernels

@@ -1,8 +1,8 @@
 #pragma once
 
-// The kernels of the forward pass. Each function traces one. They bind "q", "k", "v", "out", "lse"
-// (as [batch, heads, q_len, 1]), "softmax_scale", "softmax_sinks", "q_scales", "k_scales" and
-// "v_scales", and the names of `dropout_bindings` and `bind_sequences`.
+// The kernels of the forward pass. Each function traces one. Their parameters are "q", "k", "v",
+// "out", "lse" (as [batch, heads, q_len, 1]), "softmax_scale", "softmax_sinks", "q_scales",
+// "k_scales" and "v_scales", and those of TracedDropout and Batch.
 
 #include "kernels/batch.h"
 
@@ -15,7 +15,7 @@ enum class Float8Inputs { none, cache, all };
 
 /// What an attention kernel fixes of a call. All else is a launch argument.
 struct ShapeClass {
-  DType dtype; ///< That of `out`.
+  DType dtype; ///< The dtype of `out`.
   int dim;
   int v_dim;
   int64_t group; ///< Query heads per key head.
@@ -27,11 +27,13 @@ struct ShapeClass {
   bool folds_scale;
   Packing packing = {};
   Float8Inputs float8 = Float8Inputs::none;
-  /// With few queries, a tile holds several heads of each, and the keys may be split.
+  /// Whether the call is a decode: a tile holds several heads of each query, and the keys may be
+  /// split.
   bool has_few_queries = false;
-  /// Whether a tile has only one of those, whose heads can be loaded together.
+  /// Whether a tile holds only one query, so that one load brings all its heads.
   bool has_one_query = false;
-  /// What the tiles must divide, so that none reaches into a hidden block; 0 if they are free.
+  /// The size of a block mask's blocks, or 0. Tiles divide it, so that none reaches into a hidden
+  /// block.
   int block = 0;
 
   auto operator<=>(const ShapeClass &) const = default;
@@ -51,18 +53,18 @@ constexpr int most_splits = 1024;
 /// The most columns of `out` that one work item computes.
 constexpr int widest_output = 256;
 
-/// FlashAttention, and with few queries Flash-Decoding. That splits the keys "split_count" ways. If
-/// that is more than one, it writes "part_out", "part_lse" and "part_remainder", which are f32
-/// [split, query, v_dim or 1] for the queries of all heads and sequences. With several heads in a
-/// tile it reads "q" as [batch, q_len, heads, dim].
+/// FlashAttention, and with few queries Flash-Decoding, which splits the keys "split_count" ways.
+/// Several splits write "part_out", "part_lse" and "part_remainder" in place of the result. Those
+/// are f32 [split, query, v_dim or 1], for the queries of all heads and sequences. With several
+/// heads in a tile, "q" is [batch, q_len, heads, dim].
 void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows rows,
                        const Schedule &schedule);
-/// Merges those parts. It writes "out_elements", which is `out` with a fifth dimension of 1.
+/// Merges the splits' parts. It writes "out_elements", which is `out` with a fifth dimension of 1.
 void merge_splits(const ShapeClass &shape);
 
 /// FlashAttention on the tensor cores' 8-bit path. It reads V from "v_operand".
 void attention_float8(const Variant &variant, const ShapeClass &shape, const Schedule &schedule);
-/// Writes V as that path takes it: [batch, kv_heads, v_dim, keys], interleaved and padded with
+/// Writes "v_operand", which is V as [batch, kv_heads, v_dim, keys], interleaved and padded with
 /// zeros to whole blocks of scales.
 void arrange_values(const ShapeClass &shape);
 

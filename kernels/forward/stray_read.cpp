@@ -28,12 +28,11 @@ void find_stray_read(const ShapeClass &shape, int tokens,
                                           {read.number, read.value, read.extent, sequence.b, h, q,
                                            keys.first + found}));
       };
-      // A check counts only if a store depends on it. This one has no rows.
-      store_rows(search_row, 0, zeros(ceil_divide(tokens, 128) * 128, 1));
+      // A check is kept only if a store depends on it. This store writes no rows.
+      store_rows(search_row, 0, zeros(padded(tokens, 128).size, 1));
       return std::tuple();
     };
-    loop(in.visible_keys(is_stray, sequence, h, {sequence.first_token, tokens}, n), std::tuple(),
-         search);
+    loop(Queries{in, sequence, h, {tokens}}.visible_keys(is_stray, n), std::tuple(), search);
   };
   work_loop({in.batch.tiles(Side::queries, tokens), heads, in.batch.problems(Side::queries)}, 1,
             work);

@@ -1,16 +1,16 @@
 #include "kernels/serving/cascade.h"
 
-#include "kernels/serving/tokens.h"
+#include "kernels/batch.h"
 
 namespace kiln::kernels {
 namespace {
 
-/// The keys of the prefix or of the suffixes.
+/// How many keys the prefix has, or each of the suffixes.
 struct KeyCounts {
   KeyCounts(const std::string &part, Lengths kind)
       : kind(kind), capacity(part + "_capacity"), table(part + "_lengths") {}
 
-  /// Clamped as attention clamps it.
+  /// The count of sequence `b`, clamped as attention clamps it.
   Int of(const Int &b) const {
     if (kind == Lengths::fixed)
       return capacity;

@@ -9,11 +9,12 @@
 
 namespace kiln::kernels {
 
+/// Whether the keys' lengths come from the shapes, from `k_lengths` or from `k_offsets`.
 enum class Lengths { fixed, listed, offsets };
 
 /// What decides how positions are found.
 struct CascadeClass {
-  int search_steps; ///< 0 for a plain batch of queries.
+  int search_steps; ///< The halvings that find a packed query's sequence, or 0 if none is packed.
   Lengths prefix, suffix;
 
   auto operator<=>(const CascadeClass &) const = default;

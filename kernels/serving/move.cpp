@@ -1,7 +1,6 @@
 #include "kernels/serving/move.h"
 
-#include "kernels/faults.h"
-#include "kernels/serving/tokens.h"
+#include "kernels/batch.h"
 #include "kernels/tiling.h"
 
 #include <kiln/attention.h>
@@ -22,12 +21,13 @@ TableOf<Float, Rank> float_table(std::string_view name, DType dtype,
 
 /// Where a row comes from, and its token's place among the keys.
 struct Row {
-  Int part, head, token; ///< Its indices in the source.
+  Int part, head, token; ///< The row's indices in the source.
   Int b, position;
   Int length, count; ///< The sequence's keys, and how many of them are new.
-  Bool is_placed;    ///< Whether it is in a sequence, and that is in use.
+  Bool is_placed;    ///< Whether the token belongs to a sequence that is in use.
 };
 
+/// One element of a row after the rotary position embedding.
 Float rotated(const MoveClass &shape, const std::function<Float(Int)> &source, const Row &row,
               const Int &column) {
   const auto cos = float_table<2>("cos", *shape.angles), sin = float_table<2>("sin", *shape.angles);
@@ -67,7 +67,7 @@ void move_tokens(const MoveClass &shape) {
                  token.count,
                  part < parts && token.is_in_sequence() && length != 0};
     };
-    // `value`, after the checks that both an append and a rotation need.
+    // Returns `value`, having made the checks that both an append and a rotation need.
     const auto checked_row = [&](const Int &value, const Row &row, const Int &i) {
       if (!shape.to_cache && !shape.angles)
         return value; // A plain copy has no Sequences.
@@ -85,7 +85,7 @@ void move_tokens(const MoveClass &shape) {
       const Table<float, 3> scales(name + "_scales");
       const Global To(name, shape.to, by_heads(dynamic));
 
-      const auto element = [&](Float, Int i, Int column) {
+      const auto element = [&](Int i, Int column) {
         const Row row = row_at(i);
         const auto source = [&](Int c) { return from(row.part, row.head, row.token, c); };
         const Float x = rotates ? rotated(shape, source, row, column) : source(column);
@@ -101,12 +101,11 @@ void move_tokens(const MoveClass &shape) {
         const Int count = checked_length(Int(fits), row.is_placed, row.b, row.length, capacity);
         if (!shape.paged)
           return To[row.b][head].rows(row.position, count);
-        const Int entry = row.position / page_size;
-        const Int page = checked_page(page_table(row.b, entry), fits, row.b, entry, To.extent(0));
-        return To[page][head].rows(row.position % page_size, count);
+        const Pages paged{page_table, page_size, To.extent(0)};
+        return paged.rows(To, row.b, head, row.position, count, [&](const Bool &) { return fits; });
       };
-      store_rows(place, column_tile * move_tile_n,
-                 map_at(0, column_tile * move_tile_n, zeros(move_tile_m, move_tile_n), element));
+      const Range columns{column_tile * move_tile_n, move_tile_n};
+      store_rows(place, columns.first, tabulate({0, move_tile_m}, columns, element));
     };
     copy("k", shape.angles.has_value(), shape.has_k_scales);
     if (shape.has_values)

@@ -13,7 +13,7 @@ constexpr int move_tile_m = 128, move_tile_n = 32;
 struct MoveClass {
   DType from, to;
   bool to_cache, paged, has_values, has_k_scales, has_v_scales;
-  int search_steps;            ///< 0 for a plain batch.
+  int search_steps;            ///< The halvings that find a packed token's sequence, or 0.
   std::optional<DType> angles; ///< The dtype of the rotary tables, if there are any.
   bool interleaved, same_position;
 

@@ -40,7 +40,7 @@ Float hadamard_sign(int64_t dim, const Int &i, const Int &j) {
 }
 
 /// Calls `use(b, h, block, first column, tile)` for each tile of what is quantized. Every scale has
-/// at least one, even if the input is empty.
+/// at least one tile, even if the input is empty.
 template <class Use>
 void for_each_tile(const QuantizeClass &shape, const Use &use) {
   const Global X("x", shape.dtype, by_heads(shape.dim));
@@ -52,11 +52,10 @@ void for_each_tile(const QuantizeClass &shape, const Use &use) {
               if (!shape.hadamard)
                 return use(b, h, block, columns.first, load(X[b][h], rows, columns));
 
-              const auto sign = [&](Float, Int i, Int j) { return hadamard_sign(shape.dim, i, j); };
+              const auto sign = [&](Int i, Int j) { return hadamard_sign(shape.dim, i, j); };
               const auto add = [&](const Columns &inner, const Tile &sum) {
-                const Tile signs =
-                    map_at(inner.first, columns.first, zeros(dim_tile, dim_tile), sign);
-                return dot(load(X[b][h], rows, inner), cast(signs, shape.dtype), sum);
+                return dot(load(X[b][h], rows, inner),
+                           cast(tabulate(inner, columns, sign), shape.dtype), sum);
               };
               const auto normalize = [&](Float x, Int, Int j) {
                 return x * by_block<Float>(shape.dim, j, [](int64_t size) {
@@ -80,14 +79,14 @@ void find_maxima(const QuantizeClass &shape) {
 }
 
 void divide_by_scales(const QuantizeClass &shape) {
-  // The product of two scales and the softmax's is then still a normal number.
+  // The least scale keeps the product of two scales and the softmax's scale a normal number.
   constexpr float least_scale = 0x1p-40F, largest_e4m3 = 448;
   const Table<float, 3> maxima("maxima");
   const Global Out("out", DType::e4m3, by_heads(shape.dim));
   const Global Factors("scales", DType::f32, {dynamic, dynamic, dynamic});
   for_each_tile(shape, [&](Int b, Int h, Int block, Int column, const Tile &x) {
     const Float exact = maxima(b, h, block) / largest_e4m3;
-    const Float scale = select(exact < least_scale, least_scale, exact); // It keeps a NaN.
+    const Float scale = select(exact < least_scale, least_scale, exact); // A NaN stays.
     store(Out[b][h], block * token_tile, column, x * (1 / scale));
     // Of the tiles that share a scale, only the first is within the tensor's extents.
     store(Factors[b].rows(h, Int(column == 0)), 0, block, zeros(1, 1) + scale);

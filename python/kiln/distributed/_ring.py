@@ -78,7 +78,7 @@ def _add(sums: Sequence[Tensor], parts: Sequence[Tensor]) -> None:
 
 
 def _merge(total: Sequence[Tensor], part: Sequence[Any]) -> None:
-    """In place, in float32. `kiln.merge` would round the total at every step."""
+    """Merges in place and in float32. `kiln.merge` would round the total to 16 bits each step."""
     (out, lse), (part_out, part_lse) = total, part
     share = torch.sigmoid(part_lse - lse).masked_fill_(part_lse == -math.inf, 0)
     out.lerp_(part_out.float(), share[..., None])
@@ -86,7 +86,7 @@ def _merge(total: Sequence[Tensor], part: Sequence[Any]) -> None:
 
 
 class _Ring:
-    """One call's two passes."""
+    """One call's forward and backward."""
 
     def __init__(
         self,

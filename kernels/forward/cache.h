@@ -1,0 +1,57 @@
+#pragma once
+
+#include "kernels/forward/inputs.h"
+
+namespace kiln::kernels {
+
+/// The keys and values of one work item, wherever they live (dense, packed or in pages) and in
+/// whatever format (16 bits, or e4m3 with a scale for each tile).
+///
+/// No tile is ever multiplied by its scale. The keys' scale joins the softmax's, and the
+/// accumulator is kept in the scale of the latest values, of which the loop carries the logarithm.
+class Cache {
+public:
+  /// The loop visits `visible`, and reads the columns `v_dims` of the values.
+  Cache(const Queries &queries, const Tiles &visible, const Range &v_dims)
+      : v_dims(v_dims), head(queries.first_head / queries.in.shape.group), in_(queries.in),
+        sequence_(queries.sequence), visible_(visible) {}
+
+  Tile keys(const Range &tokens) const { return read(in_.K, tokens, in_.dims, nullptr); }
+  /// It also checks the pages, since the wait for their numbers is over by then.
+  Tile values(const Range &tokens) const { return read(in_.V, tokens, v_dims, &visible_); }
+
+  Float key_scale(const Range &tokens) const {
+    return in_.k_scales(sequence_.b, head, tokens.first);
+  }
+  /// What turns the products with these keys into scaled scores.
+  Float score_scale(const Range &tokens) const {
+    return has_scales() ? in_.scale * key_scale(tokens) : Float(in_.scale);
+  }
+
+  Float log_value_scale(const Range &tokens, const Float &previous) const {
+    return has_scales() ? log(in_.v_scales(sequence_.b, head, tokens.first)) : previous;
+  }
+  /// `rescale`, made to take the accumulator from one scale of the values to the next as well.
+  Tile convert(const Tile &rescale, const Float &log_from, const Float &log_to) const {
+    return has_scales() ? rescale * exp(log_from - log_to) : rescale;
+  }
+  /// What the accumulator must be multiplied by at the end.
+  Float gain(const Float &log_scale) const { return has_scales() ? exp(log_scale) : Float(1); }
+
+  Range v_dims;
+  Int head;
+
+private:
+  bool has_scales() const { return in_.shape.float8 != Float8Inputs::none; }
+  /// Gives the tile in the queries' dtype.
+  Tile read(const Global &tensor, const Range &tokens, const Range &dims,
+            const Tiles *readers) const {
+    return cast(in_.batch.load_keys(tensor, sequence_, head, tokens, dims, readers), in_.Q.dtype());
+  }
+
+  const ForwardInputs &in_;
+  const Sequence &sequence_;
+  const Tiles &visible_;
+};
+
+} // namespace kiln::kernels
