@@ -131,7 +131,7 @@ Sequence Batch::locate(Side side, int tokens, const Int &tile, const Int &proble
 
 /// Returns `value`, having checked the offsets and length of sequence `b` of a packed batch.
 Int Batch::checked_sequence(const Int &value, const Int &b) const {
-  const Int result = checked_offset(value, Side::queries, q_offsets_, b, rows(Side::queries));
+  Int result = checked_offset(value, Side::queries, q_offsets_, b, rows(Side::queries));
   if (packing_.packs_keys)
     return checked_offset(result, Side::keys, k_offsets_, b, rows(Side::keys));
   if (!packing_.has_key_lengths)

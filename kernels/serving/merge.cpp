@@ -21,6 +21,7 @@ Tile read_column(const char *name, const Int &i, const Int &j, const Range &rows
 }
 
 Shares find_shares(const MergeClass &shape, const Int &i, const Int &j, const Range &rows) {
+  // A part without keys gets no share, even if the other has none either.
   const auto share = [](Float x, Float y) { return select(x == -INFINITY, 0, share_of(x, y)); };
   const Tile a = read_column("a_lse", i, j, rows), b = read_column("b_lse", i, j, rows);
   const Tile of_a = map(share, a, b), of_b = map(share, b, a);

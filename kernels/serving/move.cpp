@@ -102,7 +102,8 @@ void move_tokens(const MoveClass &shape) {
         if (!shape.paged)
           return To[row.b][head].rows(row.position, count);
         const Pages paged{page_table, page_size, To.extent(0)};
-        return paged.rows(To, row.b, head, row.position, count, [&](const Bool &) { return fits; });
+        return paged.rows(To, row.b, head, row.position, count,
+                          [&](const Bool &) -> const Bool & { return fits; });
       };
       const Range columns{column_tile * move_tile_n, move_tile_n};
       store_rows(place, columns.first, tabulate({0, move_tile_m}, columns, element));
