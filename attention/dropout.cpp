@@ -1,6 +1,6 @@
 #include "attention/dropout.h"
 
-#include "kernels/checks.h"
+#include "attention/checks.h"
 
 #include <cmath>
 #include <limits>

@@ -1,7 +1,7 @@
 #include <kiln/gemm.h>
 
+#include "attention/checks.h"
 #include "attention/schedules/choose.h"
-#include "kernels/checks.h"
 #include "kernels/gemm.h"
 #include "runtime/kernel_state.h"
 #include "runtime/support/fork.h"
@@ -75,12 +75,14 @@ void Gemm::run(const GemmArguments &arguments, const Bindings &bindings, Stream 
   const runtime::Place place = place_of(arguments);
   const Kernel &chosen = kernels_->find(place, arguments.out);
   const Dims &shape = arguments.out.shape();
-  expect_few_work_items(ceil_divide(shape[0], *chosen.schedule().get("tile_m")) *
-                        ceil_divide(shape[1], *chosen.schedule().get("tile_n")));
+  const int64_t items = ceil_divide(shape[0], *chosen.schedule().get("tile_m")) *
+                        ceil_divide(shape[1], *chosen.schedule().get("tile_n"));
+  if (items > most_work_items)
+    refuse(too_many_work_items(items));
   const std::array<Binding, 3> own{
       {{"a", arguments.a}, {"b", arguments.b}, {"out", arguments.out}}};
   if (arguments.out.elements() != 0)
-    runtime::launch(chosen, place, {own, bindings}, stream);
+    runtime::launch(chosen, place, Bindings(own, bindings), stream);
 }
 
 const Kernel &Gemm::kernel(const GemmArguments &arguments) const {

@@ -8,7 +8,6 @@ target_link_libraries(kiln_kernels PUBLIC kiln_dsl)
 
 # The host side.
 target_sources(kiln_kernels PRIVATE
-  arguments.cpp attention.cpp sequences.cpp forward/pass.cpp backward/pass.cpp
   bounds/blocks.cpp bounds/intervals.cpp bounds/stray_reads.cpp bounds/table_checks.cpp)
 target_sources(kiln_kernels PRIVATE
   tuning/bench.cpp tuning/file.cpp tuning/search.cpp)

@@ -1,5 +1,6 @@
 add_subdirectory(emulator)
 
+find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(KILN_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
@@ -8,7 +9,6 @@ kiln_add_part(kiln_runtime
   buffer.cpp
   cache/digest.cpp
   cache/disk_cache.cpp
-  cache/serialize.cpp
   device/cuda_context.cpp
   device/cuda_device.cpp
   device/cuda_driver.cpp
@@ -21,6 +21,9 @@ kiln_add_part(kiln_runtime
   device/cuda_supplier.cpp
   device/host_allocator.cpp
   device/ptx_jit.cpp
+  export/consistency.cpp
+  export/file.cpp
+  export/json.cpp
   faults/faults.cpp
   jit.cpp
   kernel.cpp
@@ -28,6 +31,8 @@ kiln_add_part(kiln_runtime
   operands.cpp
   overlap.cpp
   place.cpp
+  recipes/builder.cpp
+  recipes/runner.cpp
   support/files.cpp
   support/location.cpp
   support/stack.cpp
@@ -35,7 +40,10 @@ kiln_add_part(kiln_runtime
   workspace.cpp)
 target_include_directories(kiln_runtime PRIVATE ${KILN_XXHASH_INCLUDE_DIR})
 target_link_libraries(kiln_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS}
-  kiln_dsl kiln_emulator)
+  kiln_dsl kiln_emulator PRIVATE nlohmann_json::nlohmann_json)
+# The JSON library is large and slow to compile, so it is built apart, and for size.
+set_source_files_properties(export/json.cpp PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -Oz)
 
 # What host programs use on top of attention.
 kiln_add_part(kiln_host
@@ -46,9 +54,6 @@ kiln_add_part(kiln_host
   c_api/call.cpp
   c_api/serving.cpp
   c_api/variants.cpp
-  export/consistency.cpp
-  export/contents.cpp
-  export/file.cpp
   variants/operations.cpp
   variants/read.cpp
   variants/write.cpp)

@@ -3,7 +3,7 @@
 #include "compiler/dsl/trace.h"
 #include "runtime/cache/digest.h"
 #include "runtime/cache/disk_cache.h"
-#include "runtime/cache/serialize.h"
+#include "runtime/export/json.h"
 #include "runtime/support/message.h"
 #include "runtime/support/recent_map.h"
 #include "runtime/support/stack.h"

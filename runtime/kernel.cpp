@@ -39,8 +39,8 @@ class Call {
   std::pmr::monotonic_buffer_resource memory_{storage_, sizeof storage_};
 
 public:
-  Call(Kernel::State &kernel, const Place &place, const Bindings &bindings)
-      : operands(kernel.traced, bindings, memory_), device(operands.find_device(place)),
+  Call(Kernel::State &kernel, const Place &place, const ParameterValues &values)
+      : operands(kernel.traced, values, memory_), device(operands.find_device(place)),
         program(kernel.program_for((device ? *device : host_device()).properties())) {
     operands.check_against(program.manifest());
   }
@@ -139,9 +139,9 @@ Kernel runtime::trace_for(Target target, std::string_view name, const std::funct
       std::make_shared<Kernel::State>(trace::record(name, body), schedule, target));
 }
 
-void runtime::launch(const Kernel &kernel, const Place &place, const Bindings &bindings,
+void runtime::launch(const Kernel &kernel, const Place &place, const ParameterValues &values,
                      Stream stream, const Plan *plan) {
-  Call call(Kernel::State::of(kernel), place, bindings);
+  Call call(Kernel::State::of(kernel), place, values);
   const Plan::State *kept = plan ? &Kernel::State::of(*plan) : nullptr;
   if (kept)
     check_plan(*kept, call);
@@ -154,9 +154,9 @@ void runtime::launch(const Kernel &kernel, const Place &place, const Bindings &b
   launcher.run_main();
 }
 
-Plan runtime::plan(const Kernel &kernel, const Place &place, const Bindings &bindings,
+Plan runtime::plan(const Kernel &kernel, const Place &place, const ParameterValues &values,
                    Stream stream) {
-  Call call(Kernel::State::of(kernel), place, bindings);
+  Call call(Kernel::State::of(kernel), place, values);
   auto plan =
       std::make_shared<Plan::State>(Plan::State{call.program.shared_from_this(), call.device});
   for (const runtime::Operand &operand : call.operands)

@@ -2,7 +2,7 @@
 
 #include "compiler/dsl/trace.h"
 #include "runtime/jit.h"
-#include "runtime/place.h"
+#include "runtime/operands.h"
 
 #include <kiln/kernel.h>
 
@@ -44,9 +44,9 @@ Kernel trace_for(Target target, std::string_view name, const std::function<void(
                  const Schedule &schedule);
 
 /// Kernel's `launch` and `plan`, for a caller that has found the place. `plan` may be null.
-void launch(const Kernel &kernel, const Place &place, const Bindings &bindings, Stream stream,
+void launch(const Kernel &kernel, const Place &place, const ParameterValues &values, Stream stream,
             const Plan *plan = nullptr);
-Plan plan(const Kernel &kernel, const Place &place, const Bindings &bindings, Stream stream);
+Plan plan(const Kernel &kernel, const Place &place, const ParameterValues &values, Stream stream);
 
 /// Finds or compiles the programs that the kernels still lack, in parallel.
 void compile_together(std::span<const Kernel> kernels);

@@ -2,6 +2,7 @@
 
 #include "runtime/device/cuda_device.h"
 #include "runtime/device/host_device.h"
+#include "runtime/host_expression.h"
 #include "runtime/overlap.h"
 #include "runtime/support/message.h"
 
@@ -109,39 +110,18 @@ std::string describe_place(const std::optional<GpuMemory> &memory) {
   return memory ? concat("on GPU ", memory->ordinal) : "in host memory";
 }
 
-int64_t apply(compiler::HostExpression::Op op, int64_t a, int64_t b) {
-  using Op = compiler::HostExpression::Op;
-  int64_t result = 0;
-  bool overflows = false;
-  if (op == Op::add)
-    overflows = __builtin_add_overflow(a, b, &result);
-  else if (op == Op::subtract)
-    overflows = __builtin_sub_overflow(a, b, &result);
-  else if (op == Op::multiply)
-    overflows = __builtin_mul_overflow(a, b, &result);
-  else if (op == Op::min || op == Op::max)
-    result = op == Op::min ? std::min(a, b) : std::max(a, b);
-  else if (b == -1)
-    overflows = __builtin_sub_overflow(0, a, &result);
-  else if (b != 0)
-    result = a / b - (a % b != 0 && (a < 0) != (b < 0));
-  if (overflows)
-    throw Error(ErrorKind::argument,
-                "the plan for these shapes needs over 2^63 bytes; split the call");
-  return result;
-}
-
 } // namespace
 
 bool Operand::is_loadable() const {
   return !has_elements() || has_aligned_rows(*this, [](const auto &...) {});
 }
 
-Operands::Operands(const trace::Kernel &kernel, const Bindings &bindings,
+Operands::Operands(const trace::Kernel &kernel, const ParameterValues &values,
                    std::pmr::memory_resource &memory)
     : operands_(&memory) {
   operands_.reserve(kernel.parameters.size());
   for (const trace::Parameter &parameter : kernel.parameters) {
+    const Bindings bindings = values.of(operands_.size());
     Operand &operand = operands_.emplace_back();
     operand.parameter = &parameter;
     if (parameter.kind == trace::Parameter::Kind::scalar) {
@@ -199,23 +179,10 @@ Device *Operands::find_device(const Place &known) const {
 }
 
 int64_t Operands::evaluate(const compiler::HostExpression &expression) const {
-  using Op = compiler::HostExpression::Op;
-  std::pmr::vector<int64_t> stack(operands_.get_allocator());
-  stack.reserve(expression.steps.size());
-  for (const auto &step : expression.steps) {
-    if (step.op == Op::constant) {
-      stack.push_back(step.value);
-    } else if (step.op == Op::scalar) {
-      stack.push_back(std::get<int64_t>(operands_[step.value].scalar));
-    } else if (step.op == Op::extent) {
-      stack.push_back(operands_[step.value].tensor->shape()[step.dim]);
-    } else {
-      int64_t right = stack.back();
-      stack.pop_back();
-      stack.back() = apply(step.op, stack.back(), right);
-    }
-  }
-  return stack.empty() ? 0 : stack.back();
+  return runtime::evaluate(expression, [&](const HostExpression::Step &step) {
+    const Operand &operand = operands_[step.value];
+    return operand.tensor ? operand.tensor->shape()[step.dim] : std::get<int64_t>(operand.scalar);
+  });
 }
 
 } // namespace kiln::runtime

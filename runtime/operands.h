@@ -11,6 +11,22 @@
 
 namespace kiln::runtime {
 
+/// Where a launch finds the values of its kernel's parameters.
+class ParameterValues {
+public:
+  ParameterValues(const Bindings &by_name) : by_name_(by_name) {}
+  /// These are one for each parameter, in order, which spares the search.
+  explicit ParameterValues(const std::pmr::vector<Binding> &in_order) : in_order_(in_order) {}
+
+  Bindings of(size_t parameter) const {
+    return in_order_.empty() ? by_name_ : in_order_.subspan(parameter, 1);
+  }
+
+private:
+  Bindings by_name_;
+  std::span<const Binding> in_order_;
+};
+
 /// The value of one parameter in one launch.
 struct Operand {
   const trace::Parameter *parameter = nullptr;
@@ -33,7 +49,7 @@ struct Operand {
 class Operands {
 public:
   /// Makes the checks that need no compiled code.
-  Operands(const trace::Kernel &kernel, const Bindings &bindings,
+  Operands(const trace::Kernel &kernel, const ParameterValues &values,
            std::pmr::memory_resource &memory);
 
   /// Checks that the code can reach each tensor, and that outputs overlap nothing.

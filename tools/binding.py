@@ -74,8 +74,8 @@ def structure(node: Node, name: str) -> Iterator[str]:
 
 
 def signature(node: Node) -> str:
-    parts = [node, *children(node, "ParmVarDecl")]
-    kinds = (ctype(part["type"]["qualType"].partition("(")[0]) for part in parts)
+    parameters = (each["type"]["qualType"] for each in children(node, "ParmVarDecl"))
+    kinds = map(ctype, [node["type"]["qualType"].partition("(")[0], *parameters])
     return enclosed(f'    "{node["name"]}": [', kinds, "],")
 
 

@@ -7,7 +7,7 @@
 
 #include "attention/schedules/defaults.h"
 
-#include "kernels/parameters.h"
+#include "attention/parameters.h"
 
 #include <bit>
 #include <numeric>

@@ -7,12 +7,12 @@
 
 namespace kiln {
 
-using namespace serving;
+using namespace kernels;
 
 namespace {
 
 /// Checks the lengths and offsets of new tokens, and returns how many sequences there are.
-int64_t count_sequences(const char *name, const Tensor &tokens, const Sequences &sequences) {
+int64_t count_new_sequences(const char *name, const Tensor &tokens, const Sequences &sequences) {
   if (!sequences.k_lengths || sequences.k_offsets)
     refuse("the tokens of '", name,
            "' are the last of 'k_lengths'; give those, and no 'k_offsets'");
@@ -47,10 +47,10 @@ void append(const AppendArguments &arguments, Stream stream) {
   expect_16_bit_tokens("new_k", new_k);
   expect_by_heads("k", k);
   const Dims &from = new_k.shape();
-  const int64_t batch = count_sequences("new_k", new_k, sequences), heads = from[1];
+  const int64_t batch = count_new_sequences("new_k", new_k, sequences), heads = from[1];
   int64_t parts = batch, capacity = k.shape()[2];
   if (const auto &table = sequences.page_table) {
-    kernels::expect_rank("page_table", *table, 2, "[batch, pages]");
+    expect_rank("page_table", *table, 2, "[batch, pages]");
     expect_tensor("page_table", *table, DType::i32, {batch, table->shape()[1]});
     parts = k.shape()[0];
     capacity *= table->shape()[1];
@@ -69,24 +69,24 @@ void append(const AppendArguments &arguments, Stream stream) {
   if ((scales.k || scales.v) && dtype != DType::e4m3)
     refuse("only an e4m3 cache has scales, but 'k' is ", name_of(dtype), "; leave them out");
   if (scales.k)
-    expect_scales("scales.k", *scales.k, batch, heads, capacity);
+    expect_block_scales("scales.k", *scales.k, batch, heads, capacity);
   if (scales.v)
-    expect_scales("scales.v", *scales.v, batch, heads, capacity);
+    expect_block_scales("scales.v", *scales.v, batch, heads, capacity);
   if (rotary)
     expect_rotary(*rotary, from[3]);
-  move_tokens(arguments, /*to_cache=*/true, /*same_position=*/false, stream);
+  call_move(arguments, /*to_cache=*/true, /*same_position=*/false, stream);
 }
 
 void rotate_queries(const RotateArguments &arguments, Stream stream) {
   const auto &[q, out, rotary, sequences, same_position] = arguments;
   expect_16_bit_tokens("q", q);
   expect_tensor("out", out, q.dtype(), q.shape());
-  if (q.elements() != 0 && out.data() == q.data())
+  if (q.elements() != 0 && q.data() && out.data() == q.data())
     refuse("queries cannot be rotated in place; give 'out' memory of its own");
-  count_sequences("q", q, sequences);
+  count_new_sequences("q", q, sequences);
   expect_rotary(rotary, q.shape()[3]);
-  move_tokens({.new_k = q, .k = out, .sequences = sequences, .rotary = rotary},
-              /*to_cache=*/false, same_position, stream);
+  call_move({.new_k = q, .k = out, .sequences = sequences, .rotary = rotary},
+            /*to_cache=*/false, same_position, stream);
 }
 
 } // namespace kiln

@@ -1,26 +1,24 @@
-// A cascade is two attentions and a merge.
+// A cascade is two attentions and a merge. Its own recipe cuts the parts' results from the
+// workspace and merges them, and the two attentions run just before that last step.
 
 #include <kiln/serving.h>
 
-#include "attention/serving/checks.h"
+#include "attention/calls.h"
+#include "attention/export/exporter.h"
+#include "attention/parameters.h"
+#include "attention/sequences.h"
+#include "attention/serving/merge.h"
 #include "attention/serving/move.h"
-#include "kernels/parameters.h"
-#include "kernels/sequences.h"
-#include "kernels/serving/cascade.h"
 #include "runtime/support/once_map.h"
-#include "runtime/workspace.h"
 
 #include <array>
 #include <utility>
 
 namespace kiln {
 
-using namespace serving;
+using namespace kernels;
 
 namespace {
-
-using kernels::CascadeClass;
-using kernels::Lengths;
 
 Lengths lengths_of(const Sequences &sequences) {
   return sequences.k_offsets   ? Lengths::offsets
@@ -42,35 +40,27 @@ Tensor flattened(const Tensor &tensor) {
   return {tensor.data(), tensor.dtype(), shape, strides};
 }
 
-/// A call's temporary tensors, all of which can be flattened.
-struct Temporaries {
-  /// `memory` may be null, to find `bytes`.
-  Temporaries(const AttentionArguments &arguments, std::byte *memory) {
-    kernels::WorkspaceCutter cutter(memory);
-    const auto take = [&](DType dtype, Dims shape) {
-      std::swap(shape[1], shape[2]);
-      return cutter.cut(dtype, shape).transposed(1, 2);
-    };
-    const Dims &shape = arguments.out.shape();
-    for (Partial *part : {&prefix, &suffix})
-      *part = {take(arguments.out.dtype(), shape),
-               take(DType::f32, {shape[0], shape[1], shape[2]})};
-    q = can_flatten(arguments.q) ? arguments.q : take(arguments.q.dtype(), arguments.q.shape());
-    bytes = cutter.bytes();
-  }
+/// A part's result with no memory, for what reads only shapes.
+Partial shapes_of_part(const AttentionArguments &arguments) {
+  const Dims &shape = arguments.out.shape();
+  return {Tensor(nullptr, arguments.out.dtype(), shape),
+          Tensor(nullptr, DType::f32, {shape[0], shape[1], shape[2]})};
+}
 
-  Partial prefix, suffix;
-  Tensor q;
-  size_t bytes = 0;
-};
+AttentionArguments suffix_call(AttentionArguments arguments, const Partial &result) {
+  arguments.out = result.out;
+  arguments.lse = result.lse;
+  arguments.sinks.reset();
+  return arguments;
+}
 
 AttentionArguments prefix_call(const Prefix &prefix, const AttentionArguments &arguments,
-                               const Temporaries &temporaries) {
-  AttentionArguments call{.q = flattened(temporaries.q),
+                               const Tensor &q, const Partial &result) {
+  AttentionArguments call{.q = flattened(q),
                           .k = prefix.k,
                           .v = prefix.v,
-                          .out = flattened(temporaries.prefix.out),
-                          .lse = flattened(temporaries.prefix.lse),
+                          .out = flattened(result.out),
+                          .lse = flattened(result.lse),
                           .scale = arguments.scale,
                           .sequences = prefix.sequences,
                           .scales = prefix.scales};
@@ -89,10 +79,40 @@ void expect_cascade(const Prefix &prefix, const AttentionArguments &arguments) {
   if (prefix.sequences.q_offsets || prefix.sequences.k_offsets)
     refuse("a prefix is one sequence, and takes 'k_lengths' and 'page_table' but no offsets");
   try {
-    prefix_call(prefix, arguments, Temporaries(arguments, nullptr)).validate();
+    prefix_call(prefix, arguments, arguments.q, shapes_of_part(arguments)).validate();
   } catch (const Error &error) {
     refuse("in the prefix, which is a batch of one: ", error.what());
   }
+}
+
+/// The merge, and whether the queries must be copied before they can be flattened.
+using JoinClass = std::pair<MergeClass, bool>;
+
+std::string join_name(const JoinClass &shape) {
+  return "a cascade's " + merge_name(shape.first, /*is_backward=*/false) +
+         (shape.second ? ", queries of any strides" : "");
+}
+
+Recipe join_recipe(Target target, const JoinClass &shape) {
+  const auto &[merge, copies_queries] = shape;
+  RecipeBuilder recipe;
+  // With the heads inside the tokens, each of these can be flattened.
+  const auto cut = [&](const char *name, DType dtype, Sizes extents) {
+    std::swap(extents[1], extents[2]);
+    return recipe.define(name, recipe.transposed(recipe.cut(dtype, extents), 1, 2));
+  };
+  const ValueRef out = recipe["out"];
+  for (const auto &[part_out, part_lse] : {std::pair{"a_out", "a_lse"}, {"b_out", "b_lse"}}) {
+    cut(part_out, merge.dtype, out.shape(4));
+    cut(part_lse, DType::f32, out.shape(3));
+  }
+  if (copies_queries) {
+    recipe.define("k", cut("copied_q", merge.dtype, recipe["q"].shape(4)));
+    recipe.define("new_k", recipe["q"]);
+    add_move(recipe, target, {.from = merge.dtype, .to = merge.dtype});
+  }
+  add_merge(recipe, target, merge);
+  return recipe.finish(join_name(shape));
 }
 
 } // namespace
@@ -100,26 +120,46 @@ void expect_cascade(const Prefix &prefix, const AttentionArguments &arguments) {
 class Cascade::Parts {
 public:
   struct Pair {
-    Attention prefix, suffix;
+    AttentionCalls prefix, suffix;
   };
 
-  Parts(const Variant &variant, const AttentionOptions &options)
-      : variant_(variant), options_(options), parameters_(kernels::names_in(variant)) {}
+  Parts(const Variant &variant, const AttentionOptions &options,
+        std::shared_ptr<const LoadedFile> file = nullptr)
+      : variant(variant), parameters(names_in(variant)), options_(options), file_(std::move(file)) {
+  }
 
-  const kernels::Names &parameters() const { return parameters_; }
-
-  const Pair &find(const CascadeClass &shape) {
-    return pairs_.get(shape, [&] {
-      return std::make_unique<Pair>(
-          Pair{Attention(kernels::prefix_variant(variant_, shape), options_),
-               Attention(kernels::suffix_variant(variant_, shape), options_)});
+  Pair &find(const CascadeClass &wanted) {
+    return pairs_.get(wanted, [&] {
+      const CascadeClass shape = file_ ? find_in_file(wanted) : wanted;
+      const std::string name = cascade_name(shape);
+      return std::unique_ptr<Pair>(
+          new Pair{{prefix_variant(variant, shape), options_, file_, name + "the prefix's "},
+                   {suffix_variant(variant, shape), options_, file_, name}});
     });
   }
 
+  Recipe make_join(const Destination &destination, const JoinClass &shape) const {
+    return file_ ? file_->get(destination, {join_name(shape), join_name({shape.first, true})})
+                 : join_recipe(destination.target, shape);
+  }
+
+  const Variant variant;
+  const Names parameters;
+  RecipeBook<JoinClass> joins;
+
 private:
-  const Variant variant_;
+  /// The class with the shortest search that the file has for such a batch, or else `wanted`.
+  CascadeClass find_in_file(const CascadeClass &wanted) const {
+    for (CascadeClass shape = wanted;
+         shape.search_steps != 0 && shape.search_steps <= most_search_steps;
+         shape.search_steps += search_step_multiple)
+      if (file_->has_name_starting_with(cascade_name(shape)))
+        return shape;
+    return wanted;
+  }
+
   const AttentionOptions options_;
-  const kernels::Names parameters_;
+  const std::shared_ptr<const LoadedFile> file_;
   runtime::OnceMap<CascadeClass, Pair> pairs_;
 };
 
@@ -130,21 +170,29 @@ Cascade::Cascade(const Variant &variant, const AttentionOptions &options)
            "Attention with shared pages");
 }
 
+Cascade Cascade::load(const std::string &path) {
+  const auto file = std::make_shared<const LoadedFile>(path);
+  Cascade cascade;
+  cascade.parts_ = std::make_shared<Parts>(file->variant(), AttentionOptions(), file);
+  return cascade;
+}
+
 void Cascade::forward(const Prefix &prefix, const AttentionArguments &arguments,
                       const Bindings &bindings, Stream stream) const {
   expect_cascade(prefix, arguments);
-  if (arguments.out.elements() == 0)
-    return;
   const Sequences &sequences = arguments.sequences;
-  const int64_t batch = kernels::count_sequences(arguments);
-  const runtime::Workspace workspace(arguments.out, Temporaries(arguments, nullptr).bytes, stream);
-  const Temporaries temporaries(arguments, workspace.data());
-  const AttentionArguments shared = prefix_call(prefix, arguments, temporaries);
+  const int64_t batch = count_sequences(arguments);
+  Parts::Pair &pair = parts_->find({sequences.q_offsets ? search_steps(batch) : 0,
+                                    lengths_of(prefix.sequences), lengths_of(sequences)});
+  const MergeClass merge{arguments.out.dtype(), arguments.sinks.has_value(),
+                         arguments.lse.has_value()};
+  const Partial shapes = shapes_of_part(arguments);
+  const AttentionArguments shared = prefix_call(prefix, arguments, arguments.q, shapes);
+
+  // Exported kernels read these by name, so a released name never changes its meaning.
   const auto capacity = [](const AttentionArguments &call) {
-    return std::min<int64_t>(kernels::key_capacity(call), INT32_MAX);
+    return std::min<int64_t>(key_capacity(call), INT32_MAX);
   };
-  const Parts::Pair &pair = parts_->find({sequences.q_offsets ? search_steps(batch) : 0,
-                                          lengths_of(prefix.sequences), lengths_of(sequences)});
   const Tensor none;
   const std::array<Binding, 7> own{{
       {"cascade_rows", arguments.q.shape()[2]},
@@ -155,20 +203,40 @@ void Cascade::forward(const Prefix &prefix, const AttentionArguments &arguments,
       {"cascade_suffix_capacity", capacity(arguments)},
       {"cascade_suffix_lengths", sequences.k_offsets.value_or(sequences.k_lengths.value_or(none))},
   }};
-  kernels::expect_no_clash(own, parts_->parameters());
+  for (const Binding &binding : own)
+    runtime::expect_no_clash(binding.name, parts_->parameters);
   const Bindings all(own, bindings);
 
-  AttentionArguments suffix = arguments;
-  suffix.out = temporaries.suffix.out;
-  suffix.lse = temporaries.suffix.lse;
-  suffix.sinks.reset();
-  pair.suffix.forward(suffix, all, stream);
-  if (!can_flatten(arguments.q))
-    move_tokens({.new_k = arguments.q, .k = temporaries.q}, /*to_cache=*/false,
-                /*same_position=*/false, stream);
-  pair.prefix.forward(shared, all, stream);
-  merge({temporaries.prefix, temporaries.suffix, arguments.out, arguments.lse, arguments.sinks},
-        stream);
+  if (Exporter *exporter = Exporter::current()) {
+    exporter->use_variant(parts_->variant);
+    for (const bool copies_queries : {false, true})
+      exporter->add(&arguments.q, nullptr, [&](const Destination &destination) {
+        return parts_->make_join(destination, {merge, copies_queries});
+      });
+    pair.suffix.forward(suffix_call(arguments, shapes), all, stream);
+    return pair.prefix.forward(shared, all, stream);
+  }
+  if (arguments.out.elements() == 0)
+    return;
+
+  const Place place({&arguments.out});
+  const JoinClass join{merge, !can_flatten(arguments.q)};
+  const std::array<Binding, 4> inputs{{{"out", arguments.out},
+                                       {"q", arguments.q},
+                                       {"lse", arguments.lse.value_or(none)},
+                                       {"sinks", arguments.sinks.value_or(none)}}};
+  Run run(parts_->joins.find(
+              place, join,
+              [&](const Destination &destination) { return parts_->make_join(destination, join); }),
+          place, inputs, {}, stream);
+  run.until(merge_kernel);
+  pair.suffix.forward(suffix_call(arguments, {run.tensor("b_out"), run.tensor("b_lse")}), all,
+                      stream);
+  pair.prefix.forward(prefix_call(prefix, arguments,
+                                  join.second ? run.tensor("copied_q") : arguments.q,
+                                  {run.tensor("a_out"), run.tensor("a_lse")}),
+                      all, stream);
+  run.finish();
 }
 
 } // namespace kiln

@@ -2,38 +2,33 @@
 
 // The checks that the serving calls share.
 
-#include "kernels/checks.h"
+#include "attention/checks.h"
 
 #include <kiln/attention.h>
 
-namespace kiln::serving {
-
-using kernels::by_heads;
-using kernels::ceil_divide;
-using kernels::expect_few_work_items;
-using kernels::refuse;
+namespace kiln::kernels {
 
 inline void expect_tensor(const char *name, const Tensor &tensor, DType dtype, const Dims &shape) {
   if (tensor.shape() != shape)
     refuse("'", name, "' must have the shape ", shape.to_string(), ", but its shape is ",
            tensor.shape().to_string());
-  kernels::expect_dtype(name, tensor, dtype);
+  expect_dtype(name, tensor, dtype);
 }
 
 inline void expect_by_heads(const char *name, const Tensor &tensor) {
-  kernels::expect_rank(name, tensor, 4, "[batch, heads, length, dim]");
+  expect_rank(name, tensor, 4, "[batch, heads, length, dim]");
 }
 
 inline void expect_16_bit_tokens(const char *name, const Tensor &tensor) {
   expect_by_heads(name, tensor);
-  kernels::expect_16_bit_float(name, tensor.dtype());
+  expect_16_bit_float(name, tensor.dtype());
   if (const int64_t dim = tensor.shape()[3]; dim == 0 || dim % 8 != 0)
     refuse("the head dim of '", name, "' must be a positive multiple of 8, not ", dim,
            "; pad it with zeros");
 }
 
-inline void expect_scales(const char *name, const Tensor &scales, int64_t batch, int64_t heads,
-                          int64_t length) {
+inline void expect_block_scales(const char *name, const Tensor &scales, int64_t batch,
+                                int64_t heads, int64_t length) {
   Dims shape{batch, heads, ceil_divide(length, Scales::block)};
   for (int dim = 0; dim < std::min(scales.rank(), 3); ++dim)
     if (scales.shape()[dim] == 1)
@@ -41,4 +36,4 @@ inline void expect_scales(const char *name, const Tensor &scales, int64_t batch,
   expect_tensor(name, scales, DType::f32, shape);
 }
 
-} // namespace kiln::serving
+} // namespace kiln::kernels

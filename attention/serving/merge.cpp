@@ -1,50 +1,94 @@
-#include <kiln/serving.h>
+#include "attention/serving/merge.h"
 
+#include "attention/serving/call.h"
 #include "attention/serving/checks.h"
-#include "attention/serving/tracing.h"
-#include "kernels/parameters.h"
-#include "kernels/serving/merge.h"
-#include "runtime/workspace.h"
 
-#include <algorithm>
+#include <kiln/serving.h>
 
 namespace kiln {
 
-using namespace serving;
+using namespace kernels;
 
 namespace {
 
-constexpr const char *schedule = "stages=3, outer_stages=3, staged_store=2";
+constexpr const char *merge_options = "stages=3, outer_stages=3, staged_store=2";
 
 /// Views with the longest of batch, heads and queries as their rows, so that one query for each
-/// sequence still fills tiles.
+/// sequence still fills tiles. This takes those of the parts and of the sinks.
 class ByLongest {
 public:
-  explicit ByLongest(const Dims &shape) : shape_{shape[0], shape[1], shape[2]} {
-    for (int dim : {0, 1})
-      if (shape[dim] > shape[longest_])
-        longest_ = dim;
-    if (shape[longest_] != 0)
-      expect_few_work_items(shape[0] * shape[1] * shape[2] / shape[longest_] *
-                            ceil_divide(shape[longest_], kernels::merge_tile_m) *
-                            ceil_divide(shape[3], kernels::merge_tile_n));
+  ByLongest(RecipeBuilder &recipe, bool has_sinks)
+      : recipe_(recipe), shape_(recipe["a_out"].shape(4)) {
+    const Size batch = shape_[0], heads = shape_[1], queries = shape_[2];
+    const Size by_heads = heads > max(batch, queries);
+    longest_ = recipe.hold(2 - by_heads - 2 * (batch > queries) * (1 - by_heads));
+    view({"a_out", "a_lse", "b_out", "b_lse"});
+    const Sizes viewed = recipe["a_out"].shape(4);
+    limit_work_items(recipe, viewed[0] * viewed[1] * ceil_divide(viewed[2], merge_tile_m) *
+                                 ceil_divide(viewed[3], merge_tile_n));
+    if (has_sinks) {
+      const ValueRef repeated = recipe.resized(recipe["sinks"], {heads, batch, queries});
+      recipe.define("sinks", recipe.transposed(repeated, 0, 1));
+      view({"sinks"});
+    }
   }
 
-  Tensor operator()(const std::optional<Tensor> &tensor) const {
-    return tensor ? tensor->transposed(longest_, 2) : Tensor();
+  /// The shape of the parts as they were given.
+  const Sizes &shape() const { return shape_; }
+
+  void view(std::initializer_list<const char *> names) {
+    for (const char *name : names)
+      recipe_.define(name, recipe_.transposed(recipe_[name], longest_, 2));
   }
-  Tensor column(const std::optional<Tensor> &lse) const {
-    return lse ? kernels::as_column((*this)(lse)) : Tensor();
-  }
-  Tensor for_each_row(const std::optional<Tensor> &sinks) const {
-    return sinks ? (*this)(Tensor(sinks->data(), DType::f32, shape_, {0, sinks->strides()[0], 0}))
-                 : Tensor();
+  void view_as_column(const char *name) {
+    view({name});
+    recipe_.define(name, recipe_.column(recipe_[name], 3));
   }
 
 private:
-  Dims shape_;
-  int longest_ = 2;
+  RecipeBuilder &recipe_;
+  Sizes shape_;
+  Size longest_ = 2;
 };
+
+Recipe merge_recipe(Target target, const MergeClass &shape) {
+  RecipeBuilder recipe;
+  add_merge(recipe, target, shape);
+  return recipe.finish(merge_name(shape, /*is_backward=*/false));
+}
+
+Recipe merge_backward_recipe(Target target, const MergeClass &shape) {
+  RecipeBuilder recipe;
+  ByLongest by_longest(recipe, shape.has_sinks);
+  by_longest.view({"dout", "da_out", "db_out"});
+  if (shape.has_lse)
+    by_longest.view({"dlse"});
+  by_longest.view_as_column("da_lse");
+  by_longest.view_as_column("db_lse");
+  const Size batch = by_longest.shape()[0], heads = by_longest.shape()[1],
+             queries = by_longest.shape()[2];
+  std::optional<ValueRef> by_row;
+  if (shape.has_dsinks) {
+    by_row = recipe.cut(DType::f32, {heads, batch, queries});
+    recipe.define("dsinks_by_row", recipe.transposed(*by_row, 0, 1));
+    by_longest.view_as_column("dsinks_by_row");
+  }
+  recipe.launch(trace_serving(
+                    target, "merge_backward", [&] { merge_parts_backward(shape); }, merge_options),
+                batch * heads * queries);
+  if (by_row) {
+    const Size count = recipe.define("count", batch * queries);
+    recipe.define("dsinks_by_row", recipe.reshaped(*by_row, DType::f32, {heads, count}));
+    recipe.define("dsinks", recipe.column(recipe["dsinks"], 1));
+    recipe.launch(trace_serving(target, "merge_dsinks", [] { sum_dsinks(256); }));
+  }
+  return recipe.finish(merge_name(shape, /*is_backward=*/true));
+}
+
+template <bool IsBackward>
+Candidates merge_candidates(const MergeClass &shape) {
+  return {merge_name(shape, IsBackward)};
+}
 
 void expect_parts(const MergeArguments &arguments) {
   const Tensor &out = arguments.a.out;
@@ -64,24 +108,30 @@ void expect_like(const char *name, const std::optional<Tensor> &tensor, const Te
 
 } // namespace
 
+void kernels::add_merge(RecipeBuilder &recipe, Target target, const MergeClass &shape) {
+  ByLongest by_longest(recipe, shape.has_sinks);
+  by_longest.view({"out"});
+  if (shape.has_lse)
+    by_longest.view_as_column("lse");
+  recipe.launch(trace_serving(target, merge_kernel, [&] { merge_parts(shape); }, merge_options));
+}
+
 void merge(const MergeArguments &arguments, Stream stream) {
   const auto &[a, b, out, lse, sinks] = arguments;
   expect_parts(arguments);
   expect_like("out", out, a.out);
   expect_like("lse", lse, a.lse);
-  if (out.elements() == 0)
-    return;
-  const ByLongest view(out.shape());
-  kernel_for<kernels::merge_parts>(
-      "merge", kernels::MergeClass{out.dtype(), sinks.has_value(), lse.has_value()}, schedule)
-      .launch({{"a_out", view(a.out)},
-               {"a_lse", view(a.lse)},
-               {"b_out", view(b.out)},
-               {"b_lse", view(b.lse)},
-               {"sinks", view.for_each_row(sinks)},
-               {"out", view(out)},
-               {"lse", view.column(lse)}},
-              stream);
+  const Tensor none;
+  call_serving<merge_recipe, merge_candidates<false>>(
+      MergeClass{out.dtype(), sinks.has_value(), lse.has_value()},
+      {{"a_out", a.out},
+       {"a_lse", a.lse},
+       {"b_out", b.out},
+       {"b_lse", b.lse},
+       {"out", out},
+       {"lse", lse.value_or(none)},
+       {"sinks", sinks.value_or(none)}},
+      out.elements() != 0, stream);
 }
 
 void merge_backward(const MergeArguments &arguments, const MergeGradients &gradients,
@@ -100,38 +150,22 @@ void merge_backward(const MergeArguments &arguments, const MergeGradients &gradi
   if (dsinks)
     expect_like("dsinks", dsinks, *sinks);
 
-  const Dims &shape = dout.shape();
-  const int64_t heads = shape[1], rows_per_head = shape[0] * shape[2];
-  std::optional<runtime::Workspace> workspace;
-  std::optional<Tensor> by_row;
-  if (dsinks && heads != 0) {
-    workspace.emplace(*dsinks, heads * rows_per_head * sizeof(float), stream);
-    by_row = Tensor(workspace->data(), DType::f32, {heads, shape[0], shape[2]}).transposed(0, 1);
-  }
-  if (const ByLongest view(shape); dout.elements() != 0)
-    kernel_for<kernels::merge_parts_backward>(
-        "merge_backward",
-        kernels::MergeClass{dout.dtype(), sinks.has_value(), dlse.has_value(), dsinks.has_value()},
-        schedule)
-        .launch({{"a_out", view(a.out)},
-                 {"a_lse", view(a.lse)},
-                 {"b_out", view(b.out)},
-                 {"b_lse", view(b.lse)},
-                 {"sinks", view.for_each_row(sinks)},
-                 {"dout", view(dout)},
-                 {"dlse", view(dlse)},
-                 {"da_out", view(da.out)},
-                 {"da_lse", view.column(da.lse)},
-                 {"db_out", view(db.out)},
-                 {"db_lse", view.column(db.lse)},
-                 {"dsinks_by_row", view.column(by_row)}},
-                stream);
-  if (by_row)
-    kernel_for<kernels::sum_dsinks>("merge_dsinks", 256)
-        .launch({{"dsinks_by_row", Tensor(by_row->data(), DType::f32, {heads, rows_per_head})},
-                 {"count", rows_per_head},
-                 {"dsinks", kernels::as_column(*dsinks)}},
-                stream);
+  const Tensor none;
+  call_serving<merge_backward_recipe, merge_candidates<true>>(
+      MergeClass{dout.dtype(), sinks.has_value(), dlse.has_value(), dsinks.has_value()},
+      {{"a_out", a.out},
+       {"a_lse", a.lse},
+       {"b_out", b.out},
+       {"b_lse", b.lse},
+       {"sinks", sinks.value_or(none)},
+       {"dout", dout},
+       {"dlse", dlse.value_or(none)},
+       {"da_out", da.out},
+       {"da_lse", da.lse},
+       {"db_out", db.out},
+       {"db_lse", db.lse},
+       {"dsinks", dsinks.value_or(none)}},
+      dout.elements() != 0 || (dsinks && dsinks->elements() != 0), stream);
 }
 
 } // namespace kiln

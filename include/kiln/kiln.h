@@ -355,6 +355,8 @@ typedef struct kiln_prefix {
 /// A null `variant` is plain attention, and null `options` are the defaults.
 KILN_API kiln_status kiln_cascade_create(const kiln_variant *variant, const kiln_options *options,
                                          kiln_cascade **result);
+/// From a file that `kiln_export_calls` wrote. It runs that file's kernels, and never compiles.
+KILN_API kiln_status kiln_cascade_load(const char *path, kiln_cascade **result);
 KILN_API kiln_status kiln_cascade_destroy(kiln_cascade *cascade);
 /// `call` holds the keys after the prefix. Its `attention` and `plan` must be null.
 KILN_API kiln_status kiln_cascade_forward(const kiln_cascade *cascade, const kiln_prefix *prefix,
@@ -378,6 +380,14 @@ KILN_API kiln_status kiln_quantize(const kiln_quantize_call *call);
 /// such as "sm80,sm90", or null for the target of the first call.
 KILN_API kiln_status kiln_export(const kiln_call *const *calls, size_t count, const char *targets,
                                  const char *path);
+/// Writes one file with the kernels for the calls that `calls(context)` makes on this thread: any
+/// of `kiln_forward`, `kiln_backward` and the serving calls. They are checked but not run, so their
+/// tensors' data may be null. If `calls` fails, nothing is written, and its status is returned.
+KILN_API kiln_status kiln_export_calls(kiln_status (*calls)(void *context), void *context,
+                                       const char *targets, const char *path);
+/// From now on, in every thread, the serving calls that take no handle use this file's kernels
+/// where it has them.
+KILN_API kiln_status kiln_load_serving(const char *path);
 /// While set, a call whose kernel is in no cache fails with KILN_ERROR_COMPILE, in every thread.
 KILN_API void kiln_forbid_compiling(int forbidden);
 

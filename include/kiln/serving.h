@@ -91,6 +91,10 @@ public:
   void forward(const Prefix &prefix, const AttentionArguments &arguments,
                const Bindings &bindings = {}, Stream stream = nullptr) const;
 
+  /// Runs the cascades of a file that `export_calls` wrote. It never compiles, so it refuses any
+  /// other call.
+  static Cascade load(const std::string &path);
+
 private:
   class Parts;
   std::shared_ptr<Parts> parts_;

@@ -19,12 +19,6 @@ Sum::Sum(std::string_view table)
       integers_(any_shape("integers_of_" + table_, DType::i64)), known_bound_("bound_of_" + table_),
       known_integers_("integers_of_" + table_), range_("range_of_" + table_) {}
 
-std::array<Binding, 3> Sum::bind_integers(const Tensor &bound, const Tensor &integers,
-                                          double addends) const {
-  // The bound comes from another kernel, whose roundings may differ; two bits allow for that.
-  return {bound_ = bound, integers_ = integers, range_ = 0x1p61 / std::max(addends, 1.0)};
-}
-
 /// What turns an addend into an integer. It is NaN if any addend is not finite.
 Float Sum::integer_scale() const {
   constexpr float least_bound = 0x1p-64F; // The range divided by this is still finite.

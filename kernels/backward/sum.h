@@ -8,7 +8,6 @@
 
 #include <kiln/tile.h>
 
-#include <array>
 #include <string>
 
 namespace kiln::kernels {
@@ -16,23 +15,17 @@ namespace kiln::kernels {
 /// What a kernel adds to a Sum: floats, or one of the first two deterministic steps.
 enum class Adding { nothing, floats, bound, integers };
 
-/// Its tensors have four dimensions, of which the first may be padding.
+/// Its tensors have four dimensions, of which the first may be padding. Their names end in the
+/// table's: "gradient_of_", and for a deterministic sum "bound_of_", which is one f32, and
+/// "integers_of_". Those two start as zeros.
 class Sum {
 public:
   explicit Sum(std::string_view table);
-
-  const std::string &table() const { return table_; }
 
   /// `places` has an index for each dimension that is not padding.
   void add(Adding adding, Places places, const Tile &values) const;
   /// Traces the kernel that turns the integers into the gradient.
   void convert() const;
-
-  Binding bind_gradient(const Tensor &gradient) const { return gradient_ = gradient; }
-  /// One f32, and i64s in the gradient's shape, which all start as 0. At most `addends` values are
-  /// added to any element.
-  std::array<Binding, 3> bind_integers(const Tensor &bound, const Tensor &integers,
-                                       double addends) const;
 
 private:
   Float integer_scale() const;

@@ -1,9 +1,9 @@
 #include "kernels/bounds/blocks.h"
 
+#include "attention/parameters.h"
+#include "attention/sequences.h"
 #include "compiler/manifest.h"
 #include "kernels/bounds/intervals.h"
-#include "kernels/parameters.h"
-#include "kernels/sequences.h"
 
 #include <numeric>
 

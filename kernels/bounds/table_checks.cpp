@@ -1,17 +1,16 @@
 #include "kernels/bounds/table_checks.h"
 
+#include "attention/checks.h"
+#include "attention/parameters.h"
+#include "attention/sequences.h"
 #include "compiler/dsl/fail.h"
 #include "compiler/dsl/scope.h"
-#include "kernels/checks.h"
-#include "kernels/parameters.h"
-#include "kernels/sequences.h"
 
 #include <algorithm>
 
 namespace kiln::kernels {
 namespace {
 
-constexpr std::string_view fault_name = "table_fault";
 /// Finding one edge takes about as many divisions as a length has bits.
 constexpr int most_divisions = 128;
 
@@ -192,7 +191,7 @@ void TableChecks::trace_kernel(const Suspects &suspects, const ShapeClass &shape
   find_stray_read(shape, tokens, stray_at, depends_on_head(is_stray));
 }
 
-Binding TableChecks::fault_binding() {
+int64_t TableChecks::fault_code() {
   const std::scoped_lock lock(mutex_);
   if (!fault_) {
     std::string name;
@@ -202,7 +201,7 @@ Binding TableChecks::fault_binding() {
       return indices.at(details[0]).describe_stray(details.subspan(1));
     });
   }
-  return {fault_name, fault_->code()};
+  return fault_->code();
 }
 
 } // namespace kiln::kernels

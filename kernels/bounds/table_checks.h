@@ -37,9 +37,9 @@ public:
   Suspects all_suspects() const;
 
   /// Traces the kernel of step 3, for tiles of `tokens` queries. It binds what the forward does,
-  /// and `fault_binding`.
+  /// and "table_fault", which is `fault_code`.
   void trace_kernel(const Suspects &suspects, const ShapeClass &shape, int tokens) const;
-  Binding fault_binding();
+  int64_t fault_code();
 
 private:
   struct Search {

@@ -1,6 +1,6 @@
 #include "kernels/tuning/bench.h"
 
-#include "kernels/checks.h"
+#include "attention/checks.h"
 #include "runtime/place.h"
 #include "runtime/targets.h"
 

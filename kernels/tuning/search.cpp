@@ -2,9 +2,9 @@
 // of the others, and goes round again for as long as that finds anything. Each trial names every
 // option that could shrink, so what is timed and stored is exactly what was asked for.
 
-#include "kernels/backward/pass.h"
-#include "kernels/checks.h"
-#include "kernels/forward/pass.h"
+#include "attention/backward_recipe.h"
+#include "attention/checks.h"
+#include "attention/forward_recipe.h"
 #include "kernels/tuning/bench.h"
 #include "kernels/tuning/file.h"
 #include "runtime/kernel_state.h"
@@ -180,10 +180,9 @@ Trial tune(const Variant &variant, const ExampleCall &call, const Bindings &bind
           .run();
   if (keeps)
     tuning::store({target, variant,
-                   gradients
-                       ? tuning::name_class(kernels::BackwardFacts::of(arguments, *gradients).shape,
-                                            !gradients->tables.empty(), options.deterministic)
-                       : tuning::name_class(shape)},
+                   gradients ? tuning::name_class(kernels::backward_shape_of(arguments, *gradients),
+                                                  !gradients->tables.empty(), options.deterministic)
+                             : tuning::name_class(shape)},
                   best.schedule);
   return best;
 }

@@ -1,7 +1,7 @@
 """The two ways to call attention."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
 import torch
@@ -230,22 +230,28 @@ class Attention:
         dropout_p: float = 0.0,
         sequences: Sequences | None = None,
         scales: Scales | None = None,
+        prefix: Prefix | None = None,
         backward: bool = False,
         targets: Sequence[str] = (),
+        also: Callable[[], object] | None = None,
     ) -> dict[str, Tensor]:
         """Writes the kernels for calls like this one, at any batch and lengths, for Kiln's runtime
         library. `targets` are names such as "sm80", and by default the one that this machine
-        would run. Returns what `save` does."""
+        would run. The file also gets the kernels for the calls of `append`, `rotate_queries`,
+        `merge` and `quantize` that `also()` makes, which do not run. Returns what `save` does."""
+        if prefix is not None and backward:
+            raise ArgumentError("a call with a prefix has no gradient; leave out backward=True")
         trace = record(self._mask, self._score, q.device)
         serving = serving_of(
             sequences, scales, self._splits, self._batch_invariant, self._schedules
         )
         serving = _offline.moved(serving, "meta")
         call = _offline.example_call(
-            trace, q, k, v, serving, sinks, return_lse, backward, self._deterministic
-        )
+            trace, q, k, v, serving, sinks, return_lse, backward, self._deterministic,
+            kind="attention" if prefix is None else "cascade",
+        )  # fmt: skip
         call.set_options(scale, dropout_p, torch.zeros((), dtype=torch.int64, device="cpu"))
-        _offline.export(call, path, targets)
+        _offline.export(call, prefix, also, path, targets)
         return _offline.named_tables(trace)
 
     def check_indices(

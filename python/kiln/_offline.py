@@ -2,19 +2,19 @@
 
 import ctypes
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._c_api import kiln_call
+from ._c_api import kiln_call, kiln_prefix
 from ._call import Call, Variant, fill
 from ._launch import backward_call
 from ._layout import check_inputs, empty_out, readable
 from ._library import check, lib
 from ._program import Kernels, Program
-from ._sequences import Sequences, Serving, named_tensors, serving_of
+from ._sequences import Prefix, Sequences, Serving, fields_of, named_tensors, serving_of
 from ._tracing import Trace
 
 
@@ -55,6 +55,7 @@ def example_call(
     backward: bool = False,
     deterministic: bool = False,
     tables: Sequence[Tensor] | None = None,
+    kind: str = "attention",
 ) -> Call:
     """A call on the host with these shapes, and no data but that of `tables` and `serving`."""
     inputs = _shapes(q, k, v)
@@ -65,17 +66,48 @@ def example_call(
         tables = [table.to("meta") for table in trace.tables]
     variant = _frozen(trace)
     if not backward:
-        return Call(variant, inputs, tables, deterministic, serving)
+        return Call(variant, inputs, tables, deterministic, serving, kind)
     learned = variant.kernels.program.learned_slots([t.requires_grad for t in trace.tables])
     return backward_call(variant, {**inputs, "dout": out}, tables, learned, deterministic, serving)[
         0
     ]
 
 
-def export(call: Call, path: str | os.PathLike[str], targets: Sequence[str]) -> None:
+def _make_call(call: Call, prefix: Prefix | None) -> None:
+    if prefix is None:
+        check(lib.kiln_forward(call.struct))
+        if call.struct.dq:
+            check(lib.kiln_backward(call.struct))
+        return
+    shared, struct = Prefix(*moved(fields_of("prefix", prefix, Prefix), "meta")), kiln_prefix()
+    fill(struct, shared._replace(k=readable(shared.k), v=readable(shared.v))._asdict())
+    check(lib.kiln_cascade_forward(call.handle.value, struct, call.struct))
+
+
+def export(
+    call: Call,
+    prefix: Prefix | None,
+    also: Callable[[], object] | None,
+    path: str | os.PathLike[str],
+    targets: Sequence[str],
+) -> None:
+    raised = []
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # type: ignore[untyped-decorator]
+    def make_calls(_context: object) -> int:
+        try:
+            _make_call(call, prefix)
+            if also is not None:
+                also()
+        except BaseException as error:  # It cannot pass through C, so it is raised again below.
+            raised.append(error)
+        return len(raised)
+
     names = targets if isinstance(targets, str) else ",".join(targets)
-    calls = ctypes.pointer(call.struct)  # By reference, it is a list of one.
-    check(lib.kiln_export(calls, 1, names.encode() or None, os.fsencode(path)))
+    status = lib.kiln_export_calls(make_calls, None, names.encode() or None, os.fsencode(path))
+    if raised:
+        raise raised.pop()
+    check(status)
 
 
 def check_indices(trace: Trace, q: Tensor, k: Tensor, v: Tensor, serving: Serving) -> None:

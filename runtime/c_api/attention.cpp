@@ -2,6 +2,7 @@
 #include "runtime/device/cuda_device.h"
 #include "runtime/support/words.h"
 
+#include <kiln/export.h>
 #include <kiln/faults.h>
 #include <kiln/reference.h>
 
@@ -27,6 +28,11 @@ void expect_on_host(const Sequences &sequences) {
         std::pair(k_lengths, "k_lengths"), std::pair(page_table, "page_table")})
     if (tensor)
       expect_on_host(*tensor, name);
+}
+
+std::vector<std::string> split_targets(const char *targets) {
+  const std::vector<std::string_view> names = runtime::split(targets ? targets : "", ", ");
+  return {names.begin(), names.end()};
 }
 
 } // namespace
@@ -144,7 +150,23 @@ kiln_status kiln_export(const kiln_call *const *calls, size_t count, const char 
         fail_argument("the calls have different attention objects; export each to its own file");
       examples.push_back({c.arguments, c.given.dq ? std::optional(c.gradients()) : std::nullopt});
     }
-    const std::vector<std::string_view> names = runtime::split(targets ? targets : "", ", ");
-    first->export_to(not_null(path, "path"), examples, {names.begin(), names.end()});
+    first->export_to(not_null(path, "path"), examples, split_targets(targets));
   });
+}
+
+kiln_status kiln_export_calls(kiln_status (*calls)(void *context), void *context,
+                              const char *targets, const char *path) {
+  kiln_status of_calls = KILN_OK;
+  const auto make_calls = [&] {
+    of_calls = not_null(calls, "calls")(context);
+    if (of_calls != KILN_OK)
+      fail_argument("the calls to export failed: ", kiln_last_error());
+  };
+  const kiln_status own =
+      guarded([&] { export_calls(not_null(path, "path"), make_calls, split_targets(targets)); });
+  return of_calls != KILN_OK ? of_calls : own;
+}
+
+kiln_status kiln_load_serving(const char *path) {
+  return guarded([&] { load_serving(not_null(path, "path")); });
 }

@@ -92,6 +92,12 @@ kiln_status kiln_cascade_create(const kiln_variant *variant, const kiln_options 
   });
 }
 
+kiln_status kiln_cascade_load(const char *path, kiln_cascade **result) {
+  return produce(result, [&] {
+    return Cascades::add(std::make_shared<Cascade>(Cascade::load(not_null(path, "path"))));
+  });
+}
+
 kiln_status kiln_cascade_destroy(kiln_cascade *cascade) {
   return Cascades::destroy(cascade, "cascade");
 }

@@ -6,11 +6,25 @@ namespace kiln::runtime {
 namespace {
 
 using compiler::Argument;
-using compiler::HostExpression;
 using trace::Parameter;
 
 constexpr bool is_within(int64_t number, int64_t least, int64_t most) {
   return least <= number && number <= most;
+}
+
+/// Whether each operation has its operands. `can_read` judges the steps that read something.
+template <class CanRead>
+bool is_well_formed(const HostExpression &expression, const CanRead &can_read) {
+  using Op = HostExpression::Op;
+  constexpr size_t most_steps = 4096; // Evaluation is recursive.
+  int depth = 0;
+  for (const HostExpression::Step &step : expression.steps) {
+    const bool reads = step.op == Op::scalar || step.op == Op::extent;
+    depth += reads || step.op == Op::constant ? 1 : -1;
+    if (depth < 1 || (reads && !can_read(step)))
+      return false;
+  }
+  return expression.steps.size() <= most_steps;
 }
 
 class KernelCheck {
@@ -53,16 +67,12 @@ public:
   }
 
   bool operator()(const HostExpression &expression) const {
-    using Op = HostExpression::Op;
-    int depth = 0;
-    for (const auto &[op, value, dim] : expression.steps) {
-      depth += op == Op::constant || op == Op::scalar || op == Op::extent ? 1 : -1;
-      if (depth < 1 || (op == Op::extent && !has_dim(value, dim)) ||
-          (op == Op::scalar && !(is_scalar(value) && (parameters_[value].dtype == DType::i32 ||
-                                                      parameters_[value].dtype == DType::i64))))
-        return false;
-    }
-    return true;
+    return is_well_formed(expression, [&](const HostExpression::Step &step) {
+      if (step.op == HostExpression::Op::extent)
+        return has_dim(step.value, step.dim);
+      return is_scalar(step.value) && (parameters_[step.value].dtype == DType::i32 ||
+                                       parameters_[step.value].dtype == DType::i64);
+    });
   }
 
 private:
@@ -76,31 +86,51 @@ private:
   const compiler::Manifest &manifest_;
 };
 
-bool are_consistent(const std::vector<ExportedKernel> &steps, size_t least) {
-  return steps.size() >= least && std::ranges::all_of(steps, [](const ExportedKernel &step) {
-           return KernelCheck(step).passes();
-         });
+/// Only the first `known` values may be read.
+bool is_sound(const HostExpression &expression, int64_t known) {
+  return is_well_formed(expression, [&](const HostExpression::Step &step) {
+    return is_within(step.value, 0, known - 1) && is_within(step.dim, 0, max_rank - 1);
+  });
 }
 
-bool is_tile_extent(int extent) { return is_within(extent, 1, 1024); }
+bool is_sound(const Recipe &recipe, int index) {
+  using enum Recipe::Value::Kind;
+  const auto &[kind, name, source, dtype, sizes] = recipe.values[index];
+  const bool is_view = kind == transposed || kind == resized || kind == reshaped;
+  return sizes.size() <= max_rank && (kind != number || sizes.size() == 1) &&
+         (!is_view || is_within(source, 0, index - 1)) &&
+         (kind != reshaped || recipe.values[source].kind == cut) &&
+         std::ranges::all_of(sizes, [&](const auto &size) { return is_sound(size, index); });
+}
+
+bool is_sound(const Recipe &recipe, const Recipe::Step &step) {
+  using enum Recipe::Value::Kind;
+  const int64_t known = std::ssize(recipe.values);
+  const auto suits = [&](int index) {
+    if (!is_within(index, 0, known - 1))
+      return step.kernel && index == Recipe::Step::from_bindings;
+    const Recipe::Value::Kind kind = recipe.values[index].kind;
+    return step.kernel || kind == input || kind == cut || kind == workspace;
+  };
+  return is_sound(step.condition, known) && std::ranges::all_of(step.arguments, suits) &&
+         (!step.kernel ||
+          step.arguments.size() == Kernel::State::of(*step.kernel).traced.parameters.size());
+}
 
 } // namespace
 
-bool is_consistent(const ExportedPasses &passes) {
-  return std::ranges::all_of(
-             passes.forwards,
-             [](const ExportedForward &forward) {
-               return is_tile_extent(forward.rows.tokens) && is_tile_extent(forward.rows.heads) &&
-                      is_within(forward.splits, 0, kernels::most_splits) &&
-                      are_consistent(forward.steps, forward.shape.has_few_queries ? 2 : 1) &&
-                      are_consistent(forward.checkers, 0);
-             }) &&
-         std::ranges::all_of(passes.backwards, [](const ExportedBackward &backward) {
-           const kernels::BackwardFacts &facts = backward.facts;
-           return (!facts.shape.packing.packs_queries ||
-                   (is_tile_extent(facts.tile_keys) && is_tile_extent(facts.tile_queries))) &&
-                  are_consistent(backward.steps, 2);
-         });
+bool is_consistent(const ExportedKernel &kernel) { return KernelCheck(kernel).passes(); }
+
+bool is_consistent(const Recipe &recipe) {
+  const int known = static_cast<int>(recipe.values.size());
+  for (int index = 0; index < known; ++index)
+    if (!is_sound(recipe, index))
+      return false;
+  return std::ranges::all_of(recipe.limits,
+                             [&](const auto &limit) { return is_sound(limit.amount, known); }) &&
+         std::ranges::all_of(recipe.steps,
+                             [&](const auto &step) { return is_sound(recipe, step); }) &&
+         !recipe.kernels().empty();
 }
 
 } // namespace kiln::runtime

@@ -2,6 +2,13 @@
 
 #include "serving_harness.h"
 
+#include <kiln/cache.h>
+#include <kiln/export.h>
+#include <kiln/stats.h>
+
+#include <filesystem>
+#include <unistd.h>
+
 namespace kiln::test {
 namespace {
 
@@ -118,6 +125,39 @@ TEST_F(CascadeAttention, TakesPackedKeysAndAnE4m3Prefix) {
                      [plain = Values(memory, *tensor)](const Dims &i) { return 2 * plain(i); });
   prefix.scales.k = prefix.scales.v = memory.input(DType::f32, {1, 1, 1}, all(0.5));
   expect_right({.mask = masks::sliding_window(20)});
+}
+
+TEST_F(CascadeAttention, RunsFromAFileWithOtherStridesAndASmallerBatch) {
+  std::filesystem::create_directories(list_cache().folder);
+  const std::string path = list_cache().folder + "/cascade-" + std::to_string(getpid());
+  const auto make_packed = [&] {
+    make({1, heads, 7, dim}, {own, 6});
+    suffix.sequences.q_offsets = whole.sequences.q_offsets = integers(memory, {0, 4, 7});
+  };
+  const Cascade cascade(telling_variant());
+  export_calls(path, [&] {
+    make({2, heads, 1, dim}, {1, 2});
+    cascade.forward(prefix, suffix);
+    make_packed();
+    suffix.k = suffix.v = Tensor(nullptr, DType::bf16, {40, kv_heads, own, dim});
+    suffix.sequences = {.q_offsets = Tensor(nullptr, DType::i32, {41}),
+                        .k_lengths = Tensor(nullptr, DType::i32, {40})};
+    cascade.forward(prefix, suffix);
+  });
+
+  const Cascade loaded = Cascade::load(path);
+  const uint64_t compiles = stats().compiles;
+  make({3, heads, 5, dim}, {own, 0, 17});
+  loaded.forward(prefix, suffix);
+  EXPECT_TRUE(call.holds_result_of(telling_variant()));
+  make_packed();
+  loaded.forward(prefix, suffix);
+  EXPECT_TRUE(call.holds_result_of(telling_variant()));
+  EXPECT_EQ(stats().compiles, compiles);
+  suffix.lse.reset();
+  EXPECT_THAT([&] { loaded.forward(prefix, suffix); },
+              throws(ErrorKind::argument, "no kernel", "a cascade's merge in bf16, lse"));
+  std::filesystem::remove(path);
 }
 
 TEST_F(CascadeAttention, NamesWhatIsWrong) {

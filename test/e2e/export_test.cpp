@@ -4,6 +4,7 @@
 #include "serving_call.h"
 
 #include <kiln/cache.h>
+#include <kiln/export.h>
 #include <kiln/stats.h>
 
 #include <filesystem>
@@ -143,10 +144,34 @@ TEST_F(Export, RefusesDamagedNewerAndForeignFiles) {
     EXPECT_THAT(loading(whole.substr(0, at)), throws(ErrorKind::argument, "is damaged")) << at;
   }
   EXPECT_THAT(loading(whole + "\n"), throws(ErrorKind::argument, "is damaged"));
-  EXPECT_THAT(loading("kiln export 2" + whole.substr(13)),
-              throws(ErrorKind::argument, "has version 2", "update Kiln"));
+  EXPECT_THAT(loading("kiln export 3" + whole.substr(13)),
+              throws(ErrorKind::argument, "has version 3", "update Kiln"));
   EXPECT_THAT(loading(""), throws(ErrorKind::argument, "not an exported file"));
   EXPECT_THAT([&] { Attention::load(folder); }, throws(ErrorKind::argument, "cannot read"));
+}
+
+TEST_F(Export, CallsAreNotRunAndLeaveNoFileIfOneFails) {
+  Call call({});
+  call.poison_outputs();
+  export_calls(path, [&] { causal.forward(call.arguments); });
+  EXPECT_TRUE(std::isnan(call.memory.values(call.arguments.out).front()));
+  EXPECT_TRUE(call.is_right(Attention::load(path)));
+
+  std::filesystem::remove(path);
+  const auto exporting_with = [&](const Attention &other) {
+    return [&, other] {
+      export_calls(path, [&] {
+        causal.forward(call.arguments);
+        other.forward(call.arguments);
+      });
+    };
+  };
+  EXPECT_THAT(exporting_with(Attention()), throws(ErrorKind::argument, "different variants"));
+  EXPECT_THAT(exporting_with(Attention(causal.variant())),
+              throws(ErrorKind::argument, "two objects"));
+  EXPECT_FALSE(std::filesystem::exists(path));
+  call.poison_outputs();
+  EXPECT_TRUE(call.is_right(causal));
 }
 
 TEST_F(Export, RefusesWhatItCannotWrite) {

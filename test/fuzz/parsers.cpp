@@ -3,8 +3,8 @@
 
 #include "kernels/tuning/file.h"
 #include "runtime/cache/digest.h"
-#include "runtime/cache/serialize.h"
 #include "runtime/emulator/loader/program.h"
+#include "runtime/export/json.h"
 #include "runtime/support/files.h"
 
 #include <kiln/attention.h>
@@ -35,7 +35,9 @@ void parse_export(std::string_view text) {
   static const std::string path =
       std::filesystem::temp_directory_path() / ("kiln-fuzz-" + std::to_string(getpid()));
   const std::string_view body = text.substr(std::min(text.find('\n'), text.size() - 1) + 1);
-  runtime::write_file(path, "kiln export 1 " + runtime::digest({body}) + '\n' + std::string(body));
+  const std::string header =
+      text.starts_with("kiln export 1 ") ? "kiln export 1 " : "kiln export 2 ";
+  runtime::write_file(path, header + runtime::digest({body}) + '\n' + std::string(body));
   const Attention attention = Attention::load(path);
   std::filesystem::remove(path);
   const Buffer in(Device::emulator(), DType::bf16, {1, 1, 1, 16}),

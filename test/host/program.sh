@@ -21,6 +21,11 @@ refuses "is an integer" "${show[@]}" --bind window=1.5
 refuses 'not a saved variant' "$kiln" show --variant ids.csv
 
 "$kiln" export --variant "$variant" --dim 64 --dtype f16,bf16 --target sm90 -o new.kiln
+"$kiln" export --dim 64 --q-len 1 --page-size 16 --also append,merge,quantize,cascade --rotary f32 -o serving.kiln
+for name in 'append from bf16 to bf16, values, pages, rotary in f32' 'rotate_queries from bf16' \
+  'merge in bf16, lse' 'quantize from bf16, dim 64' 'cascade, a prefix with k_lengths, k_lengths: forward'; do
+  grep -qF "\"name\":\"$name" serving.kiln
+done
 refuses "'sm75'" "$kiln" export --target sm90,sm75 -o other.kiln
 KILN_TARGET=sm75 refuses "KILN_TARGET is 'sm75'" "$kiln" export -o other.kiln
 KILN_TARGET=sm75 refuses "KILN_TARGET is 'sm75'" "$kiln" run --load new.kiln
@@ -101,3 +106,7 @@ for file_and_dim in 'fused.kiln -d 128' 'deterministic.kiln -d 64'; do
   run_old "${file[@]}" "${options[@]}"
   run_old "${file[@]}" "${options[@]}" --backward --dlse --table-gradients
 done
+cmake -E tar xf "$source/test/host/data/version1_serving.tar.xz"
+run_old packed.kiln -d 64 --packed --batch 2 --backward
+run_old paged.kiln -d 64 --kv-heads 1 --page-size 16 --kv-dtype e4m3
+run_old e4m3.kiln -d 64 --dtype e4m3

@@ -1,6 +1,8 @@
 """Variants and kernels saved from Python, as the `kiln` program reads them."""
 
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,6 +47,62 @@ def test_exported_kernels_run_forward_and_backward(tmp_path):
     run = "run", "--load", tmp_path / "kernels", "-l", 70, "-d", 64
     assert "passed" in program(*run)
     assert "passed" in program(*run, "--backward", "--table-gradients")
+
+
+def serve():
+    """Every serving call but the cascade, on a packed batch of two."""
+    torch.manual_seed(0)
+    q, new = (torch.randn(1, 2, 5, 64, dtype=torch.bfloat16, device=DEVICE) for _ in range(2))
+    offsets, lengths = torch.tensor([[0, 2, 5], [4, 3, 0]], dtype=torch.int32, device=DEVICE)
+    sequences = kiln.Sequences(q_offsets=offsets, k_lengths=lengths[:2])
+    rotary = kiln.Rotary(*torch.randn(2, 8, 16, device=DEVICE))
+    cache = q.new_zeros(2, 2, 8, 64)
+    kiln.append(new, None, cache, None, sequences, rotary=rotary)
+    lse_a, lse_b = torch.randn(2, 1, 2, 5, device=DEVICE)
+    merged, lse = kiln.merge((q, lse_a), (new, lse_b))
+    quantized, scales = kiln.quantize(q)
+    return [
+        cache,
+        kiln.rotate_queries(q, rotary, sequences),
+        merged,
+        lse,
+        quantized.float(),
+        scales,
+    ]
+
+
+DEPLOYED = """
+import os, sys, pytest, torch, kiln
+from kiln._library import check, lib
+from test_files import serve
+
+with pytest.raises(kiln.Error, match="has no compiler"):
+    serve()
+check(lib.kiln_load_serving(os.fsencode(sys.argv[1])))
+torch.save(serve(), sys.argv[2])
+"""
+
+
+def test_exported_serving_calls_run_with_no_compiler(tmp_path):
+    kiln.Attention().export(tmp_path / "kernels", *inputs(dim=64), also=serve)
+    small = {"KILN_LIBRARY": str(PROGRAM.parents[1] / "lib/libkiln_runtime.so")}
+    subprocess.run(
+        [sys.executable, "-c", DEPLOYED, tmp_path / "kernels", tmp_path / "results"],
+        env=os.environ | small | {"KILN_CACHE_DIR": str(tmp_path / "empty")},
+        cwd=Path(__file__).parent,
+        check=True,
+    )
+    torch.testing.assert_close(torch.load(tmp_path / "results"), serve(), rtol=0, atol=0)
+
+
+def test_a_prefix_exports_a_cascade_and_an_error_writes_nothing(tmp_path):
+    q, k, v = inputs(dim=64)
+    attend, prefix, path = kiln.Attention(), kiln.Prefix(k[:1], v[:1]), tmp_path / "kernels"
+    with pytest.raises(ZeroDivisionError):
+        attend.export(path, q, k, v, prefix=prefix, also=lambda: 1 / 0)
+    assert not path.exists()
+    attend.export(path, q, k, v, prefix=prefix)
+    assert '"name":"cascade: the prefix\'s forward in' in path.read_text()
 
 
 def test_a_bad_path_or_target_is_named(tmp_path):

@@ -1,6 +1,7 @@
 """Packed batches, caches, float8, merges and cascades, against plain PyTorch."""
 
 import functools
+import json
 
 import pytest
 import torch
@@ -234,7 +235,13 @@ def test_opcheck():
 def test_an_export_records_the_sequences_and_splits(tmp_path):
     sequences = Sequences(k_lengths=ints([1, 2]))
     kiln.Attention(splits=2).export(tmp_path / "kernels", *inputs(1, 40), sequences=sequences)
-    assert " k_lengths=1 few_queries=1 tile_heads=1 splits=2" in (tmp_path / "kernels").read_text()
+    (recipes,) = json.loads((tmp_path / "kernels").read_text().partition("\n")[2])[
+        "targets"
+    ].values()
+    (forward,) = recipes
+    assert "k_lengths" in forward["name"] and "few queries" in forward["name"]
+    (splits,) = (value for value in forward["values"] if value["name"] == "split_count")
+    assert splits["sizes"] == [{"steps": [{"op": "constant", "value": 2, "dim": 0}]}]
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,16 @@ void add_export_options(CLI::App &command, ExportOptions &options) {
   command.add_option("--kv-heads", options.kv_heads, "Counts of key and value heads, if fewer")
       ->delimiter(',')
       ->check(positive);
+  command.add_option("--also", options.also, "Serving calls to export for the same tensors")
+      ->delimiter(',')
+      ->check(CLI::IsMember({"append", "merge", "quantize", "cascade"}));
+  CLI::Option *rotary =
+      command
+          .add_option("--rotary", options.rotary, "Rotate keys and queries by tables of this dtype")
+          ->check(CLI::IsMember({"f16", "bf16", "f32"}));
+  command.add_flag("--interleaved", options.interleaved, "Rotate neighbouring columns")
+      ->needs(rotary);
+  command.add_flag("--hadamard", options.hadamard, "Also quantize with the Hadamard rotation");
 }
 
 } // namespace

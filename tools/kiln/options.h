@@ -84,6 +84,10 @@ struct ExportOptions {
   std::vector<std::string> dtypes = {"bf16"};
   std::vector<int64_t> dims = {128};
   std::vector<int64_t> kv_heads = {0};
+  std::vector<std::string> also; ///< The serving calls that go with each problem.
+  std::string rotary;            ///< The dtype of the rotary tables, or empty for none.
+  bool interleaved = false;
+  bool hadamard = false;
 };
 
 /// Each returns the program's exit status.

@@ -3,9 +3,11 @@
 #include "attention_tensors.h"
 #include "catalog.h"
 #include "saved.h"
+#include "serving_calls.h"
 
 #include <kiln/attention.h>
 #include <kiln/error.h>
+#include <kiln/export.h>
 #include <kiln/gemm.h>
 #include <kiln/masks.h>
 #include <kiln/picture.h>
@@ -39,14 +41,17 @@ double keys_per_query(const Mask &mask, const Problem &problem, const Bindings &
   return static_cast<double>(picture.visible_pairs()) / samples;
 }
 
+AttentionOptions options_of(const Problem &problem) {
+  return {.schedule = Schedule::parse(problem.schedule),
+          .specialize = problem.specialize,
+          .deterministic = problem.deterministic,
+          .backward_schedule = Schedule::parse(problem.backward_schedule),
+          .splits = problem.splits};
+}
+
 Attention make_attention(const Problem &problem, Values &values) {
   if (problem.exported.empty())
-    return Attention(make_variant(problem, values),
-                     {.schedule = Schedule::parse(problem.schedule),
-                      .specialize = problem.specialize,
-                      .deterministic = problem.deterministic,
-                      .backward_schedule = Schedule::parse(problem.backward_schedule),
-                      .splits = problem.splits});
+    return Attention(make_variant(problem, values), options_of(problem));
   Attention attention = Attention::load(problem.exported);
   bind_parameters(attention.variant(), problem, values);
   return attention;
@@ -277,7 +282,17 @@ void export_workloads(const std::vector<Problem> &problems, const ExportOptions 
     workloads.push_back(make_attention_workload(problem, values));
     calls.push_back(workloads.back()->example(values.shapes_only()));
   }
-  workloads.front()->attention().export_to(options.output, calls, options.targets);
+  const Attention &attention = workloads.front()->attention();
+  const Cascade cascade(attention.variant(), options_of(problems.front()));
+  const auto make_calls = [&] {
+    for (const ExampleCall &call : calls) {
+      attention.forward(call.arguments);
+      if (call.gradients)
+        attention.backward(call.arguments, *call.gradients);
+      make_serving_calls(call, cascade, options);
+    }
+  };
+  export_calls(options.output, make_calls, options.targets);
 }
 
 } // namespace kiln::cli

@@ -1,34 +1,29 @@
 #pragma once
 
-// What the kernels' entry points share in checking their arguments. None allocates unless it fails.
+// What the calls share in checking their arguments. None allocates unless it fails.
 
+#include "compiler/dsl/fail.h"
 #include "kernels/tiling.h"
 
 #include <kiln/attention.h>
-#include <kiln/error.h>
-
-#include <cstdint>
-#include <sstream>
 
 namespace kiln::kernels {
 
 template <class... Parts>
 [[noreturn]] void refuse(const Parts &...parts) {
-  std::ostringstream message;
-  (message << ... << parts);
-  throw Error(ErrorKind::argument, message.str());
+  trace::fail_argument(parts...);
 }
 
-/// `layout` names the dimensions, as in "[m, k]".
-inline void expect_rank(const char *name, const Tensor &tensor, int rank, const char *layout) {
+/// `dims` names the dimensions, as in "[m, k]".
+inline void expect_rank(const char *name, const Tensor &tensor, int rank, const char *dims) {
   if (tensor.rank() != rank)
-    refuse("'", name, "' must be ", layout, ", but its shape is ", tensor.shape().to_string());
+    refuse("'", name, "' must be ", dims, ", but its shape is ", tensor.shape().to_string());
 }
 
 inline void expect_shape(const char *name, const Tensor &tensor, const Dims &shape,
-                         const char *layout) {
+                         const char *dims) {
   if (tensor.shape() != shape)
-    refuse("'", name, "' must be ", layout, " = ", shape.to_string(), ", but its shape is ",
+    refuse("'", name, "' must be ", dims, " = ", shape.to_string(), ", but its shape is ",
            tensor.shape().to_string());
 }
 
@@ -48,10 +43,11 @@ void expect_separate_gradients(const AttentionArguments &forward,
                                const GradientArguments &gradients);
 
 /// Work items are numbered in 32 bits, with room for every block to draw one past the end.
-inline void expect_few_work_items(int64_t items) {
-  constexpr int64_t most = (int64_t{1} << 31) - (1 << 16) - 1;
-  if (items > most)
-    refuse("this call has ", items, " output tiles, and one launch takes ", most, "; split it");
+constexpr int64_t most_work_items = (int64_t{1} << 31) - (1 << 16) - 1;
+
+inline std::string too_many_work_items(const auto &items) {
+  return trace::concat("this call has ", items, " output tiles, and one launch takes ",
+                       most_work_items, "; split it");
 }
 
 } // namespace kiln::kernels

@@ -3,17 +3,15 @@
 // What a variant's traced functions read.
 
 #include "compiler/dsl/node.h"
+#include "runtime/recipes/builder.h"
 
-#include <kiln/error.h>
-#include <kiln/tensor.h>
 #include <kiln/variant.h>
 
 #include <algorithm>
-#include <set>
 
 namespace kiln::kernels {
 
-using Names = std::set<std::string, std::less<>>;
+using runtime::Names;
 
 inline Names names_in(const Variant &variant) {
   Names names;
@@ -24,25 +22,6 @@ inline Names names_in(const Variant &variant) {
         if (node->parameter)
           names.insert(node->parameter->name);
   return names;
-}
-
-/// For bindings of Kiln's own that not every kernel declares, so that tracing cannot find the
-/// clash.
-inline void expect_no_clash(std::span<const Binding> own, const Names &variant_parameters) {
-  for (const Binding &binding : own)
-    if (variant_parameters.contains(binding.name))
-      throw Error(ErrorKind::trace, "this call has a parameter '" + std::string(binding.name) +
-                                        "' of its own; rename the variant's");
-}
-
-/// With a last dimension of 1.
-inline Tensor as_column(const Tensor &tensor) {
-  std::array<int64_t, max_rank> shape{}, strides{};
-  *std::ranges::copy(tensor.shape(), shape.begin()).out = 1;
-  *std::ranges::copy(tensor.strides(), strides.begin()).out = 1;
-  const size_t rank = tensor.rank() + 1;
-  return {tensor.data(), tensor.dtype(), Dims(std::span(shape).first(rank)),
-          Dims(std::span(strides).first(rank))};
 }
 
 /// Whether a mask reads nothing and divides nothing, so that its edges are cheap to find.

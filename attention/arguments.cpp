@@ -3,9 +3,9 @@
 #include <kiln/attention.h>
 #include <kiln/gemm.h>
 
+#include "attention/checks.h"
 #include "attention/dropout.h"
-#include "kernels/checks.h"
-#include "kernels/sequences.h"
+#include "attention/sequences.h"
 #include "runtime/overlap.h"
 
 #include <algorithm>

@@ -1,0 +1,167 @@
+#include "attention/backward_recipe.h"
+
+#include "attention/export/names.h"
+#include "attention/parameters.h"
+#include "attention/schedules/choose.h"
+#include "attention/sequences.h"
+#include "kernels/bounds/intervals.h"
+
+namespace kiln::kernels {
+namespace {
+
+bool can_have_large_rows(const Score &score) {
+  const Interval range = score.empty() ? Interval() : range_of(*score.traced().region());
+  return std::max(-range.low, range.high) > RowTotals::large_lse / 2;
+}
+
+void add_dq_sums(RecipeBuilder &recipe, DqSums form, const Sizes &q) {
+  const bool by_dim = is_by_dim(form), in_groups = is_in_groups(form);
+  const Size rows = by_dim ? q[3] : q[2];
+  const Size columns = by_dim ? ceil_divide(q[2], 8) * 8 : q[3]; // Whole sectors.
+  const Sizes groups{q[0] * q[1], ceil_divide(rows, rows_in_group), columns, rows_in_group};
+  const ValueRef sums = in_groups ? recipe.transposed(recipe.cut(DType::f32, groups), 2, 3)
+                                  : recipe.cut(DType::f32, {q[0], q[1], rows, columns});
+  recipe.define("dq_sums", sums);
+  recipe.define("dq_totals", by_dim && !in_groups ? recipe.transposed(sums, 2, 3) : sums);
+}
+
+/// For a deterministic Sum. The product of `addends` is the most values that any element gets.
+void add_integer_sum(RecipeBuilder &recipe, const std::string &table, const Sizes &addends) {
+  // The bound comes from another kernel, whose roundings may differ; two bits allow for that.
+  Size range = int64_t{1} << 61;
+  for (const Size &count : addends)
+    range = range / max(count, 1);
+  recipe.define("range_of_" + table, range);
+  recipe.define("bound_of_" + table, recipe.cut(DType::f32, {1, 1, 1, 1}));
+  recipe.define("integers_of_" + table,
+                recipe.cut(DType::i64, recipe["gradient_of_" + table].shape(4)));
+}
+
+/// What the main kernel computes under that schedule.
+KeysJob main_job(Target target, const BackwardShape &shape, bool deterministic,
+                 const Schedule &schedule) {
+  const int split = *schedule.get("split");
+  // Starting dV before dS keeps P live in both widths. No default does that with tiles this large.
+  const bool is_tight = target == Target::sm90 && split < 2 && schedule.get("early_mmas") == 1 &&
+                        std::max({*schedule.get("tile_n"), shape.dim, shape.v_dim}) > 64;
+  return {.dk = true,
+          .dv = split < 2,
+          .dq = split == 0 ? choose_dq_sums(!is_ampere(target), schedule) : DqSums::none,
+          .tables = deterministic ? Adding::bound
+                    : split == 0  ? Adding::floats
+                                  : Adding::nothing,
+          .rounds_early = is_tight};
+}
+
+} // namespace
+
+BackwardShape backward_shape_of(const AttentionArguments &arguments,
+                                const GradientArguments &gradients) {
+  const Dims &q = arguments.q.shape();
+  const Dims &v = arguments.v.shape();
+  return {.dtype = arguments.q.dtype(),
+          .dim = static_cast<int>(q[3]),
+          .v_dim = static_cast<int>(v[3]),
+          .group = q[1] == 0 ? 1 : q[1] / v[1],
+          .drops = arguments.dropout.probability > 0,
+          .has_dlse = gradients.dlse.has_value(),
+          .has_dsinks = gradients.dsinks.has_value(),
+          .packing = packing_of(arguments)};
+}
+
+void add_backward_values(RecipeBuilder &recipe, const BackwardShape &shape,
+                         const BackwardWorkspace &workspace) {
+  constexpr int least_tile = 64;
+  const Sizes q = recipe["q"].shape(4), k = recipe["k"].shape(4);
+  for (const Sizes &side : {q, k})
+    limit_work_items(recipe, side[0] * side[1] * ceil_divide(side[2], least_tile));
+  // With no heads there are no queries either, or each key head would look for those of its group.
+  recipe.define("q", recipe.resized(recipe["q"], {q[0], q[1], q[2] * (q[1] > 0), q[3]}));
+
+  if (workspace.dq_sums != DqSums::none)
+    add_dq_sums(recipe, workspace.dq_sums, q);
+  const Size rows = q[0] * q[1] * q[2];
+  for (const auto &[table, reads] : workspace.tables) {
+    const ValueRef gradient = recipe.define("gradient_of_" + table, recipe.input(table));
+    if (workspace.deterministic)
+      add_integer_sum(recipe, table, {rows, k[2], reads});
+    else
+      recipe.zero(gradient);
+  }
+  if (shape.has_dsinks)
+    add_integer_sum(recipe, "softmax_sinks", {rows});
+  const ValueRef largest = recipe.define("largest_lse", recipe.cut(DType::f32, {1, 1}));
+  recipe.define("largest_lse_bits", recipe.reshaped(largest, DType::i32, {1, 1}));
+  recipe.zero(recipe.workspace());
+
+  for (const char *column : {"delta", "row_shift", "row_base"})
+    recipe.define(column, recipe.cut(DType::f32, {q[0], q[1], q[2], 1}));
+  add_counts(recipe, shape.packing);
+  add_tiles(recipe, shape.packing, Side::queries, workspace.tile_queries);
+  add_tiles(recipe, shape.packing, Side::keys, workspace.tile_keys);
+}
+
+Recipe backward_recipe(Target target, const Variant &variant, const AttentionOptions &options,
+                       const BackwardShape &shape, std::span<const Binding> tables, int block,
+                       bool prefers_dq_kernel) {
+  BackwardClass backward{variant, shape, {}, block, can_have_large_rows(variant.score)};
+  BackwardWorkspace workspace{options.deterministic};
+  for (const Binding &table : tables) {
+    backward.tables.push_back({Sum(table.name), derivatives(variant.score, table.name)});
+    workspace.tables.emplace_back(table.name, std::ssize(backward.tables.back().reads));
+  }
+
+  const auto trace = [&](const std::string &name, const std::function<void()> &body,
+                         const Schedule &schedule = helper_schedule()) {
+    return runtime::trace_for(target, "attention_" + name, body, schedule);
+  };
+  const auto trace_main = [&](const Schedule &schedule) {
+    const KeysJob job = main_job(target, shape, options.deterministic, schedule);
+    return trace("backward", [&] { backward_by_keys(backward, job, schedule); }, schedule);
+  };
+  const auto trace_dv = [&](const Schedule &schedule) {
+    return trace(
+        "backward_dv", [&] { backward_by_keys(backward, {.dv = true}, schedule); }, schedule);
+  };
+  const auto [delta, large_rows, main, dq, dv] =
+      choose_backward_schedules(target, backward, options, prefers_dq_kernel, trace_main, trace_dv);
+  const Kernel products = trace_main(main);
+  const KeysJob job = main_job(target, shape, options.deterministic, main);
+  workspace.dq_sums = job.dq;
+  workspace.tile_keys = *main.get("tile_m");
+  workspace.tile_queries = job.dq == DqSums::none ? *dq.get("tile_m") : 0;
+
+  RecipeBuilder recipe(names_in(variant));
+  add_backward_values(recipe, shape, workspace);
+  const auto launch = [&](const std::string &name, const std::function<void()> &body,
+                          const Schedule &schedule = helper_schedule()) {
+    recipe.launch(trace(name, body, schedule));
+  };
+  if (shape.packing.packs_keys)
+    launch("slots", [&] { backward_find_sequences(shape, Side::keys, workspace.tile_keys); });
+  if (shape.packing.packs_queries)
+    launch("slots", [&] { backward_find_sequences(shape, Side::queries, workspace.tile_queries); });
+  launch("delta", [&] { backward_delta(shape, delta); }, delta);
+  launch("large_rows", [&] { backward_large_rows(backward, large_rows); }, large_rows);
+  recipe.launch(products);
+  const Adding of_tables = options.deterministic ? Adding::integers : Adding::floats;
+  if (job.dq != DqSums::none)
+    launch("round_dq", [&] { backward_round_dq(shape, job.dq, dq); }, dq);
+  else
+    launch("backward_dq", [&] { backward_by_queries(backward, of_tables, dq); }, dq);
+  if (!job.dv)
+    recipe.launch(trace_dv(dv));
+
+  if (options.deterministic)
+    for (const LearnedTable &table : backward.tables)
+      launch("convert", [&] { table.sum.convert(); });
+  if (shape.has_dsinks) {
+    const Sum sinks("softmax_sinks");
+    for (const Adding adding : {Adding::bound, Adding::integers})
+      launch("sinks", [&] { backward_sinks(shape, sinks, adding); });
+    launch("convert", [&] { sinks.convert(); });
+  }
+  return recipe.finish(backward_name(shape, tables), options.specialize);
+}
+
+} // namespace kiln::kernels

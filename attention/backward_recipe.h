@@ -1,0 +1,38 @@
+#pragma once
+
+// The backward's recipes. Their inputs are those of `Inputs` in calls.cpp, the gradients under
+// their own names, and in four dimensions "gradient_of_softmax_sinks" and each table's gradient,
+// which has its table's name.
+
+#include "attention/recipe_book.h"
+#include "kernels/backward/kernels.h"
+
+#include <kiln/attention.h>
+
+namespace kiln::kernels {
+
+/// The class of a call that has been validated.
+BackwardShape backward_shape_of(const AttentionArguments &arguments,
+                                const GradientArguments &gradients);
+
+/// What the kernels expect of the workspace.
+struct BackwardWorkspace {
+  bool deterministic = false;
+  DqSums dq_sums = DqSums::none;
+  /// The rows of a tile on each side, which matter if that side is packed.
+  int tile_keys = 0;
+  int tile_queries = 0;
+  /// The tables that get gradients, and how many times the score function reads each.
+  std::vector<std::pair<std::string, int64_t>> tables;
+};
+
+/// Defines all that the kernels' parameters need, and zeroes what they add to.
+void add_backward_values(RecipeBuilder &recipe, const BackwardShape &shape,
+                         const BackwardWorkspace &workspace);
+
+/// Only the names of `tables` matter, and `block` is as in ShapeClass.
+Recipe backward_recipe(Target target, const Variant &variant, const AttentionOptions &options,
+                       const BackwardShape &shape, std::span<const Binding> tables, int block,
+                       bool prefers_dq_kernel);
+
+} // namespace kiln::kernels

@@ -1,0 +1,293 @@
+#include "attention/calls.h"
+
+#include "attention/dropout.h"
+#include "attention/export/exporter.h"
+#include "attention/parameters.h"
+#include "attention/schedules/choose.h"
+#include "runtime/launcher.h"
+
+namespace kiln::kernels {
+namespace {
+
+Place place_of(const AttentionArguments &arguments) {
+  const std::optional<Tensor> &offsets = arguments.sequences.q_offsets;
+  return Place({&arguments.q, &arguments.k, offsets ? &*offsets : nullptr});
+}
+
+Place place_of(const AttentionArguments &arguments, const GradientArguments &gradients) {
+  return Place({&arguments.q, &arguments.k, gradients.dsinks ? &*gradients.dsinks : nullptr,
+                runtime::first_tensor(gradients.tables)});
+}
+
+/// How many blocks of the main kernel the device runs at once.
+int count_resident_blocks(const Runner &runner, const runtime::DeviceProperties &device) {
+  Kernel::State &main = Kernel::State::of(runner.kernel(main_kernel));
+  // Only these targets' blocks share a multiprocessor, as far as their compiled size lets them.
+  return is_ampere(main.default_target())
+             ? runtime::resident_blocks(main.program().manifest().main, device)
+             : device.multiprocessors;
+}
+
+Tensor in_four_dimensions(const Binding &gradient) {
+  const auto &tensor = std::get<Tensor>(gradient.value);
+  if (tensor.rank() > 4)
+    refuse("the gradient of table '", gradient.name, "' has the shape ", tensor.shape().to_string(),
+           ", and no table has more than 4 dimensions");
+  Dims shape{1, 1, 1, 1}, strides{0, 0, 0, 0};
+  for (int dim = 0, padding = 4 - tensor.rank(); dim < tensor.rank(); ++dim) {
+    shape[padding + dim] = tensor.shape()[dim];
+    strides[padding + dim] = tensor.strides()[dim];
+  }
+  return {tensor.data(), tensor.dtype(), shape, strides};
+}
+
+void expect_shapes_of_tables(const GradientArguments &gradients, const Bindings &bindings) {
+  for (const auto &[name, value] : gradients.tables) {
+    const Binding *binding = bindings.find(name);
+    const Tensor *table = binding ? std::get_if<Tensor>(&binding->value) : nullptr;
+    const Dims &shape = std::get<Tensor>(value).shape();
+    if (!table)
+      refuse("table '", name, "' has a gradient, but is not bound; pass the forward's bindings");
+    if (table->shape() != shape)
+      refuse("the gradient of table '", name, "' has the shape ", shape.to_string(),
+             ", and the table has ", table->shape().to_string());
+  }
+}
+
+bool has_output(const GradientArguments &gradients) {
+  return gradients.dq.elements() != 0 || gradients.dk.elements() != 0 ||
+         runtime::first_tensor(gradients.tables) ||
+         (gradients.dsinks && gradients.dsinks->elements() != 0);
+}
+
+} // namespace
+
+/// A call's inputs to its recipe, on the stack. Exported recipes read them by name, so a released
+/// name never changes its meaning.
+class AttentionCalls::Inputs {
+public:
+  explicit Inputs(const AttentionArguments &arguments) {
+    values_.reserve(usual_count);
+    add("q", arguments.q);
+    add("k", arguments.k);
+    add("v", arguments.v);
+    add("out", arguments.out);
+    add("softmax_scale", double{arguments.scale_or_default()});
+    add_if_given("lse", arguments.lse);
+    add_if_given("softmax_sinks", arguments.sinks);
+    add_if_given("q_offsets", arguments.sequences.q_offsets);
+    add_if_given("k_offsets", arguments.sequences.k_offsets);
+    add_if_given("k_lengths", arguments.sequences.k_lengths);
+    add_if_given("page_table", arguments.sequences.page_table);
+    if (arguments.k.dtype() == DType::e4m3) {
+      const Tensor ones(nullptr, DType::f32, {0, 0, 0});
+      add("q_scales", arguments.scales.q.value_or(ones));
+      add("k_scales", arguments.scales.k.value_or(ones));
+      add("v_scales", arguments.scales.v.value_or(ones));
+    }
+    if (arguments.dropout.probability > 0)
+      for (const auto &[name, value] : dropout_bindings(arguments.dropout))
+        add(name, value);
+  }
+
+  Inputs(const AttentionArguments &arguments, const GradientArguments &gradients)
+      : Inputs(arguments) {
+    add("dout", gradients.dout);
+    add("dq", gradients.dq);
+    add("dk", gradients.dk);
+    add("dv", gradients.dv);
+    add_if_given("dlse", gradients.dlse);
+    if (gradients.dsinks)
+      add("gradient_of_softmax_sinks", in_four_dimensions({"sinks", *gradients.dsinks}));
+  }
+
+  void add(std::string_view name, const decltype(Binding::value) &value) {
+    values_.push_back({name, value});
+  }
+  std::span<const Binding> values() const { return values_; }
+
+  /// Tracing cannot find a clash with a name that only a kernel without the variant declares.
+  void expect_no_clash(const Variant &variant) const {
+    const Names names = names_in(variant);
+    for (const Binding &input : values_)
+      runtime::expect_no_clash(input.name, names);
+  }
+
+private:
+  void add_if_given(std::string_view name, const std::optional<Tensor> &tensor) {
+    if (tensor)
+      add(name, *tensor);
+  }
+
+  static constexpr size_t usual_count = 32;
+  alignas(Binding) std::byte storage_[usual_count * sizeof(Binding)];
+  std::pmr::monotonic_buffer_resource memory_{storage_, sizeof storage_};
+  std::pmr::vector<Binding> values_{&memory_};
+};
+
+AttentionCalls::AttentionCalls(const Variant &variant, const AttentionOptions &options,
+                               std::shared_ptr<const LoadedFile> file, std::string prefix)
+    : variant_(variant), options_(options), file_(std::move(file)), prefix_(std::move(prefix)) {
+  if (options.splits < 0 || options.splits > most_splits)
+    refuse("`splits` must be from 0 to ", most_splits, ", not ", options.splits);
+  if (options.splits > 1 && options.batch_invariant)
+    refuse("a batch-invariant call is never split; leave `splits` at 0");
+}
+
+Recipe AttentionCalls::make_forward(const Destination &destination, const Inputs &inputs,
+                                    const ShapeClass &shape, const Suspects *suspects) const {
+  if (file_)
+    return file_->get(destination, forward_candidates(shape, prefix_));
+  Recipe recipe = forward_recipe(destination.target, variant_, options_, shape, tables_, suspects);
+  inputs.expect_no_clash(variant_);
+  recipe.name.insert(0, prefix_);
+  return recipe;
+}
+
+template <class Use>
+auto AttentionCalls::with_forward(const Place &place, const AttentionArguments &arguments,
+                                  const Bindings &bindings, Stream stream, const Suspects *suspects,
+                                  const Use &use) {
+  Inputs inputs(arguments);
+  ShapeClass shape = shape_class_of(arguments, variant_, options_);
+  shape.block = block_for(arguments);
+  Runner &runner = forwards_.find(place, {shape, suspects}, [&](const Destination &destination) {
+    return make_forward(destination, inputs, shape, suspects);
+  });
+  // A file may serve many queries with its recipe for few.
+  const bool may_choose_splits =
+      file_ || (shape.has_few_queries && options_.splits == 0 && !options_.batch_invariant);
+  if (may_choose_splits && arguments.out.data() && arguments.out.elements() != 0)
+    inputs.add("resident_blocks", int64_t{count_resident_blocks(runner, place.device())});
+  if (suspects)
+    inputs.add("table_fault", tables_.fault_code());
+  Run run(runner, place, inputs.values(), bindings, stream);
+  return use(run);
+}
+
+void AttentionCalls::forward(const AttentionArguments &arguments, const Bindings &bindings,
+                             Stream stream, const Plan *plan) {
+  arguments.validate();
+  if (Exporter *exporter = Exporter::current()) {
+    // The recipe must suit any lengths and any tables.
+    ShapeClass shape = shape_class_of(arguments, variant_, options_);
+    shape.block = blocks_.size();
+    const Suspects all = tables_.all_suspects();
+    if (prefix_.empty())
+      exporter->use_variant(variant_);
+    return exporter->add(&arguments.q, this, [&](const Destination &destination) {
+      return make_forward(destination, Inputs(arguments), shape, all.empty() ? nullptr : &all);
+    });
+  }
+
+  const Place place = place_of(arguments);
+  if (arguments.dropout.probability > 0 && arguments.dropout.seed && place.is_capturing(stream))
+    refuse("a CUDA graph would replay this dropout seed, and so drop the same weights each time; "
+           "pass a seed tensor, and change its contents before each replay");
+  const Suspects *suspects = tables_.check(arguments, bindings);
+  with_forward(place, arguments, bindings, stream, suspects, [&](Run &run) {
+    if (arguments.out.elements() == 0)
+      return;
+    if (plan) {
+      run.until(main_kernel);
+      run.launch(*plan);
+    }
+    run.finish();
+  });
+}
+
+Plan AttentionCalls::plan(const AttentionArguments &arguments, const Bindings &bindings,
+                          Stream stream) {
+  arguments.validate();
+  return with_forward(place_of(arguments), arguments, bindings, stream, nullptr, [](Run &run) {
+    run.until(main_kernel);
+    return run.plan();
+  });
+}
+
+Kernel AttentionCalls::kernel(const AttentionArguments &arguments, const Bindings &bindings) {
+  arguments.validate();
+  return with_forward(place_of(arguments), arguments, bindings, nullptr, nullptr,
+                      [](Run &run) { return run.kernel(main_kernel); });
+}
+
+bool AttentionCalls::wants_dq_kernel(const Place &place,
+                                     const AttentionArguments &arguments) const {
+  return !file_ && prefers_dq_kernel(target_of(place.device()), variant_, arguments);
+}
+
+Recipe AttentionCalls::make_backward(const Destination &destination, const Inputs &inputs,
+                                     const BackwardKey &key,
+                                     std::span<const Binding> tables) const {
+  const auto &[shape, block, has_dq_kernel, table_names] = key;
+  if (file_)
+    return file_->get(destination, {backward_name(shape, tables)});
+  Recipe recipe =
+      backward_recipe(destination.target, variant_, options_, shape, tables, block, has_dq_kernel);
+  inputs.expect_no_clash(variant_);
+  return recipe;
+}
+
+template <class Use>
+auto AttentionCalls::with_backward(const Place &place, const AttentionArguments &arguments,
+                                   const GradientArguments &gradients, const Bindings &bindings,
+                                   Stream stream, bool has_dq_kernel, const Use &use) {
+  std::array<std::byte, 512> storage;
+  std::pmr::monotonic_buffer_resource memory(storage.data(), storage.size());
+  std::pmr::string table_names(&memory);
+  for (const Binding &table : gradients.tables)
+    table_names.append(table.name) += '\0';
+  const BackwardKey key{backward_shape_of(arguments, gradients), block_for(arguments),
+                        has_dq_kernel, std::move(table_names)};
+
+  Inputs inputs(arguments, gradients);
+  Runner &runner = backwards_.find(place, key, [&](const Destination &destination) {
+    return make_backward(destination, inputs, key, gradients.tables);
+  });
+  for (const Binding &table : gradients.tables)
+    inputs.add(table.name, in_four_dimensions(table));
+  Run run(runner, place, inputs.values(), bindings, stream);
+  return use(run);
+}
+
+void AttentionCalls::backward(const AttentionArguments &arguments,
+                              const GradientArguments &gradients, const Bindings &bindings,
+                              Stream stream) {
+  gradients.validate(arguments);
+  if (Exporter *exporter = Exporter::current()) {
+    const BackwardKey key{backward_shape_of(arguments, gradients), blocks_.size(), false, ""};
+    exporter->use_variant(variant_);
+    return exporter->add(&arguments.q, this, [&](const Destination &destination) {
+      return make_backward(destination, Inputs(arguments, gradients), key, gradients.tables);
+    });
+  }
+
+  const Place place = place_of(arguments, gradients);
+  expect_separate_gradients(arguments, gradients);
+  with_backward(place, arguments, gradients, bindings, stream, wants_dq_kernel(place, arguments),
+                [&](Run &run) {
+                  expect_shapes_of_tables(gradients, bindings);
+                  run.use_workspace(gradients.workspace);
+                  if (has_output(gradients))
+                    run.finish();
+                });
+}
+
+size_t AttentionCalls::workspace_bytes(const AttentionArguments &arguments,
+                                       const GradientArguments &gradients) {
+  gradients.validate(arguments);
+  // A call with a kernel for dQ needs less, but the answer must not shrink as a call grows.
+  return with_backward(place_of(arguments, gradients), arguments, gradients, {}, nullptr, false,
+                       [](Run &run) { return run.workspace_bytes(); });
+}
+
+std::vector<Kernel> AttentionCalls::backward_kernels(const AttentionArguments &arguments,
+                                                     const GradientArguments &gradients,
+                                                     const Bindings &bindings) {
+  gradients.validate(arguments);
+  const Place place = place_of(arguments, gradients);
+  return with_backward(place, arguments, gradients, bindings, nullptr,
+                       wants_dq_kernel(place, arguments), [](Run &run) { return run.kernels(); });
+}
+
+} // namespace kiln::kernels

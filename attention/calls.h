@@ -1,0 +1,69 @@
+#pragma once
+
+#include "attention/backward_recipe.h"
+#include "attention/export/loaded_file.h"
+#include "attention/forward_recipe.h"
+#include "kernels/bounds/blocks.h"
+
+namespace kiln::kernels {
+
+/// One variant's calls. Each is checked, finds the recipe of its class, and runs it. The members
+/// are those of Attention, and any thread may use them.
+class AttentionCalls {
+public:
+  /// With a `file`, all recipes come from there. A cascade's parts have a `prefix` to their names.
+  AttentionCalls(const Variant &variant, const AttentionOptions &options,
+                 std::shared_ptr<const LoadedFile> file = nullptr, std::string prefix = "");
+
+  const Variant &variant() const { return variant_; }
+
+  /// `plan` may be null.
+  void forward(const AttentionArguments &arguments, const Bindings &bindings, Stream stream,
+               const Plan *plan = nullptr);
+  Plan plan(const AttentionArguments &arguments, const Bindings &bindings, Stream stream);
+  Kernel kernel(const AttentionArguments &arguments, const Bindings &bindings);
+
+  void backward(const AttentionArguments &arguments, const GradientArguments &gradients,
+                const Bindings &bindings, Stream stream);
+  size_t workspace_bytes(const AttentionArguments &arguments, const GradientArguments &gradients);
+  std::vector<Kernel> backward_kernels(const AttentionArguments &arguments,
+                                       const GradientArguments &gradients,
+                                       const Bindings &bindings);
+
+private:
+  class Inputs;
+
+  /// The tables' names are joined in a string whose memory, for a search, is on the stack.
+  using BackwardKey = std::tuple<BackwardShape, int, bool, std::pmr::string>;
+
+  /// An exported recipe already suits any call.
+  int block_for(const AttentionArguments &arguments) const {
+    return file_ ? 0 : blocks_.size_for(arguments);
+  }
+  bool wants_dq_kernel(const Place &place, const AttentionArguments &arguments) const;
+
+  Recipe make_forward(const Destination &destination, const Inputs &inputs, const ShapeClass &shape,
+                      const Suspects *suspects) const;
+  Recipe make_backward(const Destination &destination, const Inputs &inputs, const BackwardKey &key,
+                       std::span<const Binding> tables) const;
+  /// These two give `use` the call's Run.
+  template <class Use>
+  auto with_forward(const Place &place, const AttentionArguments &arguments,
+                    const Bindings &bindings, Stream stream, const Suspects *suspects,
+                    const Use &use);
+  template <class Use>
+  auto with_backward(const Place &place, const AttentionArguments &arguments,
+                     const GradientArguments &gradients, const Bindings &bindings, Stream stream,
+                     bool has_dq_kernel, const Use &use);
+
+  const Variant variant_;
+  const AttentionOptions options_;
+  const std::shared_ptr<const LoadedFile> file_;
+  const std::string prefix_;
+  const MaskBlocks blocks_{variant_.mask};
+  TableChecks tables_{variant_};
+  RecipeBook<std::pair<ShapeClass, const Suspects *>> forwards_;
+  RecipeBook<BackwardKey> backwards_;
+};
+
+} // namespace kiln::kernels

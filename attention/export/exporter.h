@@ -1,0 +1,35 @@
+#pragma once
+
+#include "attention/recipe_book.h"
+#include "runtime/export/file.h"
+
+#include <kiln/variant.h>
+
+namespace kiln::kernels {
+
+/// While one lives, each call on its thread gives it a recipe in place of running.
+class Exporter {
+public:
+  /// With no `targets`, the first call decides.
+  explicit Exporter(const std::vector<std::string> &targets);
+  Exporter(const Exporter &) = delete;
+  ~Exporter();
+
+  /// This thread's, or null.
+  static Exporter *current();
+
+  void use_variant(const Variant &variant);
+  /// `leader` shows where the call would run, and `owner` is the object, if any, whose options the
+  /// recipe follows.
+  void add(const Tensor *leader, const void *owner,
+           const std::function<Recipe(const Destination &)> &make);
+
+  void write(const std::string &path);
+
+private:
+  Exporter *outer_;
+  runtime::Exported contents_;
+  std::map<std::string, const void *> owners_; ///< By the recipe's name.
+};
+
+} // namespace kiln::kernels

@@ -1,0 +1,206 @@
+#include "runtime/recipes/runner.h"
+
+#include "compiler/dsl/fail.h"
+
+namespace kiln::runtime {
+namespace {
+
+/// The file's reader has checked all that does not depend on the call.
+[[noreturn]] void refuse_recipe(const Recipe &recipe) {
+  trace::fail_argument("the exported recipe for this call (", recipe.name,
+                       ") is damaged; export it again");
+}
+
+} // namespace
+
+const Tensor *first_tensor(std::span<const Binding> inputs) {
+  for (const Binding &input : inputs)
+    if (const Tensor *tensor = std::get_if<Tensor>(&input.value);
+        tensor && tensor->rank() != 0 && tensor->elements() != 0)
+      return tensor;
+  return nullptr;
+}
+
+size_t Runner::find(std::string_view name) const {
+  for (size_t step = 0; step < recipe_.steps.size(); ++step)
+    if (recipe_.steps[step].is(name))
+      return step;
+  refuse_recipe(recipe_);
+}
+
+Run::Run(Runner &runner, const Place &place, std::span<const Binding> inputs,
+         const Bindings &bindings, Stream stream)
+    : runner_(runner), recipe_(runner.recipe_), place_(place), inputs_(inputs), bindings_(bindings),
+      stream_(stream) {
+  size_t most_arguments = 0;
+  for (const Recipe::Step &step : recipe_.steps)
+    most_arguments = std::max(most_arguments, step.arguments.size());
+  arguments_.reserve(most_arguments);
+  values_.reserve(recipe_.values.size());
+  for (const Recipe::Value &value : recipe_.values)
+    values_.push_back(compute(value));
+
+  for (const Recipe::Limit &limit : recipe_.limits)
+    if (const int64_t amount = size(limit.amount); amount > limit.most) {
+      std::string message = limit.message;
+      if (const size_t at = message.find("{}"); at != std::string::npos)
+        message.replace(at, 2, std::to_string(amount));
+      throw Error(ErrorKind::argument, message);
+    }
+}
+
+template <class T>
+const T &Run::get(int64_t index) const {
+  const T *value = std::get_if<T>(&values_[index]);
+  if (!value)
+    refuse_recipe(recipe_);
+  return *value;
+}
+
+int64_t Run::size(const HostExpression &expression) const {
+  return evaluate(expression, [&](const HostExpression::Step &step) {
+    return step.op == HostExpression::Op::scalar ? get<int64_t>(step.value)
+                                                 : get<Tensor>(step.value).shape()[step.dim];
+  });
+}
+
+Run::Value Run::compute(const Recipe::Value &value) {
+  using Op = HostExpression::Op;
+  using enum Recipe::Value::Kind;
+  if (value.kind == input) {
+    const Binding *given = Bindings(inputs_).find(value.name);
+    return given ? given->value : int64_t{0};
+  }
+  if (value.kind == number)
+    return size(value.sizes[0]);
+  if (value.kind == workspace)
+    return Tensor(workspace_, DType::f32, {bytes_ / size_of(DType::f32)});
+
+  std::array<int64_t, max_rank> sizes{}, strides{};
+  for (size_t dim = 0; dim < value.sizes.size(); ++dim)
+    sizes[dim] = size(value.sizes[dim]);
+  const Dims shape(std::span(sizes).first(value.sizes.size()));
+  const auto bytes_of = [](const Tensor &dense) {
+    return combine(Op::multiply, dense.elements(), size_of(dense.dtype()));
+  };
+  if (value.kind == cut) {
+    constexpr int64_t alignment = loan_alignment;
+    const Tensor part(workspace_ ? workspace_ + bytes_ : nullptr, value.dtype, shape);
+    const int64_t end = combine(Op::add, bytes_, bytes_of(part));
+    bytes_ = combine(Op::add, end, alignment - 1) / alignment * alignment;
+    return part;
+  }
+
+  const Tensor &source = get<Tensor>(value.source);
+  if (value.kind == transposed)
+    return source.transposed(static_cast<int>(shape[0]), static_cast<int>(shape[1]));
+  if (value.kind == reshaped) {
+    const Tensor view(source.data(), value.dtype, shape);
+    if (bytes_of(view) > bytes_of(source))
+      refuse_recipe(recipe_);
+    return view;
+  }
+  for (int dim = 0; dim < source.rank(); ++dim) {
+    if (dim >= shape.size() || shape[dim] > source.shape()[dim])
+      refuse_recipe(recipe_);
+    strides[dim] = source.strides()[dim];
+  }
+  return Tensor(source.data(), source.dtype(), shape, Dims(std::span(strides).first(shape.size())));
+}
+
+void Run::use_workspace(std::span<std::byte> memory) {
+  if (memory.empty())
+    return;
+  if (memory.size() < workspace_bytes())
+    trace::fail_argument("the workspace has ", memory.size(), " bytes, and this call needs ",
+                         bytes_, "; ask `workspace_bytes`");
+  workspace_ = memory.data();
+}
+
+const Tensor &Run::tensor(std::string_view name) const {
+  const auto found = std::ranges::find(recipe_.values, name, &Recipe::Value::name);
+  if (found == recipe_.values.end())
+    refuse_recipe(recipe_);
+  return get<Tensor>(found - recipe_.values.begin());
+}
+
+const Kernel &Run::select(size_t step) {
+  const Kernel &general = *recipe_.steps[step].kernel;
+  const trace::Parameter *parameter = Kernel::State::of(general).traced.parameters.data();
+  arguments_.clear();
+  for (const int index : recipe_.steps[step].arguments) {
+    const std::string_view name = parameter++->name;
+    if (index != Recipe::Step::from_bindings)
+      arguments_.push_back({name, values_[index]});
+    else if (const Binding *binding = bindings_.find(name))
+      arguments_.push_back(*binding);
+    else
+      arguments_.emplace_back(); // The launch reports the parameter as unbound.
+  }
+  if (!recipe_.specializes)
+    return general;
+
+  const Bindings exact{std::span<const Binding>(arguments_)};
+  const std::scoped_lock lock(runner_.mutex_);
+  for (const Kernel &kernel : runner_.specialized_[step])
+    if (kernel.is_specialized_for(exact))
+      return kernel;
+  return runner_.specialized_[step].emplace_back(general.specialize(exact));
+}
+
+std::vector<Kernel> Run::kernels() {
+  std::vector<Kernel> all;
+  for (size_t step = 0; step < recipe_.steps.size(); ++step)
+    if (recipe_.steps[step].kernel)
+      all.push_back(select(step));
+  return all;
+}
+
+void Run::start() {
+  if (recipe_.steps.size() > 1 && !runner_.has_compiled_) {
+    // This includes the steps that this call skips, so that a later call finds them ready.
+    compile_together(kernels());
+    runner_.has_compiled_ = true;
+  }
+  if (bytes_ == 0)
+    return;
+  if (const Tensor *neighbour = first_tensor(inputs_); neighbour && !workspace_)
+    workspace_ = borrowed_.emplace(*neighbour, bytes_, stream_).data();
+  if (!workspace_)
+    refuse_recipe(recipe_);
+  // Now the cuts and their views get addresses.
+  bytes_ = 0;
+  for (size_t index = 0; index < values_.size(); ++index)
+    if (const Recipe::Value &value = recipe_.values[index];
+        value.kind != Recipe::Value::Kind::input && value.kind != Recipe::Value::Kind::number)
+      values_[index] = compute(value);
+}
+
+void Run::queue_before(size_t end) {
+  if (!std::exchange(has_started_, true))
+    start();
+  for (; next_step_ < end; ++next_step_) {
+    const Recipe::Step &step = recipe_.steps[next_step_];
+    if (size(step.condition) == 0)
+      continue;
+    if (step.kernel) {
+      const Kernel &kernel = select(next_step_);
+      runtime::launch(kernel, place_, ParameterValues(arguments_), stream_);
+    } else {
+      for (const int index : step.arguments)
+        fill_zero(get<Tensor>(index), stream_);
+    }
+  }
+}
+
+Plan Run::plan() {
+  const Kernel &kernel = select(next_step_);
+  return runtime::plan(kernel, place_, ParameterValues(arguments_), stream_);
+}
+
+void Run::launch(const Plan &plan) {
+  const Kernel &kernel = select(next_step_++);
+  runtime::launch(kernel, place_, ParameterValues(arguments_), stream_, &plan);
+}
+
+} // namespace kiln::runtime

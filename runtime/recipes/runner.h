@@ -1,0 +1,92 @@
+#pragma once
+
+#include "runtime/recipes/recipe.h"
+#include "runtime/support/fork.h"
+#include "runtime/workspace.h"
+
+#include <list>
+#include <memory_resource>
+
+namespace kiln::runtime {
+
+/// A recipe, and what its calls have compiled. Any thread may use it.
+class Runner {
+public:
+  explicit Runner(Recipe recipe) : recipe_(std::move(recipe)), specialized_(recipe_.steps.size()) {}
+
+  /// The kernel of that name, before any specialization.
+  const Kernel &kernel(std::string_view name) const { return *recipe_.steps[find(name)].kernel; }
+
+private:
+  friend class Run;
+
+  size_t find(std::string_view name) const;
+
+  const Recipe recipe_;
+  std::atomic<bool> has_compiled_ = false;
+  Mutex mutex_;
+  std::vector<std::list<Kernel>> specialized_; ///< By step.
+};
+
+/// One call of a recipe. It lives on the stack, and so do its lists unless they are very long.
+class Run {
+public:
+  /// Computes the sizes and checks the limits. It queues nothing, so the tensors' data may be null.
+  /// All the arguments must outlive it.
+  Run(Runner &runner, const Place &place, std::span<const Binding> inputs, const Bindings &bindings,
+      Stream stream);
+
+  size_t workspace_bytes() const { return bytes_; }
+  /// Without this, the workspace is borrowed. An empty span counts as none.
+  void use_workspace(std::span<std::byte> memory);
+
+  /// The kernels as this call would launch them.
+  Kernel kernel(std::string_view name) { return select(runner_.find(name)); }
+  std::vector<Kernel> kernels();
+
+  /// Queues the steps before the kernel of that name.
+  void until(std::string_view name) { queue_before(runner_.find(name)); }
+  /// These two plan and launch the kernel at which `until` stopped.
+  Plan plan();
+  void launch(const Plan &plan);
+  /// Queues the steps that are left.
+  void finish() { queue_before(recipe_.steps.size()); }
+
+  /// The first tensor that got this name. The workspace has its memory after `until`.
+  const Tensor &tensor(std::string_view name) const;
+
+private:
+  using Value = decltype(Binding::value);
+
+  Value compute(const Recipe::Value &value);
+  int64_t size(const HostExpression &expression) const;
+  template <class T>
+  const T &get(int64_t index) const;
+  /// Sets `arguments_` for a step, and returns its kernel.
+  const Kernel &select(size_t step);
+  void start();
+  void queue_before(size_t end);
+
+  Runner &runner_;
+  const Recipe &recipe_;
+  const Place &place_;
+  std::span<const Binding> inputs_;
+  Bindings bindings_;
+  Stream stream_;
+
+  alignas(Binding) std::byte storage_[96 * sizeof(Binding)];
+  std::pmr::monotonic_buffer_resource memory_{storage_, sizeof storage_};
+  std::pmr::vector<Value> values_{&memory_};
+  std::pmr::vector<Binding> arguments_{&memory_};
+
+  std::optional<Workspace> borrowed_;
+  std::byte *workspace_ = nullptr;
+  int64_t bytes_ = 0;
+  bool has_started_ = false;
+  size_t next_step_ = 0;
+};
+
+/// The first of `inputs` that is a tensor with elements, which shows where a call runs, or null.
+const Tensor *first_tensor(std::span<const Binding> inputs);
+
+} // namespace kiln::runtime
