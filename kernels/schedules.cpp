@@ -100,9 +100,9 @@ constexpr BackwardRow sm80_fastest_backward[] = {
     {fused,     64, "split=0, split_columns=1, tile_n=128", Demand::low},
     {fused,     64, "split=0, split_columns=1, tile_m=64, consumers=1", Demand::medium},
     {fused,    128, "split=0, split_columns=1, early_mmas=3, dynamic_order=0", Demand::lowest},
-    {fused,    128, "split=0, split_columns=1", Demand::medium},
+    {fused,    128, "split=0, split_columns=1, early_mmas=3", Demand::medium},
     {fused,    256, WIDE ", early_mmas=3, dynamic_order=0", Demand::lowest},
-    {fused,    256, WIDE, Demand::low},
+    {fused,    256, WIDE ", early_mmas=2", Demand::low},
 };
 #undef WIDE
 
@@ -184,7 +184,7 @@ constexpr ForwardRow sm90_fastest_forward[] = {
 #undef FOUR
 #define WAVES "ping_pong=1, early_mmas=2, "
 constexpr BackwardRow sm90_fastest_backward[] = {
-    {fused,     64, WAVES "split=0, tile_n=128, producer_registers=24", Demand::low},
+    {fused,     64, "ping_pong=1, early_mmas=3, split=0, tile_n=128, producer_registers=24", Demand::low},
     {fused,     64, WAVES "split=0, tile_n=128", Demand::medium},
     {fused,     64, "split=1, tile_n=64"},
     {fused,    128, "ping_pong=1, early_mmas=3, split=0, tile_n=64, early_reads=1, producer_registers=24", Demand::low},
@@ -212,7 +212,7 @@ constexpr ForwardRow sm100_forward[] = {
     {decode_cache, 256, FEW "tile_n=64, stages=3"},
     {cache,        128, "tile_m=128, tile_n=128, stages=2"},
     {float8,       128, "tile_m=128, tile_n=128, stages=4, polynomial_exp=2"},
-    {float8,       256, "tile_m=128, tile_n=128, stages=2, lag=0, producer_registers=40"},
+    {float8,       256, "tile_m=128, tile_n=128, stages=2, lag=0, producer_registers=24"},
     {plain,         64, "tile_n=96, stages=4, correction=1, polynomial_exp=2, section_kib=0"},
     {plain,        128, "tile_n=80, correction=1, polynomial_exp=1, section_kib=0"},
     {any,           64, "tile_n=80, stages=4, polynomial_exp=2"},

@@ -5,8 +5,9 @@
 //
 // The FMA's product is exact and the shift is rounded, so the exponents of a row share an error of
 // about one ulp of the shift. That cancels in the softmax, until it is large enough to push the
-// weights out of range. So a row whose maximum is *huge* first subtracts it from the scores, which
-// is exact near the maximum, and has a shift of 0. Only a warp with such a row takes that branch.
+// weights out of range. So a row whose maximum is *huge* first subtracts the tile's largest score,
+// which is exact near that score, and shifts only by what the maximum has over it. A warp with no
+// such row skips the subtraction.
 
 #include "compiler/codegen/Lowerings.h"
 #include "dialect/Layout.h"
@@ -24,14 +25,12 @@ namespace {
 using std::numbers::ln2;
 using std::numbers::log2e;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kLeastFloat = std::numeric_limits<float>::lowest();
 /// Up to here the shared error changes weights by less than a third.
 constexpr double kHugeMaximum = 0x1p20;
 
-/// This includes the -inf of a row that has seen nothing, which must not be shifted either.
-Scalar isHuge(Real maximum) { return maximum.apply<math::AbsFOp>() > kHugeMaximum; }
-
-Real getShift(Real maximum) { return (maximum * log2e).unless(isHuge(maximum), 0.0); }
+/// This includes a row that has seen nothing, whose maximum is the least float.
+Scalar isHuge(Real maximum) { return abs(maximum) > kHugeMaximum; }
 
 /// No less than 0 or any of `values`. Floats that are not negative are ordered as their bits are,
 /// and sm90 takes the maximum of three integers, but of only two floats, in one instruction.
@@ -42,13 +41,13 @@ Real boundAbove(Emitter &e, ArrayRef<Real> values) {
   return {e.b, arith::BitcastOp::create(e.b, e.b.getF32Type(), bits)};
 }
 
-/// `emitChanged` if any lane of the warp `needs` it, and else `unchanged`.
-Values emitIfAnyLane(Emitter &e, Scalar needs, function_ref<Values()> emitChanged,
-                     ValueRange unchanged) {
+/// `emitNeeded` if any lane of the warp `needs` it, and else `emitUsual`.
+Values emitByWarp(Emitter &e, Scalar needs, function_ref<Values()> emitNeeded,
+                  function_ref<Values()> emitUsual) {
   return scf::IfOp::create(
              e.b, e.emitAnyLane(needs),
-             [&](OpBuilder &, Location) { scf::YieldOp::create(e.b, emitChanged()); },
-             [&](OpBuilder &, Location) { scf::YieldOp::create(e.b, unchanged); })
+             [&](OpBuilder &, Location) { scf::YieldOp::create(e.b, emitNeeded()); },
+             [&](OpBuilder &, Location) { scf::YieldOp::create(e.b, emitUsual()); })
       .getResults();
 }
 
@@ -107,54 +106,57 @@ private:
 
   Scalar exceedsSlack(Real growth) const { return growth > static_cast<double>(slack) * ln2; }
 
-  Real emitMaximum(const Row &row) {
-    Real scaled = findMaximum(e, row.scores, vector) * row.scale;
+  Real emitMaximum(const Row &row, Real scaled) {
     if (op.getBoost() != 0)
       scaled = (scaled - static_cast<double>(op.getBoost()) * ln2).unless(isHuge(scaled), scaled);
     return slack == 0 ? max(row.maximum, scaled)
                       : row.maximum.unless(exceedsSlack(scaled - row.maximum), scaled);
   }
 
-  /// The scores, less the maximum in each row that is `rebased`. The others keep their bits.
-  Values emitRebased(ValueRange maxima, ValueRange rebased) {
-    SmallVector<std::array<Real, 3>> terms;
-    for (auto [row, maximum, isRebased] : llvm::zip(rows, maxima, rebased)) {
-      Real scale = row.scale.constant(1).unless(isRebased, row.scale);
-      terms.push_back({scale, scale.constant(0).unless(isRebased, maximum),
-                       Real(b, NVVM::RcpApproxFtzF32Op::create(b, b.getF32Type(), scale))});
-    }
-    bool isScaled = !isUnscaled() || op.getRowScales();
-    Values tile;
-    for (auto [score, row] : llvm::zip(scores, rowOf)) {
-      auto [scale, base, inverse] = terms[row];
-      Real x(b, score);
-      tile.push_back(isScaled ? (x * scale - base) * inverse : x - base);
-    }
-    return tile;
-  }
-
   /// The rows' new maxima, their factors and their shifts, and then the scores to exponentiate.
   Values emitAdvance() {
     Values maxima;
-    Values factors;
-    Values shifts;
-    Values rebased;
+    SmallVector<Real> largest;
     Scalar anyRebased = constantBool(b, false);
     for (const Row &row : rows) {
-      Real maximum = emitMaximum(row);
-      Scalar isRebased = isHuge(maximum) & (maximum > -kInfinity);
-      Real shift = getShift(maximum);
-      Real growth =
-          (row.maximum * log2e - shift).unless(isRebased, (row.maximum - maximum) * log2e);
+      largest.push_back(findMaximum(e, row.scores, vector));
+      Real maximum = emitMaximum(row, largest.back() * row.scale);
       maxima.push_back(maximum);
-      factors.push_back(emitExp2(e, growth));
-      shifts.push_back(shift);
-      rebased.push_back(isRebased);
-      anyRebased = anyRebased | isRebased;
+      anyRebased = anyRebased | isHuge(maximum);
     }
-    Values tile =
-        emitIfAnyLane(e, anyRebased, [&] { return emitRebased(maxima, rebased); }, scores);
-    return llvm::to_vector(llvm::concat<Value>(maxima, factors, shifts, tile));
+    // The factor and the shift of a row that is not huge, whose base is 0.
+    auto emitUsual = [&] {
+      Values terms;
+      for (auto [row, maximum] : llvm::zip(rows, maxima))
+        terms.push_back(row.maximum * log2e - Real(b, maximum) * log2e);
+      for (Value maximum : maxima)
+        terms.push_back(Real(b, maximum) * log2e);
+      terms.append(scores);
+      return terms;
+    };
+    auto emitRebased = [&] {
+      Values terms = emitUsual();
+      SmallVector<Real> bases;
+      for (auto [index, row] : llvm::enumerate(rows)) {
+        Real maximum(b, maxima[index]);
+        Scalar isRebased = isHuge(maximum);
+        Value &growth = terms[index], &shift = terms[rows.size() + index];
+        growth = Real(b, growth).unless(isRebased, (row.maximum - maximum) * log2e);
+        shift = Real(b, shift).unless(isRebased, (maximum - largest[index] * row.scale) * log2e);
+        bases.push_back(maximum.constant(0).unless(isRebased, max(largest[index], kLeastFloat)));
+      }
+      for (auto [score, row] : llvm::zip(llvm::drop_begin(terms, 2 * rows.size()), rowOf))
+        score = Real(b, score) - bases[row];
+      return terms;
+    };
+    // Code that runs about once for each row is not worth a branch.
+    Values terms = isFirst() || isWorthBounding()
+                       ? emitRebased()
+                       : emitByWarp(e, anyRebased, emitRebased, emitUsual);
+    for (Value &growth : MutableArrayRef(terms).take_front(rows.size()))
+      growth = emitExp2(e, Real(b, growth));
+    maxima.append(terms);
+    return maxima;
   }
 
   /// Most steps of a lazy softmax keep every maximum, which a bound shows in half the instructions
@@ -171,16 +173,16 @@ private:
     for (const Row &row : rows)
       kept.push_back(row.maximum * log2e);
     kept.append(scores);
-    return emitIfAnyLane(e, isNeeded, [&] { return emitAdvance(); }, kept);
+    return emitByWarp(e, isNeeded, [&] { return emitAdvance(); }, [&] { return kept; });
   }
 
-  bool isUnscaled() { return matchPattern(op.getScale(), m_OneFloat()); }
+  bool isFirst() { return op.getState().getDefiningOp<SoftmaxInitOp>(); }
 
   /// Scores that are scaled already come from a score function, which may well keep them far below
   /// 0, the least bound. Without a three-way maximum, the bound saves too little.
   bool isWorthBounding() {
-    return slack != 0 && e.schedule.hasProducer() && !isUnscaled() &&
-           !op.getState().getDefiningOp<SoftmaxInitOp>();
+    return slack != 0 && e.schedule.hasProducer() && !isFirst() &&
+           !matchPattern(op.getScale(), m_OneFloat());
   }
 
   Emitter &e;
@@ -199,7 +201,7 @@ private:
 
 void emit(Emitter &e, SoftmaxInitOp op) {
   int64_t rows = countValues(op.getType().getVector().getDistribution().getRegisters());
-  Values state(rows, constantF32(e.b, -std::numeric_limits<float>::infinity()));
+  Values state(rows, constantF32(e.b, kLeastFloat));
   state.append(rows, constantF32(e.b, 0));
   e.set(op, state);
 }
@@ -215,9 +217,10 @@ void emit(Emitter &e, SoftmaxFinishOp op) {
   for (size_t row = 0; row < rows; ++row) {
     Real maximum(e.b, state[row]);
     Real sum = sumLanes(e, Real(e.b, state[rows + row]), op.getState().getType().getVector());
+    Real logSum(e.b, emitLog2(e, sum));
+    Real lse = fma(logSum, ln2, maximum);
     Real shiftError = fma(maximum, -log2e, maximum * log2e).unless(isHuge(maximum), 0.0);
-    Real excess = (shiftError + emitLog2(e, sum)) * ln2;
-    Real lse = maximum + excess;
+    Real excess = (shiftError + logSum) * ln2;
     sums.push_back(sum.unless(sum.equals(0.0), 1.0));
     logs.push_back(lse);
     remainders.push_back((excess - (lse - maximum)).unless(sum.equals(0.0), 0.0));

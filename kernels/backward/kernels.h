@@ -38,11 +38,21 @@ struct LearnedTable {
   std::vector<TableDerivative> reads;
 };
 
+/// When the kernels subtract a base from the scores: see RowTotals.
+enum class Rebasing {
+  never,    ///< The score function is bounded, as a soft cap is.
+  if_large, ///< Behind a branch, in the calls that have a large row.
+  always,   ///< A derivative leaves no registers for that branch.
+};
+
+Rebasing choose_rebasing(const Score &score);
+
 struct BackwardClass {
   Variant variant;
   BackwardShape shape;
   std::vector<LearnedTable> tables;
   int block = 0; ///< As in ShapeClass.
+  Rebasing rebasing = choose_rebasing(variant.score);
 };
 
 /// How "dq_sums" lies in the workspace: each head's matrix has a row for each query, or for each
@@ -68,8 +78,6 @@ struct RowTotals {
   static constexpr float large_lse = 0x1p14F; ///< Below this, P is off by about 0.1% at most.
 
   static Bool is_large(const Float &lse) { return abs(lse) >= large_lse && abs(lse) < INFINITY; }
-  /// False for a score function that is bounded, such as a soft cap.
-  static bool can_be_large(const Score &score);
   Bool has_large_rows() const { return largest_lse(0, 0) != 0; }
 
   Table<float, 4> delta{"delta"}, shift{"row_shift"}, base{"row_base"};
@@ -93,8 +101,8 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule
 /// Each block keeps a tile of queries, and writes its dQ.
 void backward_by_queries(const BackwardClass &backward, Adding tables, const Schedule &schedule);
 
-/// Writes "delta" and "row_shift", and raises "largest_lse".
-void backward_delta(const BackwardShape &shape, const Schedule &schedule);
+/// Writes "delta", "row_shift" and any "row_base" that is always read, and raises "largest_lse".
+void backward_delta(const BackwardClass &backward, const Schedule &schedule);
 /// Does nothing unless the call has large rows, and then writes "row_base" and "row_shift".
 void backward_large_rows(const BackwardClass &backward, const Schedule &schedule);
 /// Scales and rounds "dq_totals", which is "dq_sums", or if that is dense, its view as

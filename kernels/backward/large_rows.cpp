@@ -11,9 +11,11 @@
 
 namespace kiln::kernels {
 
-bool RowTotals::can_be_large(const Score &score) {
+Rebasing choose_rebasing(const Score &score) {
   const Interval range = score.empty() ? Interval() : range_of(*score.traced().region());
-  return std::max(-range.low, range.high) > large_lse / 2;
+  if (std::max(-range.low, range.high) <= RowTotals::large_lse / 2)
+    return Rebasing::never;
+  return derivative(score).empty() ? Rebasing::if_large : Rebasing::always;
 }
 
 void backward_large_rows(const BackwardClass &backward, const Schedule &schedule) {

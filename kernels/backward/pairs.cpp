@@ -64,10 +64,13 @@ Tile Pairs::weights(const Columns &columns, const Tile &products) const {
     const Float base = total(in_.totals.base, position(row, column));
     return min(x * scale, base) - base;
   };
-  const Bool has_large_rows =
-      RowTotals::can_be_large(score) ? in_.totals.has_large_rows() : Bool(false);
-  const Tile rebased = map_at_if(has_large_rows, rows_.first, columns.first, scores, less_base);
-  const Float factor = select(has_large_rows, 1, scale) * std::numbers::log2e_v<float>;
+  const Rebasing rebasing = in_.backward.rebasing;
+  const Bool is_rebased = rebasing == Rebasing::if_large ? in_.totals.has_large_rows()
+                                                         : Bool(rebasing == Rebasing::always);
+  const Tile rebased = rebasing == Rebasing::always
+                           ? map_at(rows_.first, columns.first, scores, less_base)
+                           : map_at_if(is_rebased, rows_.first, columns.first, scores, less_base);
+  const Float factor = select(is_rebased, 1, scale) * std::numbers::log2e_v<float>;
 
   const Tile p = map_pairs(columns, rebased, [&](const Float &x, const Position &at) {
     const Float weight = exp2(x * factor - total(in_.totals.shift, at));

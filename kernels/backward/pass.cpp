@@ -153,7 +153,7 @@ BackwardPass::BackwardPass(compiler::Target target, const Variant &variant,
     class_.tables.push_back({Sum(table.name), derivatives(variant.score, table.name)});
 
   const Schedule rows = schedule_of(BackwardKernel::delta);
-  add_step("delta", rows, [&] { backward_delta(class_.shape, rows); });
+  add_step("delta", rows, [&] { backward_delta(class_, rows); });
   trace_large_rows();
   trace_products(options.backward_schedule);
   trace_slots();

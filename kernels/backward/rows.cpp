@@ -10,15 +10,12 @@
 
 namespace kiln::kernels {
 
-/// A row that sees nothing gets weights of 0.
-static Float shift_for(const Float &lse) {
-  return select(lse == -INFINITY, INFINITY, lse * std::numbers::log2e_v<float>);
-}
-
-void backward_delta(const BackwardShape &shape, const Schedule &schedule) {
+void backward_delta(const BackwardClass &backward, const Schedule &schedule) {
+  const BackwardShape &shape = backward.shape;
   const Global O("out", shape.dtype, by_heads(shape.v_dim));
   const Global dO("dout", shape.dtype, by_heads(shape.v_dim));
   const Global Delta("delta", DType::f32, by_heads(1)), Shift("row_shift", DType::f32, by_heads(1));
+  const Global Base("row_base", DType::f32, by_heads(1));
   const Global Largest("largest_lse", DType::f32, {1, 1});
   const Table<float, 3> lse("lse"), dlse("dlse");
 
@@ -36,7 +33,16 @@ void backward_delta(const BackwardShape &shape, const Schedule &schedule) {
 
         const Tile totals =
             map_at(rows.first, 0, zeros(m, 1), [&](Float, Int q, Int) { return lse(b, h, q); });
-        store(Shift[b][h], rows.first, 0, map(shift_for, totals));
+        // A row that sees nothing gets weights of 0.
+        const bool has_base = backward.rebasing == Rebasing::always;
+        const auto base = [](Float x) { return select(x == -INFINITY, 0, x); };
+        const auto shift = [&](Float x) {
+          return select(x == -INFINITY, INFINITY,
+                        has_base ? Float(0) : x * std::numbers::log2e_v<float>);
+        };
+        if (has_base)
+          store(Base[b][h], rows.first, 0, map(base, totals));
+        store(Shift[b][h], rows.first, 0, map(shift, totals));
         const auto if_large = [](Float x) { return select(RowTotals::is_large(x), x, 0); };
         const auto zero = [](auto...) { return 0; };
         scatter_max_abs(Largest, {0, 0, totals, {zero, zero}}, map(if_large, totals));

@@ -61,9 +61,9 @@ public:
                                 Int(queries.exists(row) && count_ > 1));
       };
     };
-    store_rows(in(part_out_), column, out);
     store_rows(in(part_lse_), 0, lse);
     store_rows(in(part_remainder_), 0, remainder);
+    store_rows(in(part_out_), column, out);
   }
 
   void store_result(const Queries &queries, const Global &tensor, const Int &column,
@@ -156,12 +156,13 @@ void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows
       else
         store(sequence.queries.of(tensor, h), sequence.first_token, column, result);
     };
-    write(in.O, v_dims.first, acc * (factor * gain));
+    // The columns go first, which frees their registers for storing the output.
     if (shape.writes_lse)
       write(in.LSE, 0, lse);
     if (shape.has_few_queries)
       split_output.store_part(queries, split, v_dims.first, acc * (gain / totals.sum), totals.lse,
                               softmax.lse_remainder());
+    write(in.O, v_dims.first, acc * (factor * gain));
   };
 
   const Int tiles = in.batch.tiles(Side::queries, rows.tokens);

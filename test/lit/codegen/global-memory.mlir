@@ -51,12 +51,12 @@ kiln.kernel @part_of_a_row(%t: !kiln.tensor<?x?xf16>, %n: i32) schedule <consume
 // CHECK:      %[[BELOW:.*]] = arith.minsi %{{.*}}, %c99_i32
 // CHECK-NEXT: %[[CLAMPED:.*]] = arith.maxsi %[[BELOW]], %c0_i32
 // CHECK:      arith.extui %[[CLAMPED]] : i32 to i64
-// CHECK:      llvm.load {{.*}} invariant : !llvm.ptr<1> -> f32
+// CHECK:      llvm.load %{{[0-9]+}} : !llvm.ptr<1> -> f32
 // CHECK:      %[[IS_FIRST:.*]] = arith.cmpi eq, %{{.*}}, %c0_i32
 // CHECK:      arith.andi %[[IS_FIRST]],
 
 // PTX-LABEL: .entry kiln_lookup_entry
-// PTX:         ld.global.nc
+// PTX:         ld.global.b32
 // PTX-COUNT-2: st.global.b32
 kiln.kernel @lookup(%table: !kiln.tensor<100xf32>, %t: !kiln.tensor<?x?xf32>, %n: i32)
     schedule <consumers = 1> {

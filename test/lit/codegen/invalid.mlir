@@ -44,9 +44,9 @@ kiln.kernel @tangent(%x: f32) schedule <> attributes {shared_bytes = 0} {
 
 // -----
 
-kiln.kernel @remainder(%x: f32) schedule <> attributes {shared_bytes = 0} {
-  // expected-error @+1 {{'arith.remf' op has no lowering}}
-  %y = arith.remf %x, %x : f32
+kiln.kernel @cube_root(%x: f32) schedule <> attributes {shared_bytes = 0} {
+  // expected-error @+1 {{'math.cbrt' op has no lowering}}
+  %y = math.cbrt %x : f32
   kiln.warp_role producer { kiln.block }
   kiln.warp_role consumer { kiln.block }
 }

@@ -6,18 +6,23 @@
 
 // A thread has two columns of two rows, and four lanes share a row.
 // CHECK-LABEL: @kiln_step_entry
-// CHECK:      %[[HIDDEN:.*]] = arith.constant 0xFF800000 : f32
+// CHECK-DAG:  %[[LEAST:.*]] = arith.constant -3.40282347E+38
+// CHECK-DAG:  %[[LIMIT:.*]] = arith.constant 0x49800000
 // CHECK:      nvvm.shfl.sync bfly %{{.*}}, %{{.*}}, %c1_i32
 // CHECK:      nvvm.shfl.sync bfly %{{.*}}, %{{.*}}, %c2_i32
 // CHECK-NEXT: %[[LARGEST:.*]] = arith.maxnumf
-//   Rounded up, so that no weight exceeds 1.
-// CHECK-NEXT: "llvm.nvvm.mul.rp.f"(%[[LARGEST]], %[[SCALE:[0-9]+]])
-//   A row that has seen nothing is not shifted, since -inf + inf would be NaN.
-// CHECK:      %[[EMPTY:.*]] = arith.cmpf oeq, %[[MAX:.*]], %[[HIDDEN]]
-// CHECK-NEXT: arith.select %[[EMPTY]], %{{.*}}, %[[MAX]]
+// CHECK-NEXT: %[[SCALED:.*]] = arith.mulf %[[LARGEST]], %arg
+//   The maximum starts finite, since -inf + inf would be NaN.
+// CHECK-NEXT: %[[MAX:.*]] = arith.maxnumf %[[SCALED]], %[[LEAST]]
 // CHECK-COUNT-2: nvvm.shfl.sync bfly
+//   Under a huge maximum, the largest score is subtracted before anything is rounded.
+// CHECK:      %[[SIZE:.*]] = math.absf %[[MAX]]
+// CHECK-NEXT: %[[HUGE:.*]] = arith.cmpf ogt, %[[SIZE]], %[[LIMIT]]
+// CHECK:      %[[FINITE:.*]] = arith.maxnumf %[[LARGEST]], %[[LEAST]]
+// CHECK-NEXT: %[[BASE:.*]] = arith.select %[[HUGE]], %[[FINITE]]
+// CHECK:      %[[SCORE:.*]] = arith.subf %{{.*}}, %[[BASE]]
 //   A weight costs an FMA and an ex2, and the sums stay in their lanes.
-// CHECK:      %[[EXPONENT:.*]] = math.fma %{{.*}}, %[[SCALE]],
+// CHECK:      %[[EXPONENT:.*]] = math.fma %[[SCORE]],
 // CHECK-NEXT: "llvm.nvvm.ex2.approx.ftz"(%[[EXPONENT]])
 // CHECK-NOT:  nvvm.shfl
 kiln.kernel @step(%out: !kiln.tensor<?x?xf32>, %n: i32, %scale: f32) schedule <consumers = 1> {
@@ -47,9 +52,9 @@ kiln.kernel @step(%out: !kiln.tensor<?x?xf32>, %n: i32, %scale: f32) schedule <c
 // CHECK:      nvvm.shfl.sync bfly %{{.*}}, %{{.*}}, %c1_i32
 // CHECK:      nvvm.shfl.sync bfly %{{.*}}, %{{.*}}, %c2_i32
 // CHECK-NEXT: %[[SUM:.*]] = arith.addf
-// CHECK-NEXT: %[[EMPTY:.*]] = arith.cmpf oeq, %[[SUM]], %[[ZERO]]
-// CHECK-NEXT: arith.select %[[EMPTY]], %[[ONE]], %[[SUM]]
 // CHECK-NEXT: "llvm.nvvm.lg2.approx.f"(%[[SUM]])
+// CHECK:      %[[EMPTY:.*]] = arith.cmpf oeq, %[[SUM]], %[[ZERO]]
+// CHECK-NEXT: arith.select %[[EMPTY]], %[[ONE]], %[[SUM]]
 kiln.kernel @finish(%out: !kiln.tensor<?x?xf32>, %n: i32, %scale: f32) schedule <consumers = 1> {
   %buffer = kiln.buffer : !slot
   kiln.warp_role producer { kiln.block }
@@ -71,15 +76,18 @@ kiln.kernel @finish(%out: !kiln.tensor<?x?xf32>, %n: i32, %scale: f32) schedule 
 // The maximum moves only when it is beaten by 2^8, and a warp whose factors are all 1 skips them.
 // After the first step, it is not even found unless an integer bound on the scores beats it.
 // CHECK-LABEL: @kiln_lazy_entry
-// CHECK:      %[[MARGIN:.*]] = arith.constant 8.0
+// CHECK:      %[[MARGIN:.*]] = arith.constant 5.545
 // CHECK:      arith.bitcast
 // CHECK:      arith.maxsi
-// CHECK:      %[[THRESHOLD:.*]] = arith.addf %[[OLD:.*]], %[[MARGIN]]
+// CHECK:      %[[NEGATED:.*]] = arith.negf %[[OLD:.*]] :
+// CHECK-NEXT: %[[BOUND:.*]] = math.fma %{{.*}}, %{{.*}}, %[[NEGATED]]
+// CHECK-NEXT: arith.cmpf ogt, %[[BOUND]], %[[MARGIN]]
 // CHECK-NOT:  nvvm.shfl
 // CHECK:      %[[MAY_GROW:.*]] = nvvm.vote.sync any
 // CHECK:      scf.if %[[MAY_GROW]]
 // CHECK:        nvvm.shfl
-// CHECK:        %[[BEATEN:.*]] = arith.cmpf ogt, %[[NEW:.*]], %[[THRESHOLD]]
+// CHECK:        %[[GROWTH:.*]] = arith.subf %[[NEW:.*]], %[[OLD]]
+// CHECK-NEXT:   %[[BEATEN:.*]] = arith.cmpf ogt, %[[GROWTH]], %[[MARGIN]]
 // CHECK-NEXT:   arith.select %[[BEATEN]], %[[NEW]], %[[OLD]]
 // CHECK:      %[[ANY:.*]] = nvvm.vote.sync any
 // CHECK-NEXT: scf.if %[[ANY]]
