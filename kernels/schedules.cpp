@@ -145,7 +145,7 @@ constexpr ForwardRow sm90_forward[] = {
     {decode,          256, FEW "tile_n=64"},
     {decode,          576, FEW "tile_n=32"},
     {decode_cache,    128, FEW "tile_n=128, stages=4"},
-    {decode_cache,    256, FEW "tile_n=64, stages=3"},
+    {decode_cache,    256, FEW "tile_n=64, stages=3, lazy_rescale=0"},
     {cache,           128, "tile_n=128"},
     {float8_unscored, 128, "tile_m=192, tile_n=128, consumers=3, stages=4, lag=0, ping_pong=0"},
     {float8,          128, "tile_n=128, stages=4, ping_pong=0, producer_registers=24"},
