@@ -9,9 +9,11 @@
 namespace kiln::kernels {
 namespace {
 
-bool can_have_large_rows(const Score &score) {
+Rebasing choose_rebasing(const Score &score) {
   const Interval range = score.empty() ? Interval() : range_of(*score.traced().region());
-  return std::max(-range.low, range.high) > RowTotals::large_lse / 2;
+  if (std::max(-range.low, range.high) <= RowTotals::large_lse / 2)
+    return Rebasing::never;
+  return derivative(score).empty() ? Rebasing::if_large : Rebasing::always;
 }
 
 void add_dq_sums(RecipeBuilder &recipe, DqSums form, const Sizes &q) {
@@ -104,7 +106,7 @@ void add_backward_values(RecipeBuilder &recipe, const BackwardShape &shape,
 Recipe backward_recipe(Target target, const Variant &variant, const AttentionOptions &options,
                        const BackwardShape &shape, std::span<const Binding> tables, int block,
                        bool prefers_dq_kernel) {
-  BackwardClass backward{variant, shape, {}, block, can_have_large_rows(variant.score)};
+  BackwardClass backward{variant, shape, {}, block, choose_rebasing(variant.score)};
   BackwardWorkspace workspace{options.deterministic};
   for (const Binding &table : tables) {
     backward.tables.push_back({Sum(table.name), derivatives(variant.score, table.name)});
@@ -141,7 +143,7 @@ Recipe backward_recipe(Target target, const Variant &variant, const AttentionOpt
     launch("slots", [&] { backward_find_sequences(shape, Side::keys, workspace.tile_keys); });
   if (shape.packing.packs_queries)
     launch("slots", [&] { backward_find_sequences(shape, Side::queries, workspace.tile_queries); });
-  launch("delta", [&] { backward_delta(shape, delta); }, delta);
+  launch("delta", [&] { backward_delta(backward, delta); }, delta);
   launch("large_rows", [&] { backward_large_rows(backward, large_rows); }, large_rows);
   recipe.launch(products);
   const Adding of_tables = options.deterministic ? Adding::integers : Adding::floats;

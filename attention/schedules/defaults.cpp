@@ -121,7 +121,8 @@ constexpr ForwardRow forward_rows[] = {
     // Only decoding at dims 128 and 576 was measured, and there few stages read fastest. Above dim 128,
     // shared memory narrows the tile.
     {tma,    decode_e4m3_cache,  128, {.tile_n = 128, .stages = 4}},
-    {tma,    decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3}},
+    {sm100,  decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3}},
+    {sm90,   decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3, .lazy_rescale = 0}}, // Lazy would spill.
     {tma,    decode,              64, {.tile_n = 128, .stages = 4}},
     {tma,    decode,             128, {.tile_n = 128}},
     {tma,    decode,             256, {.tile_n = 64}},
@@ -135,7 +136,7 @@ constexpr ForwardRow forward_rows[] = {
     {sm100,  prefill,            128, {.tile_n = 80, .stages = 2}},
     {sm100,  prefill,            256, {.tile_m = 128, .tile_n = 64, .stages = 2}},
     {sm100,  e4m3,               128, {.tile_m = 128, .tile_n = 128, .stages = 4, .polynomial_exp = 2}},
-    {sm100,  e4m3,               256, {.tile_m = 128, .tile_n = 128, .stages = 2, .lag = 0, .producer_registers = 40}},
+    {sm100,  e4m3,               256, {.tile_m = 128, .tile_n = 128, .stages = 2, .lag = 0, .producer_registers = 24}},
 
     // These were only measured, within an A100's shared memory. Some gain more than a small spill costs.
     {sm80,   simple_mask,         64, {.tile_n = 128, .stages = 2}},
@@ -176,7 +177,7 @@ constexpr CommonRow backward_common[] = {
 constexpr BackwardRow backward_rows[] = {
     // MMAs that start in waves (`early_mmas` of 2 or 3) suit ping-pong. A producer that reads no table
     // can leave all but 24 registers to the consumers.
-    {sm90,   main,      64, mask,       {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
+    {sm90,   main,      64, mask,       {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 3, .producer_registers = 24}},
     {sm90,   main,      64, reads,      {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 2}},
     {sm90,   main,      64, mask,       {.split = 1, .tile_n = 128, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
     {sm90,   main,      64, reads,      {.split = 1, .tile_n = 128, .ping_pong = 1, .early_mmas = 2}},
@@ -226,11 +227,11 @@ constexpr BackwardRow backward_rows[] = {
     {sm80,   main,      64, reads,      {.split = 0, .tile_m = 64, .consumers = 1, .split_columns = 1}},
     {ampere, main,      64, anything,   {.split = 1}},
     {sm80,   main,     128, nothing,    {.split = 0, .split_columns = 1, .early_mmas = 3, .dynamic_order = 0}},
-    {sm80,   main,     128, reads,      {.split = 0, .split_columns = 1}},
+    {sm80,   main,     128, reads,      {.split = 0, .split_columns = 1, .early_mmas = 3}},
     {sm86,   main,     128, reads,      {.split = 0, .tile_m = 64, .tile_n = 32, .consumers = 1}},
     {ampere, main,     128, anything,   {.split = 1, .tile_n = 32}},
     {sm80,   main,     256, nothing,    {.split = 0, .tile_m = 64, .split_columns = 2, .stages = 1, .early_mmas = 3, .dynamic_order = 0}},
-    {sm80,   main,     256, mask,       {.split = 0, .tile_m = 64, .split_columns = 2, .stages = 1}},
+    {sm80,   main,     256, mask,       {.split = 0, .tile_m = 64, .split_columns = 2, .stages = 1, .early_mmas = 2}},
     // Ampere's other rows were chosen only to fit the registers and each target's shared memory.
     {sm80,   main,     256, anything,   {.split = 2, .tile_m = 64, .tile_n = 32, .consumers = 1}},
     {sm86,   main,     256, anything,   {.split = 2, .tile_m = 64, .tile_n = 16, .consumers = 1}},

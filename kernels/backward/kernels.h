@@ -38,13 +38,19 @@ struct LearnedTable {
   std::vector<TableDerivative> reads;
 };
 
+/// When the kernels subtract a base from the scores: see RowTotals.
+enum class Rebasing {
+  never,    ///< The score function is bounded, as a soft cap is.
+  if_large, ///< Behind a branch, in the calls that have a large row.
+  always,   ///< A derivative leaves no registers for that branch.
+};
+
 struct BackwardClass {
   Variant variant;
   BackwardShape shape;
   std::vector<LearnedTable> tables;
   int block = 0; ///< As in ShapeClass.
-  /// Whether a row may be large: see RowTotals. None is if the score function is bounded.
-  bool can_have_large_rows = true;
+  Rebasing rebasing = Rebasing::if_large;
 };
 
 /// How "dq_sums" lies in the workspace: each head's matrix has a row for each query, or for each
@@ -95,8 +101,8 @@ void backward_by_queries(const BackwardClass &backward, Adding tables, const Sch
 
 /// Writes "q_slots" or "k_slots", for tiles of `tokens`: see Batch::find_sequences.
 void backward_find_sequences(const BackwardShape &shape, Side side, int tokens);
-/// Writes "delta" and "row_shift", and raises "largest_lse".
-void backward_delta(const BackwardShape &shape, const Schedule &schedule);
+/// Writes "delta", "row_shift" and any "row_base" that is always read, and raises "largest_lse".
+void backward_delta(const BackwardClass &backward, const Schedule &schedule);
 /// Does nothing unless the call has large rows, and then writes "row_base" and "row_shift".
 void backward_large_rows(const BackwardClass &backward, const Schedule &schedule);
 /// Scales "dq_totals" and rounds it into "dq". It is the memory of "dq_sums", viewed as

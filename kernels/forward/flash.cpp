@@ -44,9 +44,9 @@ void prefill(const Variant &variant, const ShapeClass &shape, const Schedule &sc
                         ForwardPairs(queries, variant.score));
 
     const auto [factor, lse] = queries.normalize(softmax.finish());
-    store(sequence.queries.of(in.O, h), sequence.first_token, 0, acc * (factor * gain));
-    if (shape.writes_lse)
+    if (shape.writes_lse) // Storing it first frees its registers for the output.
       store(sequence.queries.of(in.LSE, h), sequence.first_token, 0, lse);
+    store(sequence.queries.of(in.O, h), sequence.first_token, 0, acc * (factor * gain));
   };
   in.batch.for_each_tile(Side::queries, m, {2 * (shape.dim + shape.v_dim), shape.group}, schedule,
                          work);
@@ -82,12 +82,13 @@ public:
     const auto &[acc, gain, softmax] = attended;
     const OnlineSoftmax::Totals totals = softmax.finish();
     const auto [factor, lse] = queries.normalize(totals);
-    store_rows(in_result(in.O), column, acc * (factor * gain));
     if (in.shape.writes_lse)
       store_rows(in_result(in.LSE), 0, lse);
-    store_rows(in_part(part_out_), column, acc * (gain / totals.sum));
+    const Tile part = acc * (gain / totals.sum), remainder = softmax.lse_remainder();
     store_rows(in_part(part_lse_), 0, totals.lse);
-    store_rows(in_part(part_remainder_), 0, softmax.lse_remainder());
+    store_rows(in_part(part_remainder_), 0, remainder);
+    store_rows(in_part(part_out_), column, part);
+    store_rows(in_result(in.O), column, acc * (factor * gain));
   }
 
 private:
