@@ -63,11 +63,13 @@ Scalar emitAnyDiffersFromOne(Emitter &e, mlir::ValueRange factors);
 // RowReductions.cpp
 void emit(Emitter &e, ir::ReduceOp op);
 /// This thread's elements of one row of a tile.
-llvm::SmallVector<Real> gatherRow(Emitter &e, ir::TileType type, mlir::ValueRange elements, int64_t row);
+llvm::SmallVector<Real> gatherRow(Emitter &e, ir::TileType type, mlir::ValueRange elements,
+                                  int64_t row);
 /// This lane's part of that row's sum.
 Real sumInLane(Emitter &e, ir::TileType type, mlir::ValueRange elements, int64_t row);
 /// These two reach the lanes that share a row, which are those that hold copies of `vector`.
 Real sumLanes(Emitter &e, Real part, ir::TileType vector);
+Real maximumInLane(llvm::ArrayRef<Real> row);
 Real findMaximum(Emitter &e, llvm::ArrayRef<Real> row, ir::TileType vector);
 
 // Softmax.cpp

@@ -48,8 +48,10 @@ Real sumInLane(Emitter &e, TileType type, ValueRange elements, int64_t row) {
 
 Real sumLanes(Emitter &e, Real part, TileType vector) { return reduceLanes(e, part, vector, add); }
 
+Real maximumInLane(ArrayRef<Real> row) { return reduceRegisters(row, larger); }
+
 Real findMaximum(Emitter &e, ArrayRef<Real> row, TileType vector) {
-  return reduceLanes(e, reduceRegisters(row, larger), vector, larger);
+  return reduceLanes(e, maximumInLane(row), vector, larger);
 }
 
 void emit(Emitter &e, ReduceOp op) {

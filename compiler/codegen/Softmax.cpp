@@ -72,7 +72,10 @@ public:
   }
 
   void emit() {
-    Values advanced = isWorthBounding() ? emitAdvanceIfNeeded() : emitAdvance();
+    // Code that runs once for each row is not worth a branch.
+    Values advanced = op.getState().getDefiningOp<SoftmaxInitOp>() ? emitAdvance(Maxima::any)
+                      : isWorthBounding()                          ? emitAdvanceIfNeeded()
+                                                                   : emitAdvanceByKind();
     Values next(ArrayRef(advanced).take_front(rows.size()));
     ArrayRef<Value> rescale = ArrayRef(advanced).slice(rows.size(), rows.size());
     ArrayRef<Value> shifts = ArrayRef(advanced).slice(2 * rows.size(), rows.size());
@@ -96,6 +99,8 @@ public:
   }
 
 private:
+  enum class Maxima { any, notHuge };
+
   struct Row {
     int64_t row;
     SmallVector<Real> scores;
@@ -114,49 +119,41 @@ private:
   }
 
   /// The rows' new maxima, their factors and their shifts, and then the scores to exponentiate.
-  Values emitAdvance() {
+  Values emitAdvance(Maxima kind) {
     Values maxima;
-    SmallVector<Real> largest;
-    Scalar anyRebased = constantBool(b, false);
+    Values factors;
+    Values shifts;
+    SmallVector<Real> bases;
     for (const Row &row : rows) {
-      largest.push_back(findMaximum(e, row.scores, vector));
-      Real maximum = emitMaximum(row, largest.back() * row.scale);
-      maxima.push_back(maximum);
-      anyRebased = anyRebased | isHuge(maximum);
-    }
-    // The factor and the shift of a row that is not huge, whose base is 0.
-    auto emitUsual = [&] {
-      Values terms;
-      for (auto [row, maximum] : llvm::zip(rows, maxima))
-        terms.push_back(row.maximum * log2e - Real(b, maximum) * log2e);
-      for (Value maximum : maxima)
-        terms.push_back(Real(b, maximum) * log2e);
-      terms.append(scores);
-      return terms;
-    };
-    auto emitRebased = [&] {
-      Values terms = emitUsual();
-      SmallVector<Real> bases;
-      for (auto [index, row] : llvm::enumerate(rows)) {
-        Real maximum(b, maxima[index]);
-        Scalar isRebased = isHuge(maximum);
-        Value &growth = terms[index], &shift = terms[rows.size() + index];
-        growth = Real(b, growth).unless(isRebased, (row.maximum - maximum) * log2e);
-        shift = Real(b, shift).unless(isRebased, (maximum - largest[index] * row.scale) * log2e);
-        bases.push_back(maximum.constant(0).unless(isRebased, max(largest[index], kLeastFloat)));
+      Real largest = findMaximum(e, row.scores, vector);
+      Real maximum = emitMaximum(row, largest * row.scale);
+      Real shift = maximum * log2e;
+      Real growth = row.maximum * log2e - shift;
+      if (kind == Maxima::any) {
+        Scalar huge = isHuge(maximum);
+        growth = growth.unless(huge, (row.maximum - maximum) * log2e);
+        shift = shift.unless(huge, (maximum - largest * row.scale) * log2e);
+        bases.push_back(largest.constant(0).unless(huge, max(largest, kLeastFloat)));
       }
-      for (auto [score, row] : llvm::zip(llvm::drop_begin(terms, 2 * rows.size()), rowOf))
+      maxima.push_back(maximum);
+      factors.push_back(emitExp2(e, growth));
+      shifts.push_back(shift);
+    }
+    Values tile = scores;
+    if (kind == Maxima::any)
+      for (auto [score, row] : llvm::zip(tile, rowOf))
         score = Real(b, score) - bases[row];
-      return terms;
-    };
-    // Code that runs about once for each row is not worth a branch.
-    Values terms = isFirst() || isWorthBounding()
-                       ? emitRebased()
-                       : emitByWarp(e, anyRebased, emitRebased, emitUsual);
-    for (Value &growth : MutableArrayRef(terms).take_front(rows.size()))
-      growth = emitExp2(e, Real(b, growth));
-    maxima.append(terms);
-    return maxima;
+    return llvm::to_vector(llvm::concat<Value>(maxima, factors, shifts, tile));
+  }
+
+  Values emitAdvanceByKind() {
+    Scalar mayBeHuge = constantBool(b, false);
+    for (const Row &row : rows)
+      mayBeHuge =
+          mayBeHuge | isHuge(row.maximum) | (maximumInLane(row.scores) * row.scale > kHugeMaximum);
+    return emitByWarp(
+        e, mayBeHuge, [&] { return emitAdvance(Maxima::any); },
+        [&] { return emitAdvance(Maxima::notHuge); });
   }
 
   /// Most steps of a lazy softmax keep every maximum, which a bound shows in half the instructions
@@ -173,16 +170,13 @@ private:
     for (const Row &row : rows)
       kept.push_back(row.maximum * log2e);
     kept.append(scores);
-    return emitByWarp(e, isNeeded, [&] { return emitAdvance(); }, [&] { return kept; });
+    return emitByWarp(e, isNeeded, [&] { return emitAdvance(Maxima::any); }, [&] { return kept; });
   }
-
-  bool isFirst() { return op.getState().getDefiningOp<SoftmaxInitOp>(); }
 
   /// Scores that are scaled already come from a score function, which may well keep them far below
   /// 0, the least bound. Without a three-way maximum, the bound saves too little.
   bool isWorthBounding() {
-    return slack != 0 && e.schedule.hasProducer() && !isFirst() &&
-           !matchPattern(op.getScale(), m_OneFloat());
+    return slack != 0 && e.schedule.hasProducer() && !matchPattern(op.getScale(), m_OneFloat());
   }
 
   Emitter &e;

@@ -6,10 +6,14 @@
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace kiln::ir;
 
 namespace kiln::compiler {
+
+constexpr int64_t kRunsTogether = 4;
 
 /// Where a box starts: the indices of every dimension but the last, and for a view, its end.
 struct Place {
@@ -27,13 +31,11 @@ static Place getPlace(Emitter &e, Value tensor, ValueRange offsets, Scalar::Oper
   return place;
 }
 
-/// TMA counts dimensions from the innermost. The manifest explains a cut tensor's.
-static Values emitCoordinates(Emitter &e, Value tensor, const Place &place, Scalar column) {
-  if (!place.end) {
-    Values coordinates{column};
-    llvm::append_range(coordinates, llvm::reverse(place.indices));
-    return coordinates;
-  }
+/// A box's coordinates but for its column. TMA counts dimensions from the innermost, and the
+/// manifest explains a cut tensor's.
+static Values emitOuterCoordinates(Emitter &e, Value tensor, const Place &place) {
+  if (!place.end)
+    return llvm::to_vector_of<Value>(llvm::reverse(place.indices));
   TypedValue<GlobalType> whole = getViewed(tensor);
   int64_t rowDim = std::ssize(place.indices) - 1;
   Scalar end = min(*place.end, e.getExtent(whole, rowDim));
@@ -46,7 +48,7 @@ static Values emitCoordinates(Emitter &e, Value tensor, const Place &place, Scal
     elements = elements + steps.toI64() * e.signature.getStride(whole, static_cast<int64_t>(dim));
   }
   Scalar bytes = elements * getElementBytes(whole.getType().getElementType());
-  return {column, select(inBounds, place.indices.back() - end, 0) + cut_extent,
+  return {select(inBounds, place.indices.back() - end, 0) + cut_extent,
           (bytes / cut_strides[0] % cut_extent).toI32(), (bytes / cut_strides[1]).toI32()};
 }
 
@@ -65,7 +67,7 @@ static Value reinterpret(Emitter &e, Value pointer, unsigned space) {
 
 /// Copies a box of each panel to the slot's rows from `row`. Both halves of a pair's tile count
 /// their bytes at the leader's barrier.
-static void emitBoxes(Emitter &e, AsyncCopyOp op, const Place &place, int64_t boxRows, Scalar row) {
+static void emitBoxes(Emitter &e, AsyncCopyOp op, ValueRange outer, int64_t boxRows, Scalar row) {
   TileType tile = getLocalTile(op.getSlot().getType());
   Slot slot = getSlot(e, op.getSlot());
   NVVM::CTAGroupKindAttr group;
@@ -79,36 +81,59 @@ static void emitBoxes(Emitter &e, AsyncCopyOp op, const Place &place, int64_t bo
   for (int64_t panel = 0; panel < countPanels(tile); ++panel) {
     Value destination = reinterpret(
         e, e.advance(slot.data, (row + panel * tile.getRows()) * kPanelBytes), kClusterSpace);
-    Scalar column = first + panel * getPanelColumns(tile);
+    Values coordinates{first + panel * getPanelColumns(tile)};
+    llvm::append_range(coordinates, outer);
     NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
-        e.b, destination, map, emitCoordinates(e, op.getTensor(), place, column), slot.full,
+        e.b, destination, map, coordinates, slot.full,
         /*im2colOffsets=*/ValueRange(), /*multicastMask=*/Value(), /*l2CacheHint=*/Value(),
         NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, group, /*predicate=*/Value());
   }
 }
 
-void emit(Emitter &e, AsyncCopyOp op) {
-  int64_t rows = getLocalTile(op.getSlot().getType()).getRows();
-  Scalar firstRow = getLocalOrigin(e, op.getSlot().getType()).first;
-  auto gather = op.getTensor().getDefiningOp<GatherOp>();
-  if (!gather)
-    return e.emitIfElected([&] {
-      emitBoxes(e, op, getPlace(e, op.getTensor(), op.getOffsets(), firstRow), rows,
-                constantI32(e.b, 0));
-    });
-
-  // Each lane copies the runs that it has found. The swizzle follows the address, so a run may land
-  // on any row.
+/// Each lane has found where one run is. An instruction takes its coordinates from uniform
+/// registers, so one lane issues them all, a few at a time to overlap their latencies. The swizzle
+/// follows the address, so a run may land on any row.
+static void emitRuns(Emitter &e, AsyncCopyOp op, GatherOp gather) {
+  TileType whole = op.getSlot().getType();
+  int64_t rows = getLocalTile(whole).getRows();
+  Scalar firstRow = getLocalOrigin(e, whole).first;
   auto run = static_cast<int64_t>(gather.getRun());
-  for (int64_t index = 0; index < std::ssize(e.get(gather.getEnds())); ++index) {
-    auto read = [&](Value vector) { return Scalar(e.b, e.get(vector)[index]); };
-    Scalar row = (e.getLane() + index * kWarpSize) * run - firstRow;
-    e.emitIf(row.isBelow(rows), [&] {
-      emitBoxes(e, op, {llvm::map_to_vector(gather.getIndices(), read), read(gather.getEnds())},
-                run, row);
-    });
+  for (int64_t first = 0; first < whole.getRows() / run; first += kWarpSize) {
+    auto read = [&](Value vector) { return Scalar(e.b, e.get(vector)[first / kWarpSize]); };
+    Values found = emitOuterCoordinates(
+        e, gather, {llvm::map_to_vector(gather.getIndices(), read), read(gather.getEnds())});
+
+    int64_t lanes = std::min<int64_t>(whole.getRows() / run - first, kWarpSize);
+    int64_t together = std::gcd(lanes, kRunsTogether);
+    auto emitTogether = [&](OpBuilder &, Location, Value firstLane, ValueRange) {
+      SmallVector<std::pair<Scalar, Values>> boxes;
+      for (int64_t index = 0; index < together; ++index) {
+        Scalar lane = Scalar(e.b, firstLane) + index;
+        auto fetch = [&](Value coordinate) { return e.emitFromLane(coordinate, lane); };
+        boxes.emplace_back((lane + first) * run - firstRow, llvm::map_to_vector(found, fetch));
+      }
+      e.emitIfElected([&] {
+        for (const auto &[row, outer] : boxes)
+          e.emitIf(rows == whole.getRows() ? constantBool(e.b, true) : row.isBelow(rows),
+                   [&] { emitBoxes(e, op, outer, run, row); });
+      });
+      e.emitReconverge();
+      scf::YieldOp::create(e.b);
+    };
+    scf::ForOp::create(e.b, constantI32(e.b, 0), constantI32(e.b, lanes),
+                       constantI32(e.b, together), ValueRange(), emitTogether);
   }
-  e.emitReconverge();
+}
+
+void emit(Emitter &e, AsyncCopyOp op) {
+  if (auto gather = op.getTensor().getDefiningOp<GatherOp>())
+    return emitRuns(e, op, gather);
+  e.emitIfElected([&] {
+    Scalar firstRow = getLocalOrigin(e, op.getSlot().getType()).first;
+    Place place = getPlace(e, op.getTensor(), op.getOffsets(), firstRow);
+    emitBoxes(e, op, emitOuterCoordinates(e, op.getTensor(), place),
+              getLocalTile(op.getSlot().getType()).getRows(), constantI32(e.b, 0));
+  });
 }
 
 void emitMapPrefetches(Emitter &e) {
@@ -159,9 +184,9 @@ void emit(Emitter &e, AsyncStoreOp op) {
           continue;
         int64_t panel = column / getPanelColumns(tile);
         Value source = e.advance(warpStart, (panel * tile.getRows() + box.row) * kPanelBytes);
-        Values at = emitCoordinates(e, op.getTensor(),
-                                    getPlace(e, op.getTensor(), op.getOffsets(), warpRow + box.row),
-                                    e.getScalar(op.getOffsets().back()) + box.column);
+        Place place = getPlace(e, op.getTensor(), op.getOffsets(), warpRow + box.row);
+        Values at{e.getScalar(op.getOffsets().back()) + box.column};
+        at.append(emitOuterCoordinates(e, op.getTensor(), place));
         if (op.getAdd())
           NVVM::CpAsyncBulkTensorReduceOp::create(e.b, map, source, NVVM::TMAReduxKind::ADD,
                                                   NVVM::TMAStoreMode::TILE, at,
