@@ -48,7 +48,7 @@ def is_shown(name: str, words: set[str]) -> bool:
 
 def declarations() -> Iterator[Entry]:
     """In each header's own order, which designated initializers and C's layouts depend on."""
-    headers = sorted(ROOT.glob("include/kiln/*.h"))
+    headers = sorted(ROOT.glob("include/kiln/*"))
     options = ["-std=c++20", "-extract-api", "-xc++-header", f"-I{ROOT}/include", "-o", "-"]
     symbols = json.loads(output("clang++-22", *options, *headers))["symbols"]
     for symbol in sorted(symbols, key=lambda symbol: symbol["location"]["uri"]):

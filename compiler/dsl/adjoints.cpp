@@ -156,9 +156,22 @@ Adjoint pull_back(const NodePtr &result, size_t index, const Adjoint &g) {
     return g.times(cos(a));
   case ScalarOp::cos:
     return g.negated().times(sin(a));
-  default:
-    fail_at(result->where, "this operation has no derivative");
+  case ScalarOp::modulo:
+  case ScalarOp::bit_and:
+  case ScalarOp::bit_or:
+  case ScalarOp::bit_xor:
+  case ScalarOp::shift_left:
+  case ScalarOp::shift_right:
+  case ScalarOp::equal:
+  case ScalarOp::not_equal:
+  case ScalarOp::less:
+  case ScalarOp::less_equal:
+  case ScalarOp::to_int:
+  case ScalarOp::floor:
+  case ScalarOp::rint:
+    break;
   }
+  fail_at(result->where, "this operation has no derivative");
 }
 
 bool is_smooth(const Node &node) {

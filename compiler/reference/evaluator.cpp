@@ -202,7 +202,7 @@ void Evaluator::each_lane(Step &step, int count, Op op) {
 }
 
 template <class T>
-bool Evaluator::run_comparison_or_select(Step &step, int count) {
+void Evaluator::run_comparison_or_select(Step &step, int count) {
   const ScalarOp op = step.node->scalar_op;
   if (op == ScalarOp::equal)
     each_lane<T, T>(step, count, std::equal_to());
@@ -212,16 +212,11 @@ bool Evaluator::run_comparison_or_select(Step &step, int count) {
     each_lane<T, T>(step, count, std::less());
   else if (op == ScalarOp::less_equal)
     each_lane<T, T>(step, count, std::less_equal());
-  else if (op == ScalarOp::select)
-    each_lane<bool, T, T>(step, count, [](bool condition, T a, T b) { return condition ? a : b; });
   else
-    return false;
-  return true;
+    each_lane<bool, T, T>(step, count, [](bool condition, T a, T b) { return condition ? a : b; });
 }
 
 void Evaluator::run_integer_op(Step &step, int count) {
-  if (run_comparison_or_select<int64_t>(step, count))
-    return;
   const auto wrapping = [&](auto op) { each_lane<uint64_t, uint64_t>(step, count, op); };
   const auto binary = [&](auto op) { each_lane<int64_t, int64_t>(step, count, op); };
   switch (step.node->scalar_op) {
@@ -259,14 +254,20 @@ void Evaluator::run_integer_op(Step &step, int count) {
     [[fallthrough]];
   case ScalarOp::to_double:
     return each_lane<int64_t>(step, count, [](int64_t x) { return static_cast<double>(x); });
-  default:
+  case ScalarOp::equal:
+  case ScalarOp::not_equal:
+  case ScalarOp::less:
+  case ScalarOp::less_equal:
+  case ScalarOp::select:
+    return run_comparison_or_select<int64_t>(step, count);
+#define KILN_FUNCTION(enumerator, value, name, ...) case ScalarOp::name:
+#include <kiln/operations.def>
+  case ScalarOp::to_int:
     trace::fail_at(step.node->where, "this operation is not defined on integers");
   }
 }
 
 void Evaluator::run_real_op(Step &step, int count) {
-  if (run_comparison_or_select<double>(step, count))
-    return;
   const auto unary = [&](double (*op)(double)) { each_lane<double>(step, count, op); };
   const auto binary = [&](auto op) { each_lane<double, double>(step, count, op); };
   switch (step.node->scalar_op) {
@@ -335,7 +336,18 @@ void Evaluator::run_real_op(Step &step, int count) {
     return unary(std::sin);
   case ScalarOp::cos:
     return unary(std::cos);
-  default:
+  case ScalarOp::equal:
+  case ScalarOp::not_equal:
+  case ScalarOp::less:
+  case ScalarOp::less_equal:
+  case ScalarOp::select:
+    return run_comparison_or_select<double>(step, count);
+  case ScalarOp::modulo:
+  case ScalarOp::bit_and:
+  case ScalarOp::bit_or:
+  case ScalarOp::bit_xor:
+  case ScalarOp::shift_left:
+  case ScalarOp::shift_right:
     trace::fail_at(step.node->where, "this operation is not defined on floats");
   }
 }

@@ -69,9 +69,9 @@ private:
   void run_lookup(Step &step, int count);
   /// Of the element that a lookup reads, if its table had these strides.
   int64_t lookup_offset(const Step &step, int lane, const Dims &strides) const;
-  /// Runs the ops that integers and floats share, and returns whether the step was one.
+  /// Runs the ops that integers and floats share.
   template <class T>
-  bool run_comparison_or_select(Step &step, int count);
+  void run_comparison_or_select(Step &step, int count);
   void run_integer_op(Step &step, int count);
   void run_real_op(Step &step, int count);
   /// Applies `op` to the step's operands, whose types are `In`, at each lane.

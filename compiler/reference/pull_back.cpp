@@ -74,9 +74,23 @@ std::pair<double, double> slopes(ScalarOp op, double a, double b, double y) {
     return {std::cos(a), 0};
   case ScalarOp::cos:
     return {-std::sin(a), 0};
-  default:
-    return {0, 0};
+  case ScalarOp::modulo:
+  case ScalarOp::bit_and:
+  case ScalarOp::bit_or:
+  case ScalarOp::bit_xor:
+  case ScalarOp::shift_left:
+  case ScalarOp::shift_right:
+  case ScalarOp::equal:
+  case ScalarOp::not_equal:
+  case ScalarOp::less:
+  case ScalarOp::less_equal:
+  case ScalarOp::select:
+  case ScalarOp::to_int:
+  case ScalarOp::floor:
+  case ScalarOp::rint:
+    break;
   }
+  return {0, 0};
 }
 
 } // namespace

@@ -72,8 +72,9 @@ struct KILN_API AttentionArguments {
   Sequences sequences = {};
   Scales scales = {};
 
+  /// For Kiln's own use.
   float scale_or_default() const;
-  /// Throws ErrorKind::argument unless the shapes, the dtypes and the scale fit together.
+  /// Throws ErrorKind::argument unless the shapes, dtypes and scale agree. For Kiln's own use.
   void validate() const;
 };
 
@@ -91,7 +92,7 @@ struct KILN_API GradientArguments {
   /// contents. If it is empty, Kiln finds the memory.
   std::span<std::byte> workspace = {};
 
-  /// Throws ErrorKind::argument unless these fit the forward call.
+  /// Throws ErrorKind::argument unless these fit the forward call. For Kiln's own use.
   void validate(const AttentionArguments &forward) const;
 };
 

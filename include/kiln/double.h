@@ -24,8 +24,8 @@ private:
   using In = const DoubleOperand &;
 
   // clang-format off
-#define KILN_UNARY(name, op) \
-  friend Double name(In x) { return detail::apply<Double, detail::ScalarOp::op>(x); }
+#define KILN_UNARY(Result, name, op) \
+  friend Result name(In x) { return detail::apply<Result, detail::ScalarOp::op>(x); }
 #define KILN_BINARY(Result, name, op) \
   friend Result name(In a, In b) { return detail::apply<Result, detail::ScalarOp::op>(a, b); }
 
@@ -33,31 +33,22 @@ private:
   KILN_BINARY(Double, operator-, subtract)
   KILN_BINARY(Double, operator*, multiply)
   KILN_BINARY(Double, operator/, divide)
+  KILN_BINARY(Double, min, min)
+  KILN_BINARY(Double, max, max)
+  KILN_UNARY(Double, operator-, negate)
+  KILN_UNARY(Double, abs, abs)
   KILN_BINARY(Bool, operator==, equal)
   KILN_BINARY(Bool, operator!=, not_equal)
   KILN_BINARY(Bool, operator<, less)
   KILN_BINARY(Bool, operator<=, less_equal)
-  KILN_BINARY(Double, min, min)
-  KILN_BINARY(Double, max, max)
-  KILN_BINARY(Double, minimum, minimum)
-  KILN_BINARY(Double, maximum, maximum)
-  KILN_BINARY(Double, clamp_min, clamp_min)
-  KILN_BINARY(Double, clamp_max, clamp_max)
-  KILN_BINARY(Double, fmod, fmod)
-  KILN_BINARY(Double, atan2, atan2)
-  KILN_UNARY(operator-, negate)
-  KILN_UNARY(abs, abs)
-  KILN_UNARY(floor, floor)
-  KILN_UNARY(rint, rint)
-  KILN_UNARY(sqrt, sqrt)
-  KILN_UNARY(exp, exp)
-  KILN_UNARY(exp2, exp2)
-  KILN_UNARY(expm1, expm1)
-  KILN_UNARY(log, log)
-  KILN_UNARY(log2, log2)
-  KILN_UNARY(log1p, log1p)
-  KILN_UNARY(tanh, tanh)
 
+#define KILN_OF_floats(arity, name) arity(Double, name, name)
+#define KILN_OF_f32(arity, name)
+#define KILN_FUNCTION(enumerator, value, name, arity, types, ...) KILN_OF_##types(KILN_##arity, name)
+#include <kiln/operations.def>
+
+#undef KILN_OF_floats
+#undef KILN_OF_f32
 #undef KILN_UNARY
 #undef KILN_BINARY
   // clang-format on

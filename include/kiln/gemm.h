@@ -21,7 +21,7 @@ struct KILN_API GemmArguments {
   Tensor b;   ///< [n, k], as a linear layer stores its weights.
   Tensor out; ///< [m, n]
 
-  /// Throws ErrorKind::argument unless the shapes and dtypes fit together.
+  /// Throws ErrorKind::argument unless the shapes and dtypes fit together. For Kiln's own use.
   void validate() const;
 };
 

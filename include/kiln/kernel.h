@@ -63,7 +63,7 @@ public:
 
   /// This kernel with the shapes and scalars of `bindings` as constants. It refuses any others.
   Kernel specialize(const Bindings &bindings) const;
-  /// Whether `bindings` agree with every constant shape and scalar of this kernel.
+  /// Whether `bindings` agree with every constant shape and scalar. For Kiln's own use.
   bool is_specialized_for(const Bindings &bindings) const;
 
   const Schedule &schedule() const;

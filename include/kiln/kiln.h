@@ -93,59 +93,11 @@ enum {
   KILN_FIELD_SCORE = 7
 };
 
-/// The operations of <kiln/scalar.h>. As there, an integer becomes a float where a float is needed
-/// or beside one, and a boolean converts only by KILN_OP_TO_INT and KILN_OP_TO_FLOAT.
+/// The operations of <kiln/scalar.h>, such as KILN_OP_ADD. <kiln/operations.def> lists them with
+/// their operands. A boolean becomes a number only by a conversion, such as KILN_OP_TO_INT.
 enum {
-  KILN_OP_ADD = 0,
-  KILN_OP_SUBTRACT = 1,
-  KILN_OP_MULTIPLY = 2,
-  KILN_OP_DIVIDE = 3, ///< Of two integers, it rounds down.
-  KILN_OP_MODULO = 4, ///< Of integers.
-  KILN_OP_NEGATE = 5,
-  KILN_OP_ABS = 6,
-  KILN_OP_MIN = 7,
-  KILN_OP_MAX = 8,
-  KILN_OP_CLAMP = 9, ///< x, low, high
-  KILN_OP_AND = 10,  ///< These four take booleans, or integers bit by bit.
-  KILN_OP_OR = 11,
-  KILN_OP_XOR = 12,
-  KILN_OP_NOT = 13,
-  KILN_OP_SHIFT_LEFT = 14,
-  KILN_OP_SHIFT_RIGHT = 15,
-  KILN_OP_EQUAL = 16, ///< These two also take booleans.
-  KILN_OP_NOT_EQUAL = 17,
-  KILN_OP_LESS = 18,
-  KILN_OP_LESS_EQUAL = 19,
-  KILN_OP_GREATER = 20,
-  KILN_OP_GREATER_EQUAL = 21,
-  KILN_OP_SELECT = 22, ///< condition, a, b
-  KILN_OP_TO_INT = 23,
-  KILN_OP_TO_FLOAT = 24,
-  KILN_OP_EXP = 25,
-  KILN_OP_EXP2 = 26,
-  KILN_OP_LOG = 27,
-  KILN_OP_POW = 28,
-  KILN_OP_SQRT = 29,
-  KILN_OP_TANH = 30,
-  KILN_OP_ERF = 31,
-  KILN_OP_SIN = 32,
-  KILN_OP_COS = 33,
-  KILN_OP_SIGMOID = 34,
-  KILN_OP_MINIMUM = 35, ///< These four take floats, and pass a NaN on.
-  KILN_OP_MAXIMUM = 36,
-  KILN_OP_CLAMP_MIN = 37,
-  KILN_OP_CLAMP_MAX = 38,
-  KILN_OP_FLOOR = 39,
-  KILN_OP_RINT = 40,
-  KILN_OP_FMOD = 41,
-  KILN_OP_EXPM1 = 42,
-  KILN_OP_LOG2 = 43,
-  KILN_OP_LOG10 = 44,
-  KILN_OP_LOG1P = 45,
-  KILN_OP_ATAN2 = 46,
-  KILN_OP_TO_DOUBLE = 47, ///< A float beside an f64 becomes one too. KILN_OP_TO_FLOAT gives an f32.
-  KILN_OP_ROUND_TO_F16 = 48,
-  KILN_OP_ROUND_TO_BF16 = 49
+#define KILN_OPERATION(enumerator, value, ...) enumerator = value,
+#include <kiln/operations.def>
 };
 
 /// Holds expressions.

@@ -40,13 +40,13 @@ public:
   /// The fraction of all pairs that are visible.
   double density() const;
 
-  /// One line of sizes, counts and density.
-  std::string summary() const;
-  /// For a UTF-8 terminal: the tiles, a legend and the summary.
+  /// For a UTF-8 terminal: the tiles, a legend, and a line of sizes, counts and density.
   std::string text() const;
   std::string svg(std::string_view title) const;
 
 private:
+  std::string summary() const;
+
   PictureFrame frame_;
   int64_t rows_ = 0;
   int64_t columns_ = 0;

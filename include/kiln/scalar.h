@@ -14,51 +14,8 @@ namespace kiln {
 namespace detail {
 
 enum class ScalarOp {
-  add,
-  subtract,
-  multiply,
-  divide,
-  modulo,
-  negate,
-  abs,
-  min,
-  max,
-  bit_and,
-  bit_or,
-  bit_xor,
-  shift_left,
-  shift_right,
-  equal,
-  not_equal,
-  less,
-  less_equal,
-  select,
-  to_int,
-  to_float,
-  exp,
-  exp2,
-  log,
-  pow,
-  sqrt,
-  tanh,
-  erf,
-  sin,
-  cos,
-  minimum,
-  maximum,
-  clamp_min,
-  clamp_max,
-  floor,
-  rint,
-  fmod,
-  expm1,
-  log2,
-  log10,
-  log1p,
-  atan2,
-  to_double,
-  round_to_f16,
-  round_to_bf16,
+#define KILN_PRIMITIVE(enumerator, value, name, ...) name = value,
+#include <kiln/operations.def>
 };
 
 KILN_API Value apply(ScalarOp op, std::initializer_list<Value> operands, Where where);
@@ -118,33 +75,9 @@ template <class = void> KILN_BINARY(Bool, operator!=, Float, not_equal)
 template <class = void> KILN_BINARY(Bool, operator<, Float, less)
 template <class = void> KILN_BINARY(Bool, operator<=, Float, less_equal)
 
-/// These four pass a NaN on. At a tie the first two share the gradient, and the others give it to x.
-KILN_BINARY(Float, minimum, Float, minimum)
-KILN_BINARY(Float, maximum, Float, maximum)
-KILN_BINARY(Float, clamp_min, Float, clamp_min)
-KILN_BINARY(Float, clamp_max, Float, clamp_max)
-
-KILN_UNARY(Float, floor, Float, floor)
-KILN_UNARY(Float, rint, Float, rint) ///< The nearest whole number, and the even one at a tie.
-KILN_BINARY(Float, fmod, Float, fmod) ///< Is exact, and has the dividend's sign.
-/// The nearest number that 16 bits hold. A gradient passes unchanged.
-KILN_UNARY(Float, round_to_f16, Float, round_to_f16)
-KILN_UNARY(Float, round_to_bf16, Float, round_to_bf16)
-
-KILN_UNARY(Float, exp, Float, exp)
-KILN_UNARY(Float, exp2, Float, exp2)
-KILN_UNARY(Float, expm1, Float, expm1)
-KILN_UNARY(Float, log, Float, log)
-KILN_UNARY(Float, log2, Float, log2)
-KILN_UNARY(Float, log10, Float, log10)
-KILN_UNARY(Float, log1p, Float, log1p)
-KILN_BINARY(Float, pow, Float, pow)
-KILN_UNARY(Float, sqrt, Float, sqrt)
-KILN_UNARY(Float, tanh, Float, tanh)
-KILN_UNARY(Float, erf, Float, erf)
-KILN_UNARY(Float, sin, Float, sin)
-KILN_UNARY(Float, cos, Float, cos)
-KILN_BINARY(Float, atan2, Float, atan2)
+// The functions of Floats, such as exp, floor and atan2.
+#define KILN_FUNCTION(enumerator, value, name, arity, ...) KILN_##arity(Float, name, Float, name)
+#include <kiln/operations.def>
 
 #undef KILN_UNARY
 #undef KILN_BINARY

@@ -25,7 +25,7 @@ public:
   Schedule &set(std::string_view name, int value);
   std::optional<int> get(std::string_view name) const;
 
-  /// These options, and those of `defaults` that are unset here.
+  /// These options, and those of `defaults` that are unset here. For Kiln's own use.
   Schedule with_defaults(const Schedule &defaults) const;
 
   /// The form that `parse` reads, sorted by name.

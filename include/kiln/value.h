@@ -24,6 +24,7 @@ using Where = std::source_location;
 /// not convert to `bool`, so it cannot steer `if` or `?:`; use `select`.
 class KILN_API Value {
 public:
+  /// For Kiln's own use.
   explicit Value(std::shared_ptr<const trace::Node> node);
   Value(const Value &other);
   /// A traced body runs once however often the kernel runs it, so assigning there to a variable

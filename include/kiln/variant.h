@@ -38,7 +38,7 @@ public:
   bool empty() const { return traced_.empty(); }
   Bool operator()(const Position &position) const;
 
-  /// The function of Position's fields, in their order.
+  /// The function of Position's fields, in their order. For Kiln's own use.
   const Traced &traced() const { return traced_; }
 
 private:
@@ -62,7 +62,7 @@ public:
   bool empty() const { return traced_.empty(); }
   Float operator()(const Float &score, const Position &position) const;
 
-  /// The function of the score and Position's fields, in their order.
+  /// The function of the score and Position's fields, in their order. For Kiln's own use.
   const Traced &traced() const { return traced_; }
 
 private:

@@ -136,9 +136,32 @@ Interval apply_to_floats(ScalarOp op, Interval a, Interval b) {
     return {-1, 1};
   case ScalarOp::to_int:
     return {std::trunc(a.low), std::trunc(a.high)};
-  default:
-    return {};
+  // Nothing is known of these.
+  case ScalarOp::pow:
+  case ScalarOp::erf:
+  case ScalarOp::sin:
+  case ScalarOp::cos:
+  case ScalarOp::fmod:
+  case ScalarOp::expm1:
+  case ScalarOp::log10:
+  case ScalarOp::atan2:
+  case ScalarOp::round_to_f16:
+  case ScalarOp::round_to_bf16:
+  // These do not come here.
+  case ScalarOp::modulo:
+  case ScalarOp::bit_and:
+  case ScalarOp::bit_or:
+  case ScalarOp::bit_xor:
+  case ScalarOp::shift_left:
+  case ScalarOp::shift_right:
+  case ScalarOp::equal:
+  case ScalarOp::not_equal:
+  case ScalarOp::less:
+  case ScalarOp::less_equal:
+  case ScalarOp::select:
+    break;
   }
+  return {};
 }
 
 bool is_integer(const trace::Node &node) {
@@ -297,9 +320,17 @@ Intervals::Linear Intervals::apply_to_integers(ScalarOp op, const Linear &a,
   case ScalarOp::to_float:
   case ScalarOp::to_double:
     return {magnitude(x).high <= 0x1p24 ? x : widen(x)};
-  default:
-    return {};
+#define KILN_FUNCTION(enumerator, value, name, ...) case ScalarOp::name:
+#include <kiln/operations.def>
+  case ScalarOp::equal:
+  case ScalarOp::not_equal:
+  case ScalarOp::less:
+  case ScalarOp::less_equal:
+  case ScalarOp::select:
+  case ScalarOp::to_int:
+    break; // These do not come here.
   }
+  return {};
 }
 
 Interval range_of(const trace::Region &function) {

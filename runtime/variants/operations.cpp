@@ -49,8 +49,6 @@ public:
     return {T(node), where_};
   }
 
-  Where where() const { return where_; }
-
 private:
   [[noreturn]] void refuse(size_t index, const char *wanted) const {
     fail_at(where_, "operand ", index + 1, " of '", name_, "' must be ", wanted, ", but it is ",
@@ -65,103 +63,81 @@ private:
   Where where_;
 };
 
-struct Operation {
-  kiln_op op;
-  std::string_view name;
-  size_t operand_count;
-  std::optional<ScalarOp> recorded_as; ///< Unless it is made of other operations.
-  Value (*apply)(const Operands &);
-};
+/// <kiln/operations.def> describes these.
+enum class Types { integers, bits, f32, floats, numbers, any, choice };
+enum Arity : size_t { UNARY = 1, BINARY, TERNARY };
 
-// clang-format off
-#define KILN_A o.get<T>(0)
-#define KILN_B o.get<T>(1)
-#define KILN_C o.get<T>(2)
-#define KILN_AS(Type, expression) [&]<class T = Type>() -> Value { return expression; }()
-#define KILN_ON(Type, expression) [](const Operands &o) { return KILN_AS(Type, expression); }
-#define KILN_ON_REALS(expression) \
-  (o.any(DType::f64) ? KILN_AS(Double, expression) : KILN_AS(Float, expression))
-#define KILN_REAL(expression) [](const Operands &o) { return KILN_ON_REALS(expression); }
-#define KILN_ON_NUMBERS(expression) \
-  (o.any(DType::f32) || o.any(DType::f64) ? KILN_ON_REALS(expression) : KILN_AS(Int, expression))
-#define KILN_NUMERIC(expression) [](const Operands &o) { return KILN_ON_NUMBERS(expression); }
-#define KILN_LOGICAL(on_booleans, on_integers) [](const Operands &o) { \
-    return o.is(0, DType::boolean) ? KILN_AS(Bool, on_booleans) : KILN_AS(Int, on_integers); }
-#define KILN_ON_ANY(index, expression) [](const Operands &o) { \
-    return o.is(index, DType::boolean) ? KILN_AS(Bool, expression) : KILN_ON_NUMBERS(expression); }
-
-template <class To>
-Value convert(const Operands &o) {
-  if (o.is(0, DType::boolean))
-    return To(Bool(o.get<Bool>(0)), o.where());
-  if (o.is(0, DType::i64))
-    return Operand<To>(Int(o.get<Int>(0)), o.where());
-  if constexpr (!std::same_as<To, Double>)
-    if (o.is(0, DType::f64))
-      return To(Double(o.get<Double>(0)), o.where());
-  if constexpr (std::same_as<To, Int>)
-    return Int(Float(o.get<Float>(0)), o.where());
+/// Gives `expression` three arguments: the operands as values of type T, and then nulls.
+template <class T, Arity arity, Types types>
+Value apply_as(const Operands &o, const auto &expression) {
+  const auto a = o.get<std::conditional_t<types == Types::choice, Bool, T>>(0);
+  if constexpr (arity == UNARY)
+    return expression(a, nullptr, nullptr);
+  else if constexpr (arity == BINARY)
+    return expression(a, o.get<T>(1), nullptr);
   else
-    return o.get<To>(0);
+    return expression(a, o.get<T>(1), o.get<T>(2));
 }
 
-/// Saved variants hold these names, so none may ever change.
-const Operation operations[] = {
-    {KILN_OP_ADD, "add", 2, ScalarOp::add, KILN_NUMERIC(KILN_A + KILN_B)},
-    {KILN_OP_SUBTRACT, "subtract", 2, ScalarOp::subtract, KILN_NUMERIC(KILN_A - KILN_B)},
-    {KILN_OP_MULTIPLY, "multiply", 2, ScalarOp::multiply, KILN_NUMERIC(KILN_A * KILN_B)},
-    {KILN_OP_DIVIDE, "divide", 2, ScalarOp::divide, KILN_NUMERIC(KILN_A / KILN_B)},
-    {KILN_OP_MODULO, "modulo", 2, ScalarOp::modulo, KILN_ON(Int, KILN_A % KILN_B)},
-    {KILN_OP_NEGATE, "negate", 1, ScalarOp::negate, KILN_NUMERIC(-KILN_A)},
-    {KILN_OP_ABS, "abs", 1, ScalarOp::abs, KILN_NUMERIC(abs(KILN_A))},
-    {KILN_OP_MIN, "min", 2, ScalarOp::min, KILN_NUMERIC(min(KILN_A, KILN_B))},
-    {KILN_OP_MAX, "max", 2, ScalarOp::max, KILN_NUMERIC(max(KILN_A, KILN_B))},
-    {KILN_OP_CLAMP, "clamp", 3, {}, KILN_NUMERIC(clamp(KILN_A, KILN_B, KILN_C))},
-    {KILN_OP_AND, "and", 2, ScalarOp::bit_and, KILN_LOGICAL(KILN_A & KILN_B, KILN_A & KILN_B)},
-    {KILN_OP_OR, "or", 2, ScalarOp::bit_or, KILN_LOGICAL(KILN_A | KILN_B, KILN_A | KILN_B)},
-    {KILN_OP_XOR, "xor", 2, ScalarOp::bit_xor, KILN_LOGICAL(KILN_A ^ KILN_B, KILN_A ^ KILN_B)},
-    {KILN_OP_NOT, "not", 1, {}, KILN_LOGICAL(!KILN_A, ~KILN_A)},
-    {KILN_OP_SHIFT_LEFT, "shift_left", 2, ScalarOp::shift_left, KILN_ON(Int, KILN_A << KILN_B)},
-    {KILN_OP_SHIFT_RIGHT, "shift_right", 2, ScalarOp::shift_right, KILN_ON(Int, KILN_A >> KILN_B)},
-    {KILN_OP_EQUAL, "equal", 2, ScalarOp::equal, KILN_ON_ANY(0, KILN_A == KILN_B)},
-    {KILN_OP_NOT_EQUAL, "not_equal", 2, ScalarOp::not_equal, KILN_ON_ANY(0, KILN_A != KILN_B)},
-    {KILN_OP_LESS, "less", 2, ScalarOp::less, KILN_NUMERIC(KILN_A < KILN_B)},
-    {KILN_OP_LESS_EQUAL, "less_equal", 2, ScalarOp::less_equal, KILN_NUMERIC(KILN_A <= KILN_B)},
-    {KILN_OP_GREATER, "greater", 2, {}, KILN_NUMERIC(KILN_A > KILN_B)},
-    {KILN_OP_GREATER_EQUAL, "greater_equal", 2, {}, KILN_NUMERIC(KILN_A >= KILN_B)},
-    {KILN_OP_SELECT, "select", 3, ScalarOp::select,
-     KILN_ON_ANY(1, select(o.get<Bool>(0), KILN_B, KILN_C))},
-    {KILN_OP_TO_INT, "to_int", 1, ScalarOp::to_int, convert<Int>},
-    {KILN_OP_TO_FLOAT, "to_float", 1, ScalarOp::to_float, convert<Float>},
-    {KILN_OP_EXP, "exp", 1, ScalarOp::exp, KILN_REAL(exp(KILN_A))},
-    {KILN_OP_EXP2, "exp2", 1, ScalarOp::exp2, KILN_REAL(exp2(KILN_A))},
-    {KILN_OP_LOG, "log", 1, ScalarOp::log, KILN_REAL(log(KILN_A))},
-    {KILN_OP_POW, "pow", 2, ScalarOp::pow, KILN_ON(Float, pow(KILN_A, KILN_B))},
-    {KILN_OP_SQRT, "sqrt", 1, ScalarOp::sqrt, KILN_REAL(sqrt(KILN_A))},
-    {KILN_OP_TANH, "tanh", 1, ScalarOp::tanh, KILN_REAL(tanh(KILN_A))},
-    {KILN_OP_ERF, "erf", 1, ScalarOp::erf, KILN_ON(Float, erf(KILN_A))},
-    {KILN_OP_SIN, "sin", 1, ScalarOp::sin, KILN_ON(Float, sin(KILN_A))},
-    {KILN_OP_COS, "cos", 1, ScalarOp::cos, KILN_ON(Float, cos(KILN_A))},
-    {KILN_OP_SIGMOID, "sigmoid", 1, {}, KILN_REAL(sigmoid(KILN_A))},
-    {KILN_OP_MINIMUM, "minimum", 2, ScalarOp::minimum, KILN_REAL(minimum(KILN_A, KILN_B))},
-    {KILN_OP_MAXIMUM, "maximum", 2, ScalarOp::maximum, KILN_REAL(maximum(KILN_A, KILN_B))},
-    {KILN_OP_CLAMP_MIN, "clamp_min", 2, ScalarOp::clamp_min, KILN_REAL(clamp_min(KILN_A, KILN_B))},
-    {KILN_OP_CLAMP_MAX, "clamp_max", 2, ScalarOp::clamp_max, KILN_REAL(clamp_max(KILN_A, KILN_B))},
-    {KILN_OP_FLOOR, "floor", 1, ScalarOp::floor, KILN_REAL(floor(KILN_A))},
-    {KILN_OP_RINT, "rint", 1, ScalarOp::rint, KILN_REAL(rint(KILN_A))},
-    {KILN_OP_FMOD, "fmod", 2, ScalarOp::fmod, KILN_REAL(fmod(KILN_A, KILN_B))},
-    {KILN_OP_EXPM1, "expm1", 1, ScalarOp::expm1, KILN_REAL(expm1(KILN_A))},
-    {KILN_OP_LOG2, "log2", 1, ScalarOp::log2, KILN_REAL(log2(KILN_A))},
-    {KILN_OP_LOG10, "log10", 1, ScalarOp::log10, KILN_ON(Float, log10(KILN_A))},
-    {KILN_OP_LOG1P, "log1p", 1, ScalarOp::log1p, KILN_REAL(log1p(KILN_A))},
-    {KILN_OP_ATAN2, "atan2", 2, ScalarOp::atan2, KILN_REAL(atan2(KILN_A, KILN_B))},
-    {KILN_OP_TO_DOUBLE, "to_double", 1, ScalarOp::to_double, convert<Double>},
-    {KILN_OP_ROUND_TO_F16, "round_to_f16", 1, ScalarOp::round_to_f16,
-     KILN_ON(Float, round_to_f16(KILN_A))},
-    {KILN_OP_ROUND_TO_BF16, "round_to_bf16", 1, ScalarOp::round_to_bf16,
-     KILN_ON(Float, round_to_bf16(KILN_A))},
+/// Chooses the type that the operands have in common.
+template <Arity arity, Types types>
+Value apply_promoted(const Operands &o, const auto &expression) {
+  if constexpr (types == Types::bits || types == Types::any || types == Types::choice)
+    if (o.is(types == Types::choice ? 1 : 0, DType::boolean))
+      return apply_as<Bool, arity, types>(o, expression);
+  if constexpr (types == Types::integers || types == Types::bits) {
+    return apply_as<Int, arity, types>(o, expression);
+  } else {
+    if constexpr (types != Types::f32)
+      if (o.any(DType::f64))
+        return apply_as<Double, arity, types>(o, expression);
+    if constexpr (types != Types::f32 && types != Types::floats)
+      if (!o.any(DType::f32))
+        return apply_as<Int, arity, types>(o, expression);
+    return apply_as<Float, arity, types>(o, expression);
+  }
+}
+
+Bool operator~(const BoolOperand &x) { return !x; }
+
+template <class To, class From>
+To convert(const Operand<From> &x) {
+  if constexpr (std::same_as<To, From>)
+    return x;
+  else
+    return To(From(x), x.where);
+}
+
+struct Operation {
+  kiln_op op;
+  std::string_view enumerator;
+  size_t operand_count;
+  Value (*apply)(const Operands &);
+
+  std::string name() const {
+    std::string word(enumerator.substr(std::string_view("KILN_OP_").size()));
+    for (char &letter : word) // std::tolower would follow the host's locale.
+      if (letter >= 'A' && letter <= 'Z')
+        letter += 'a' - 'A';
+    return word;
+  }
 };
-// clang-format on
+
+const Operation operations[] = {
+#define KILN_OPERATION(enumerator, value, name, arity, types, expression)                          \
+  {enumerator, #enumerator, arity, [](const Operands &o) {                                         \
+     return apply_promoted<arity, Types::types>(                                                   \
+         o, [](const auto &a, const auto &b, const auto &c) { return expression; });               \
+   }},
+#include <kiln/operations.def>
+};
+
+const Operation &operation_of(kiln_op op) {
+  const Operation *found = std::ranges::find(operations, op, &Operation::op);
+  if (found == std::end(operations))
+    trace::fail_argument("there is no operation ", op, "; pass a KILN_OP_...");
+  return *found;
+}
 
 } // namespace
 
@@ -169,12 +145,7 @@ std::vector<Value> fields_of(const Position &p) {
   return {p.b, p.h, p.q, p.k, p.q_pos, p.q_len, p.k_len};
 }
 
-std::string_view name_of(ScalarOp op) {
-  const Operation *found = std::ranges::find(operations, op, &Operation::recorded_as);
-  if (found == std::end(operations))
-    throw std::logic_error("a scalar operation has no name in saved variants");
-  return found->name;
-}
+std::string name_of(ScalarOp op) { return operation_of(static_cast<kiln_op>(op)).name(); }
 
 std::optional<kiln_op> find_operation(std::string_view name) {
   const Operation *found = std::ranges::find(operations, name, &Operation::name);
@@ -182,13 +153,12 @@ std::optional<kiln_op> find_operation(std::string_view name) {
 }
 
 Value apply_operation(kiln_op op, std::span<const Value> operands, Where where) {
-  const Operation *found = std::ranges::find(operations, op, &Operation::op);
-  if (found == std::end(operations))
-    trace::fail_argument("there is no operation ", op, "; pass a KILN_OP_...");
-  if (operands.size() != found->operand_count)
-    fail_at(where, "'", found->name, "' takes ", found->operand_count,
-            found->operand_count == 1 ? " operand" : " operands", ", not ", operands.size());
-  return found->apply({found->name, operands, where});
+  const Operation &operation = operation_of(op);
+  const std::string name = operation.name();
+  if (const size_t count = operation.operand_count; operands.size() != count)
+    fail_at(where, "'", name, "' takes ", count, count == 1 ? " operand" : " operands", ", not ",
+            operands.size());
+  return operation.apply({name, operands, where});
 }
 
 Value declare(const VariantParameter &parameter, Where where) {

@@ -22,7 +22,7 @@ constexpr std::array<std::string_view, 8> field_names = {"b",     "h",     "q", 
 std::vector<Value> fields_of(const Position &position);
 
 /// The name in a saved variant of what a node of Op::scalar does.
-std::string_view name_of(detail::ScalarOp op);
+std::string name_of(detail::ScalarOp op);
 std::optional<kiln_op> find_operation(std::string_view name);
 
 Value apply_operation(kiln_op op, std::span<const Value> operands, Where where);

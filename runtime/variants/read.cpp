@@ -44,8 +44,7 @@ std::optional<Value> apply_if_guarded(kiln_op op, std::span<const Value> operand
   if (operands.size() != 2 || operands[0].node()->type != operands[1].node()->type ||
       !is_clamp(*operands[1].node(), int64_t{0}, int64_t{63}))
     return std::nullopt;
-  return detail::apply(op == KILN_OP_SHIFT_LEFT ? ScalarOp::shift_left : ScalarOp::shift_right,
-                       {operands[0], operands[1]}, where);
+  return detail::apply(static_cast<ScalarOp>(op), {operands[0], operands[1]}, where);
 }
 
 class Reader {

@@ -84,7 +84,7 @@ private:
 
   static std::string operation_of(const Node &node) {
     if (node.op == Op::scalar)
-      return std::string(runtime::name_of(node.scalar_op));
+      return runtime::name_of(node.scalar_op);
     if (node.op == Op::lookup)
       return "read";
     if (node.op != Op::constant)
