@@ -29,8 +29,8 @@ def spread(
 ) -> tuple[list[Tensor | None], list[Tensor | None]]:
     """The gradients of q, k, v and sinks, and those of all tables, with None for each not there."""
     own = [*gradients[:3], gradients[3] if has_sinks else None]
-    by_slot = dict(zip(learned, gradients[3 + has_sinks :], strict=True))
-    return own, [by_slot[s].to(t.dtype) if s in by_slot else None for s, t in enumerate(tables)]
+    by_place = dict(zip(learned, gradients[3 + has_sinks :], strict=True))
+    return own, [by_place[s].to(t.dtype) if s in by_place else None for s, t in enumerate(tables)]
 
 
 class AttentionFunction(torch.autograd.Function):
@@ -51,7 +51,7 @@ class AttentionFunction(torch.autograd.Function):
         seed, out, lse, q, k, v, sinks, *rest = ctx.saved_tensors
         tables, of_serving = rest[: ctx.table_count], rest[ctx.table_count :]
         variant, serving = ctx.variant, (*of_serving, *ctx.serving_options)
-        learned = variant.kernels.program.learned_slots(ctx.needs_input_grad[5:])
+        learned = variant.kernels.program.learned_tables(ctx.needs_input_grad[5:])
         results = torch.zeros_like(out) if dout is None else dout, dlse, out, lse
         inputs = q, k, v, sinks, tables
         if count_dispatch_modes():
@@ -155,7 +155,7 @@ def _fake_cascade(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 def _fake_backward(*arguments: Any) -> list[Tensor]:
     learned, q, k, v, sinks, tables = arguments[4:10]
-    others = ([] if sinks is None else [sinks]) + [tables[slot] for slot in learned]
+    others = ([] if sinks is None else [sinks]) + [tables[place] for place in learned]
     rows = [empty_rows_like(x, x.shape[3]) for x in (q, k, v)]
     return rows + [x.new_empty(x.shape, dtype=torch.float32) for x in others]
 
@@ -164,7 +164,7 @@ def _save(ctx: Any, inputs: Any, output: Any) -> None:
     q, k, v, sinks, tables, seed, *ctx.settings = inputs[:_REQUIRED]
     serving = inputs[_REQUIRED:]
     ctx.serving_options = serving[TENSOR_COUNT:]
-    ctx.learned = program_of(ctx.settings[0]).learned_slots([t.requires_grad for t in tables])
+    ctx.learned = program_of(ctx.settings[0]).learned_tables([t.requires_grad for t in tables])
     ctx.save_for_backward(*output, q, k, v, sinks, seed, *serving[:TENSOR_COUNT], *tables)
 
 

@@ -109,10 +109,10 @@ class Call:
         self.tables = [_describe("a captured tensor", table, self._device) for table in tables]
 
         kernels = variant.kernels
-        bindings = [_bind_table(slot, table) for slot, table in enumerate(self.tables)]
+        bindings = [_bind_table(place, table) for place, table in enumerate(self.tables)]
         bindings += [_bind_number(f"number{s}", variant.numbers[s]) for s in kernels.scalars]
-        for name, (slot, dim) in kernels.extents.items():
-            bindings.append(_bind_number(name, tables[slot].shape[dim]))
+        for name, (place, dim) in kernels.extents.items():
+            bindings.append(_bind_number(name, tables[place].shape[dim]))
         self.struct.bindings = (c.kiln_binding * len(bindings))(*bindings)
         self.struct.binding_count = len(bindings)
 
@@ -138,8 +138,8 @@ class Call:
         self.struct.table_gradient_count = len(bindings)
 
 
-def _bind_table(slot: int, table: c.kiln_tensor) -> c.kiln_binding:
-    return c.kiln_binding(b"table%d" % slot, c.KILN_BIND_TENSOR, tensor=ctypes.pointer(table))
+def _bind_table(place: int, table: c.kiln_tensor) -> c.kiln_binding:
+    return c.kiln_binding(b"table%d" % place, c.KILN_BIND_TENSOR, tensor=ctypes.pointer(table))
 
 
 def _bind_number(name: str, number: Number) -> c.kiln_binding:

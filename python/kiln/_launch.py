@@ -247,7 +247,7 @@ def backward(
     learned: Sequence[int],
     deterministic: bool,
 ) -> list[Tensor]:
-    """The gradients of q, k, v, any sinks, and the tables whose slots are `learned`. Those of
+    """The gradients of q, k, v, any sinks, and the tables whose places are `learned`. Those of
     sinks and tables are float32."""
     rows = {"q": q, "k": k, "v": v, "out": out, "dout": dout}
     inputs: dict[str, Tensor | None] = {name: readable(x) for name, x in rows.items()}

@@ -64,8 +64,8 @@ def _backward(dout: Tensor, dlse: Tensor, *inputs: Any) -> list[Tensor]:
     tensors |= {"out": dout, "dout": dout, "dlse": dlse.contiguous()}
     tensors |= zip(("dout_a", "dlse_a", "dout_b", "dlse_b", "dsinks"), gradients)  # noqa: B905
     launch(lib.kiln_merge_backward, kiln_merge_call(), tensors)
-    for slot in (0, 2):
-        gradients[slot] = unpadded(gradients[slot], inputs[slot], inputs[slot].shape[3])
+    for place in (0, 2):
+        gradients[place] = unpadded(gradients[place], inputs[place], inputs[place].shape[3])
     return gradients
 
 

@@ -26,7 +26,7 @@ def _frozen(trace: Trace) -> Variant:
 
 
 def named_tables(trace: Trace) -> dict[str, Tensor]:
-    return {f"table{slot}": t if t.dim() else t[None] for slot, t in enumerate(trace.tables)}
+    return {f"table{place}": t if t.dim() else t[None] for place, t in enumerate(trace.tables)}
 
 
 def save(trace: Trace, path: str | os.PathLike[str]) -> None:
@@ -66,7 +66,7 @@ def example_call(
     variant = _frozen(trace)
     if not backward:
         return Call(variant, inputs, tables, deterministic, serving)
-    learned = variant.kernels.program.learned_slots([t.requires_grad for t in trace.tables])
+    learned = variant.kernels.program.learned_tables([t.requires_grad for t in trace.tables])
     return backward_call(variant, {**inputs, "dout": out}, tables, learned, deterministic, serving)[
         0
     ]

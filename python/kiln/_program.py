@@ -60,7 +60,7 @@ def _parse(text: str) -> Step:
     return Step(op, rest[:count], [int(word) for word in rest[count:]], location)
 
 
-def _split_version(text: str) -> tuple[int, str]:
+def _version_and_steps(text: str) -> tuple[int, str]:
     if not text.startswith(TEXT_TAG):
         return 1, text
     header, _, steps = text.partition(";")
@@ -83,22 +83,24 @@ class Program:
     """A trace's text, parsed. A call's numbers are its integers and then its reals."""
 
     def __init__(self, text: str) -> None:
-        self.version, steps = _split_version(text)
+        self.version, steps = _version_and_steps(text)
         self.steps = [_parse(step) for step in steps.split(";") if step]
         self.integer_count = sum(step.op in ("int", "index") for step in self.steps)
         self._differentiable_tables = self._find_differentiable_tables()
-        self.costly = self._slots_among(s.operands for s in self.steps if s.op in _PREFER_CONSTANTS)
-        self.divisors = self._slots_among(s.operands[1:] for s in self.steps if s.op == "divide")
+        self.costly = self._places_among(
+            s.operands for s in self.steps if s.op in _PREFER_CONSTANTS
+        )
+        self.divisors = self._places_among(s.operands[1:] for s in self.steps if s.op == "divide")
 
-    def slot_of(self, step: Step) -> int:
+    def place_of(self, step: Step) -> int:
         return int(step.words[0]) + (self.integer_count if step.op in _REALS else 0)
 
-    def learned_slots(self, need_gradients: Sequence[bool]) -> list[int]:
-        return sorted(slot for slot in self._differentiable_tables if need_gradients[slot])
+    def learned_tables(self, need_gradients: Sequence[bool]) -> list[int]:
+        return sorted(place for place in self._differentiable_tables if need_gradients[place])
 
-    def _slots_among(self, operand_lists: Iterable[list[int]]) -> set[int]:
+    def _places_among(self, operand_lists: Iterable[list[int]]) -> set[int]:
         steps = [self.steps[operand] for operands in operand_lists for operand in operands]
-        return {self.slot_of(step) for step in steps if step.op in _NUMBERS}
+        return {self.place_of(step) for step in steps if step.op in _NUMBERS}
 
     def _find_differentiable_tables(self) -> set[int]:
         reached = {index for index, step in enumerate(self.steps) if step.op == "score"}
@@ -136,7 +138,7 @@ class KernelSets:
             return self._kernels[-1]
 
     def _block_sizes(self, numbers: Sequence[Number]) -> set[int]:
-        """The slots of divisors that may be a block mask's sizes. Kernels fit their tiles to one
+        """The places of divisors that may be a block mask's sizes. Kernels fit their tiles to one
         only if it is a constant."""
         return {
             s
@@ -149,7 +151,7 @@ class KernelSets:
         do all that lose little by it, since they may be derived from the same variable."""
         if not self._kernels:
             return {
-                self.program.slot_of(step): "int32"
+                self.program.place_of(step): "int32"
                 for step in self.program.steps
                 if step.op == "index"
             }
@@ -157,16 +159,16 @@ class KernelSets:
         for step in self.program.steps:
             if (
                 step.op not in ("index", *_NUMBERS)
-                or (slot := self.program.slot_of(step)) in constant
+                or (place := self.program.place_of(step)) in constant
             ):
                 continue
-            if slot in self.program.costly and last.constants.get(slot) == numbers[slot]:
+            if place in self.program.costly and last.constants.get(place) == numbers[place]:
                 continue
             if step.op in _REALS:
-                scalars[slot] = _REALS[step.op]
+                scalars[place] = _REALS[step.op]
             else:
-                is_wide = last.scalars.get(slot) == "int64"
-                scalars[slot] = "int64" if is_wide else _integer_dtype(numbers[slot])
+                is_wide = last.scalars.get(place) == "int64"
+                scalars[place] = "int64" if is_wide else _integer_dtype(numbers[place])
         return scalars
 
 
@@ -195,16 +197,16 @@ class Kernels:
     ) -> None:
         self.program = program
         self.scalars = scalars
-        self.constants = {slot: n for slot, n in enumerate(numbers) if slot not in scalars}
+        self.constants = {place: n for place, n in enumerate(numbers) if place not in scalars}
         builder = _Builder(self, shapes)
         self.variant = builder.build(locations)
         self.extents = builder.extents
         self._handles: dict[object, Handle] = {}
 
     def serves(self, numbers: Sequence[Number]) -> bool:
-        return all(numbers[slot] == n for slot, n in self.constants.items()) and all(
-            dtype != "int32" or _integer_dtype(numbers[slot]) == "int32"
-            for slot, dtype in self.scalars.items()
+        return all(numbers[place] == n for place, n in self.constants.items()) and all(
+            dtype != "int32" or _integer_dtype(numbers[place]) == "int32"
+            for place, dtype in self.scalars.items()
         )
 
     def handle(
@@ -271,22 +273,22 @@ class _Builder:
         if step.op == "bool":
             return self._make("bool", int(step.words[0]))
         if step.op in _NUMBERS:
-            slot = self._kernels.program.slot_of(step)
-            if slot in self._kernels.scalars:
-                return self._parameter("scalar", f"number{slot}", self._kernels.scalars[slot])
+            place = self._kernels.program.place_of(step)
+            if place in self._kernels.scalars:
+                return self._parameter("scalar", f"number{place}", self._kernels.scalars[place])
             if step.op == "int":
-                _integer_dtype(self._kernels.constants[slot])
-            return self._make(step.op, self._kernels.constants[slot])
+                _integer_dtype(self._kernels.constants[place])
+            return self._make(step.op, self._kernels.constants[place])
         if step.op == "index":
             scalar = self._parameter("scalar", f"number{step.words[0]}", "int32")
             # This changes no value, but tells the compiler the range.
             bounds = self._make("int", 0), self._make("int", LARGEST_INDEX)
             return self._apply("clamp", scalar, *bounds)
         if step.op == "read":
-            slot = int(step.words[0])
-            indices = [self._wrapped(index, slot, dim) for dim, index in enumerate(step.operands)]
+            place = int(step.words[0])
+            indices = [self._wrapped(index, place, dim) for dim, index in enumerate(step.operands)]
             indices = indices or [self._make("int", 0)]
-            table = self._parameter("table", f"table{slot}", step.words[1], len(indices))
+            table = self._parameter("table", f"table{place}", step.words[1], len(indices))
             array = (ctypes.c_uint64 * len(indices))(*indices)
             return self._make("read", table, array, len(indices))
         operands = [self._expressions[operand] for operand in step.operands]
@@ -299,15 +301,15 @@ class _Builder:
         is_negative = self._apply("less", expression, self._make("int", 0))
         return self._apply("select", is_negative, replacement, expression)
 
-    def _wrapped(self, index: int, slot: int, dim: int) -> int:
+    def _wrapped(self, index: int, place: int, dim: int) -> int:
         expression = self._expressions[index]
         if index in self._non_negative:
             return expression
         if self._shapes is not None:
-            extent = self._make("int", self._shapes[slot][dim])
+            extent = self._make("int", self._shapes[place][dim])
         else:
-            name = f"table{slot}_extent{dim}"
-            self.extents[name] = slot, dim
+            name = f"table{place}_extent{dim}"
+            self.extents[name] = place, dim
             extent = self._parameter("scalar", name, "int32")
         return self._unless_negative(expression, self._apply("add", expression, extent))
 
@@ -316,7 +318,7 @@ class _Builder:
         if step.op == "field":
             return step.words[0] not in ("q_pos", "score")
         if step.op == "int":
-            return self._kernels.constants.get(self._kernels.program.slot_of(step), -1) >= 0
+            return self._kernels.constants.get(self._kernels.program.place_of(step), -1) >= 0
         if step.op in ("max", "and"):
             return any(known)
         if step.op in ("modulo", "select"):

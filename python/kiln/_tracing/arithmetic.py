@@ -182,9 +182,9 @@ def rounded(t: Trace, input: Value, decimals: int = 0) -> Value:
     if decimals == 0:
         return _compute(t, "rint", input.dtype, input)
     there, back = (mul, div) if decimals > 0 else (div, mul)
-    unit = 10.0 ** abs(decimals)
-    whole = rounded(t, there(t, widened(t, input, input.dtype), unit))
-    return narrowed(t, back(t, whole, unit), input.dtype)
+    factor = 10.0 ** abs(decimals)
+    whole = rounded(t, there(t, widened(t, input, input.dtype), factor))
+    return narrowed(t, back(t, whole, factor), input.dtype)
 
 
 def _overshoots(t: Trace, rest: Value, a: Any, b: Any) -> Value:

@@ -5,10 +5,10 @@ are earlier steps' indices.
 
     field NAME               an argument of the function
     bool 0, bool 1           a truth value
-    int SLOT, float SLOT     `integers[SLOT]` or `reals[SLOT]`
-    double SLOT              `reals[SLOT]`, as a float64
-    index SLOT               `integers[SLOT]`, from 0 to LARGEST_INDEX, and never compiled in
-    read SLOT DTYPE I...     an element of `tables[SLOT]`, and then @LINE:FILE, quoted as in a URL
+    int N, float N           `integers[N]` or `reals[N]`
+    double N                 `reals[N]`, as a float64
+    index N                  `integers[N]`, from 0 to LARGEST_INDEX, and never compiled in
+    read N DTYPE I...        an element of `tables[N]`, and then @LINE:FILE, quoted as in a URL
     OP A...                  an operation of the C API
     mask A, score A          a result
 
@@ -176,16 +176,16 @@ class Trace:
         return self.step(f"index {self.index_count - 1}", INT)
 
     def read(self, tensor: torch.Tensor, indices: list[Value]) -> Value:
-        slot = self._slot_of(tensor)
-        head = f"read {slot} {_TABLE_DTYPES[self.tables[slot].dtype]}"
+        place = self._place_of(tensor)
+        head = f"read {place} {_TABLE_DTYPES[self.tables[place].dtype]}"
         value = self.step(head, kind_of_dtype(tensor.dtype), *indices)
         self.steps[-1] += _spelled(_source_location(self.locations[-1]))
         return Value(value.index, value.kind, tensor.dtype)
 
-    def _slot_of(self, tensor: torch.Tensor) -> int:
-        for slot, known in enumerate(self._captured):
+    def _place_of(self, tensor: torch.Tensor) -> int:
+        for place, known in enumerate(self._captured):
             if known is tensor:
-                return slot
+                return place
         self._captured.append(tensor)
         if tensor.dtype not in _TABLE_DTYPES:
             tensor = tensor.to(KIND_DTYPES[kind_of_dtype(tensor.dtype)])

@@ -69,7 +69,7 @@ def terms_of(
     if not (scale is None or isinstance(scale, numbers.Real)):
         raise ArgumentError("scale must be a number; to learn one, multiply by it in `score`")
     named = dict(zip("qkv", shards, strict=True))
-    tensors = named | {f"captured tensor {slot}": x for slot, x in enumerate(trace.tables)}
+    tensors = named | {f"captured tensor {place}": x for place, x in enumerate(trace.tables)}
     check_local(**tensors)
     refuse_tangents(*tensors.values())
     for name, x in tensors.items():

@@ -62,7 +62,7 @@ class _HeadsFunction(torch.autograd.Function):
     def backward(ctx: Any, _: Tensor, *incoming: Tensor) -> Any:
         anchor, out, lse, q, k, v, *tables = ctx.saved_tensors
         ranks, call = ctx.ranks, "the backward of all_to_all_attention"
-        learned = ctx.variant.kernels.program.learned_slots(ctx.needs_input_grad[4:])
+        learned = ctx.variant.kernels.program.learned_tables(ctx.needs_input_grad[4:])
 
         def work() -> list[Tensor]:
             with agreement(ranks, call) as terms:

@@ -167,7 +167,7 @@ class _Ring:
             terms |= {"the output": describe(rows[0]), "k": describe(k)}
         q, count = rows[-1], self._ranks.count
         dq, own = _zero_sums(q), _zero_sums(k, v)
-        of_tables = _zero_sums(*[tables[slot] for slot in learned])
+        of_tables = _zero_sums(*[tables[place] for place in learned])
         held: list[Tensor] = [k, v]
         trailing: list[Tensor] = []
         for step in range(count + 1):
@@ -200,7 +200,7 @@ class _RingFunction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dout: Tensor, dlse: Tensor) -> Any:
         out, lse, q, k, v, *tables = ctx.saved_tensors
-        learned = ctx.ring.program.learned_slots(ctx.needs_input_grad[4:])
+        learned = ctx.ring.program.learned_tables(ctx.needs_input_grad[4:])
         rows = dout, dlse, out, lse, q
         gradients = first_derivatives(
             lambda: ctx.ring.backward(rows, k, v, tables, learned), *rows, k, v, *tables
