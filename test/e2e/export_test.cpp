@@ -154,7 +154,7 @@ TEST_F(Export, CallsAreNotRunAndLeaveNoFileIfOneFails) {
   Call call({});
   call.poison_outputs();
   export_calls(path, [&] { causal.forward(call.arguments); });
-  EXPECT_TRUE(std::isnan(call.memory.values(call.arguments.out).front()));
+  EXPECT_FALSE(call.holds_result_of(causal.variant()));
   EXPECT_TRUE(call.is_right(Attention::load(path)));
 
   std::filesystem::remove(path);

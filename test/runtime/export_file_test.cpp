@@ -26,6 +26,14 @@ protected:
     return load(1, "variant bytes=18\n" + variant + '\n' + targets);
   }
 
+  /// The fake compiler's tensor map of a vector is one that no real kernel has.
+  static Kernel storable_kernel(const std::string &name) {
+    auto kernel = runtime::ExportedKernel::of(example_kernel(name));
+    auto &arguments = kernel.compiled.manifest.main.arguments;
+    arguments[1] = arguments[0];
+    return kernel.restore("example", Target::sm90);
+  }
+
   /// It has a value of each kind, a limit, a fill and a launch.
   static Recipe example_recipe() {
     runtime::RecipeBuilder recipe({"table", "offset", "wide", "gain"});
@@ -36,7 +44,7 @@ protected:
         recipe.transposed(recipe.reshaped(part, DType::f32, shape), 1, 1);
     recipe.define("x", recipe.resized(turned, shape));
     recipe.limit(shape[0], 8, "there are {} rows");
-    recipe.launch(example_kernel("clustered"), shape[0]);
+    recipe.launch(storable_kernel("clustered"), shape[0]);
     return recipe.finish("a \"name\" {}");
   }
   std::string body_of(const Recipe &recipe) const {
@@ -68,7 +76,7 @@ TEST_F(ExportFile, KeepsARecipeWhole) {
 
 TEST_F(ExportFile, ARecipeRunsAsItWasWritten) {
   Recipe recipe = example_recipe();
-  recipe.steps.back().kernel = example_kernel();
+  recipe.steps.back().kernel = storable_kernel("plain");
   recipe = load(2, body_of(recipe)).get({Target::sm90}, {recipe.name});
   Example example(Device::emulator(), 8, 32);
   run(recipe, example);
