@@ -39,17 +39,20 @@ inline int64_t combine(HostExpression::Op op, int64_t a, int64_t b) {
 template <class Read>
 int64_t evaluate(const HostExpression &expression, const Read &read) {
   using Op = HostExpression::Op;
-  auto next = expression.steps.rbegin();
-  const auto take = [&](const auto &self) -> int64_t {
-    const HostExpression::Step &step = *next++;
-    if (step.op == Op::constant)
-      return step.value;
-    if (step.op == Op::scalar || step.op == Op::extent)
-      return read(step);
-    const int64_t right = self(self);
-    return combine(step.op, self(self), right);
+  using Step = HostExpression::Step;
+  const Step *next = expression.steps.data() + expression.steps.size();
+  // This takes one whole operand from the end. Only an operation costs a recursive call.
+  const auto take = [&](const auto &operation) -> int64_t {
+    const Step &step = *--next;
+    return step.op == Op::constant                          ? step.value
+           : step.op == Op::scalar || step.op == Op::extent ? read(step)
+                                                            : operation(operation, step.op);
   };
-  return expression.steps.empty() ? 0 : take(take);
+  const auto operation = [&](const auto &self, Op op) -> int64_t {
+    const int64_t right = take(self);
+    return combine(op, take(self), right);
+  };
+  return expression.steps.empty() ? 0 : take(operation);
 }
 
 } // namespace kiln::runtime

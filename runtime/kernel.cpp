@@ -115,7 +115,7 @@ const trace::Kernel &whole_trace(const Kernel::State &kernel) {
   if (!kernel.traced.body)
     trace::fail_argument("the kernel '", kernel.traced.name,
                          "' comes from an exported file, which ",
-                         "holds only its PTX; make an Attention of its variant");
+                         "holds only its PTX; compile its variant instead");
   return kernel.traced;
 }
 

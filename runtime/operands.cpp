@@ -121,13 +121,13 @@ Operands::Operands(const trace::Kernel &kernel, const ParameterValues &values,
     : operands_(&memory) {
   operands_.reserve(kernel.parameters.size());
   for (const trace::Parameter &parameter : kernel.parameters) {
-    const Bindings bindings = values.of(operands_.size());
+    const trace::BoundValue *given = values.of(parameter, operands_.size());
     Operand &operand = operands_.emplace_back();
     operand.parameter = &parameter;
     if (parameter.kind == trace::Parameter::Kind::scalar) {
-      operand.scalar = trace::bound_scalar(parameter, bindings);
+      operand.scalar = trace::checked_scalar(parameter, given);
     } else {
-      operand.tensor = &trace::bound_tensor(parameter, bindings);
+      operand.tensor = &trace::checked_tensor(parameter, given);
       measure(operand);
     }
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/dsl/trace.h"
+#include "compiler/dsl/bindings.h"
 #include "compiler/manifest.h"
 #include "runtime/place.h"
 
@@ -15,16 +15,17 @@ namespace kiln::runtime {
 class ParameterValues {
 public:
   ParameterValues(const Bindings &by_name) : by_name_(by_name) {}
-  /// These are one for each parameter, in order, which spares the search.
-  explicit ParameterValues(const std::pmr::vector<Binding> &in_order) : in_order_(in_order) {}
+  /// These are one for each parameter, in order, and null for one that is not bound.
+  explicit ParameterValues(std::span<const trace::BoundValue *const> in_order)
+      : in_order_(in_order) {}
 
-  Bindings of(size_t parameter) const {
-    return in_order_.empty() ? by_name_ : in_order_.subspan(parameter, 1);
+  const trace::BoundValue *of(const trace::Parameter &parameter, size_t index) const {
+    return in_order_.empty() ? trace::find_value(parameter, by_name_) : in_order_[index];
   }
 
 private:
   Bindings by_name_;
-  std::span<const Binding> in_order_;
+  std::span<const trace::BoundValue *const> in_order_;
 };
 
 /// The value of one parameter in one launch.

@@ -1,8 +1,9 @@
 // Matches a call's bindings to a kernel's parameters.
 
+#include "compiler/dsl/bindings.h"
+
 #include "compiler/dsl/fail.h"
 #include "compiler/dsl/text.h"
-#include "compiler/dsl/trace.h"
 
 #include <algorithm>
 #include <bit>
@@ -19,15 +20,14 @@ template <class... Parts>
   fail_argument(to_string(parameter.location), ": ", noun, " '", parameter.name, "' ", parts...);
 }
 
-const Binding &find(const Parameter &parameter, const Bindings &bindings) {
-  const Binding *binding = bindings.find(parameter.name);
-  if (!binding)
+const BoundValue &expect_bound(const Parameter &parameter, const BoundValue *given) {
+  if (!given)
     refuse(parameter, "is not bound; add `", parameter.name, " = ...` to the call's bindings");
-  return *binding;
+  return *given;
 }
 
-Number any_scalar(const Parameter &parameter, const Bindings &bindings) {
-  const auto &value = find(parameter, bindings).value;
+Number any_scalar(const Parameter &parameter, const BoundValue *given) {
+  const auto &value = expect_bound(parameter, given);
   if (std::holds_alternative<Tensor>(value))
     refuse(parameter, "is bound to a tensor; bind a number");
   const int64_t *integer = std::get_if<int64_t>(&value);
@@ -44,8 +44,8 @@ Number any_scalar(const Parameter &parameter, const Bindings &bindings) {
   return *integer;
 }
 
-const Tensor &any_tensor(const Parameter &parameter, const Bindings &bindings) {
-  const Tensor *tensor = std::get_if<Tensor>(&find(parameter, bindings).value);
+const Tensor &any_tensor(const Parameter &parameter, const BoundValue *given) {
+  const Tensor *tensor = std::get_if<Tensor>(&expect_bound(parameter, given));
   if (!tensor)
     refuse(parameter, "is bound to a number; bind a tensor");
   if (tensor->rank() != parameter.rank())
@@ -70,20 +70,28 @@ bool fits(const Parameter &parameter, const Dims &shape) {
 
 } // namespace
 
-Number bound_scalar(const Parameter &parameter, const Bindings &bindings) {
-  const Number value = any_scalar(parameter, bindings);
+Number checked_scalar(const Parameter &parameter, const BoundValue *given) {
+  const Number value = any_scalar(parameter, given);
   if (!fits(parameter, value))
     refuse(parameter, "is bound to ", to_string(value), ", but this kernel is specialized for ",
            to_string(*parameter.constant), "; specialize another for the new value");
   return value;
 }
 
-const Tensor &bound_tensor(const Parameter &parameter, const Bindings &bindings) {
-  const Tensor &tensor = any_tensor(parameter, bindings);
+const Tensor &checked_tensor(const Parameter &parameter, const BoundValue *given) {
+  const Tensor &tensor = any_tensor(parameter, given);
   if (!fits(parameter, tensor.shape()))
     refuse(parameter, "is bound to a tensor of shape ", tensor.shape().to_string(),
            ", but this kernel is traced for ", extents_of(parameter));
   return tensor;
+}
+
+Number bound_scalar(const Parameter &parameter, const Bindings &bindings) {
+  return checked_scalar(parameter, find_value(parameter, bindings));
+}
+
+const Tensor &bound_tensor(const Parameter &parameter, const Bindings &bindings) {
+  return checked_tensor(parameter, find_value(parameter, bindings));
 }
 
 Kernel specialize(const Kernel &kernel, const Bindings &bindings) {
@@ -102,9 +110,10 @@ Kernel specialize(const Kernel &kernel, const Bindings &bindings) {
 
 bool is_specialized_for(const Kernel &kernel, const Bindings &bindings) {
   return std::ranges::all_of(kernel.parameters, [&](const Parameter &parameter) {
+    const BoundValue *given = find_value(parameter, bindings);
     return parameter.kind == Parameter::Kind::scalar
-               ? fits(parameter, any_scalar(parameter, bindings))
-               : fits(parameter, any_tensor(parameter, bindings).shape());
+               ? fits(parameter, any_scalar(parameter, given))
+               : fits(parameter, any_tensor(parameter, given).shape());
   });
 }
 

@@ -98,7 +98,7 @@ bool is_sound(const Recipe &recipe, int index) {
   const auto &[kind, name, source, dtype, sizes] = recipe.values[index];
   const bool is_view = kind == transposed || kind == resized || kind == reshaped;
   return sizes.size() <= max_rank && (kind != number || sizes.size() == 1) &&
-         (!is_view || is_within(source, 0, index - 1)) &&
+         (kind != input || !name.empty()) && (!is_view || is_within(source, 0, index - 1)) &&
          (kind != reshaped || recipe.values[source].kind == cut) &&
          std::ranges::all_of(sizes, [&](const auto &size) { return is_sound(size, index); });
 }

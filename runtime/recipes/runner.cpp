@@ -32,13 +32,12 @@ Run::Run(Runner &runner, const Place &place, std::span<const Binding> inputs,
          const Bindings &bindings, Stream stream)
     : runner_(runner), recipe_(runner.recipe_), place_(place), inputs_(inputs), bindings_(bindings),
       stream_(stream) {
-  size_t most_arguments = 0;
-  for (const Recipe::Step &step : recipe_.steps)
-    most_arguments = std::max(most_arguments, step.arguments.size());
-  arguments_.reserve(most_arguments);
+  computed_.reserve(recipe_.values.size());
   values_.reserve(recipe_.values.size());
   for (const Recipe::Value &value : recipe_.values)
-    values_.push_back(compute(value));
+    values_.push_back(value.kind == Recipe::Value::Kind::input
+                          ? find_input(value.name)
+                          : &computed_.emplace_back(compute(value)));
 
   for (const Recipe::Limit &limit : recipe_.limits)
     if (const int64_t amount = size(limit.amount); amount > limit.most) {
@@ -51,7 +50,7 @@ Run::Run(Runner &runner, const Place &place, std::span<const Binding> inputs,
 
 template <class T>
 const T &Run::get(int64_t index) const {
-  const T *value = std::get_if<T>(&values_[index]);
+  const T *value = std::get_if<T>(values_[index]);
   if (!value)
     refuse_recipe(recipe_);
   return *value;
@@ -64,13 +63,18 @@ int64_t Run::size(const HostExpression &expression) const {
   });
 }
 
+const Run::Value *Run::find_input(std::string_view name) const {
+  static const Value absent = int64_t{0};
+  // Many names have one length, and their last letters spare most of the comparisons.
+  for (const Binding &input : inputs_)
+    if (input.name.size() == name.size() && input.name.back() == name.back() && input.name == name)
+      return &input.value;
+  return &absent;
+}
+
 Run::Value Run::compute(const Recipe::Value &value) {
   using Op = HostExpression::Op;
   using enum Recipe::Value::Kind;
-  if (value.kind == input) {
-    const Binding *given = Bindings(inputs_).find(value.name);
-    return given ? given->value : int64_t{0};
-  }
   if (value.kind == number)
     return size(value.sizes[0]);
   if (value.kind == workspace)
@@ -125,22 +129,26 @@ const Tensor &Run::tensor(std::string_view name) const {
 }
 
 const Kernel &Run::select(size_t step) {
-  const Kernel &general = *recipe_.steps[step].kernel;
-  const trace::Parameter *parameter = Kernel::State::of(general).traced.parameters.data();
-  arguments_.clear();
-  for (const int index : recipe_.steps[step].arguments) {
-    const std::string_view name = parameter++->name;
-    if (index != Recipe::Step::from_bindings)
-      arguments_.push_back({name, values_[index]});
-    else if (const Binding *binding = bindings_.find(name))
-      arguments_.push_back(*binding);
-    else
-      arguments_.emplace_back(); // The launch reports the parameter as unbound.
-  }
-  if (!recipe_.specializes)
-    return general;
+  const auto &[kernel, arguments, condition] = recipe_.steps[step];
+  const std::vector<trace::Parameter> &parameters = Kernel::State::of(*kernel).traced.parameters;
+  arguments_.resize(arguments.size());
+  for (size_t i = 0; i < arguments.size(); ++i)
+    arguments_[i] = arguments[i] == Recipe::Step::from_bindings
+                        ? trace::find_value(parameters[i], bindings_)
+                        : values_[arguments[i]];
+  return recipe_.specializes ? specialize(step) : *kernel;
+}
 
-  const Bindings exact{std::span<const Binding>(arguments_)};
+const Kernel &Run::specialize(size_t step) {
+  const Kernel &general = *recipe_.steps[step].kernel;
+  const std::vector<trace::Parameter> &parameters = Kernel::State::of(general).traced.parameters;
+  named_arguments_.clear();
+  named_arguments_.reserve(parameters.size());
+  for (size_t i = 0; i < parameters.size(); ++i)
+    if (arguments_[i])
+      named_arguments_.push_back({parameters[i].name, *arguments_[i]});
+  const Bindings exact{std::span<const Binding>(named_arguments_)};
+
   const std::scoped_lock lock(runner_.mutex_);
   for (const Kernel &kernel : runner_.specialized_[step])
     if (kernel.is_specialized_for(exact))
@@ -170,10 +178,12 @@ void Run::start() {
     refuse_recipe(recipe_);
   // Now the cuts and their views get addresses.
   bytes_ = 0;
-  for (size_t index = 0; index < values_.size(); ++index)
-    if (const Recipe::Value &value = recipe_.values[index];
-        value.kind != Recipe::Value::Kind::input && value.kind != Recipe::Value::Kind::number)
-      values_[index] = compute(value);
+  auto computed = computed_.begin();
+  for (const Recipe::Value &value : recipe_.values)
+    if (value.kind == Recipe::Value::Kind::number)
+      ++computed;
+    else if (value.kind != Recipe::Value::Kind::input)
+      *computed++ = compute(value);
 }
 
 void Run::queue_before(size_t end) {

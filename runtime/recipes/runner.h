@@ -56,14 +56,17 @@ public:
   const Tensor &tensor(std::string_view name) const;
 
 private:
-  using Value = decltype(Binding::value);
+  using Value = trace::BoundValue;
 
+  const Value *find_input(std::string_view name) const;
+  /// For every kind of value but an input.
   Value compute(const Recipe::Value &value);
   int64_t size(const HostExpression &expression) const;
   template <class T>
   const T &get(int64_t index) const;
   /// Sets `arguments_` for a step, and returns its kernel.
   const Kernel &select(size_t step);
+  const Kernel &specialize(size_t step);
   void start();
   void queue_before(size_t end);
 
@@ -74,10 +77,12 @@ private:
   Bindings bindings_;
   Stream stream_;
 
-  alignas(Binding) std::byte storage_[96 * sizeof(Binding)];
+  alignas(Binding) std::byte storage_[112 * sizeof(Binding)];
   std::pmr::monotonic_buffer_resource memory_{storage_, sizeof storage_};
-  std::pmr::vector<Value> values_{&memory_};
-  std::pmr::vector<Binding> arguments_{&memory_};
+  std::pmr::vector<Value> computed_{&memory_};
+  std::pmr::vector<const Value *> values_{&memory_}; ///< Each is an input, or one of those.
+  std::pmr::vector<const Value *> arguments_{&memory_};
+  std::pmr::vector<Binding> named_arguments_{&memory_}; ///< Only specializing needs these.
 
   std::optional<Workspace> borrowed_;
   std::byte *workspace_ = nullptr;
