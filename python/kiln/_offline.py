@@ -93,7 +93,7 @@ def export(
 ) -> None:
     raised = []
 
-    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # type: ignore[untyped-decorator]
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
     def make_calls(_context: object) -> int:
         try:
             _make_call(call, prefix)
