@@ -17,12 +17,7 @@ option(KILN_FUZZ "Instrument it for libFuzzer" OFF)
 
 include(cmake/Options.cmake)
 include(cmake/StaticMLIR.cmake)
-
-add_subdirectory(dialect)
-add_subdirectory(compiler)
-add_subdirectory(runtime)
-add_subdirectory(kernels)
-add_subdirectory(attention)
+include(cmake/Layers.cmake)
 include(cmake/Library.cmake)
 
 if(NOT KILN_LIBRARY_ONLY)

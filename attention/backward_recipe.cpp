@@ -1,10 +1,10 @@
 #include "attention/backward_recipe.h"
 
+#include "attention/bounds/intervals.h"
 #include "attention/export/names.h"
 #include "attention/parameters.h"
 #include "attention/schedules/choose.h"
 #include "attention/sequences.h"
-#include "kernels/bounds/intervals.h"
 
 namespace kiln::kernels {
 namespace {

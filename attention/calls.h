@@ -1,9 +1,9 @@
 #pragma once
 
 #include "attention/backward_recipe.h"
+#include "attention/bounds/blocks.h"
 #include "attention/export/loaded_file.h"
 #include "attention/forward_recipe.h"
-#include "kernels/bounds/blocks.h"
 
 namespace kiln::kernels {
 

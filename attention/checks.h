@@ -2,8 +2,8 @@
 
 // What the calls share in checking their arguments. None allocates unless it fails.
 
-#include "compiler/dsl/fail.h"
 #include "kernels/tiling.h"
+#include "support/message.h"
 
 #include <kiln/attention.h>
 
@@ -11,7 +11,7 @@ namespace kiln::kernels {
 
 template <class... Parts>
 [[noreturn]] void refuse(const Parts &...parts) {
-  trace::fail_argument(parts...);
+  fail_argument(parts...);
 }
 
 /// `dims` names the dimensions, as in "[m, k]".
@@ -46,8 +46,8 @@ void expect_separate_gradients(const AttentionArguments &forward,
 constexpr int64_t most_work_items = (int64_t{1} << 31) - (1 << 16) - 1;
 
 inline std::string too_many_work_items(const auto &items) {
-  return trace::concat("this call has ", items, " output tiles, and one launch takes ",
-                       most_work_items, "; split it");
+  return concat("this call has ", items, " output tiles, and one launch takes ", most_work_items,
+                "; split it");
 }
 
 } // namespace kiln::kernels

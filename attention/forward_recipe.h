@@ -5,8 +5,8 @@
 //   resident_blocks   how many blocks the device runs at once, which splits are chosen to fill
 //   table_fault       the code of the fault for a stray read, if the device must look for one
 
+#include "attention/bounds/table_checks.h"
 #include "attention/recipe_book.h"
-#include "kernels/bounds/table_checks.h"
 #include "kernels/forward/kernels.h"
 
 namespace kiln::kernels {

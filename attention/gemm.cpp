@@ -4,7 +4,7 @@
 #include "attention/schedules/choose.h"
 #include "kernels/gemm.h"
 #include "runtime/kernel_state.h"
-#include "runtime/support/fork.h"
+#include "support/fork.h"
 
 #include <array>
 #include <atomic>
@@ -64,7 +64,7 @@ private:
 
   const Epilogue epilogue_;
   const Schedule schedule_;
-  runtime::Mutex mutex_;
+  Mutex mutex_;
   std::array<Traced, std::size(compiler::targets)> targets_;
 };
 

@@ -2,7 +2,7 @@
 
 // What a variant's traced functions read.
 
-#include "compiler/dsl/node.h"
+#include "dsl/node.h"
 #include "runtime/recipes/builder.h"
 
 #include <kiln/variant.h>

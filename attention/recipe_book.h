@@ -49,7 +49,7 @@ private:
     Runner runner;
   };
 
-  runtime::Mutex mutex_; ///< Held while a recipe is traced.
+  Mutex mutex_; ///< Held while a recipe is traced.
   std::list<Entry> entries_;
 };
 

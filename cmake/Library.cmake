@@ -23,7 +23,6 @@ kiln_add_library(kiln kiln ${parts})
 
 # libkiln_runtime.so: all but the compiler.
 kiln_add_library(kiln_small runtime
-  kiln_dsl kiln_emulator kiln_host kiln_kernels kiln_reference kiln_runtime)
-target_sources(kiln_small PRIVATE ${PROJECT_SOURCE_DIR}/runtime/no_compiler.cpp)
-target_include_directories(kiln_small PRIVATE ${PROJECT_SOURCE_DIR})
+  kiln_support kiln_dsl kiln_emulator kiln_runtime kiln_kernels kiln_attention kiln_capi)
+target_link_libraries(kiln_small PRIVATE kiln_no_compiler)
 set_property(TARGET kiln_small PROPERTY OUTPUT_NAME kiln_runtime)

@@ -28,7 +28,7 @@ if(KILN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${KILN_CCACHE})
 endif()
 
-add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
+add_compile_options(-Wall -Wextra -Werror=switch -Wno-unused-parameter -Wno-missing-field-initializers
   -ffunction-sections -fdata-sections)
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
@@ -41,10 +41,3 @@ endif()
 if(KILN_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
-
-# One part of libkiln. Parts include each other's headers by their path from the project's root.
-function(kiln_add_part name)
-  add_library(${name} STATIC ${ARGN})
-  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-  set_property(GLOBAL APPEND PROPERTY KILN_PARTS ${name})
-endfunction()

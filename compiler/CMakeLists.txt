@@ -1,6 +1,4 @@
-add_subdirectory(dsl)
 add_subdirectory(import)
-add_subdirectory(reference)
 add_subdirectory(support)
 add_subdirectory(analysis)
 add_subdirectory(planning)

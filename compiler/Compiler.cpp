@@ -1,4 +1,4 @@
-#include "compiler/compiler.h"
+#include "dsl/compile.h"
 
 #include "compiler/Pipeline.h"
 #include "compiler/codegen/Codegen.h"

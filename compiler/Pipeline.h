@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/manifest.h"
+#include "support/manifest.h"
 
 #include "mlir/Pass/PassManager.h"
 

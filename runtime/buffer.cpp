@@ -3,8 +3,8 @@
 #include "runtime/device/cuda_device.h"
 #include "runtime/device/cuda_gpus.h"
 #include "runtime/device/host_device.h"
-#include "runtime/support/message.h"
 #include "runtime/targets.h"
+#include "support/message.h"
 
 #include <kiln/device.h>
 #include <kiln/error.h>
@@ -16,8 +16,6 @@
 
 namespace kiln {
 namespace {
-
-using runtime::concat;
 
 runtime::Device &resolve(int ordinal) {
   return ordinal < 0 ? runtime::host_device() : runtime::cuda_device({.ordinal = ordinal});

@@ -2,7 +2,7 @@
 
 // Computes the sizes of plans and of recipes.
 
-#include "compiler/manifest.h"
+#include "support/manifest.h"
 
 #include <kiln/error.h>
 

@@ -1,12 +1,12 @@
 #include "runtime/jit.h"
 
-#include "compiler/dsl/trace.h"
-#include "runtime/cache/digest.h"
+#include "dsl/trace.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/export/json.h"
-#include "runtime/support/message.h"
-#include "runtime/support/recent_map.h"
-#include "runtime/support/stack.h"
+#include "support/digest.h"
+#include "support/message.h"
+#include "support/recent_map.h"
+#include "support/stack.h"
 
 #include <kiln/cache.h>
 #include <kiln/error.h>

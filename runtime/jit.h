@@ -2,10 +2,10 @@
 
 // From a traced kernel to code on a device, through the memory and disk caches.
 
-#include "compiler/compiler.h"
-#include "runtime/device/device.h"
-#include "runtime/support/once_map.h"
+#include "dsl/compile.h"
 #include "runtime/targets.h"
+#include "support/device.h"
+#include "support/once_map.h"
 
 #include <kiln/kernel.h>
 

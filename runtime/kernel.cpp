@@ -1,9 +1,9 @@
-#include "compiler/dsl/text.h"
+#include "dsl/text.h"
 #include "runtime/device/host_device.h"
 #include "runtime/kernel_state.h"
 #include "runtime/launcher.h"
 #include "runtime/operands.h"
-#include "runtime/support/message.h"
+#include "support/message.h"
 
 #include <kiln/error.h>
 #include <kiln/kernel.h>
@@ -113,9 +113,8 @@ void check_plan(const Plan::State &plan, const Call &call) {
 
 const trace::Kernel &whole_trace(const Kernel::State &kernel) {
   if (!kernel.traced.body)
-    trace::fail_argument("the kernel '", kernel.traced.name,
-                         "' comes from an exported file, which ",
-                         "holds only its PTX; compile its variant instead");
+    fail_argument("the kernel '", kernel.traced.name, "' comes from an exported file, which ",
+                  "holds only its PTX; compile its variant instead");
   return kernel.traced;
 }
 

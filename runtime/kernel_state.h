@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/dsl/trace.h"
+#include "dsl/trace.h"
 #include "runtime/jit.h"
 #include "runtime/operands.h"
 

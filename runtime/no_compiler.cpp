@@ -1,7 +1,7 @@
 // Stands in for the compiler in the small runtime library.
 
-#include "compiler/compiler.h"
-#include "compiler/dsl/trace.h"
+#include "dsl/compile.h"
+#include "dsl/trace.h"
 
 #include <kiln/error.h>
 

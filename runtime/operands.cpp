@@ -4,7 +4,7 @@
 #include "runtime/device/host_device.h"
 #include "runtime/host_expression.h"
 #include "runtime/overlap.h"
-#include "runtime/support/message.h"
+#include "support/message.h"
 
 #include <kiln/error.h>
 
@@ -22,10 +22,10 @@ constexpr int64_t span_limit = int64_t{1} << 57;
 template <class... Parts>
 [[noreturn]] void refuse(const Operand &operand, const Parts &...parts) {
   const trace::Parameter &parameter = *operand.parameter;
-  trace::fail_argument(trace::to_string(parameter.location), ": ",
-                       parameter.is_table ? "table '" : "tensor '", parameter.name, "' (shape ",
-                       operand.tensor->shape().to_string(), ", strides ",
-                       operand.tensor->strides().to_string(), ") ", parts...);
+  fail_argument(trace::to_string(parameter.location), ": ",
+                parameter.is_table ? "table '" : "tensor '", parameter.name, "' (shape ",
+                operand.tensor->shape().to_string(), ", strides ",
+                operand.tensor->strides().to_string(), ") ", parts...);
 }
 
 uintptr_t address_of(const Operand &operand) {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "compiler/dsl/bindings.h"
-#include "compiler/manifest.h"
+#include "dsl/bindings.h"
 #include "runtime/place.h"
+#include "support/manifest.h"
 
 #include <kiln/bindings.h>
 

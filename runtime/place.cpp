@@ -2,7 +2,7 @@
 
 #include "runtime/device/cuda_gpus.h"
 #include "runtime/device/host_device.h"
-#include "runtime/faults/faults.h"
+#include "runtime/faults.h"
 #include "runtime/targets.h"
 
 namespace kiln::runtime {

@@ -2,7 +2,7 @@
 
 #include "runtime/device/cuda_gpus.h"
 #include "runtime/device/host_device.h"
-#include "runtime/support/message.h"
+#include "support/message.h"
 
 #include <kiln/error.h>
 

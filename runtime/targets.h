@@ -3,8 +3,8 @@
 // Which target's code a device gets. Nothing here but `default_device` asks the driver, locks or
 // allocates once it has been called.
 
-#include "compiler/target.h"
-#include "runtime/device/device.h"
+#include "support/device.h"
+#include "support/target.h"
 
 #include <optional>
 #include <span>

@@ -3,7 +3,7 @@
 // Temporary memory for a call that launches several kernels. Nothing here waits for the device, and
 // all of it may be captured in a CUDA graph.
 
-#include "runtime/device/device.h"
+#include "support/device.h"
 
 #include <kiln/tensor.h>
 

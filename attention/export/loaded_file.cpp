@@ -10,7 +10,7 @@ namespace kiln::kernels {
 namespace {
 
 struct ServingFiles {
-  runtime::Mutex mutex;
+  Mutex mutex;
   std::list<LoadedFile> latest_first;
   std::atomic<size_t> count = 0;
 };

@@ -1,11 +1,9 @@
 #include "attention/export/names.h"
 
-#include "compiler/dsl/fail.h"
+#include "support/message.h"
 
 namespace kiln::kernels {
 namespace {
-
-using trace::concat;
 
 /// One more part of a name, if it applies.
 std::string also(bool applies, const auto &...parts) {

@@ -34,7 +34,7 @@ public:
     if (text_.substr(0, text_.find_first_of(" \n")) != tag)
       return false;
     expect(fields_.empty(), tag);
-    for (const std::string_view word : runtime::split(runtime::take_line(text_), " "))
+    for (const std::string_view word : split(take_line(text_), " "))
       if (const size_t equals = word.find('='); equals != std::string_view::npos)
         fields_.emplace(word.substr(0, equals), word.substr(equals + 1));
     return true;
@@ -47,7 +47,7 @@ public:
   }
   template <class Number = int>
   Number number(std::string_view name) {
-    const std::optional<Number> value = runtime::parse_number<Number>(word(name));
+    const std::optional<Number> value = parse_number<Number>(word(name));
     expect(value.has_value(), name);
     return *value;
   }

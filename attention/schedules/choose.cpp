@@ -1,8 +1,8 @@
 #include "attention/schedules/choose.h"
 
+#include "attention/bounds/blocks.h"
 #include "attention/schedules/defaults.h"
-#include "kernels/bounds/blocks.h"
-#include "kernels/tuning/file.h"
+#include "attention/tuning/file.h"
 
 namespace kiln::kernels {
 namespace {

@@ -2,9 +2,9 @@
 
 // Looks up the default schedule of a kernel. defaults.cpp has the table, with its reasons.
 
-#include "compiler/target.h"
 #include "kernels/backward/kernels.h"
 #include "kernels/forward/kernels.h"
+#include "support/target.h"
 
 namespace kiln::kernels {
 

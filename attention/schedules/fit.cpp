@@ -3,10 +3,10 @@
 
 #include "attention/schedules/fit.h"
 
-#include "runtime/cache/digest.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/kernel_state.h"
-#include "runtime/support/message.h"
+#include "support/digest.h"
+#include "support/message.h"
 
 #include <numeric>
 #include <ranges>
@@ -86,9 +86,8 @@ Schedule shrink(Target target, const Schedule &named, Schedule defaults, const T
   if (refusal == first_refusal)
     throw Error(ErrorKind::schedule, first_refusal);
   if (refusal)
-    throw Error(ErrorKind::schedule,
-                runtime::concat(first_refusal, "\nWith all but ", named.to_string(),
-                                " as small as can be: ", *refusal));
+    throw Error(ErrorKind::schedule, concat(first_refusal, "\nWith all but ", named.to_string(),
+                                            " as small as can be: ", *refusal));
 
   taken.pop_back();
   for (const auto &[step, replaced] : std::views::reverse(taken)) {
@@ -107,8 +106,8 @@ Schedule fit_schedule(Target target, const Schedule &named, const Schedule &defa
   Schedule schedule = complete(target, named, defaults);
   // No cache holds a refusal, so a process that may not compile needs the outcome itself.
   const std::string entry =
-      runtime::digest({Kernel::State::of(trace(schedule)).traced.text, named.to_string(),
-                       defaults.to_string(), facts_of(target).name, runtime::build_id()}) +
+      digest({Kernel::State::of(trace(schedule)).traced.text, named.to_string(),
+              defaults.to_string(), facts_of(target).name, build_id()}) +
       ".schedule";
   if (const std::optional<std::string> shrunk = runtime::disk_cache::read(entry))
     return Schedule::parse(*shrunk);

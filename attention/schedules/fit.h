@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/target.h"
+#include "support/target.h"
 
 #include <kiln/kernel.h>
 

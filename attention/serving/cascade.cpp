@@ -9,7 +9,7 @@
 #include "attention/sequences.h"
 #include "attention/serving/merge.h"
 #include "attention/serving/move.h"
-#include "runtime/support/once_map.h"
+#include "support/once_map.h"
 
 #include <array>
 #include <utility>
@@ -160,7 +160,7 @@ private:
 
   const AttentionOptions options_;
   const std::shared_ptr<const LoadedFile> file_;
-  runtime::OnceMap<CascadeClass, Pair> pairs_;
+  OnceMap<CascadeClass, Pair> pairs_;
 };
 
 Cascade::Cascade(const Variant &variant, const AttentionOptions &options)

@@ -6,7 +6,7 @@ kiln_add_part(kiln_codegen
   sm90/Barriers.cpp sm90/Channels.cpp sm90/Roles.cpp sm90/SharedOperand.cpp sm90/Tma.cpp sm90/Wgmma.cpp
   sm100/Channels.cpp sm100/Tcgen05.cpp sm100/TensorMemory.cpp)
 kiln_use_mlir(kiln_codegen)
-target_link_libraries(kiln_codegen PUBLIC kiln_support
+target_link_libraries(kiln_codegen PUBLIC kiln_ir_support
   MLIRArithToLLVM MLIRControlFlowToLLVM MLIRMathToLLVM MLIRSCFToControlFlow MLIRNVVMDialect
   MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVMIRTranslation
   LLVMNVPTXCodeGen LLVMPasses)

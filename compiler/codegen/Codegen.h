@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/manifest.h"
+#include "support/manifest.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"

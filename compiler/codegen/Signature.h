@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/manifest.h"
 #include "dialect/Dialect.h"
+#include "support/manifest.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 

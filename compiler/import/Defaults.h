@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/target.h"
 #include "dialect/Dialect.h"
+#include "support/target.h"
 
 #include <kiln/schedule.h>
 

@@ -3,10 +3,10 @@
 
 #include "compiler/import/Import.h"
 
-#include "compiler/dsl/schedule.h"
 #include "compiler/import/Defaults.h"
 #include "compiler/import/Scalars.h"
 #include "dialect/Dialect.h"
+#include "dsl/schedule.h"
 
 #include <kiln/error.h>
 

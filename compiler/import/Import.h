@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/target.h"
+#include "support/target.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"

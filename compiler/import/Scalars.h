@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/dsl/node.h"
+#include "dsl/node.h"
 
 #include "mlir/IR/Builders.h"
 

@@ -2,7 +2,7 @@
 
 // An `arith` or `math` op carries its trace::Precision as an attribute. Without one it is fast.
 
-#include "compiler/dsl/precision.h"
+#include "dsl/precision.h"
 
 #include "mlir/IR/Builders.h"
 

@@ -2,8 +2,8 @@
 
 // How many warps a scheduled kernel's roles have.
 
-#include "compiler/target.h"
 #include "dialect/Dialect.h"
+#include "support/target.h"
 
 namespace kiln::compiler {
 

@@ -46,7 +46,7 @@ def HoistMmas : Kiln_Pass<"kiln-hoist-mmas"> {
 }
 
 def UseSpareRoom : Kiln_Pass<"kiln-use-spare-room"> {
-  let summary = "Spend the shared memory and registers that are left on what the schedule wishes for";
+  let summary = "Spend the shared memory and registers that are left on the schedule's upper limits";
 }
 
 def AssignLayouts : Kiln_Pass<"kiln-assign-layouts"> {

@@ -5,7 +5,7 @@
 //   the first load, one slot   the next tile's starts as soon as the slot is released
 //   any other with one slot    this tile's starts at the top
 //
-// With one slot each for K and V, that is FlashAttention-2's loop: V arrives under QK, and the next
+// With one slot each for K and V, as on Ampere by default, V arrives under QK, and the next
 // K under the softmax and PV. An iteration starts with a barrier, which is all that rings of two
 // slots need; kiln-place-barriers serves the rest. A vector's table reads start at the top too, but
 // it is written at the bottom. Every wait moves down to the first use of its slot.

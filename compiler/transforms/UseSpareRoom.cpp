@@ -1,4 +1,4 @@
-// Three of a schedule's options are wishes, each worth a few percent. They are granted in this
+// Three of a schedule's options are upper limits, each worth a few percent. They are met in this
 // order, from whatever the kernel's own tiles, tables and vectors have left:
 //
 //   staged_store       a buffer through which a matrix leaves by TMA, for stores in a tile loop

@@ -1,9 +1,9 @@
 #include "runtime/cache/disk_cache.h"
 
-#include "runtime/cache/digest.h"
-#include "runtime/support/files.h"
-#include "runtime/support/message.h"
-#include "runtime/support/words.h"
+#include "support/digest.h"
+#include "support/files.h"
+#include "support/message.h"
+#include "support/words.h"
 
 #include <kiln/cache.h>
 
@@ -154,7 +154,7 @@ kiln::CacheContents kiln::list_cache() {
   std::error_code error;
   contents.entries = list(contents.folder, error);
   if (error && error != std::errc::no_such_file_or_directory)
-    trace::fail_argument("cannot read the cache in '", contents.folder, "': ", error.message());
+    fail_argument("cannot read the cache in '", contents.folder, "': ", error.message());
   return contents;
 }
 
@@ -164,6 +164,6 @@ void kiln::clear_cache() {
     std::error_code error;
     std::filesystem::remove(std::filesystem::path(contents.folder) / entry.file, error);
     if (error)
-      trace::fail_argument("cannot clear the cache in '", contents.folder, "': ", error.message());
+      fail_argument("cannot clear the cache in '", contents.folder, "': ", error.message());
   }
 }

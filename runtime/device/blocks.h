@@ -2,7 +2,7 @@
 
 // Two ways to lend parts of one block, so that a warm launch calls no allocator.
 
-#include "runtime/device/loan.h"
+#include "support/device_memory.h"
 
 #include <vector>
 

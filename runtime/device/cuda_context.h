@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/device/cuda_api.h"
-#include "runtime/device/fault_record.h"
+#include "support/fault_record.h"
 
 #include <mutex>
 

@@ -7,8 +7,8 @@
 #include "runtime/device/cuda_modules.h"
 #include "runtime/device/ptx_jit.h"
 #include "runtime/device/tensor_map_memo.h"
-#include "runtime/support/message.h"
-#include "runtime/support/once_map.h"
+#include "support/message.h"
+#include "support/once_map.h"
 
 #include <kiln/error.h>
 

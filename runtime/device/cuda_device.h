@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/device/cuda_api.h"
-#include "runtime/device/device.h"
+#include "support/device.h"
 
 #include <optional>
 

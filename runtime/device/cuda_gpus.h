@@ -2,7 +2,7 @@
 
 // The GPUs that the driver sees. All of this initializes CUDA, and none of it needs a context.
 
-#include "runtime/device/device.h"
+#include "support/device.h"
 
 #include <optional>
 

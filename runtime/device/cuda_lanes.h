@@ -2,7 +2,7 @@
 
 #include "runtime/device/blocks.h"
 #include "runtime/device/cuda_api.h"
-#include "runtime/device/device.h"
+#include "support/device.h"
 
 #include <map>
 #include <set>

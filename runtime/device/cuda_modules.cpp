@@ -1,7 +1,7 @@
 #include "runtime/device/cuda_modules.h"
 
 #include "runtime/device/cuda_driver.h"
-#include "runtime/support/message.h"
+#include "support/message.h"
 
 #include <kiln/error.h>
 

@@ -1,7 +1,7 @@
 #include "runtime/device/cuda_supplier.h"
 
 #include "runtime/device/cuda_driver.h"
-#include "runtime/support/message.h"
+#include "support/message.h"
 
 #include <kiln/error.h>
 
@@ -15,8 +15,8 @@ Loan CudaSupplier::lend(const LoanTerms &terms) {
     throw Error(ErrorKind::memory, concat("GPU ", context_.ordinal(), " has no room for the ",
                                           terms.bytes, " bytes that this call needs"));
   if (cuda::address_of(loan.get()) % loan_alignment != 0)
-    trace::fail_argument("the allocator gave the address ", static_cast<void *>(loan.get()),
-                         ", which is not aligned to ", loan_alignment, " bytes");
+    fail_argument("the allocator gave the address ", static_cast<void *>(loan.get()),
+                  ", which is not aligned to ", loan_alignment, " bytes");
   return loan;
 }
 

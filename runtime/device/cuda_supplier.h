@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/device/cuda_context.h"
-#include "runtime/device/loan.h"
+#include "support/device_memory.h"
 
 #include <kiln/memory.h>
 

@@ -1,12 +1,12 @@
 #include "runtime/device/host_allocator.h"
 
-#include "runtime/support/fork.h"
+#include "support/fork.h"
 
 namespace kiln {
 namespace {
 
 struct ChosenAllocator {
-  runtime::Mutex mutex;
+  Mutex mutex;
   std::shared_ptr<Allocator> allocator;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/emulator/emulator.h"
+#include "emulator/emulator.h"
 
 namespace kiln::runtime {
 

@@ -1,6 +1,6 @@
 #include "runtime/device/ptx_jit.h"
 
-#include "runtime/support/message.h"
+#include "support/message.h"
 
 #include <kiln/error.h>
 

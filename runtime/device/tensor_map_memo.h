@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device/device.h"
+#include "support/device.h"
 
 #include <array>
 #include <mutex>

@@ -1,12 +1,12 @@
 #include "runtime/export/file.h"
 
-#include "runtime/cache/digest.h"
 #include "runtime/export/consistency.h"
 #include "runtime/export/json.h"
-#include "runtime/support/files.h"
-#include "runtime/support/location.h"
-#include "runtime/support/message.h"
-#include "runtime/support/words.h"
+#include "support/digest.h"
+#include "support/files.h"
+#include "support/location.h"
+#include "support/message.h"
+#include "support/words.h"
 
 namespace kiln::runtime {
 namespace {
@@ -38,7 +38,6 @@ void write_export(const std::string &path, const Exported &exported) {
 }
 
 ExportBody read_export(const std::string &path) {
-  using trace::fail_argument;
   const std::string whole = read_file(path);
   std::string_view text = whole;
   const std::string_view header = take_line(text);
@@ -57,7 +56,7 @@ ExportBody read_export(const std::string &path) {
 }
 
 void refuse_damaged(std::string_view path, std::string_view where) {
-  trace::fail_argument("'", path, "' is damaged (at ", where, "); export it again");
+  fail_argument("'", path, "' is damaged (at ", where, "); export it again");
 }
 
 } // namespace kiln::runtime

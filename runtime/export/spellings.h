@@ -4,7 +4,7 @@
 // word never changes.
 
 #include "runtime/recipes/recipe.h"
-#include "runtime/support/words.h"
+#include "support/words.h"
 
 namespace kiln::runtime {
 

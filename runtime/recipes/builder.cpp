@@ -1,6 +1,6 @@
 #include "runtime/recipes/builder.h"
 
-#include "runtime/support/message.h"
+#include "support/message.h"
 
 namespace kiln::runtime {
 

@@ -1,14 +1,14 @@
 #include "runtime/recipes/runner.h"
 
-#include "compiler/dsl/fail.h"
+#include "support/message.h"
 
 namespace kiln::runtime {
 namespace {
 
 /// The file's reader has checked all that does not depend on the call.
 [[noreturn]] void refuse_recipe(const Recipe &recipe) {
-  trace::fail_argument("the exported recipe for this call (", recipe.name,
-                       ") is damaged; export it again");
+  fail_argument("the exported recipe for this call (", recipe.name,
+                ") is damaged; export it again");
 }
 
 } // namespace
@@ -116,8 +116,8 @@ void Run::use_workspace(std::span<std::byte> memory) {
   if (memory.empty())
     return;
   if (memory.size() < workspace_bytes())
-    trace::fail_argument("the workspace has ", memory.size(), " bytes, and this call needs ",
-                         bytes_, "; ask `workspace_bytes`");
+    fail_argument("the workspace has ", memory.size(), " bytes, and this call needs ", bytes_,
+                  "; ask `workspace_bytes`");
   workspace_ = memory.data();
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "runtime/recipes/recipe.h"
-#include "runtime/support/fork.h"
 #include "runtime/workspace.h"
+#include "support/fork.h"
 
 #include <list>
 #include <memory_resource>

@@ -1,6 +1,6 @@
 // Derivatives of score functions, against finite differences of the functions in f64.
 
-#include "evaluate.h"
+#include "test/helpers/evaluate.h"
 
 #include <kiln/derivative.h>
 

@@ -1,6 +1,6 @@
 // What each scalar operation means, as the reference evaluates it.
 
-#include "evaluate.h"
+#include "test/helpers/evaluate.h"
 
 #include <cmath>
 #include <limits>

@@ -1,7 +1,7 @@
 // What tracing accepts, what it refuses, and the text that identifies a kernel.
 
-#include "compiler/dsl/trace.h"
-#include "evaluate.h"
+#include "dsl/trace.h"
+#include "test/helpers/evaluate.h"
 
 #include <kiln/loops.h>
 

@@ -10,7 +10,8 @@ add_executable(e2e_test
   caching_test.cpp edge_cases_test.cpp errors_test.cpp gemm_test.cpp harness.cpp main.cpp
   own_kernels_test.cpp random_variants_test.cpp scalars_test.cpp schedules_test.cpp shapes_test.cpp
   sparsity_test.cpp variants_test.cpp
-  c_api_test.cpp c_builder_test.cpp export_test.cpp saved_variants_test.cpp streams_test.cpp
+  ../capi/calls_test.cpp ../capi/builder_test.cpp
+  export_test.cpp saved_variants_test.cpp streams_test.cpp
   fp8_test.cpp serving_bad_input_test.cpp serving_call.cpp serving_decode_test.cpp
   serving_packed_test.cpp
   cache_append_test.cpp cascade_test.cpp merge_test.cpp quantize_test.cpp

@@ -9,7 +9,7 @@ target_link_options(e2e_sanitized_test PRIVATE ${sanitizers} LINKER:--gc-section
 get_property(parts GLOBAL PROPERTY KILN_PARTS)
 target_link_libraries(e2e_sanitized_test PRIVATE ${parts} GTest::gmock)
 foreach(part IN LISTS parts)
-  if(part MATCHES "^kiln_(emulator|runtime)$")
+  if(part MATCHES "^kiln_(emulator|runtime|support)$")
     get_target_property(folder ${part} SOURCE_DIR)
     get_target_property(sources ${part} SOURCES)
     list(TRANSFORM sources PREPEND ${folder}/)

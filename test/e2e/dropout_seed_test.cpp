@@ -1,7 +1,7 @@
 // Dropout has a fresh pattern, or is an error.
 
 #include "gradients.h"
-#include "test/support/c_call.h"
+#include "test/helpers/c_call.h"
 
 namespace kiln::test {
 namespace {

@@ -2,7 +2,7 @@
 
 // Runs kernels on the best device and judges them on the host, through public headers only.
 
-#include "test/support/throws.h"
+#include "test/helpers/throws.h"
 
 #include <kiln/attention.h>
 #include <kiln/device.h>

@@ -2,7 +2,7 @@
 
 #include "harness.h"
 
-#include "compiler/dsl/trace.h"
+#include "dsl/trace.h"
 #include "runtime/kernel_state.h"
 
 namespace kiln::test {

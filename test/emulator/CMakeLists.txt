@@ -15,7 +15,7 @@ target_precompile_headers(emulator_test PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
 add_test(NAME emulator COMMAND emulator_test)
 
 add_library(attention_run STATIC attention_run.cpp)
-target_link_libraries(attention_run PUBLIC kiln_host kiln_compiler)
+target_link_libraries(attention_run PUBLIC kiln_capi kiln_compiler)
 
 add_executable(emulator_mutation_test mutation_test.cpp)
 target_link_libraries(emulator_mutation_test PRIVATE attention_run GTest::gtest_main)

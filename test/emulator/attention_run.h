@@ -1,8 +1,8 @@
 #pragma once
 
-#include "compiler/compiler.h"
-#include "compiler/dsl/trace.h"
-#include "runtime/emulator/emulator.h"
+#include "dsl/compile.h"
+#include "dsl/trace.h"
+#include "emulator/emulator.h"
 
 #include <kiln/attention.h>
 #include <kiln/device.h>

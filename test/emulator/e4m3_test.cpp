@@ -2,7 +2,7 @@
 
 #include "test/emulator/harness.h"
 
-#include "runtime/emulator/instructions/e4m3.h"
+#include "emulator/instructions/e4m3.h"
 
 namespace kiln::emulator::test {
 namespace {

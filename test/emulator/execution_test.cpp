@@ -2,8 +2,8 @@
 
 #include "test/emulator/harness.h"
 
-#include "runtime/emulator/instructions/real.h"
-#include "runtime/emulator/machine/poison.h"
+#include "emulator/instructions/real.h"
+#include "emulator/machine/poison.h"
 
 #include <kiln/error.h>
 

@@ -1,7 +1,7 @@
 // Runs a few lines of PTX as a kernel.
 #pragma once
 
-#include "runtime/emulator/emulator.h"
+#include "emulator/emulator.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -1,6 +1,6 @@
 // The emulator against an H100: probes/h100.tar.xz holds what each probe gave there.
 
-#include "runtime/emulator/emulator.h"
+#include "emulator/emulator.h"
 #include "test/emulator/probes/probe.h"
 
 #include <gtest/gtest.h>

@@ -1,6 +1,6 @@
 #include "test/emulator/tcgen05_snippet.h"
 
-#include "runtime/emulator/text.h"
+#include "emulator/text.h"
 
 namespace kiln::emulator::test {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "test/emulator/tcgen05_snippet.h"
 
-#include "runtime/emulator/text.h"
+#include "emulator/text.h"
 
 #include <bit>
 #include <random>

@@ -1,11 +1,11 @@
 // libFuzzer's way into the parsers; KILN_FUZZ_PARSER names one. Each may refuse its input with a
 // kiln::Error, and must do nothing worse. `tools/dev fuzz` builds and runs this.
 
-#include "kernels/tuning/file.h"
-#include "runtime/cache/digest.h"
-#include "runtime/emulator/loader/program.h"
+#include "attention/tuning/file.h"
+#include "emulator/loader/program.h"
 #include "runtime/export/json.h"
-#include "runtime/support/files.h"
+#include "support/digest.h"
+#include "support/files.h"
 
 #include <kiln/attention.h>
 #include <kiln/device.h>
@@ -37,7 +37,7 @@ void parse_export(std::string_view text) {
   const std::string_view body = text.substr(std::min(text.find('\n'), text.size() - 1) + 1);
   const std::string header =
       text.starts_with("kiln export 1 ") ? "kiln export 1 " : "kiln export 2 ";
-  runtime::write_file(path, header + runtime::digest({body}) + '\n' + std::string(body));
+  write_file(path, header + digest({body}) + '\n' + std::string(body));
   const Attention attention = Attention::load(path);
   std::filesystem::remove(path);
   const Buffer in(Device::emulator(), DType::bf16, {1, 1, 1, 16}),

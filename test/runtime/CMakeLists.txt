@@ -28,7 +28,7 @@ set_target_properties(kiln_mock_driver kiln_mock_ptx_compiler PROPERTIES
 
 kiln_add_runtime_test(launch_test)
 kiln_add_runtime_test(cache_test)
-kiln_add_runtime_test(export_file_test kiln_host)
+kiln_add_runtime_test(export_file_test kiln_capi)
 kiln_add_runtime_test(cuda_test kiln_mock_driver kiln_mock_ptx_compiler)
 kiln_add_runtime_test(workspace_test kiln_mock_driver)
 kiln_add_runtime_test(cuda_api_test)

@@ -6,9 +6,9 @@
 #include "heap_allocations.h"
 #include "mock/mock_driver.h"
 
-#include "compiler/manifest.h"
 #include "runtime/device/cuda_device.h"
 #include "runtime/jit.h"
+#include "support/manifest.h"
 
 #include <kiln/stats.h>
 

@@ -4,9 +4,9 @@
 #include "fake_compiler.h"
 
 #include "attention/export/loaded_file.h"
-#include "runtime/cache/digest.h"
 #include "runtime/export/json.h"
-#include "runtime/support/files.h"
+#include "support/digest.h"
+#include "support/files.h"
 
 namespace kiln::test {
 namespace {
@@ -18,8 +18,7 @@ using Op = compiler::HostExpression::Op;
 class ExportFile : public WithEmptyCache {
 protected:
   kernels::LoadedFile load(int version, const std::string &body) const {
-    runtime::write_file(
-        path, trace::concat("kiln export ", version, ' ', runtime::digest({body}), '\n', body));
+    write_file(path, concat("kiln export ", version, ' ', digest({body}), '\n', body));
     return kernels::LoadedFile(path);
   }
   kernels::LoadedFile load_version_1(const std::string &targets) const {

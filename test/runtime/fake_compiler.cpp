@@ -1,7 +1,7 @@
 #include "fake_compiler.h"
 
-#include "compiler/compiler.h"
-#include "compiler/dsl/trace.h"
+#include "dsl/compile.h"
+#include "dsl/trace.h"
 
 #include <kiln/loops.h>
 

@@ -1,8 +1,8 @@
 // Binding, checking and launching, on the emulator.
 
 #include "child.h"
-#include "compiler/manifest.h"
 #include "fake_compiler.h"
+#include "support/manifest.h"
 
 #include <kiln/stats.h>
 

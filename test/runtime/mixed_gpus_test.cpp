@@ -2,7 +2,7 @@
 
 #include "child.h"
 #include "mock/mock_driver.h"
-#include "test/support/throws.h"
+#include "test/helpers/throws.h"
 
 #include <kiln/device.h>
 #include <kiln/reference.h>

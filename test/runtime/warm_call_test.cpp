@@ -3,7 +3,7 @@
 #include "child.h"
 #include "heap_allocations.h"
 #include "mock/mock_driver.h"
-#include "test/support/c_call.h"
+#include "test/helpers/c_call.h"
 
 #include <kiln/device.h>
 

@@ -1,6 +1,6 @@
 #include "saved.h"
 
-#include "runtime/support/words.h"
+#include "support/words.h"
 
 #include <kiln/error.h>
 #include <kiln/saved_variant.h>
@@ -12,9 +12,6 @@
 
 namespace kiln::cli {
 namespace {
-
-using runtime::parse_number;
-using runtime::split;
 
 [[noreturn]] void refuse(const VariantParameter &parameter, const std::string &why) {
   throw Error(ErrorKind::argument, "--bind " + parameter.name + ": " + why);

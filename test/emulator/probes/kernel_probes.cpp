@@ -1,6 +1,6 @@
 #include "test/emulator/probes/probe.h"
 
-#include "runtime/emulator/text.h"
+#include "emulator/text.h"
 
 #include <bit>
 

@@ -1,7 +1,7 @@
 // Probes are small launches whose output on an H100 is on record.
 #pragma once
 
-#include "runtime/device/device.h"
+#include "support/device.h"
 #include "test/emulator/probes/arguments.h"
 
 #include <optional>

@@ -6,7 +6,7 @@
 
 #include "test/emulator/probes/probe.h"
 
-#include "runtime/emulator/text.h"
+#include "emulator/text.h"
 
 namespace kiln::emulator::test {
 namespace {

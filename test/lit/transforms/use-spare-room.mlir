@@ -19,11 +19,11 @@ kiln.kernel @only_an_outer_ring_grows(%t: !tensor) schedule <stages = 2, outer_s
 }
 
 // Of 227 KiB, three slots take 192. That leaves no fourth slot, and one panel of 32 KiB.
-// CHECK-LABEL: @wishes_are_granted_in_order_while_they_fit
+// CHECK-LABEL: @limits_are_granted_in_order_while_they_fit
 // CHECK-DAG: kiln.channel : <3, <256x128xf16,
 // CHECK-DAG: kiln.buffer : <256x64xf16,
 // CHECK:     kiln.async_store
-kiln.kernel @wishes_are_granted_in_order_while_they_fit(%in: !tensor, %out: !tensor)
+kiln.kernel @limits_are_granted_in_order_while_they_fit(%in: !tensor, %out: !tensor)
     schedule <outer_stages = 4, staged_store = 2> {
   %c0 = arith.constant 0 : i32
   %a = kiln.load %in[%c0, %c0] : !tensor -> <256x128xf16>

@@ -1,6 +1,6 @@
 #include "mock_driver.h"
 
-#include "runtime/emulator/emulator.h"
+#include "emulator/emulator.h"
 
 #include <algorithm>
 #include <cstdio>

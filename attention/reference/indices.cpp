@@ -1,0 +1,49 @@
+#include <kiln/reference.h>
+
+#include "attention/reference/accuracy.h"
+#include "attention/reference/parallel.h"
+#include "attention/reference/rows.h"
+#include "dsl/fail.h"
+
+namespace kiln::reference {
+
+namespace {
+
+void check_row(PairFunction &mask, PairFunction &score, const Sequence &sequence, int64_t h,
+               int64_t q) {
+  const int64_t b = sequence.b, k_len = sequence.k_len;
+  mask.set_q_len(sequence.q_len);
+  score.set_q_len(sequence.q_len);
+  std::vector<double> visible(k_len, 1), scores(k_len);
+  std::vector<ClampedRead> in_mask(k_len), in_score(k_len);
+  mask.evaluate(b, h, q, visible, in_mask);
+  score.evaluate(b, h, q, scores, in_score);
+  for (int64_t k = 0; k < k_len; ++k) {
+    const ClampedRead &read = in_mask[k].lookup ? in_mask[k] : in_score[k];
+    if (read.lookup && (visible[k] != 0 || in_mask[k].lookup))
+      fail_argument(
+          trace::to_string(read.lookup->where), ": table '",
+          read.lookup->operands[0]->parameter->name, "' has extent ", read.extent, " in dimension ",
+          read.dim, ", but is read there at index ", read.index, " for the pair b = ", b,
+          ", h = ", h, ", q = ", q, ", k = ", k,
+          ", which nothing else hides; enlarge the table, or clamp the index if that is meant");
+  }
+}
+
+} // namespace
+
+void check_indices(const Variant &variant, const AttentionArguments &arguments,
+                   const Bindings &bindings, Sample sample) {
+  arguments.validate();
+  const Dims &shape = arguments.q.shape();
+  const std::vector<Task> tasks =
+      tasks_for(arguments, sampled_rows(shape[0] * shape[1] * shape[2], sample));
+  PairFunction mask(variant.mask, shape[2], bindings);
+  PairFunction score(variant.score, shape[2], bindings);
+  parallel_for(std::ssize(tasks), [&, mask, score](int64_t index) mutable {
+    for (int64_t q : tasks[index].queries)
+      check_row(mask, score, tasks[index].sequence, tasks[index].h, q);
+  });
+}
+
+} // namespace kiln::reference

@@ -1,0 +1,245 @@
+// The tile operations that reach global memory.
+
+#include <kiln/tile.h>
+
+#include "dsl/fail.h"
+#include "dsl/maps.h"
+#include "dsl/scope.h"
+#include "dsl/text.h"
+#include "dsl/tile_types.h"
+
+namespace kiln {
+
+using trace::fail_at;
+using trace::make_in_kernel;
+using trace::NodePtr;
+using trace::Op;
+using trace::tile_type;
+using trace::Type;
+
+using Address = std::vector<NodePtr>;
+
+struct GlobalAccess {
+  static int remaining_rank(const Global &global) {
+    return global.tensor_.node()->parameter->rank() - static_cast<int>(global.indices_.size());
+  }
+
+  static void expect_matrix(const Global &matrix, Where where) {
+    if (remaining_rank(matrix) != 2)
+      fail_at(where, "tiles are loaded and stored in two dimensions, but ", remaining_rank(matrix),
+              " of '", detail::parameter_name(matrix.tensor_),
+              "' are left; index the others with []");
+  }
+
+  /// The tensor or a view of it, and the offsets of an element of `matrix`.
+  static Address address(const Global &matrix, const Int &row, const Int &column, Where where) {
+    expect_matrix(matrix, where);
+    Address operands{matrix.tensor_.node()};
+    if (matrix.rows_)
+      operands[0] = make_in_kernel({.op = Op::cut,
+                                    .type = operands[0]->type,
+                                    .operands = {operands[0], matrix.rows_->second.node()},
+                                    .where = where});
+    for (const Int &index : matrix.indices_)
+      operands.push_back(index.node());
+    operands.insert(operands.end(),
+                    {(matrix.rows_ ? matrix.rows_->first + row : row).node(), column.node()});
+    return operands;
+  }
+
+  /// The same for the runs that `find` names. `vector` holds one number for each, along `axis`.
+  static Address gathered(const RowFinder &find, const Int &first_row, int run, Type vector,
+                          int64_t axis, const Int &column, Where where) {
+    Address operands(1);
+    for (size_t number = 0, count = 1; number < count; ++number) {
+      const auto number_of_run = [&](auto) {
+        const Global matrix = find(first_row + trace::position_in_map(0, axis, where) * run);
+        expect_matrix(matrix, where);
+        const Global whole = matrix.rows_ ? matrix : matrix.rows(0, matrix.extent(0, where), where);
+        std::vector<Int> numbers = whole.indices_;
+        numbers.insert(numbers.end(), {whole.rows_->first, whole.rows_->second});
+        operands[0] = matrix.tensor_.node();
+        count = numbers.size();
+        // Out of range stays out of range in 32 bits.
+        return clamp(numbers[number], -1, INT32_MAX);
+      };
+      const NodePtr numbers = trace::map_to(vector, {}, number_of_run, where).node();
+      operands.push_back(numbers);
+    }
+    const NodePtr view = make_in_kernel({.op = Op::gather,
+                                         .type = operands[0]->type,
+                                         .operands = operands,
+                                         .value = int64_t{run},
+                                         .where = where});
+    return {view, Int(0, where).node(), column.node()};
+  }
+
+  static Tile make_load(const Address &address, int rows, int columns, Where where) {
+    return Tile(make_in_kernel({.op = Op::load,
+                                .type = tile_type(rows, columns, address[0]->type.dtype, where),
+                                .operands = address,
+                                .where = where}));
+  }
+
+  static void add_store(Address operands, const Tile &tile, bool adds, Where where) {
+    const DType dtype = operands[0]->type.dtype;
+    trace::check_tile_dtype(dtype, where);
+    operands.insert(operands.begin(), cast(tile, dtype, where).node());
+    add_statement({.op = Op::store, .operands = operands, .value = int64_t{adds}, .where = where});
+  }
+
+  static void add_scatter(const Global &tensor, const Places &places, const Tile &values,
+                          bool takes_max, Where where) {
+    const std::string_view name = detail::parameter_name(tensor.tensor_);
+    if (tensor.rows_)
+      fail_at(where, "a scatter takes all the rows of '", name, "'; add to its indices instead");
+    if (tensor.dtype() != DType::f32 && (takes_max || tensor.dtype() != DType::i64))
+      fail_at(where, "this scatters to f32", takes_max ? "" : " or i64", ", but '", name,
+              "' holds ", name_of(tensor.dtype()));
+    if (std::ssize(places.indices) != remaining_rank(tensor))
+      fail_at(where, "'", name, "' has ", remaining_rank(tensor),
+              " dimensions here, but there are ", places.indices.size(), " indices");
+    if (places.tile.rows() != values.rows() || places.tile.columns() != values.columns())
+      fail_at(where, "these are the places of a tile of ", to_string(places.tile.node()->type),
+              ", but the values are ", to_string(values.node()->type));
+
+    std::vector<NodePtr> operands{cast(values, DType::f32, where).node(), tensor.tensor_.node()};
+    const auto add_indices = [&](const detail::ScalarBody &index) {
+      const Type type = Type::tile(values.rows(), values.columns(), DType::i32);
+      operands.push_back(trace::map_to(type, {places.tile}, index, where).node());
+    };
+    for (const Int &index : tensor.indices_)
+      add_indices([&](auto) { return index; });
+    for (int dim = 0; dim < remaining_rank(tensor); ++dim)
+      add_indices([&](std::span<const Value> element) {
+        const Int index = places.indices[dim](Float(element[0].node()),
+                                              trace::position_in_map(places.row, 0, where),
+                                              trace::position_in_map(places.column, 1, where));
+        return max(min(index, tensor.extent(dim, where) - 1), 0);
+      });
+    add_statement(
+        {.op = Op::scatter, .operands = operands, .value = int64_t{takes_max}, .where = where});
+  }
+
+  static void add_statement(trace::Node node) {
+    const NodePtr statement = make_in_kernel(std::move(node));
+    trace::Scope::current()->add_statement(statement);
+  }
+
+  static Value declare(std::string_view name, DType dtype, const Dims &shape, Where where) {
+    if (dtype != DType::i64)
+      trace::check_tile_dtype(dtype, where);
+    trace::Parameter parameter{.name = std::string(name),
+                               .kind = trace::Parameter::Kind::tensor,
+                               .dtype = dtype,
+                               .location = where};
+    if (shape.size() < 2)
+      fail_at(where, "a Global has at least two dimensions, but '", name, "' has ", shape.size());
+    for (int64_t extent : shape) {
+      if (extent < 0 && extent != dynamic)
+        fail_at(where, "'", name, "' has the negative extent ", extent,
+                "; did you mean `dynamic`?");
+      parameter.extents.push_back(extent == dynamic ? std::nullopt : std::optional(extent));
+    }
+    return Value(trace::make_parameter(std::move(parameter)));
+  }
+};
+
+Global::Global(std::string_view name, DType dtype, const Dims &shape, Where where)
+    : tensor_(GlobalAccess::declare(name, dtype, shape, where)) {}
+
+DType Global::dtype() const { return tensor_.node()->type.dtype; }
+
+Int Global::extent(int dim, Where where) const {
+  if (dim < 0 || dim >= GlobalAccess::remaining_rank(*this))
+    fail_at(where, "'", detail::parameter_name(tensor_), "' has ",
+            GlobalAccess::remaining_rank(*this), " dimensions here, and so no dimension ", dim);
+  if (rows_ && dim == 0)
+    return max(rows_->second - rows_->first, 0);
+  return Int(trace::make({.op = Op::extent,
+                          .type = Type::scalar(DType::i64),
+                          .operands = {tensor_.node()},
+                          .value = std::ssize(indices_) + dim,
+                          .where = where}));
+}
+
+Global Global::operator[](const IntOperand &index) const {
+  if (GlobalAccess::remaining_rank(*this) == 2)
+    fail_at(index.where, "the last two dimensions of '", detail::parameter_name(tensor_),
+            "' are addressed by `load` and `store`, not by []");
+  Global part = *this;
+  part.indices_.push_back(index);
+  return part;
+}
+
+Global Global::rows(const Int &first, const Int &count, Where where) const {
+  GlobalAccess::expect_matrix(*this, where);
+  const Int available = extent(0, where);
+  const Int before = rows_ ? rows_->first : Int(0, where);
+  const Int start = clamp(first, 0, available);
+  Global part = *this;
+  part.rows_.emplace(before + start,
+                     before + select(first < 0, 0, start + clamp(count, 0, available - start)));
+  return part;
+}
+
+Tile load(const Global &matrix, const Range &rows, const Range &columns, Where where) {
+  return GlobalAccess::make_load(GlobalAccess::address(matrix, rows.first, columns.first, where),
+                                 rows.size, columns.size, where);
+}
+
+Tile load_runs(const RowFinder &find, const Range &rows, int run, const Range &columns,
+               Where where) {
+  if (run < 1 || rows.size % run != 0)
+    fail_at(where, "runs of ", run, " do not divide ", rows.size, " rows");
+  constexpr int lanes = 32; // One warp finds the runs.
+  const Type vector = Type::tile(1, (rows.size / run + lanes - 1) / lanes * lanes, DType::i32);
+  return GlobalAccess::make_load(
+      GlobalAccess::gathered(find, rows.first, run, vector, 1, columns.first, where), rows.size,
+      columns.size, where);
+}
+
+void store(const Global &matrix, const Int &row, const Int &column, const Tile &tile, Where where) {
+  GlobalAccess::add_store(GlobalAccess::address(matrix, row, column, where), tile, /*adds=*/false,
+                          where);
+}
+
+static void store_found_rows(const RowFinder &find, const Int &column, const Tile &tile, bool adds,
+                             Where where) {
+  const Type vector = Type::tile(tile.rows(), 1, DType::i32);
+  GlobalAccess::add_store(tile.rows() == 1
+                              ? GlobalAccess::address(find(0), 0, column, where)
+                              : GlobalAccess::gathered(find, 0, 1, vector, 0, column, where),
+                          tile, adds, where);
+}
+
+void store_rows(const RowFinder &find, const Int &column, const Tile &tile, Where where) {
+  store_found_rows(find, column, tile, /*adds=*/false, where);
+}
+
+static Global expect_sums(const Global &matrix, Where where) {
+  if (matrix.dtype() != DType::f32)
+    fail_at(where, "store_add adds to f32, not to ", name_of(matrix.dtype()));
+  return matrix;
+}
+
+void store_add(const Global &matrix, const Int &row, const Int &column, const Tile &tile,
+               Where where) {
+  GlobalAccess::add_store(GlobalAccess::address(expect_sums(matrix, where), row, column, where),
+                          tile, /*adds=*/true, where);
+}
+
+void store_add_rows(const RowFinder &find, const Int &column, const Tile &tile, Where where) {
+  store_found_rows([&](const Int &row) { return expect_sums(find(row), where); }, column, tile,
+                   /*adds=*/true, where);
+}
+
+void scatter_add(const Global &tensor, const Places &places, const Tile &values, Where where) {
+  GlobalAccess::add_scatter(tensor, places, values, /*takes_max=*/false, where);
+}
+
+void scatter_max_abs(const Global &tensor, const Places &places, const Tile &values, Where where) {
+  GlobalAccess::add_scatter(tensor, places, values, /*takes_max=*/true, where);
+}
+
+} // namespace kiln

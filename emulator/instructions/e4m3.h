@@ -1,0 +1,29 @@
+// The 8-bit float, and the sums of its MMA. It has 32 steps of k, and A's blocks are 8x16: lane l
+// holds row l / 4 of one, and columns 4 (l % 4) and the next three.
+#pragma once
+
+#include "emulator/instructions/fragments.h"
+
+namespace kiln::emulator {
+
+inline constexpr size_t e4m3_depth = 32;
+
+using E4m3MatrixA = Matrix<e4m3_depth>;
+using E4m3MatrixB = std::array<std::array<float, max_mma_columns>, e4m3_depth>;
+
+/// Its fields fit those of an f16 that is 2^8 times smaller.
+inline float from_e4m3(uint8_t bits) {
+  const uint32_t magnitude = bits & 0x7f;
+  return magnitude == 0x7f ? NAN : from_f16((bits & 0x80) << 8 | magnitude << 7) * 0x1p8F;
+}
+
+/// To nearest even, saturating.
+uint8_t to_e4m3(double value);
+
+E4m3MatrixA read_e4m3_a(Registers &registers, std::span<const Operand> fragment);
+
+/// `d = a b + d` with Hopper's short sums, where the old `d` counts only in the lanes `keep`.
+void accumulate_e4m3(Registers &registers, std::span<const Operand> d, const E4m3MatrixA &a,
+                     const E4m3MatrixB &b, Lanes keep);
+
+} // namespace kiln::emulator
