@@ -2,6 +2,7 @@
 // that makes it. `kiln_variant_create` then copies them into a mask and a score function.
 
 #include "capi/handles.h"
+#include "dsl/fail.h"
 #include "dsl/saved_variant/operations.h"
 #include "dsl/scope.h"
 #include "support/location.h"
@@ -40,7 +41,7 @@ kiln_status add(kiln_builder *handle, kiln_expr *result, const Make &make) {
 Value declare(const Builder &builder, const char *name, kiln_dtype dtype, int rank) {
   if (dtype < 0 || dtype >= std::ssize(dtypes))
     fail_argument("there is no dtype ", dtype, "; pass one such as KILN_I32");
-  return runtime::declare({not_null(name, "name"), dtypes[dtype], rank}, builder.where);
+  return trace::declare({not_null(name, "name"), dtypes[dtype], rank}, builder.where);
 }
 
 /// The expression within the function that is being traced, which has these fields.
@@ -130,7 +131,7 @@ kiln_status kiln_expr_read(kiln_builder *builder, kiln_expr table, const kiln_ex
     std::vector<Value> values;
     for (kiln_expr index : std::span(not_null(indices, "indices"), count))
       values.push_back(b[index]);
-    return runtime::read_table(b[table], values, b.where);
+    return trace::read_table(b[table], values, b.where);
   });
 }
 
@@ -141,7 +142,7 @@ kiln_status kiln_expr_apply(kiln_builder *builder, kiln_op op, kiln_expr a, kiln
     const std::array given = {a, b, c};
     for (kiln_expr operand : std::span(given).first(c ? 3 : b ? 2 : 1))
       operands.push_back(held[operand]);
-    return runtime::apply_operation(op, operands, held.where);
+    return trace::apply_operation(op, operands, held.where);
   });
 }
 
@@ -154,11 +155,11 @@ kiln_status kiln_variant_create(kiln_builder *builder, kiln_expr mask, kiln_expr
     Variant variant;
     if (mask)
       variant.mask = {
-          [&](const Position &p) { return replay(b[mask], runtime::fields_of(p), b.where); },
+          [&](const Position &p) { return replay(b[mask], trace::fields_of(p), b.where); },
           b.where};
     if (score)
       variant.score = {[&](const Float &s, const Position &p) {
-                         std::vector<Value> fields = runtime::fields_of(p);
+                         std::vector<Value> fields = trace::fields_of(p);
                          fields.push_back(s);
                          return replay(b[score], fields, b.where);
                        },

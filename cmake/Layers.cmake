@@ -35,6 +35,7 @@ function(kiln_add_layer layer)
     LINKER_LANGUAGE CXX LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/layers)
   target_link_libraries(kiln_layer_${layer} PRIVATE
     ${allowed} $<$<IN_LIST:kiln_runtime,${allowed}>:kiln_no_compiler>)
+  target_link_options(kiln_layer_${layer} PRIVATE LINKER:--exclude-libs,ALL)
   if(NOT KILN_SANITIZE) # A sanitizer's own functions come from the program.
     target_link_options(kiln_layer_${layer} PRIVATE LINKER:--no-undefined)
   endif()

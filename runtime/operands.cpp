@@ -1,5 +1,6 @@
 #include "runtime/operands.h"
 
+#include "dsl/fail.h"
 #include "runtime/device/cuda_device.h"
 #include "runtime/device/host_device.h"
 #include "runtime/host_expression.h"
