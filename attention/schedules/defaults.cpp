@@ -139,6 +139,7 @@ constexpr ForwardRow forward_rows[] = {
     {sm100,  e4m3,               256, {.tile_m = 128, .tile_n = 128, .stages = 2, .lag = 0, .producer_registers = 24}},
 
     // These were only measured, within an A100's shared memory. Some gain more than a small spill costs.
+    {sm80,   plain,               64, {.tile_n = 128, .stages = 2, .dynamic_order = 0}},
     {sm80,   simple_mask,         64, {.tile_n = 128, .stages = 2}},
     {sm80,   simple_mask,        128, {.section_kib = 0}},
     {sm80,   plain,              256, {.tile_n = 96, .consumers = 2, .lazy_rescale = 0, .section_kib = 0}},
@@ -194,7 +195,7 @@ constexpr BackwardRow backward_rows[] = {
     // At dim 256, dK alone takes 128 registers. Three kernels do eight products in place of five, but
     // keep 128 rows and need no f32 dQ. Their ping-pong and early reads were only measured.
     {sm90,   main,     192, mask,       {.split = 2, .tile_n = 64, .ping_pong = 1, .early_reads = 2}},
-    {sm90,   main,     256, mask,       {.split = 2, .tile_n = 48, .ping_pong = 1, .early_reads = 2}},
+    {sm90,   main,     256, mask,       {.split = 2, .tile_n = 48, .ping_pong = 1, .early_reads = 2, .producer_registers = 24}},
     // These are the largest tiles that fit tensor memory without spilling.
     {sm100,  main,      64, reads,      {.split = 1, .tile_n = 128}},
     {sm100,  main,      64, anything,   {.split = 1, .tile_n = 64}},
@@ -205,6 +206,7 @@ constexpr BackwardRow backward_rows[] = {
 
     // dV's loop has the forward's two MMAs, and so overlaps them as the forward does.
     {sm90,   dv,       128, anything,   {.tile_n = 128, .lag = 1, .ping_pong = 1}},
+    {sm90,   dv,       256, mask,       {.tile_n = 64, .lag = 1, .ping_pong = 1, .producer_registers = 24}},
     {sm90,   dv,       256, anything,   {.tile_n = 64, .lag = 1, .ping_pong = 1}},
     {sm100,  dv,       128, anything,   {.tile_n = 128, .lag = 1}},
     {sm100,  dv,       256, anything,   {.tile_n = 64, .lag = 1}},
@@ -229,7 +231,7 @@ constexpr BackwardRow backward_rows[] = {
     {sm80,   main,     128, nothing,    {.split = 0, .split_columns = 1, .early_mmas = 3, .dynamic_order = 0}},
     {sm80,   main,     128, reads,      {.split = 0, .split_columns = 1, .early_mmas = 3}},
     {sm86,   main,     128, reads,      {.split = 0, .tile_m = 64, .tile_n = 32, .consumers = 1}},
-    {ampere, main,     128, anything,   {.split = 1, .tile_n = 32}},
+    {ampere, main,     128, anything,   {.split = 1, .tile_n = 32, .early_mmas = 2}},
     {sm80,   main,     256, nothing,    {.split = 0, .tile_m = 64, .split_columns = 2, .stages = 1, .early_mmas = 3, .dynamic_order = 0}},
     {sm80,   main,     256, mask,       {.split = 0, .tile_m = 64, .split_columns = 2, .stages = 1, .early_mmas = 2}},
     // Ampere's other rows were chosen only to fit the registers and each target's shared memory.

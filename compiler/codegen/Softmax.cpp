@@ -28,6 +28,7 @@ using std::numbers::log2e;
 constexpr double kLeastFloat = std::numeric_limits<float>::lowest();
 /// Up to here the shared error changes weights by less than a third.
 constexpr double kHugeMaximum = 0x1p20;
+constexpr int64_t kFewScores = 32;
 
 /// This includes a row that has seen nothing, whose maximum is the least float.
 Scalar isHuge(Real maximum) { return abs(maximum) > kHugeMaximum; }
@@ -72,10 +73,9 @@ public:
   }
 
   void emit() {
-    // Code that runs once for each row is not worth a branch.
-    Values advanced = op.getState().getDefiningOp<SoftmaxInitOp>() ? emitAdvance(Maxima::any)
-                      : isWorthBounding()                          ? emitAdvanceIfNeeded()
-                                                                   : emitAdvanceByKind();
+    Values advanced = !isWorthBranching() ? emitAdvance(Maxima::any)
+                      : isWorthBounding() ? emitAdvanceIfNeeded()
+                                          : emitAdvanceByKind();
     Values next(ArrayRef(advanced).take_front(rows.size()));
     ArrayRef<Value> rescale = ArrayRef(advanced).slice(rows.size(), rows.size());
     ArrayRef<Value> shifts = ArrayRef(advanced).slice(2 * rows.size(), rows.size());
@@ -171,6 +171,12 @@ private:
       kept.push_back(row.maximum * log2e);
     kept.append(scores);
     return emitByWarp(e, isNeeded, [&] { return emitAdvance(Maxima::any); }, [&] { return kept; });
+  }
+
+  /// The first step runs once for each row, and a few subtractions cost less than a vote.
+  bool isWorthBranching() {
+    return !op.getState().getDefiningOp<SoftmaxInitOp>() &&
+           (slack != 0 || std::ssize(scores) > kFewScores);
   }
 
   /// Scores that are scaled already come from a score function, which may well keep them far below
