@@ -5,3 +5,5 @@ kiln_add_part(kiln_kernels
   forward/flash.cpp forward/float8.cpp forward/inputs.cpp forward/merge.cpp forward/stray_read.cpp
   serving/cascade.cpp serving/merge.cpp serving/move.cpp serving/quantize.cpp)
 target_link_libraries(kiln_kernels PUBLIC kiln_runtime)
+# A tile program runs only to be traced, once, so its size matters more than its speed.
+target_compile_options(kiln_kernels PRIVATE -Os)
