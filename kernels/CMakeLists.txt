@@ -7,5 +7,3 @@ kiln_add_part(kiln_kernels
 # A tile program runs once, to be traced, so its size matters more than its speed.
 target_compile_options(kiln_kernels PRIVATE -Os)
 target_link_libraries(kiln_kernels PUBLIC kiln_runtime)
-# A tile program runs only to be traced, once, so its size matters more than its speed.
-target_compile_options(kiln_kernels PRIVATE -Os)
