@@ -7,7 +7,8 @@ set_property(TARGET e2e_sanitized_test PROPERTY LINKER_LANGUAGE CXX)
 target_link_options(e2e_sanitized_test PRIVATE ${sanitizers} LINKER:--gc-sections,--build-id)
 
 get_property(parts GLOBAL PROPERTY KILN_PARTS)
-target_link_libraries(e2e_sanitized_test PRIVATE ${parts} GTest::gmock)
+# With stdc++ first, none of its templates pulls in a second, unsanitized copy of an object.
+target_link_libraries(e2e_sanitized_test PRIVATE stdc++ ${parts} GTest::gmock)
 foreach(part IN LISTS parts)
   if(part MATCHES "^kiln_(emulator|runtime|support)$")
     get_target_property(folder ${part} SOURCE_DIR)
