@@ -173,10 +173,11 @@ private:
     return emitByWarp(e, isNeeded, [&] { return emitAdvance(Maxima::any); }, [&] { return kept; });
   }
 
-  /// The first step runs once for each row, and a few subtractions cost less than a vote.
+  /// The first step runs once for each row, and a schedule that votes on nothing else does a few
+  /// subtractions faster than a vote.
   bool isWorthBranching() {
     return !op.getState().getDefiningOp<SoftmaxInitOp>() &&
-           (slack != 0 || std::ssize(scores) > kFewScores);
+           (e.schedule.getLazyRescale() != 0 || std::ssize(scores) > kFewScores);
   }
 
   /// Scores that are scaled already come from a score function, which may well keep them far below
