@@ -18,6 +18,7 @@ extern void *stream;
 
 #include <kiln/attention.h>
 #include <kiln/device.h>
+#include <kiln/export.h>
 #include <kiln/loops.h>
 #include <kiln/masks.h>
 #include <kiln/scores.h>
@@ -38,6 +39,9 @@ extern kiln::Attention attention;
 extern kiln::Variant variant;
 extern kiln::AttentionArguments arguments, host_arguments, training_arguments;
 extern kiln::GradientArguments gradients;
+extern kiln::AppendArguments new_tokens;
+extern kiln::Cascade cascade;
+extern kiln::Prefix prefix;
 extern kiln::Sequences sequences;
 extern kiln::Bindings bindings;
 extern kiln::Schedule schedule;

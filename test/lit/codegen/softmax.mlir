@@ -14,12 +14,12 @@
 // CHECK-NEXT: %[[SCALED:.*]] = arith.mulf %[[LARGEST]], %arg
 //   The maximum starts finite, since -inf + inf would be NaN.
 // CHECK-NEXT: %[[MAX:.*]] = arith.maxnumf %[[SCALED]], %[[LEAST]]
-// CHECK-COUNT-2: nvvm.shfl.sync bfly
 //   Under a huge maximum, the largest score is subtracted before anything is rounded.
 // CHECK:      %[[SIZE:.*]] = math.absf %[[MAX]]
 // CHECK-NEXT: %[[HUGE:.*]] = arith.cmpf ogt, %[[SIZE]], %[[LIMIT]]
 // CHECK:      %[[FINITE:.*]] = arith.maxnumf %[[LARGEST]], %[[LEAST]]
 // CHECK-NEXT: %[[BASE:.*]] = arith.select %[[HUGE]], %[[FINITE]]
+// CHECK-COUNT-2: nvvm.shfl.sync bfly
 // CHECK:      %[[SCORE:.*]] = arith.subf %{{.*}}, %[[BASE]]
 //   A weight costs an FMA and an ex2, and the sums stay in their lanes.
 // CHECK:      %[[EXPONENT:.*]] = math.fma %[[SCORE]],
