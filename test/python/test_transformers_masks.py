@@ -117,13 +117,18 @@ def test_a_position_bias_that_layers_share_has_eagers_gradient():
     tokens, real = random_tokens(), real_tokens("right")
 
     def gradient(model):
+        # T5 keeps the softmax's scale in its queries' weights. Without it the scores are so large
+        # that rounding q and k to float16 moves this gradient by 1%, with any exact attention.
+        for name, weight in model.named_parameters():
+            if name.endswith(".q.weight"):
+                weight.detach().mul_(model.config.d_kv**-0.5)
         model(tokens, attention_mask=real, labels=tokens).loss.backward()
         biases = [x for name, x in model.named_parameters() if "relative_attention_bias" in name]
         return torch.stack([bias.grad.flatten() for bias in biases])
 
-    assert_close_by_token(
-        *map(gradient, models("t5", "AutoModelForSeq2SeqLM", decoder_start_token_id=0))
-    )
+    # ReLU's slope jumps, so any rounding that takes a unit past 0 would change the gradient.
+    options = {"decoder_start_token_id": 0, "feed_forward_proj": "gelu"}
+    assert_close_by_token(*map(gradient, models("t5", "AutoModelForSeq2SeqLM", **options)))
 
 
 @pytest.mark.versions
