@@ -1,5 +1,6 @@
 """The drop-ins for packed batches and caches, against FlashAttention's documented rules."""
 
+import contextlib
 import math
 
 import pytest
@@ -127,6 +128,20 @@ def test_kvcache_reports_an_append_past_its_end_and_spoils_nothing(dim):
     expected[0, :, 15], expected[1, :, 3:5] = step.k[0, :, 0], step.k[1]
     with pytest.raises(kiln.Error, match="17"):
         step.run(cache_seqlens=ints([15, 3]))
+        kiln.check()
+    assert torch.equal(step.caches[0], expected)
+
+
+@pytest.mark.parametrize("before", [-1, -2, -3])
+@pytest.mark.parametrize("dim", [16, 11])
+def test_kvcache_reports_a_negative_length_and_writes_only_the_other_sequence(dim, before):
+    step = Step(dim=dim)
+    expected = step.caches[0].clone()
+    expected[1, :, 3:5] = step.k[1]
+    with pytest.raises(kiln.ArgumentError, match=rf"k_lengths\[0\] is {before},"):
+        step.run(cache_seqlens=ints([before, 3]))
+        kiln.check()
+    with contextlib.suppress(kiln.ArgumentError):  # A later kernel may have met the length too.
         kiln.check()
     assert torch.equal(step.caches[0], expected)
 

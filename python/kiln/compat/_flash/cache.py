@@ -21,7 +21,7 @@ from .attend import (
 )
 from .left_pads import attend_after_pads
 from .options import Options, with_keywords
-from .tokens import append_tokens, capacity_of, counts_of, rotated
+from .tokens import append_tokens, capacity_of, counts_of, lengths_after, rotated
 from .varlen import one_table
 
 Pair = tuple[Tensor, Tensor]  # Keys and values.
@@ -71,7 +71,7 @@ def _append(
     elif caches[0].dtype == E4M3:
         scales = Scales(None, per_head(options.k_descale), per_head(options.v_descale))
     if rotary is not None and rotary_seqlens is not None:
-        ends = rotary_seqlens + counts_of(k, sequences.q_offsets)
+        ends = lengths_after(rotary_seqlens, k, sequences.q_offsets)
         k, rotary = rotated(k, rotary, Sequences(sequences.q_offsets, None, ends)), None
     append_tokens((k, v), caches, sequences, scales, rotary)
 
@@ -164,7 +164,7 @@ def flash_attn_with_kvcache(
     def step() -> tuple[Tensor, Tensor | None]:
         queries, lengths, chosen, caches = q, before, options, (k_cache, v_cache)
         if new is not None:
-            lengths = before + counts_of(new[0], cu_seqlens_k_new)
+            lengths = lengths_after(before, new[0], cu_seqlens_k_new)
             if rotary is not None:
                 # Queries count from the first new key, however many of those there are.
                 first = before if rotary_seqlens is None else rotary_seqlens

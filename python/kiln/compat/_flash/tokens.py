@@ -20,6 +20,12 @@ def counts_of(x: Tensor, offsets: Tensor | None) -> Tensor | int:
     return x.shape[2] if offsets is None else offsets.diff()
 
 
+def lengths_after(before: Tensor, new: Tensor, offsets: Tensor | None) -> Tensor:
+    """A negative length is left as it is, for Kiln to report. With its new tokens it could pass for
+    a short sequence, or for an unused one."""
+    return torch.where(before < 0, before, before + counts_of(new, offsets))
+
+
 def rotated(x: Tensor, rotary: Rotary, sequences: Sequences, same_position: bool = False) -> Tensor:
     dim = x.shape[3]
     if dim % _DIM_MULTIPLE == 0:
