@@ -211,9 +211,10 @@ class Attention:
     def save(self, path: str | os.PathLike[str]) -> dict[str, Tensor]:
         """Writes the variant for C, C++ and the `kiln` program, with today's numbers compiled in.
 
-        Returns the captured tensors, under the names of the tables that stand for them.
+        A negative index is an error there, as it is in C++, since the host's table may have any
+        extent. Returns the captured tensors, under the names of the tables that stand for them.
         """
-        trace = record(self._mask, self._score, torch.device("cpu"))
+        trace = _offline.record_for_host(self._mask, self._score, torch.device("cpu"))
         _offline.save(trace, path)
         return _offline.named_tables(trace)
 
@@ -241,11 +242,10 @@ class Attention:
         `merge` and `quantize` that `also()` makes, which do not run. Returns what `save` does."""
         if prefix is not None and backward:
             raise ArgumentError("a call with a prefix has no gradient; leave out backward=True")
-        trace = record(self._mask, self._score, q.device)
+        trace = _offline.record_for_host(self._mask, self._score, q.device)
         serving = serving_of(
             sequences, scales, self._splits, self._batch_invariant, self._schedules
         )
-        serving = _offline.moved(serving, "meta")
         call = _offline.example_call(
             trace, q, k, v, serving, sinks, return_lse, backward, self._deterministic,
             kind="attention" if prefix is None else "cascade",

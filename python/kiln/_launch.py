@@ -187,6 +187,12 @@ def _through_copies(
     return out if out is direct else out.copy_(result[..., : v.shape[3]]), lse
 
 
+def launch_cascade(call: Call, prefix: Prefix) -> None:
+    shared, struct = prefix._replace(k=readable(prefix.k), v=readable(prefix.v)), kiln_prefix()
+    fill(struct, shared._asdict())
+    check(lib.kiln_cascade_forward(call.handle.value, struct, call.struct))
+
+
 def cascade(
     variant: Variant,
     prefix: Prefix,
@@ -205,10 +211,7 @@ def cascade(
     call = Call(variant, tensors, tables, serving=serving, kind="cascade")
     call.set_options(default_scale(q, options[0]), *options[1:])
     call.struct.stream = stream_of(q.get_device())
-    shared = prefix._replace(k=readable(prefix.k), v=readable(prefix.v))
-    struct = kiln_prefix()
-    fill(struct, shared._asdict())
-    check(lib.kiln_cascade_forward(call.handle.value, struct, call.struct))
+    launch_cascade(call, prefix)
     return as_out(out, q, v), lse
 
 

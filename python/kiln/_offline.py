@@ -8,21 +8,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._c_api import kiln_call, kiln_prefix
+from ._c_api import kiln_call
 from ._call import Call, Variant, fill
-from ._launch import backward_call
+from ._dispatch import variant_of
+from ._launch import backward_call, launch_cascade
 from ._layout import check_inputs, empty_out, readable
 from ._library import check, lib
 from ._program import Kernels, Program
 from ._sequences import Prefix, Sequences, Serving, fields_of, named_tensors, serving_of
-from ._tracing import Trace
+from ._tracing import Function, Trace, record
+from ._tracing.recorder import INT
+
+
+def record_for_host(mask: Function | None, score: Function | None, device: torch.device) -> Trace:
+    """A read at `h` itself would take today's table of one head for the host's, which may have
+    more."""
+    return record(mask, score, device, lambda t, own: {"h": t.apply("add", INT, own["h"], 0)})
 
 
 def _frozen(trace: Trace) -> Variant:
-    """With every number compiled in, so that a host binds only the tables."""
+    """With every number compiled in, so that a host binds only the tables. No negative index wraps,
+    since a variant can neither ask for its table's extent nor tell that it has grown."""
     numbers = (*trace.integers, *trace.reals)
-    shapes = [table.shape for table in trace.tables]
-    return Variant(Kernels(Program(trace.text()), numbers, {}, trace.locations, shapes), numbers)
+    kernels = Kernels(Program(trace.text()), numbers, {}, trace.locations, wraps=False)
+    return Variant(kernels, numbers)
 
 
 def named_tables(trace: Trace) -> dict[str, Tensor]:
@@ -40,7 +49,7 @@ def _shapes(q: Tensor, k: Tensor, v: Tensor) -> dict[str, Any]:
     return {"q": q, "k": k, "v": v, "out": empty_out(q, v)}
 
 
-def moved(serving: Serving, device: str) -> Serving:
+def _moved(serving: Serving, device: str) -> Serving:
     return tuple(x.to(device) if isinstance(x, Tensor) else x for x in serving)
 
 
@@ -50,38 +59,33 @@ def example_call(
     k: Tensor,
     v: Tensor,
     serving: Serving,
-    sinks: Tensor | None = None,
-    keep_lse: bool = False,
-    backward: bool = False,
-    deterministic: bool = False,
-    tables: Sequence[Tensor] | None = None,
-    kind: str = "attention",
+    sinks: Tensor | None,
+    keep_lse: bool,
+    backward: bool,
+    deterministic: bool,
+    kind: str,
 ) -> Call:
-    """A call on the host with these shapes, and no data but that of `tables` and `serving`."""
+    """A call with these shapes, and no data."""
     inputs = _shapes(q, k, v)
     q, out = inputs["q"], inputs["out"]
     inputs["lse"] = q.new_empty(q.shape[:3], dtype=torch.float32) if keep_lse or backward else None
     inputs["sinks"] = None if sinks is None else q.new_empty(sinks.shape, dtype=torch.float32)
-    if tables is None:
-        tables = [table.to("meta") for table in trace.tables]
-    variant = _frozen(trace)
+    variant, tables = _frozen(trace), [table.to("meta") for table in trace.tables]
+    serving = _moved(serving, "meta")
     if not backward:
         return Call(variant, inputs, tables, deterministic, serving, kind)
     learned = variant.kernels.program.learned_tables([t.requires_grad for t in trace.tables])
-    return backward_call(variant, {**inputs, "dout": out}, tables, learned, deterministic, serving)[
-        0
-    ]
+    inputs["dout"] = out
+    return backward_call(variant, inputs, tables, learned, deterministic, serving)[0]
 
 
 def _make_call(call: Call, prefix: Prefix | None) -> None:
-    if prefix is None:
-        check(lib.kiln_forward(call.struct))
-        if call.struct.dq:
-            check(lib.kiln_backward(call.struct))
+    if prefix is not None:
+        launch_cascade(call, Prefix(*_moved(fields_of("prefix", prefix, Prefix), "meta")))
         return
-    shared, struct = Prefix(*moved(fields_of("prefix", prefix, Prefix), "meta")), kiln_prefix()
-    fill(struct, shared._replace(k=readable(shared.k), v=readable(shared.v))._asdict())
-    check(lib.kiln_cascade_forward(call.handle.value, struct, call.struct))
+    check(lib.kiln_forward(call.struct))
+    if call.struct.dq:
+        check(lib.kiln_backward(call.struct))
 
 
 def export(
@@ -112,15 +116,14 @@ def export(
 
 def check_indices(trace: Trace, q: Tensor, k: Tensor, v: Tensor, serving: Serving) -> None:
     tables = [table.cpu() for table in trace.tables]
-    serving = moved(serving, "cpu")
-    call = example_call(trace, q, k, v, serving, tables=tables)
+    call = Call(variant_of(trace), _shapes(q, k, v), tables, serving=_moved(serving, "cpu"))
     check(lib.kiln_check_indices(call.struct, 0))
 
 
 def check_sequences(q: Tensor, k: Tensor, v: Tensor, sequences: Sequences) -> None:
     """Raises for the first offset, length or page that is wrong for these tensors. Kernels record
     those that they meet as faults. This copies `sequences` to the host, and so waits."""
-    on_host = named_tensors(moved(serving_of(sequences, None, 0, False), "cpu"))
+    on_host = named_tensors(_moved(serving_of(sequences, None, 0, False), "cpu"))
     call = kiln_call()
     fill(call, _shapes(q, k, v) | on_host)
     check(lib.kiln_check_sequences(call))

@@ -184,7 +184,8 @@ def program_of(text: str) -> Program:
 class Kernels:
     """A program with some numbers compiled in, and the rest, `scalars`, bound at launch.
 
-    Wrapping a negative index takes the table's extent: from `shapes`, or else bound at launch.
+    Wrapping a negative index takes the table's extent, which is bound at launch too. Without
+    `wraps`, such an index is outside its table.
     """
 
     def __init__(
@@ -193,12 +194,12 @@ class Kernels:
         numbers: Sequence[Number],
         scalars: dict[int, str],
         locations: Sequence[Location],
-        shapes: Sequence[Sequence[int]] | None = None,
+        wraps: bool = True,
     ) -> None:
         self.program = program
         self.scalars = scalars
         self.constants = {place: n for place, n in enumerate(numbers) if place not in scalars}
-        builder = _Builder(self, shapes)
+        builder = _Builder(self, wraps)
         self.variant = builder.build(locations)
         self.extents = builder.extents
         self._handles: dict[object, Handle] = {}
@@ -232,10 +233,10 @@ class Kernels:
 class _Builder:
     """Replays a program through the C API."""
 
-    def __init__(self, kernels: Kernels, shapes: Sequence[Sequence[int]] | None) -> None:
+    def __init__(self, kernels: Kernels, wraps: bool) -> None:
         self.extents: dict[str, tuple[int, int]] = {}  # A scalar's table and dimension.
         self._kernels = kernels
-        self._shapes = shapes
+        self._wraps = wraps
         self._handle = Handle("builder")
         self._expressions: list[int] = []
         self._non_negative: set[int] = set()
@@ -303,14 +304,11 @@ class _Builder:
 
     def _wrapped(self, index: int, place: int, dim: int) -> int:
         expression = self._expressions[index]
-        if index in self._non_negative:
+        if index in self._non_negative or not self._wraps:
             return expression
-        if self._shapes is not None:
-            extent = self._make("int", self._shapes[place][dim])
-        else:
-            name = f"table{place}_extent{dim}"
-            self.extents[name] = place, dim
-            extent = self._parameter("scalar", name, "int32")
+        name = f"table{place}_extent{dim}"
+        self.extents[name] = place, dim
+        extent = self._parameter("scalar", name, "int32")
         return self._unless_negative(expression, self._apply("add", expression, extent))
 
     def _is_non_negative(self, step: Step) -> bool:

@@ -32,12 +32,42 @@ def test_a_python_function_gives_the_kernel_of_the_cpp_lambda(tmp_path):
 
 def test_a_saved_variant_names_its_tables(tmp_path):
     ids = torch.zeros(512, dtype=torch.int32, device=DEVICE)
-    mask = kiln.Attention(lambda b, h, i, j: (ids[i] == ids[j - 1]) & ((i - j).abs() <= 99))
+    mask = kiln.Attention(lambda b, h, i, j: (ids[i] == ids[j]) & ((i - j).abs() <= 99))
     tables = mask.save(tmp_path / "saved")
     assert list(tables) == ["table0"] and tables["table0"] is ids
     show = "show", "-l", 512, "--tile-q", 32, "--tile-k", 32
     picture = program(*show, "--variant", tmp_path / "saved", "--bind", "table0=512:0")
     assert picture == program(*show, "--mask", "band:left=99,right=99")
+
+
+def run_with_table(source, path, shape):
+    options = "-l", 16, "-d", 64, "--heads", 2, "--bind", f"table0={shape}:random"
+    return program("run", source, path, *options)
+
+
+@pytest.mark.parametrize("source", ["--variant", "--load"])
+def test_a_saved_index_never_wraps_by_the_extent_of_another_table(source, tmp_path):
+    bias, path = randn(2, 32), tmp_path / "saved"
+
+    def write(score):
+        attend = kiln.Attention(score=score)
+        attend.save(path) if source == "--variant" else attend.export(path, *inputs(1, 1, dim=64))
+
+    write(lambda s, b, h, i, j: s + bias[h, j - i])
+    for shape in ("2x20", "2x32", "2x50"):
+        with pytest.raises(AssertionError, match=r"test_files.py.* at index -\d"):
+            run_with_table(source, path, shape)
+    write(lambda s, b, h, i, j: s + bias[h, j - i + 15])
+    assert "passed" in run_with_table(source, path, "2x50")
+
+
+def test_a_table_saved_with_one_head_is_read_at_each_head_of_the_hosts(tmp_path):
+    def saved(heads):
+        bias = randn(heads, 32)
+        kiln.Attention(score=lambda s, b, h, i, j: s + bias[h, j]).save(tmp_path / "saved")
+        return (tmp_path / "saved").read_text()
+
+    assert saved(1) == saved(2)
 
 
 def test_exported_kernels_run_forward_and_backward(tmp_path):

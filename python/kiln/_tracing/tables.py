@@ -3,7 +3,7 @@
 import torch
 
 from .arithmetic import add, ge, logical_and, lt, mul, where
-from .recorder import INT, Trace, Value
+from .recorder import INT, LARGEST_INDEX, Trace, Value
 
 _MOST_DIMENSIONS = 4
 
@@ -20,7 +20,7 @@ def _merge(
     outer, inner, size = indices[dim], indices[dim + 1], sizes[dim + 1]
     inner = where(t, lt(t, inner, 0), add(t, inner, size), inner)
     is_inside = logical_and(t, ge(t, inner, 0), lt(t, inner, size))
-    merged = where(t, is_inside, add(t, mul(t, outer, size), inner), sizes[dim] * size)
+    merged = where(t, is_inside, add(t, mul(t, outer, size), inner), LARGEST_INDEX)
     return tensor.flatten(dim, dim + 1), [*indices[:dim], merged, *indices[dim + 2 :]]
 
 

@@ -10,7 +10,7 @@ from . import arithmetic as exact
 from .arithmetic import Operation
 from .dtypes import convert, float_type, narrowed, result_type, typed, widened
 from .functions import sqrt
-from .recorder import FLOAT, Trace, Value, refuse
+from .recorder import FLOAT, LARGEST_INDEX, Trace, Value, refuse
 from .symbols import Row, Slice, Symbol, Traced, elementwise, lift, to_operand
 
 
@@ -192,9 +192,9 @@ def _embedding(
             "cannot trace an 'embedding' with max_norm, or one that learns with padding_idx or "
             "scale_grad_by_freq; index its weight"
         )
-    # A negative index does not wrap here, so it is moved past the other end.
+    # A negative index does not wrap here, so it is moved past the end of any table.
     index = to_operand(t, input)
-    row = Symbol(t, exact.where(t, exact.lt(t, index, 0), weight.shape[0], index))
+    row = Symbol(t, exact.where(t, exact.lt(t, index, 0), LARGEST_INDEX, index))
     return _subscript(t, weight, row)
 
 
