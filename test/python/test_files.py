@@ -40,25 +40,18 @@ def test_a_saved_variant_names_its_tables(tmp_path):
     assert picture == program(*show, "--mask", "band:left=99,right=99")
 
 
-def run_with_table(source, path, shape):
-    options = "-l", 16, "-d", 64, "--heads", 2, "--bind", f"table0={shape}:random"
-    return program("run", source, path, *options)
-
-
 @pytest.mark.parametrize("source", ["--variant", "--load"])
 def test_a_saved_index_never_wraps_by_the_extent_of_another_table(source, tmp_path):
-    bias, path = randn(2, 32), tmp_path / "saved"
-
-    def write(score):
-        attend = kiln.Attention(score=score)
-        attend.save(path) if source == "--variant" else attend.export(path, *inputs(1, 1, dim=64))
-
-    write(lambda s, b, h, i, j: s + bias[h, j - i])
-    for shape in ("2x20", "2x32", "2x50"):
-        with pytest.raises(AssertionError, match=r"test_files.py.* at index -\d"):
-            run_with_table(source, path, shape)
-    write(lambda s, b, h, i, j: s + bias[h, j - i + 15])
-    assert "passed" in run_with_table(source, path, "2x50")
+    bias, path = randn(79), tmp_path / "saved"
+    attend = kiln.Attention(score=lambda s, b, h, i, j: s + bias[j - i + 39])
+    if source == "--variant":
+        attend.save(path)
+    else:
+        attend.export(path, *inputs(dim=64), return_lse=True)
+    run = "run", source, path, "-d", 64, "--bind", "table0=100:random"
+    assert "passed" in program(*run, "-l", 40)
+    with pytest.raises(AssertionError, match=r"extent 100 .* at index -1 "):
+        program(*run, "-l", 41)
 
 
 def test_a_table_saved_with_one_head_is_read_at_each_head_of_the_hosts(tmp_path):
