@@ -48,7 +48,7 @@ class AttentionFunction(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> Any:
-        seed, out, lse, q, k, v, sinks, *rest = ctx.saved_tensors
+        seed, out, lse, q, k, v, sinks, *rest = saved = ctx.saved_tensors
         tables, of_serving = rest[: ctx.table_count], rest[ctx.table_count :]
         variant, serving = ctx.variant, (*of_serving, *ctx.serving_options)
         learned = variant.kernels.program.learned_tables(ctx.needs_input_grad[5:])
@@ -60,13 +60,7 @@ class AttentionFunction(torch.autograd.Function):
         else:
             settings = (*ctx.options, seed), serving, learned, ctx.deterministic
             gradients = first_derivatives(
-                lambda: _launch.backward(variant, *results, *inputs, *settings),
-                *results,
-                q,
-                k,
-                v,
-                sinks,
-                *tables,
+                lambda: _launch.backward(variant, *results, *inputs, *settings), dout, dlse, *saved
             )
         own, of_tables = spread(gradients, sinks is not None, learned, tables)
         return None, *own, *of_tables, *[None] * len(of_serving)

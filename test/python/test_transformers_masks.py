@@ -23,7 +23,7 @@ from tiny_models import (  # noqa: E402
 )
 from transformers import masking_utils  # noqa: E402
 
-from kiln._huggingface import pattern, tables, traced  # noqa: E402
+from kiln._huggingface import pattern, tables, variants  # noqa: E402
 
 PADDING = {
     "left": lambda i: i >= 5,
@@ -83,8 +83,8 @@ def attend_densely(q, k, v, bias):
 @pytest.fixture
 def traces(monkeypatch):
     """A list that grows by each trace of a step's mask."""
-    made, record = [], traced.record
-    monkeypatch.setattr(traced, "record", lambda *x: made.append(record(*x)) or made[-1])
+    made, record = [], variants.record
+    monkeypatch.setattr(variants, "record", lambda *x: made.append(record(*x)) or made[-1])
     return made
 
 

@@ -3,16 +3,14 @@
 A step packs every request's new tokens into one row, and brings offsets in place of a mask.
 """
 
-import functools
 from typing import Any
 
 from torch import Tensor
 
-from .._attention import Attention
 from .._errors import ArgumentError
 from .._sequences import Sequences
+from ..compat._flash.attend import prepared
 from .arguments import check_ignorable
-from .variants import score_function
 
 _FOR_THE_SAMPLER = ("logits_indices", "logits_processor_args")
 
@@ -49,17 +47,9 @@ def paged_attention_forward(
     gathered = cache.update(key, value, module.layer_idx, read_index, write_index)
     key, value = (x.transpose(0, 1)[None] for x in gathered)
     sequences = Sequences(q_offsets=cu_seq_lens_q.int(), k_offsets=cu_seq_lens_k.int())
-    attend = _variant(None if window == 1 else window, softcap)
+    left = -1 if window == 1 else window - 1
+    attend = prepared((left, 0, 0), softcap or 0.0, deterministic=False, splits=0)
     out = attend(
         query, key, value, scale=scaling, sinks=s_aux, dropout_p=dropout, sequences=sequences
     )
     return out.transpose(1, 2).contiguous(), None
-
-
-@functools.cache
-def _variant(window: int | None, softcap: float | None) -> Attention:
-    def mask(b: Any, h: Any, q_idx: Any, kv_idx: Any, *, q_pos: Any) -> Any:
-        causal = kv_idx <= q_pos
-        return causal if window is None else causal & (q_pos - kv_idx < window)
-
-    return Attention(mask, score_function(softcap, ()))

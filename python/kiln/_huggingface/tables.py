@@ -3,19 +3,15 @@
 import torch
 from torch import Tensor
 
-from .._errors import ArgumentError
 from .._tracing import Function
+from ..compat._tables import check_broadcasts
 
 
 def reader(name: str, table: Tensor, scores: tuple[int, ...]) -> Function:
     """Reads a tensor that broadcasts to `scores`, which is [batch, heads, queries, keys]."""
-    shape = (*[1] * (4 - table.dim()), *table.shape)
-    if len(shape) > 4 or any(n != 1 and n != m for n, m in zip(shape, scores, strict=True)):
-        raise ArgumentError(
-            f"{name} of shape {list(table.shape)} does not broadcast to {list(scores)}"
-        )
-    table = table.reshape(shape)
-    if shape[1] == 1 or (table.stride(1) == 0 and not table.requires_grad):
+    check_broadcasts(name, table, scores)
+    table = table.reshape((*[1] * (4 - table.dim()), *table.shape))
+    if table.shape[1] == 1 or (table.stride(1) == 0 and not table.requires_grad):
         shared = table[:, 0]  # Grouped heads share their keys only if nothing reads `h`.
         return lambda b, h, q_idx, kv_idx: shared[b, q_idx, kv_idx]
     return lambda b, h, q_idx, kv_idx: table[b, h, q_idx, kv_idx]

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._attention import Attention, attention
+from .._attention import attention
+from .._dispatch import run, variant_of
 from .._errors import TraceError
-from .._tracing import Function
+from .._tracing import Function, record
+from ..compat._sdpa import FULL, TOP_LEFT_CAUSAL
 from . import tables
 from .documents import same_document
 from .mask import Mask, mask_of
-from .traced import Traced
 
 Attend = Callable[..., Any]  # It is called as a kiln.Attention is.
 
@@ -34,13 +35,10 @@ def _causal(b: Any, h: Any, q_idx: Any, kv_idx: Any, *, q_pos: Any) -> Any:
     return kv_idx <= q_idx
 
 
-_FULL, _CAUSAL = Attention(), Attention(_causal)
-
-
 def variant_for(given: Any, extras: Extras, q: Tensor, k: Tensor) -> Attend:
     """`given` is the layer's mask: Kiln's own, a tensor or None."""
     if given is None and not extras.deterministic and all(x is None for x in extras[1:-1]):
-        return _CAUSAL if extras.is_causal else _FULL
+        return TOP_LEFT_CAUSAL if extras.is_causal else FULL
     mask = mask_of(given)
     if mask is None:
         return _untraced(given, None, extras, q, k)
@@ -52,7 +50,7 @@ def variant_for(given: Any, extras: Extras, q: Tensor, k: Tensor) -> Attend:
     key = (*map(_identity, extras), q.shape[:2], q.device, torch.is_grad_enabled())
     if mask.last_call is None or mask.last_call[0] != key:
         try:
-            attend: Attend = Traced(*_functions(None, mask, extras, q, k), extras.deterministic, q)
+            attend = _traced(mask, extras, q, k)
         except TraceError:  # A model may compose its mask of any of PyTorch's operations.
             attend = _untraced(mask.dense() == 0, mask, extras, q, k)
         mask.last_call = key, attend, extras  # Holding the tensors keeps their ids from reuse.
@@ -63,6 +61,15 @@ def _identity(x: object) -> object:
     if isinstance(x, Tensor):
         return id(x), None if x.is_inference() else x._version
     return x
+
+
+def _traced(mask: Mask, extras: Extras, q: Tensor, k: Tensor) -> Attend:
+    """Unlike a kiln.Attention it has no guards, which cost more to make than one step repays."""
+    trace = record(*_functions(None, mask, extras, q, k), q.device)
+    # A model that is spread over several devices makes its mask on the first.
+    trace.tables = [table.to(q.device) for table in trace.tables]
+    fixed: Any = {"deterministic": extras.deterministic, "serving": (), "prefix": ()}
+    return functools.partial(run, trace, variant_of(trace), return_lse=False, **fixed)
 
 
 def _untraced(
@@ -93,7 +100,7 @@ def _functions(
         filters.append(tables.selected_keys(extras.indices, scores))
     if extras.cu_seq_lens_q is not None or extras.cu_seq_lens_k is not None:
         filters.append(same_document(extras.cu_seq_lens_q, extras.cu_seq_lens_k, q, k, mask))
-    return _all_of(base, filters), score_function(extras.softcap, tuple(biases))
+    return _all_of(base, filters), _score(extras.softcap, biases)
 
 
 def _all_of(base: Function | None, filters: list[Function]) -> Function | None:
@@ -107,7 +114,7 @@ def _all_of(base: Function | None, filters: list[Function]) -> Function | None:
     return visible if filters else base
 
 
-def score_function(softcap: float | None, biases: tuple[Function, ...]) -> Function | None:
+def _score(softcap: float | None, biases: list[Function]) -> Function | None:
     def score(s: Any, b: Any, h: Any, q_idx: Any, kv_idx: Any) -> Any:
         if softcap is not None:
             s = softcap * torch.tanh(s / softcap)

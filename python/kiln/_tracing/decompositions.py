@@ -45,14 +45,13 @@ class _Recording(TorchDispatchMode):
         self._trace = trace
         self._record = record
 
-    def _constant(self, value: Any, dtype: torch.dtype) -> Traced:
-        if isinstance(value, list):
-            return Row(self._trace, [convert(self._trace, x, dtype) for x in value])
-        return Symbol(self._trace, convert(self._trace, value, dtype))
-
     def traced_of(self, x: torch.Tensor) -> Traced:
         """A real tensor is a constant that a decomposition has made."""
-        return x.traced if isinstance(x, _StandIn) else self._constant(x.tolist(), x.dtype)
+        if isinstance(x, _StandIn):
+            return x.traced
+        if x.dim():
+            return Row(self._trace, [convert(self._trace, each, x.dtype) for each in x.tolist()])
+        return Symbol(self._trace, convert(self._trace, x.tolist(), x.dtype))
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         from torch._decomp import decomposition_table  # Slow to import, and rarely needed.

@@ -1,7 +1,7 @@
 """Finds what PyTorch's functions, methods and operators do to traced values, and gives those values
 their methods."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -27,16 +27,18 @@ _IN_PLACE = {f"__i{operator}__": name for operator, name in _BINARY_OPERATORS.it
 _IN_PLACE |= {f"{name}_": name for name in ELEMENTWISE}
 
 
-def _trace_of(values: Any) -> Trace | None:
-    for value in values:
-        if isinstance(value, Traced):
-            return value.trace
-        if isinstance(value, slice):
-            value = (value.start, value.stop, value.step)
-        found = _trace_of(value) if isinstance(value, (tuple, list)) else None
-        if found is not None:
-            return found
-    return None
+def leaves(values: Iterable[Any]) -> Iterator[object]:
+    for x in values:
+        if isinstance(x, (tuple, list)):
+            yield from leaves(x)
+        elif isinstance(x, slice):
+            yield from (x.start, x.stop, x.step)
+        else:
+            yield x
+
+
+def _trace_of(values: Iterable[Any]) -> Trace | None:
+    return next((x.trace for x in leaves(values) if isinstance(x, Traced)), None)
 
 
 def _refuse_operation(name: str, cause: str = "") -> NoReturn:

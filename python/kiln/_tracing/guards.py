@@ -22,7 +22,7 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -30,6 +30,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode, get_overridable_functions
 
 from . import Function, Trace, record
+from .dispatch import leaves
 
 Read = Callable[[], object]
 Guard = tuple[Read, object]  # How to read a variable, and what it was.
@@ -251,16 +252,6 @@ class _Proof:
         self._hold(value)
 
 
-def _leaves(x: Any) -> Iterator[object]:
-    if isinstance(x, (tuple, list)):
-        for each in x:
-            yield from _leaves(each)
-    elif isinstance(x, slice):
-        yield from (x.start, x.stop, x.step)
-    else:
-        yield x
-
-
 class _TensorWatch(TorchFunctionMode):
     """Checks the third rule while the functions run."""
 
@@ -272,7 +263,7 @@ class _TensorWatch(TorchFunctionMode):
     def __torch_function__(self, func: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if func not in _METADATA and not type(result).__module__.startswith(__package__):
-            operands = _leaves([args, list((kwargs or {}).values())])
+            operands = leaves([*args, *(kwargs or {}).values()])
             self.computed |= any(id(x) in self._tensors for x in operands)
         return result
 

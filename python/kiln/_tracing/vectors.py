@@ -1,5 +1,6 @@
 """Operations that see a whole vector or table: reductions, views and conversions."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -217,10 +218,6 @@ def _as_tensor(t: Trace, data: Any, *args: Any, **options: Any) -> Any:
     return _convert(t, data, *args, **options)
 
 
-def _cast_to(dtype: torch.dtype) -> Callable[..., Any]:
-    return lambda t, input: _convert(t, input, dtype)
-
-
 _CASTS = {"bool": torch.bool, "byte": torch.uint8, "char": torch.int8, "short": torch.int16}
 _CASTS |= {"int": torch.int32, "long": torch.int64, "half": torch.float16}
 _CASTS |= {"bfloat16": torch.bfloat16, "float": torch.float32, "double": torch.float64}
@@ -248,5 +245,5 @@ STRUCTURAL: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("to", "type_as", "_to_copy", "convert_element_type"), _convert),
     **dict.fromkeys(("as_tensor", "asarray"), _as_tensor),
     "tensor": lambda t, *args, **options: _detach(t, _as_tensor(t, *args, **options)).clone(),
-    **{name: _cast_to(dtype) for name, dtype in _CASTS.items()},
+    **{name: functools.partial(_convert, dtype=dtype) for name, dtype in _CASTS.items()},
 }

@@ -10,7 +10,7 @@ from .._attention import Attention, attention
 from .._errors import ArgumentError
 from .._layout import check_dense
 from .._tracing import Function
-from ._tables import reader, unexpanded
+from ._tables import check_broadcasts, reader, unexpanded
 
 
 def top_left_causal(b: Any, h: Any, q_idx: Any, kv_idx: Any) -> Any:
@@ -44,14 +44,7 @@ def _fold_batch(x: Tensor, batch: Any) -> Tensor:
 def _mask_table(attn_mask: Tensor, batch: Any, scores: tuple[int, ...]) -> Tensor:
     if attn_mask.dtype != torch.bool and not attn_mask.is_floating_point():
         raise ArgumentError(f"attn_mask must be boolean or floating, not {attn_mask.dtype}")
-    shape = (*batch, *scores)
-    if attn_mask.dim() > len(shape) or any(
-        m != 1 and m != s
-        for m, s in zip(attn_mask.shape[::-1], shape[::-1])  # noqa: B905
-    ):
-        raise ArgumentError(
-            f"attn_mask of shape {list(attn_mask.shape)} does not broadcast to {list(shape)}"
-        )
+    check_broadcasts("attn_mask", attn_mask, (*batch, *scores))
     table = unexpanded(attn_mask)
     if table.dim() > 3 and math.prod(table.shape[:-3]) != 1:
         return _fold_batch(table, batch)

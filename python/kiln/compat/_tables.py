@@ -5,6 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._errors import ArgumentError
+
+
+def check_broadcasts(name: str, table: Tensor, shape: tuple[int, ...]) -> None:
+    pairs = zip(table.shape[::-1], shape[::-1])  # noqa: B905
+    if table.dim() > len(shape) or any(m != 1 and m != n for m, n in pairs):
+        raise ArgumentError(
+            f"{name} of shape {list(table.shape)} does not broadcast to {list(shape)}"
+        )
+
 
 def unexpanded(table: Tensor) -> Tensor:
     """Undoes `expand`, unless each of the repeated elements is to get a gradient of its own."""

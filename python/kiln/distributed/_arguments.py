@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +15,12 @@ from .._tracing import Trace
 from .._tracing.recorder import LARGEST_INDEX
 from ._agreement import checksum, describe, digest
 from ._ranks import Ranks
+
+
+class Options(NamedTuple):
+    scale: float | None
+    return_lse: bool
+    deterministic: bool
 
 
 def check_local(**tensors: object) -> None:
@@ -58,14 +65,9 @@ def checked_shards(ranks: Ranks, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tenso
     return q, k, v
 
 
-def terms_of(
-    shards: Sequence[Tensor],
-    trace: Trace,
-    scale: float | None,
-    return_lse: bool,
-    deterministic: bool,
-) -> dict[str, str]:
+def terms_of(shards: Sequence[Tensor], trace: Trace, options: Options) -> dict[str, str]:
     """Where these agree, whatever a launch refuses on one rank it refuses on all."""
+    scale, return_lse, deterministic = options
     if not (scale is None or isinstance(scale, numbers.Real)):
         raise ArgumentError("scale must be a number; to learn one, multiply by it in `score`")
     named = dict(zip("qkv", shards, strict=True))

@@ -1,7 +1,8 @@
 """The two forms of attention, which take and give the same things."""
 
 import functools
-from typing import Any, Literal, overload
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, cast, overload
 
 import torch
 from torch import Tensor
@@ -10,8 +11,10 @@ from torch.distributed import ProcessGroup
 from .._tracing import Function, record
 from . import _heads, _ring
 from ._agreement import agreement
-from ._arguments import checked_shards, terms_of
+from ._arguments import Options, checked_shards, terms_of
 from ._ranks import Ranks
+
+_Form = TypeVar("_Form")
 
 
 def _attend(
@@ -19,7 +22,7 @@ def _attend(
     qkv: tuple[Tensor, Tensor, Tensor],
     mask: Function | None,
     score: Function | None,
-    options: tuple[float | None, bool, bool],
+    options: Options,
     group: ProcessGroup | None,
 ) -> Any:
     is_ring = form == "ring_attention"
@@ -29,10 +32,10 @@ def _attend(
         remap = (_ring.remap if is_ring else _heads.remap)(ranks, q, k)
         trace_with = functools.partial(record, mask, device=q.device, remap=remap)
         trace = trace_with(score)
-        terms |= terms_of((q, k, v), trace, *options)
+        terms |= terms_of((q, k, v), trace, options)
     if is_ring:
-        return _ring.attend(ranks, trace, score, trace_with, q, k, v, *options)
-    return _heads.attend(ranks, trace, q, k, v, *options)
+        return _ring.attend(ranks, trace, score, trace_with, q, k, v, options)
+    return _heads.attend(ranks, trace, q, k, v, options)
 
 
 def _outside_graphs(*arguments: Any) -> Any:
@@ -81,28 +84,15 @@ def ring_attention(
         scale, return_lse, deterministic: As for `kiln.attention`.
         group: The default group if None.
     """
-    options = scale, return_lse, deterministic
+    options = Options(scale, return_lse, deterministic)
     return _outside_graphs("ring_attention", (q, k, v), mask, score, options, group)
 
 
-@overload
-def all_to_all_attention(
-    q: Tensor, k: Tensor, v: Tensor, *, mask: Function | None = ..., score: Function | None = ...,
-    scale: float | None = ..., return_lse: Literal[False] = ..., deterministic: bool = ...,
-    group: ProcessGroup | None = ...,
-) -> Tensor: ...  # fmt: skip
-@overload
-def all_to_all_attention(
-    q: Tensor, k: Tensor, v: Tensor, *, mask: Function | None = ..., score: Function | None = ...,
-    scale: float | None = ..., return_lse: Literal[True], deterministic: bool = ...,
-    group: ProcessGroup | None = ...,
-) -> tuple[Tensor, Tensor]: ...  # fmt: skip
-@overload
-def all_to_all_attention(
-    q: Tensor, k: Tensor, v: Tensor, *, mask: Function | None = ..., score: Function | None = ...,
-    scale: float | None = ..., return_lse: bool, deterministic: bool = ...,
-    group: ProcessGroup | None = ...,
-) -> Tensor | tuple[Tensor, Tensor]: ...  # fmt: skip
+def _typed_as(_: _Form) -> Callable[[Callable[..., Any]], _Form]:
+    return lambda function: cast(_Form, function)
+
+
+@_typed_as(ring_attention)
 def all_to_all_attention(
     q: Tensor,
     k: Tensor,
@@ -117,5 +107,5 @@ def all_to_all_attention(
 ) -> Any:
     """As `ring_attention`, but each rank attends over the whole sequence for some of the heads.
     The number of ranks must divide the heads of `q`. The functions see global head numbers."""
-    options = scale, return_lse, deterministic
+    options = Options(scale, return_lse, deterministic)
     return _outside_graphs("all_to_all_attention", (q, k, v), mask, score, options, group)

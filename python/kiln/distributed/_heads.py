@@ -14,6 +14,7 @@ from .._operators import first_derivatives
 from .._tracing import Remap, Trace
 from .._tracing.recorder import INT
 from ._agreement import agreement, all_or_none, describe
+from ._arguments import Options
 from ._ranks import Ranks
 from ._shards import cut, join
 
@@ -46,7 +47,7 @@ class _HeadsFunction(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, settings: Any, *tensors: Tensor) -> Any:
-        ranks, trace, scale, ctx.deterministic, return_lse = settings
+        ranks, trace, (scale, return_lse, ctx.deterministic) = settings
         q, k, v = (_to_heads(ranks, x) for x in tensors[:3])
         ctx.ranks, ctx.options, tables = ranks, (scale, 0.0, None), tensors[3:]
         with all_or_none(ranks, "all_to_all_attention"):
@@ -79,20 +80,10 @@ class _HeadsFunction(torch.autograd.Function):
         return None, *own[:3], *of_tables
 
 
-def attend(
-    ranks: Ranks,
-    trace: Trace,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    scale: float | None,
-    return_lse: bool,
-    deterministic: bool,
-) -> Any:
+def attend(ranks: Ranks, trace: Trace, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Any:
     # Ranks whose query heads are of one group each need that group's keys.
     copies = ranks.count // math.gcd(k.shape[1], ranks.count)
     if copies > 1:
         k, v = k.repeat_interleave(copies, 1), v.repeat_interleave(copies, 1)
-    settings = ranks, trace, scale, deterministic, return_lse
-    _, *results = _HeadsFunction.apply(settings, q, k, v, *trace.tables)
-    return tuple(results) if return_lse else results[0]
+    _, *results = _HeadsFunction.apply((ranks, trace, options), q, k, v, *trace.tables)
+    return tuple(results) if options.return_lse else results[0]

@@ -23,6 +23,7 @@ from .._program import program_of
 from .._tracing import Function, Remap, Trace, call
 from .._tracing.recorder import INT, Value
 from ._agreement import agreement, all_or_none, describe
+from ._arguments import Options
 from ._ranks import Ranks
 from ._shards import chunks_of
 
@@ -88,20 +89,12 @@ def _merge(total: Sequence[Tensor], part: Sequence[Any]) -> None:
 class _Ring:
     """One call's forward and backward."""
 
-    def __init__(
-        self,
-        ranks: Ranks,
-        trace: Trace,
-        q: Tensor,
-        k: Tensor,
-        scale: float | None,
-        deterministic: bool,
-    ) -> None:
+    def __init__(self, ranks: Ranks, trace: Trace, q: Tensor, k: Tensor, options: Options) -> None:
         self._ranks = ranks
         self._text, self._locations = trace.text(), trace.locations
         self._integers, self._reals = trace.integers, trace.reals
         self._q_chunk, self._k_chunk = q.shape[2] // 2, k.shape[2] // 2
-        self._options, self._deterministic = (scale, 0.0, None), deterministic
+        self._options, self._deterministic = (options.scale, 0.0, None), options.deterministic
         self.program = program_of(self._text)
         self._error: Exception | None = None
 
@@ -217,9 +210,7 @@ def attend(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    scale: float | None,
-    return_lse: bool,
-    deterministic: bool,
+    options: Options,
 ) -> Any:
     """`retrace` gives the trace with another score function.
 
@@ -228,7 +219,7 @@ def attend(
     """
 
     def go_round(trace: Trace) -> tuple[Tensor, Tensor, bool]:
-        ring = _Ring(ranks, trace, q, k, scale, deterministic)
+        ring = _Ring(ranks, trace, q, k, options)
         out, lse = _RingFunction.apply(ring, q, k, v, *trace.tables)
         return out, lse, not ranks.gather(_huge_rows(lse.detach()).any()[None]).any()
 
@@ -242,4 +233,4 @@ def attend(
             "some rows' scores are too large for ring_attention to weigh their parts; hide pairs "
             "with the mask or with -inf, or use all_to_all_attention"
         )
-    return (out, lse) if return_lse else out
+    return (out, lse) if options.return_lse else out

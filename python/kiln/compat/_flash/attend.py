@@ -94,7 +94,7 @@ def _score(softcap: float, slopes: Tensor | None) -> Function | None:
 
 
 @functools.lru_cache(maxsize=64)
-def _prepared(
+def prepared(
     reach: tuple[int, int, int], softcap: float, deterministic: bool, splits: int
 ) -> Attention:
     return Attention(
@@ -106,7 +106,7 @@ def _variant(options: Options, splits: int) -> Any:
     reach = *options.reach(), options.attention_chunk
     softcap, slopes = options.softcap or 0.0, options.alibi_slopes
     if slopes is None and not torch.compiler.is_compiling():
-        return _prepared(reach, softcap, options.deterministic, splits)
+        return prepared(reach, softcap, options.deterministic, splits)
     functions: Any = {"mask": _mask(*reach), "score": _score(softcap, slopes)}
     return functools.partial(
         attention, **functions, deterministic=options.deterministic, splits=splits

@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.autograd import forward_ad
 from torch.nn.functional import linear
 
 from ..._dispatch import autocast
-from ..._operators import needs_gradient
+from ..._operators import is_in_forward_mode, is_transforming, needs_gradient
 from ..._sequences import Sequences
 from .. import _sdpa
 from .._tables import unexpanded
@@ -50,8 +49,8 @@ def _can_run(inputs: tuple[Tensor, ...], mask: Tensor | None) -> bool:
         and dtype in _DTYPES
         and all(x.dtype == dtype and _is_ordinary(x, device) for x in inputs)
         and (mask is None or (_is_ordinary(mask, device) and not mask.is_nested))
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
+        and not is_transforming()
+        and not is_in_forward_mode()
         and _has_target(device)
     )
 
@@ -101,11 +100,6 @@ def _visible(hidden: Tensor, mask_type: int | None) -> Tensor:
     return visible[:, None, None] if mask_type == 1 and visible.dim() == 2 else visible
 
 
-def _packed(x: Tensor) -> tuple[Tensor, list[int]]:
-    parts = x.unbind()
-    return torch.cat(parts)[None], [len(part) for part in parts]
-
-
 def fused_multi_head(
     query: Tensor,
     key: Tensor,
@@ -147,7 +141,8 @@ def fused_multi_head(
         return projected(_sdpa.scaled_dot_product_attention(q, k, v, visible)), None
 
     def nested() -> Any:
-        tokens, lengths = _packed(query)
+        parts = query.unbind()
+        tokens, lengths = torch.cat(parts)[None], [len(part) for part in parts]
         offsets = tokens.new_tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32)
         out = projected(_sdpa.FULL(*heads_of(tokens), sequences=Sequences(offsets, offsets)))
         return torch.nested.as_nested_tensor(list(out[0].split(lengths))), None
