@@ -146,6 +146,16 @@ def test_kvcache_reports_a_negative_length_and_writes_only_the_other_sequence(di
     assert torch.equal(step.caches[0], expected)
 
 
+@pytest.mark.parametrize(("before", "length"), [(-1, -1), (15, 17)])
+@pytest.mark.parametrize("dim", [16, 11])
+def test_kvcache_reports_tokens_that_it_drops_for_a_sequence_with_no_queries(dim, before, length):
+    (q, k, v), caches = randn(3, 4, 2, dim), randn(2, 2, 16, 2, dim)
+    packing = {"cu_seqlens_q": offsets([0, 4]), "cu_seqlens_k_new": offsets([2, 2])}
+    with pytest.raises(kiln.ArgumentError, match=rf"k_lengths\[0\] is {length},"):
+        flash_attn_with_kvcache(q, *caches, k, v, cache_seqlens=ints([before, 3]), **packing)
+        kiln.check()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "where", [{}, {"cache_batch_idx": ints([3, 1])}, {"block_table": ints([[2], [0]])}]

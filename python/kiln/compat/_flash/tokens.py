@@ -58,8 +58,7 @@ def _places(new: Tensor, cache: Tensor, sequences: Sequences) -> tuple[Tensor, T
 
 
 def _append_by_indexing(new: Tensor, cache: Tensor, sequences: Sequences) -> None:
-    """As kiln.append, it never waits for the device, nor writes outside the cache. The attention
-    that follows records a length or a page that is wrong."""
+    """As kiln.append, it never waits for the device, nor writes outside the cache."""
     if new.dtype != cache.dtype or new.shape[1::2] != cache.shape[1::2]:
         raise ArgumentError(
             f"k and v must have their caches' heads, dim and dtype, {list(cache.shape[1::2])} and "
@@ -91,3 +90,7 @@ def append_tokens(
         k if rotary is None else rotated(k, rotary, sequences), caches[0], sequences
     )
     _append_by_indexing(v, caches[1], sequences)
+    # Attention records a wrong length or page only where a query reads it, so Kiln also appends to
+    # a narrow stand-in for the cache.
+    tokens, cache = (x.new_empty(len(x), 1, x.shape[2], _DIM_MULTIPLE) for x in (k, caches[0]))
+    append(tokens, None, cache, None, sequences)
