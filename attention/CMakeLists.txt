@@ -1,10 +1,9 @@
 kiln_add_part(kiln_attention
-  arguments.cpp attention.cpp backward_recipe.cpp calls.cpp dropout.cpp forward_recipe.cpp
-  gemm.cpp sequences.cpp
+  arguments.cpp backward_recipe.cpp calls.cpp dropout.cpp forward_recipe.cpp gemm.cpp sequences.cpp
   bounds/blocks.cpp bounds/intervals.cpp bounds/stray_reads.cpp bounds/table_checks.cpp
   export/exporter.cpp export/loaded_file.cpp export/names.cpp export/version_1.cpp
   schedules/choose.cpp schedules/defaults.cpp schedules/fit.cpp
-  serving/append.cpp serving/cascade.cpp serving/merge.cpp serving/move.cpp serving/quantize.cpp
+  serving/append.cpp serving/cascade.cpp serving/merge.cpp serving/quantize.cpp
   tuning/bench.cpp tuning/file.cpp tuning/search.cpp
   variants/masks.cpp variants/neighbourhood.cpp variants/scores.cpp
   reference/accuracy.cpp reference/attention.cpp reference/elements.cpp reference/evaluator.cpp

@@ -4,7 +4,6 @@
 #include <kiln/gemm.h>
 
 #include "attention/checks.h"
-#include "attention/dropout.h"
 #include "attention/sequences.h"
 #include "runtime/overlap.h"
 
@@ -13,7 +12,7 @@
 
 namespace kiln {
 
-using namespace kernels;
+using namespace attention;
 
 namespace {
 
@@ -21,8 +20,8 @@ void expect_head_dim(const char *name, const Tensor &tensor, int most) {
   const int64_t dim = tensor.shape()[3];
   const int step = 16 / size_of(tensor.dtype());
   if (dim < step || dim > most || dim % step != 0)
-    refuse("the head dim of '", name, "' must be a multiple of ", step, " from ", step, " to ",
-           most, ", not ", dim, dim < most ? "; pad it with zeros" : "");
+    fail_argument("the head dim of '", name, "' must be a multiple of ", step, " from ", step,
+                  " to ", most, ", not ", dim, dim < most ? "; pad it with zeros" : "");
 }
 
 void expect_dtypes(const AttentionArguments &call) {
@@ -40,8 +39,9 @@ void expect_dtypes(const AttentionArguments &call) {
   const Sequences &sequences = call.sequences;
   if (q == DType::e4m3 &&
       (sequences.q_offsets || sequences.page_table || call.dropout.probability > 0))
-    refuse("e4m3 queries take no offsets, pages or dropout; keep 'q' in 16 bits, with e4m3 'k' and "
-           "'v'");
+    fail_argument(
+        "e4m3 queries take no offsets, pages or dropout; keep 'q' in 16 bits, with e4m3 'k' and "
+        "'v'");
 }
 
 /// Returns the number of sequences.
@@ -52,15 +52,16 @@ int64_t expect_sequences(const AttentionArguments &call) {
     expect_rank("q_offsets", *q_offsets, 1, "[batch + 1]");
     expect_dtype("q_offsets", *q_offsets, DType::i32);
     if (batch != 1)
-      refuse("with 'q_offsets', 'q' must be [1, heads, tokens, dim], but its shape is ",
-             call.q.shape().to_string());
+      fail_argument("with 'q_offsets', 'q' must be [1, heads, tokens, dim], but its shape is ",
+                    call.q.shape().to_string());
     batch = q_offsets->shape()[0] - 1;
     if (constexpr int64_t most = (1 << sequence_bits) - 3; batch < 0 || batch > most)
-      refuse("'q_offsets' has one more element than there are sequences, of which there are 0 to ",
-             most, "; it has ", batch + 1);
+      fail_argument(
+          "'q_offsets' has one more element than there are sequences, of which there are 0 to ",
+          most, "; it has ", batch + 1);
   }
   if (k_offsets && (!q_offsets || k_lengths || page_table))
-    refuse("'k_offsets' needs 'q_offsets', and excludes 'k_lengths' and 'page_table'");
+    fail_argument("'k_offsets' needs 'q_offsets', and excludes 'k_lengths' and 'page_table'");
   if (k_offsets) {
     expect_shape("k_offsets", *k_offsets, {batch + 1}, "[batch + 1]");
     expect_dtype("k_offsets", *k_offsets, DType::i32);
@@ -71,7 +72,7 @@ int64_t expect_sequences(const AttentionArguments &call) {
   }
   if (page_table) {
     if (!k_lengths)
-      refuse("'page_table' needs 'k_lengths'");
+      fail_argument("'page_table' needs 'k_lengths'");
     expect_rank("page_table", *page_table, 2, "[batch, pages]");
     expect_shape("page_table", *page_table, {batch, page_table->shape()[1]}, "[batch, pages]");
     expect_dtype("page_table", *page_table, DType::i32);
@@ -84,21 +85,21 @@ void expect_scales(const char *name, const std::optional<Tensor> &scales, const 
   if (!scales)
     return;
   if (of.dtype() != DType::e4m3)
-    refuse("'", name, "' is given, but only an e4m3 tensor has scales");
+    fail_argument("'", name, "' is given, but only an e4m3 tensor has scales");
   expect_rank(name, *scales, 3, "[batch, heads, blocks]");
   expect_dtype(name, *scales, DType::f32);
   const Dims whole{batch, of.shape()[1], ceil_divide(length, Scales::block)};
   for (int dim = 0; dim < 3; ++dim)
     if (scales->shape()[dim] != 1 && scales->shape()[dim] != whole[dim])
-      refuse("'", name, "' must be [batch, heads, blocks] = ", whole.to_string(),
-             " or have extents of 1, but its shape is ", scales->shape().to_string());
+      fail_argument("'", name, "' must be [batch, heads, blocks] = ", whole.to_string(),
+                    " or have extents of 1, but its shape is ", scales->shape().to_string());
 }
 
 /// `gradient` is named `name`, which is "d" and then the name of `of`.
 void expect_gradient(const char *name, const Tensor &gradient, const Tensor &of) {
   if (gradient.shape() != of.shape())
-    refuse("'", name, "' must have the shape of '", name + 1, "', ", of.shape().to_string(),
-           ", but its shape is ", gradient.shape().to_string());
+    fail_argument("'", name, "' must have the shape of '", name + 1, "', ", of.shape().to_string(),
+                  ", but its shape is ", gradient.shape().to_string());
   expect_dtype(name, gradient, of.dtype());
 }
 
@@ -112,7 +113,7 @@ bool is_dense(const Tensor &tensor) {
 
 void expect_table_gradient(const Binding &binding) {
   const auto fail = [&](const auto &...parts) {
-    refuse("the gradient of table '", binding.name, "' ", parts...);
+    fail_argument("the gradient of table '", binding.name, "' ", parts...);
   };
   const Tensor *tensor = std::get_if<Tensor>(&binding.value);
   if (!tensor)
@@ -145,8 +146,8 @@ void AttentionArguments::validate() const {
   expect_shape("v", v, {k_batch, kv_heads, k_len, v_dim}, "[batch, kv_heads, k_len, v_dim]");
   expect_shape("out", out, {batch, heads, q_len, v_dim}, "[batch, heads, q_len, v_dim]");
   if (heads != 0 && (kv_heads == 0 || heads % kv_heads != 0))
-    refuse("the ", kv_heads, " heads of 'k' and 'v' must divide the ", heads,
-           " of 'q'; the tensors are [batch, heads, length, dim]");
+    fail_argument("the ", kv_heads, " heads of 'k' and 'v' must divide the ", heads,
+                  " of 'q'; the tensors are [batch, heads, length, dim]");
   expect_dtypes(*this);
   const bool is_float8 = k.dtype() == DType::e4m3;
   expect_head_dim(is_float8 ? "k" : "q", k, is_float8 ? 256 : 576);
@@ -163,16 +164,17 @@ void AttentionArguments::validate() const {
     expect_dtype("sinks", *sinks, DType::f32);
   }
   if (scale && !std::isfinite(*scale))
-    refuse("the scale must be finite, not ", *scale);
+    fail_argument("the scale must be finite, not ", *scale);
   expect_dropout(dropout);
 }
 
 void GradientArguments::validate(const AttentionArguments &forward) const {
   forward.validate();
   if (!forward.lse)
-    refuse("the backward pass needs the forward's 'lse'; pass one to both calls");
+    fail_argument("the backward pass needs the forward's 'lse'; pass one to both calls");
   if (forward.sequences.page_table || forward.k.dtype() == DType::e4m3)
-    refuse("the backward pass takes no pages and no e4m3; gather or convert 'k' and 'v' first");
+    fail_argument(
+        "the backward pass takes no pages and no e4m3; gather or convert 'k' and 'v' first");
   expect_head_dim("q", forward.q, 256);
   expect_head_dim("v", forward.v, 256);
   expect_gradient("dout", dout, forward.out);
@@ -182,23 +184,24 @@ void GradientArguments::validate(const AttentionArguments &forward) const {
   if (dlse)
     expect_gradient("dlse", *dlse, *forward.lse);
   if (dsinks && !forward.sinks)
-    refuse("'dsinks' is given, but the forward call has no 'sinks'; pass them, or leave it out");
+    fail_argument(
+        "'dsinks' is given, but the forward call has no 'sinks'; pass them, or leave it out");
   if (dsinks)
     expect_gradient("dsinks", *dsinks, *forward.sinks);
 
   for (const Binding &table : tables) {
     expect_table_gradient(table);
     if (std::ranges::count(tables, table.name, &Binding::name) > 1)
-      refuse("the gradient of table '", table.name, "' is given twice; give it once");
+      fail_argument("the gradient of table '", table.name, "' is given twice; give it once");
   }
   constexpr uintptr_t alignment = 256;
   if (!workspace.empty() && reinterpret_cast<uintptr_t>(workspace.data()) % alignment != 0)
-    refuse("the workspace is at ", static_cast<void *>(workspace.data()),
-           ", which is not a multiple of ", alignment, " bytes; align it");
+    fail_argument("the workspace is at ", static_cast<void *>(workspace.data()),
+                  ", which is not a multiple of ", alignment, " bytes; align it");
 }
 
-void kernels::expect_separate_gradients(const AttentionArguments &forward,
-                                        const GradientArguments &gradients) {
+void attention::expect_separate_gradients(const AttentionArguments &forward,
+                                          const GradientArguments &gradients) {
   struct Named {
     std::string_view name;
     const Tensor *tensor;
@@ -222,8 +225,8 @@ void kernels::expect_separate_gradients(const AttentionArguments &forward,
     for (const auto &[name, other] : others)
       if (other != output.tensor && has_data(other) && has_data(output.tensor) &&
           runtime::overlap(*output.tensor, *other))
-        refuse("'", output.name, "' is an output, and overlaps '", name,
-               "'; give it memory of its own");
+        fail_argument("'", output.name, "' is an output, and overlaps '", name,
+                      "'; give it memory of its own");
   };
   const auto expect_separate = [&](const Named &output) {
     expect_apart(output, outputs);

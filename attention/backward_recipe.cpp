@@ -6,7 +6,7 @@
 #include "attention/schedules/choose.h"
 #include "attention/sequences.h"
 
-namespace kiln::kernels {
+namespace kiln::attention {
 namespace {
 
 Rebasing choose_rebasing(const Score &score) {
@@ -166,4 +166,4 @@ Recipe backward_recipe(Target target, const Variant &variant, const AttentionOpt
   return recipe.finish(backward_name(shape, tables), options.specialize);
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -9,7 +9,7 @@
 
 #include <kiln/attention.h>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 /// The class of a call that has been validated.
 BackwardShape backward_shape_of(const AttentionArguments &arguments,
@@ -35,4 +35,4 @@ Recipe backward_recipe(Target target, const Variant &variant, const AttentionOpt
                        const BackwardShape &shape, std::span<const Binding> tables, int block,
                        bool prefers_dq_kernel);
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

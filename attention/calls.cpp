@@ -1,12 +1,13 @@
 #include "attention/calls.h"
 
-#include "attention/dropout.h"
 #include "attention/export/exporter.h"
 #include "attention/parameters.h"
 #include "attention/schedules/choose.h"
 #include "runtime/launcher.h"
 
-namespace kiln::kernels {
+#include <kiln/export.h>
+
+namespace kiln::attention {
 namespace {
 
 Place place_of(const AttentionArguments &arguments) {
@@ -31,8 +32,8 @@ int count_resident_blocks(const Runner &runner, const runtime::DeviceProperties 
 Tensor in_four_dimensions(const Binding &gradient) {
   const auto &tensor = std::get<Tensor>(gradient.value);
   if (tensor.rank() > 4)
-    refuse("the gradient of table '", gradient.name, "' has the shape ", tensor.shape().to_string(),
-           ", and no table has more than 4 dimensions");
+    fail_argument("the gradient of table '", gradient.name, "' has the shape ",
+                  tensor.shape().to_string(), ", and no table has more than 4 dimensions");
   Dims shape{1, 1, 1, 1}, strides{0, 0, 0, 0};
   for (int dim = 0, padding = 4 - tensor.rank(); dim < tensor.rank(); ++dim) {
     shape[padding + dim] = tensor.shape()[dim];
@@ -47,10 +48,11 @@ void expect_shapes_of_tables(const GradientArguments &gradients, const Bindings 
     const Tensor *table = binding ? std::get_if<Tensor>(&binding->value) : nullptr;
     const Dims &shape = std::get<Tensor>(value).shape();
     if (!table)
-      refuse("table '", name, "' has a gradient, but is not bound; pass the forward's bindings");
+      fail_argument("table '", name,
+                    "' has a gradient, but is not bound; pass the forward's bindings");
     if (table->shape() != shape)
-      refuse("the gradient of table '", name, "' has the shape ", shape.to_string(),
-             ", and the table has ", table->shape().to_string());
+      fail_argument("the gradient of table '", name, "' has the shape ", shape.to_string(),
+                    ", and the table has ", table->shape().to_string());
   }
 }
 
@@ -129,9 +131,9 @@ AttentionCalls::AttentionCalls(const Variant &variant, const AttentionOptions &o
                                std::shared_ptr<const LoadedFile> file, std::string prefix)
     : variant_(variant), options_(options), file_(std::move(file)), prefix_(std::move(prefix)) {
   if (options.splits < 0 || options.splits > most_splits)
-    refuse("`splits` must be from 0 to ", most_splits, ", not ", options.splits);
+    fail_argument("`splits` must be from 0 to ", most_splits, ", not ", options.splits);
   if (options.splits > 1 && options.batch_invariant)
-    refuse("a batch-invariant call is never split; leave `splits` at 0");
+    fail_argument("a batch-invariant call is never split; leave `splits` at 0");
 }
 
 Recipe AttentionCalls::make_forward(const Destination &destination, const Inputs &inputs,
@@ -182,8 +184,9 @@ void AttentionCalls::forward(const AttentionArguments &arguments, const Bindings
 
   const Place place = place_of(arguments);
   if (arguments.dropout.probability > 0 && arguments.dropout.seed && place.is_capturing(stream))
-    refuse("a CUDA graph would replay this dropout seed, and so drop the same weights each time; "
-           "pass a seed tensor, and change its contents before each replay");
+    fail_argument(
+        "a CUDA graph would replay this dropout seed, and so drop the same weights each time; "
+        "pass a seed tensor, and change its contents before each replay");
   const Suspects *suspects = tables_.check(arguments, bindings);
   with_forward(place, arguments, bindings, stream, suspects, [&](Run &run) {
     if (arguments.out.elements() == 0)
@@ -194,26 +197,6 @@ void AttentionCalls::forward(const AttentionArguments &arguments, const Bindings
     }
     run.finish();
   });
-}
-
-Plan AttentionCalls::plan(const AttentionArguments &arguments, const Bindings &bindings,
-                          Stream stream) {
-  arguments.validate();
-  return with_forward(place_of(arguments), arguments, bindings, stream, nullptr, [](Run &run) {
-    run.until(main_kernel);
-    return run.plan();
-  });
-}
-
-Kernel AttentionCalls::kernel(const AttentionArguments &arguments, const Bindings &bindings) {
-  arguments.validate();
-  return with_forward(place_of(arguments), arguments, bindings, nullptr, nullptr,
-                      [](Run &run) { return run.kernel(main_kernel); });
-}
-
-bool AttentionCalls::wants_dq_kernel(const Place &place,
-                                     const AttentionArguments &arguments) const {
-  return !file_ && prefers_dq_kernel(target_of(place.device()), variant_, arguments);
 }
 
 Recipe AttentionCalls::make_backward(const Destination &destination, const Inputs &inputs,
@@ -231,7 +214,9 @@ Recipe AttentionCalls::make_backward(const Destination &destination, const Input
 template <class Use>
 auto AttentionCalls::with_backward(const Place &place, const AttentionArguments &arguments,
                                    const GradientArguments &gradients, const Bindings &bindings,
-                                   Stream stream, bool has_dq_kernel, const Use &use) {
+                                   Stream stream, bool may_prefer_dq_kernel, const Use &use) {
+  const bool has_dq_kernel = may_prefer_dq_kernel && !file_ &&
+                             prefers_dq_kernel(target_of(place.device()), variant_, arguments);
   std::array<std::byte, 512> storage;
   std::pmr::monotonic_buffer_resource memory(storage.data(), storage.size());
   std::pmr::string table_names(&memory);
@@ -264,30 +249,93 @@ void AttentionCalls::backward(const AttentionArguments &arguments,
 
   const Place place = place_of(arguments, gradients);
   expect_separate_gradients(arguments, gradients);
-  with_backward(place, arguments, gradients, bindings, stream, wants_dq_kernel(place, arguments),
-                [&](Run &run) {
-                  expect_shapes_of_tables(gradients, bindings);
-                  run.use_workspace(gradients.workspace);
-                  if (has_output(gradients))
-                    run.finish();
-                });
+  with_backward(place, arguments, gradients, bindings, stream, true, [&](Run &run) {
+    expect_shapes_of_tables(gradients, bindings);
+    run.use_workspace(gradients.workspace);
+    if (has_output(gradients))
+      run.finish();
+  });
 }
 
-size_t AttentionCalls::workspace_bytes(const AttentionArguments &arguments,
-                                       const GradientArguments &gradients) {
+} // namespace kiln::attention
+
+namespace kiln {
+
+using namespace attention;
+
+class Attention::Kernels : public AttentionCalls {
+  using AttentionCalls::AttentionCalls;
+};
+
+Attention::Attention(const Variant &variant, const AttentionOptions &options)
+    : kernels_(std::make_shared<Kernels>(variant, options)) {}
+
+void Attention::forward(const AttentionArguments &arguments, const Bindings &bindings,
+                        Stream stream) const {
+  kernels_->forward(arguments, bindings, stream);
+}
+
+Plan Attention::plan(const AttentionArguments &arguments, const Bindings &bindings,
+                     Stream stream) const {
+  arguments.validate();
+  return kernels_->with_forward(place_of(arguments), arguments, bindings, stream, nullptr,
+                                [](Run &run) {
+                                  run.until(main_kernel);
+                                  return run.plan();
+                                });
+}
+
+void Attention::forward(const Plan &plan, const AttentionArguments &arguments,
+                        const Bindings &bindings, Stream stream) const {
+  kernels_->forward(arguments, bindings, stream, &plan);
+}
+
+void Attention::backward(const AttentionArguments &arguments, const GradientArguments &gradients,
+                         const Bindings &bindings, Stream stream) const {
+  kernels_->backward(arguments, gradients, bindings, stream);
+}
+
+size_t Attention::workspace_bytes(const AttentionArguments &arguments,
+                                  const GradientArguments &gradients) const {
   gradients.validate(arguments);
   // A call with a kernel for dQ needs less, but the answer must not shrink as a call grows.
-  return with_backward(place_of(arguments, gradients), arguments, gradients, {}, nullptr, false,
-                       [](Run &run) { return run.workspace_bytes(); });
+  return kernels_->with_backward(place_of(arguments, gradients), arguments, gradients, {}, nullptr,
+                                 false, [](Run &run) { return run.workspace_bytes(); });
 }
 
-std::vector<Kernel> AttentionCalls::backward_kernels(const AttentionArguments &arguments,
-                                                     const GradientArguments &gradients,
-                                                     const Bindings &bindings) {
+Kernel Attention::kernel(const AttentionArguments &arguments, const Bindings &bindings) const {
+  arguments.validate();
+  return kernels_->with_forward(place_of(arguments), arguments, bindings, nullptr, nullptr,
+                                [](Run &run) { return run.kernel(main_kernel); });
+}
+
+std::vector<Kernel> Attention::backward_kernels(const AttentionArguments &arguments,
+                                                const GradientArguments &gradients,
+                                                const Bindings &bindings) const {
   gradients.validate(arguments);
-  const Place place = place_of(arguments, gradients);
-  return with_backward(place, arguments, gradients, bindings, nullptr,
-                       wants_dq_kernel(place, arguments), [](Run &run) { return run.kernels(); });
+  return kernels_->with_backward(place_of(arguments, gradients), arguments, gradients, bindings,
+                                 nullptr, true, [](Run &run) { return run.kernels(); });
 }
 
-} // namespace kiln::kernels
+void Attention::export_to(const std::string &path, const std::vector<ExampleCall> &calls,
+                          const std::vector<std::string> &targets) const {
+  const auto make_calls = [&] {
+    for (const auto &[arguments, gradients] : calls) {
+      forward(arguments);
+      if (gradients)
+        backward(arguments, *gradients);
+    }
+  };
+  export_calls(path, make_calls, targets);
+}
+
+Attention Attention::load(const std::string &path) {
+  const auto file = std::make_shared<const LoadedFile>(path);
+  Attention attention;
+  attention.kernels_ = std::make_shared<Kernels>(file->variant(), AttentionOptions(), file);
+  return attention;
+}
+
+const Variant &Attention::variant() const { return kernels_->variant(); }
+
+} // namespace kiln

@@ -5,10 +5,13 @@
 #include "attention/export/loaded_file.h"
 #include "attention/forward_recipe.h"
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
-/// One variant's calls. Each is checked, finds the recipe of its class, and runs it. The members
-/// are those of Attention, and any thread may use them.
+/// The values of a TracedDropout's parameters.
+std::array<Binding, 5> dropout_bindings(const Dropout &dropout);
+
+/// One variant's calls. Each is checked, finds the recipe of its class, and runs it. Attention
+/// and each part of a Cascade have one, and any thread may use it.
 class AttentionCalls {
 public:
   /// With a `file`, all recipes come from there. A cascade's parts have a `prefix` to their names.
@@ -20,15 +23,18 @@ public:
   /// `plan` may be null.
   void forward(const AttentionArguments &arguments, const Bindings &bindings, Stream stream,
                const Plan *plan = nullptr);
-  Plan plan(const AttentionArguments &arguments, const Bindings &bindings, Stream stream);
-  Kernel kernel(const AttentionArguments &arguments, const Bindings &bindings);
-
   void backward(const AttentionArguments &arguments, const GradientArguments &gradients,
                 const Bindings &bindings, Stream stream);
-  size_t workspace_bytes(const AttentionArguments &arguments, const GradientArguments &gradients);
-  std::vector<Kernel> backward_kernels(const AttentionArguments &arguments,
-                                       const GradientArguments &gradients,
-                                       const Bindings &bindings);
+
+  /// These two give `use` the Run of a call that has been validated.
+  template <class Use>
+  auto with_forward(const Place &place, const AttentionArguments &arguments,
+                    const Bindings &bindings, Stream stream, const Suspects *suspects,
+                    const Use &use);
+  template <class Use>
+  auto with_backward(const Place &place, const AttentionArguments &arguments,
+                     const GradientArguments &gradients, const Bindings &bindings, Stream stream,
+                     bool may_prefer_dq_kernel, const Use &use);
 
 private:
   class Inputs;
@@ -40,21 +46,11 @@ private:
   int block_for(const AttentionArguments &arguments) const {
     return file_ ? 0 : blocks_.size_for(arguments);
   }
-  bool wants_dq_kernel(const Place &place, const AttentionArguments &arguments) const;
 
   Recipe make_forward(const Destination &destination, const Inputs &inputs, const ShapeClass &shape,
                       const Suspects *suspects) const;
   Recipe make_backward(const Destination &destination, const Inputs &inputs, const BackwardKey &key,
                        std::span<const Binding> tables) const;
-  /// These two give `use` the call's Run.
-  template <class Use>
-  auto with_forward(const Place &place, const AttentionArguments &arguments,
-                    const Bindings &bindings, Stream stream, const Suspects *suspects,
-                    const Use &use);
-  template <class Use>
-  auto with_backward(const Place &place, const AttentionArguments &arguments,
-                     const GradientArguments &gradients, const Bindings &bindings, Stream stream,
-                     bool has_dq_kernel, const Use &use);
 
   const Variant variant_;
   const AttentionOptions options_;
@@ -66,4 +62,4 @@ private:
   RecipeBook<BackwardKey> backwards_;
 };
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -1,13 +1,12 @@
-#include "attention/dropout.h"
-
-#include "attention/checks.h"
+#include "kernels/dropout.h"
+#include "attention/calls.h"
 
 #include <cmath>
 #include <limits>
 
 namespace kiln {
 
-using namespace kernels;
+using namespace attention;
 
 namespace {
 
@@ -25,13 +24,11 @@ Generator<int64_t> generator_for(const Dropout &dropout) {
 
 bool Dropout::keeps(int64_t b, int64_t h, int64_t q, int64_t k) const {
   if (seed_tensor)
-    refuse("the host cannot read 'seed_tensor'; give its value as 'seed'");
+    fail_argument("the host cannot read 'seed_tensor'; give its value as 'seed'");
   return generator_for(*this).keeps(b, h, q, k);
 }
 
-namespace kernels {
-
-std::array<Binding, 5> dropout_bindings(const Dropout &dropout) {
+std::array<Binding, 5> attention::dropout_bindings(const Dropout &dropout) {
   const Generator<int64_t> generator = generator_for(dropout);
   return {{{row_seed_name, generator.row_seed},
            {column_seed_name, generator.column_seed},
@@ -40,17 +37,18 @@ std::array<Binding, 5> dropout_bindings(const Dropout &dropout) {
            {scale_name, 1 / (1 - double{dropout.probability})}}};
 }
 
-void expect_dropout(const Dropout &dropout) {
+void attention::expect_dropout(const Dropout &dropout) {
   if (std::isnan(dropout.probability) || dropout.probability < 0 || dropout.probability >= 1)
-    refuse("the dropout probability must be at least 0 and below 1, not ", dropout.probability);
+    fail_argument("the dropout probability must be at least 0 and below 1, not ",
+                  dropout.probability);
   if (dropout.probability > 0 && dropout.seed.has_value() == dropout.seed_tensor.has_value())
-    refuse("dropout needs either a seed or a seed tensor, with a new value for each layer and step "
-           "(in C, a 'dropout_seed' of 0 counts only with 'has_dropout_seed')");
+    fail_argument(
+        "dropout needs either a seed or a seed tensor, with a new value for each layer and step "
+        "(in C, a 'dropout_seed' of 0 counts only with 'has_dropout_seed')");
   if (dropout.seed_tensor) {
     expect_shape("seed_tensor", *dropout.seed_tensor, {1}, "[one]");
     expect_dtype("seed_tensor", *dropout.seed_tensor, DType::i64);
   }
 }
 
-} // namespace kernels
 } // namespace kiln

@@ -5,7 +5,7 @@
 #include "attention/schedules/choose.h"
 #include "attention/sequences.h"
 
-namespace kiln::kernels {
+namespace kiln::attention {
 namespace {
 
 /// A split with fewer keys would spend more time starting and merging than reading.
@@ -16,7 +16,8 @@ bool has_few_queries(const AttentionArguments &arguments, const ShapeClass &shap
   const int dim = std::max(shape.dim, shape.v_dim);
   if (shape.float8 == Float8Inputs::all) {
     if (options.splits > 1)
-      refuse("a call with e4m3 queries is never split; leave `splits` at 0, or pass 16-bit ones");
+      fail_argument(
+          "a call with e4m3 queries is never split; leave `splits` at 0, or pass 16-bit ones");
     return false;
   }
   // Only the decoding kernel fits these head dims, and only it can split the keys.
@@ -147,4 +148,4 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
   return recipe.finish(forward_name(shape), options.specialize);
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -9,7 +9,7 @@
 #include "attention/recipe_book.h"
 #include "kernels/forward/kernels.h"
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 /// The kernel that a Plan is for.
 constexpr std::string_view main_kernel = "attention";
@@ -25,4 +25,4 @@ void add_forward_values(RecipeBuilder &recipe, const ShapeClass &shape, TileRows
 Recipe forward_recipe(Target target, const Variant &variant, const AttentionOptions &options,
                       const ShapeClass &shape, const TableChecks &tables, const Suspects *suspects);
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -4,15 +4,13 @@
 #include "attention/schedules/choose.h"
 #include "kernels/gemm.h"
 #include "runtime/kernel_state.h"
-#include "support/fork.h"
+#include "support/once_map.h"
 
 #include <array>
-#include <atomic>
-#include <mutex>
 
 namespace kiln {
 
-using namespace kernels;
+using namespace attention;
 
 namespace {
 
@@ -30,42 +28,24 @@ public:
 
   const Kernel &find(const runtime::Place &place, const Tensor &out) {
     const compiler::Target target = target_of(place.device());
-    Traced &traced = targets_[static_cast<int>(target)];
-    if (!traced.is_ready) {
-      const std::scoped_lock lock(mutex_);
-      if (!traced.is_ready)
-        traced.kernels = trace(target);
-      traced.is_ready = true;
-    }
     const bool has_ragged_rows = out.shape()[1] % 8 != 0;
-    return traced.kernels[2 * has_ragged_rows + (out.dtype() == DType::bf16)];
+    return kernels_.get({target, out.dtype(), has_ragged_rows}, [&] {
+      const auto trace = [&](const Schedule &schedule, DType dtype = DType::bf16) {
+        return runtime::trace_for(
+            target, "gemm", [&] { gemm(epilogue_, dtype, schedule); }, schedule);
+      };
+      Schedule schedule = choose_gemm_schedule(target, schedule_, trace);
+      // TMA clips a store to whole 16-byte chunks, so it would write past a row that ends in one.
+      if (has_ragged_rows)
+        schedule.set("staged_store", 0);
+      return std::make_unique<Kernel>(trace(schedule, out.dtype()));
+    });
   }
 
 private:
-  struct Traced {
-    std::atomic<bool> is_ready = false;
-    std::vector<Kernel> kernels;
-  };
-
-  std::vector<Kernel> trace(compiler::Target target) const {
-    const auto trace_with = [&](const Schedule &schedule, DType dtype = DType::bf16) {
-      return runtime::trace_for(
-          target, "gemm", [&] { gemm(epilogue_, dtype, schedule); }, schedule);
-    };
-    const Schedule usual = choose_gemm_schedule(target, schedule_, trace_with);
-    // TMA clips a store to whole 16-byte chunks, so it would write past a row that ends inside one.
-    const Schedule for_ragged_rows = Schedule(usual).set("staged_store", 0);
-    std::vector<Kernel> kernels;
-    for (const Schedule &each : {usual, for_ragged_rows})
-      for (DType dtype : {DType::f16, DType::bf16})
-        kernels.push_back(trace_with(each, dtype));
-    return kernels;
-  }
-
   const Epilogue epilogue_;
   const Schedule schedule_;
-  Mutex mutex_;
-  std::array<Traced, std::size(compiler::targets)> targets_;
+  OnceMap<std::tuple<compiler::Target, DType, bool>, Kernel> kernels_;
 };
 
 Gemm::Gemm(const Epilogue &epilogue, const Schedule &schedule)
@@ -78,7 +58,7 @@ void Gemm::run(const GemmArguments &arguments, const Bindings &bindings, Stream 
   const int64_t items = ceil_divide(shape[0], *chosen.schedule().get("tile_m")) *
                         ceil_divide(shape[1], *chosen.schedule().get("tile_n"));
   if (items > most_work_items)
-    refuse(too_many_work_items(items));
+    fail_argument(too_many_work_items(items));
   const std::array<Binding, 3> own{
       {{"a", arguments.a}, {"b", arguments.b}, {"out", arguments.out}}};
   if (arguments.out.elements() != 0)

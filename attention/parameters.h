@@ -9,7 +9,7 @@
 
 #include <algorithm>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 using runtime::Names;
 
@@ -40,4 +40,4 @@ inline bool depends_on_head(const Mask &mask) {
          std::ranges::count(trace::operands_first(*function), function->arguments[1].get()) > 0;
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

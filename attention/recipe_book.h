@@ -6,7 +6,7 @@
 #include "runtime/recipes/builder.h"
 #include "runtime/recipes/runner.h"
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 using runtime::Place, runtime::Target;
 using runtime::Recipe, runtime::RecipeBuilder, runtime::Run, runtime::Runner;
@@ -32,25 +32,16 @@ public:
   Runner &find(const Place &place, const Class &call_class, const Make &make) {
     const Target target = target_of(place.device());
     const std::scoped_lock lock(mutex_);
-    for (Entry &entry : entries_)
-      if (entry.target == target && entry.call_class == call_class)
-        return entry.runner;
-    return entries_.emplace_back(target, call_class, make(Destination{target, &place.device()}))
-        .runner;
+    for (auto &[known_target, known_class, runner] : entries_)
+      if (known_target == target && known_class == call_class)
+        return runner;
+    const Destination destination{target, &place.device()};
+    return std::get<Runner>(entries_.emplace_back(target, call_class, make(destination)));
   }
 
 private:
-  struct Entry {
-    Entry(Target target, const Class &call_class, Recipe recipe)
-        : target(target), call_class(call_class), runner(std::move(recipe)) {}
-
-    Target target;
-    Class call_class;
-    Runner runner;
-  };
-
   Mutex mutex_; ///< Held while a recipe is traced.
-  std::list<Entry> entries_;
+  std::list<std::tuple<Target, Class, Runner>> entries_;
 };
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

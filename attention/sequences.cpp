@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 Packing packing_of(const AttentionArguments &arguments) {
   constexpr int64_t largest = 128;
@@ -39,4 +39,4 @@ Size add_tiles(RecipeBuilder &recipe, const Packing &packing, Side side, int tok
       .extent(0);
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

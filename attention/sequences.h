@@ -7,7 +7,7 @@
 
 #include <kiln/attention.h>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 Packing packing_of(const AttentionArguments &arguments);
 int64_t count_sequences(const AttentionArguments &arguments);
@@ -20,4 +20,4 @@ void add_counts(RecipeBuilder &recipe, const Packing &packing);
 /// list of each tile's sequence.
 Size add_tiles(RecipeBuilder &recipe, const Packing &packing, Side side, int tokens);
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -1,3 +1,4 @@
+#include <kiln/double.h>
 #include <kiln/parameter.h>
 #include <kiln/scalar.h>
 
@@ -90,6 +91,10 @@ Value detail::constant(float value, Where where) {
   return Value(trace::make_constant(DType::f32, double{value}, where));
 }
 
+Value detail::constant(double value, Where where) {
+  return Value(trace::make_constant(DType::f64, value, where));
+}
+
 Value detail::apply(ScalarOp op, std::initializer_list<Value> operands, Where where) {
   Node node{.op = Op::scalar, .scalar_op = op, .where = where};
   for (const Value &operand : operands)
@@ -114,6 +119,17 @@ Float::Float(const Int &value, Where where)
     : Float(detail::apply<Float, ScalarOp::to_float>(at(value, where))) {}
 
 Float::Float(const Bool &value, Where where) : Float(select(at(value, where), 1.0F, 0.0F)) {}
+
+Float::Float(const Double &value, Where where)
+    : Float(detail::apply<Float, ScalarOp::to_float>(at(value, where))) {}
+
+Double::Double(const Int &value, Where where)
+    : Double(detail::apply<Double, ScalarOp::to_double>(at(value, where))) {}
+
+Double::Double(const Float &value, Where where)
+    : Double(detail::apply<Double, ScalarOp::to_double>(at(value, where))) {}
+
+Double::Double(const Bool &value, Where where) : Double(Float(value, where), where) {}
 
 Bool operator!(const Bool &x) { return BoolOperand(x, x.node()->where) ^ true; }
 

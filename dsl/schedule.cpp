@@ -1,21 +1,21 @@
 #include "dsl/schedule.h"
 
 #include "support/message.h"
+#include "support/words.h"
 
 #include <algorithm>
-#include <charconv>
 
 namespace kiln {
 namespace {
 
-enum class Reader {
+enum class ReadBy {
   kernel,   ///< It shapes the trace.
   compiler, ///< It is the field of `#kiln.schedule` with the same name.
 };
 
 struct Option {
   std::string_view name;
-  Reader reader;
+  ReadBy read_by;
   int least;
   int most;
   int step = 1;
@@ -23,27 +23,27 @@ struct Option {
 
 // clang-format off
 constexpr Option known_options[] = {
-    {"tile_m",             Reader::kernel,   64, 512, 64},
-    {"tile_n",             Reader::kernel,   16, 256, 16},
-    {"tile_k",             Reader::kernel,   16, 256, 16},
-    {"section_kib",        Reader::kernel,    0, 1 << 20},
-    {"split",              Reader::kernel,    0, 2},
-    {"consumers",          Reader::compiler,  1, 4},
-    {"split_columns",      Reader::compiler,  0, 2},
-    {"stages",             Reader::compiler,  1, 8},
-    {"outer_stages",       Reader::compiler,  1, 4},
-    {"lag",                Reader::compiler,  0, 2},
-    {"early_mmas",         Reader::compiler,  0, 3},
-    {"early_reads",        Reader::compiler,  0, 2},
-    {"ping_pong",          Reader::compiler,  0, 1},
-    {"dynamic_order",      Reader::compiler,  0, 1},
-    {"register_operand",   Reader::compiler,  0, 1},
-    {"staged_store",       Reader::compiler,  0, 8},
-    {"producer_registers", Reader::compiler,  0, 248, 8},
-    {"lazy_rescale",       Reader::compiler,  0, 8},
-    {"polynomial_exp",     Reader::compiler,  0, 8},
-    {"correction",         Reader::compiler,  0, 1},
-    {"pair",               Reader::compiler,  0, 1},
+    {"tile_m",             ReadBy::kernel,   64, 512, 64},
+    {"tile_n",             ReadBy::kernel,   16, 256, 16},
+    {"tile_k",             ReadBy::kernel,   16, 256, 16},
+    {"section_kib",        ReadBy::kernel,    0, 1 << 20},
+    {"split",              ReadBy::kernel,    0, 2},
+    {"consumers",          ReadBy::compiler,  1, 4},
+    {"split_columns",      ReadBy::compiler,  0, 2},
+    {"stages",             ReadBy::compiler,  1, 8},
+    {"outer_stages",       ReadBy::compiler,  1, 4},
+    {"lag",                ReadBy::compiler,  0, 2},
+    {"early_mmas",         ReadBy::compiler,  0, 3},
+    {"early_reads",        ReadBy::compiler,  0, 2},
+    {"ping_pong",          ReadBy::compiler,  0, 1},
+    {"dynamic_order",      ReadBy::compiler,  0, 1},
+    {"register_operand",   ReadBy::compiler,  0, 1},
+    {"staged_store",       ReadBy::compiler,  0, 8},
+    {"producer_registers", ReadBy::compiler,  0, 248, 8},
+    {"lazy_rescale",       ReadBy::compiler,  0, 8},
+    {"polynomial_exp",     ReadBy::compiler,  0, 8},
+    {"correction",         ReadBy::compiler,  0, 1},
+    {"pair",               ReadBy::compiler,  0, 1},
 };
 // clang-format on
 
@@ -82,11 +82,10 @@ Schedule Schedule::parse(std::string_view text) {
 
     const std::string_view name = item.substr(0, item.find('='));
     const std::string_view digits = trimmed(item.substr(std::min(name.size() + 1, item.size())));
-    int value = 0;
-    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
-    if (error != std::errc() || end != digits.end())
+    const std::optional<int> value = parse_number<int>(digits);
+    if (!value)
       refuse("cannot read '", item, "' as a schedule option; write name=integer, as in stages=3");
-    schedule.set(trimmed(name), value);
+    schedule.set(trimmed(name), *value);
   }
   return schedule;
 }
@@ -123,7 +122,7 @@ std::string trace::compiler_options(const Schedule &schedule) {
   std::string text;
   for (const Option &option : known_options)
     if (const std::optional<int> value = schedule.get(option.name);
-        value && option.reader == Reader::compiler)
+        value && option.read_by == ReadBy::compiler)
       text += concat(", ", option.name, " = ", *value);
   return text;
 }

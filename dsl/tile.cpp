@@ -1,7 +1,6 @@
 #include <kiln/tile.h>
 
 #include "dsl/fail.h"
-#include "dsl/maps.h"
 #include "dsl/scope.h"
 #include "dsl/text.h"
 #include "dsl/tile_types.h"

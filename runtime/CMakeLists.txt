@@ -6,7 +6,7 @@ kiln_add_part(kiln_runtime
   cache/disk_cache.cpp
   device/cuda_context.cpp device/cuda_device.cpp device/cuda_driver.cpp device/cuda_gpus.cpp
   device/cuda_kept.cpp device/cuda_lanes.cpp device/cuda_memory.cpp device/cuda_modules.cpp
-  device/cuda_pool.cpp device/cuda_supplier.cpp device/host_allocator.cpp device/ptx_jit.cpp
+  device/cuda_pool.cpp device/cuda_supplier.cpp device/ptx_jit.cpp
   export/consistency.cpp export/file.cpp export/json.cpp
   recipes/builder.cpp recipes/runner.cpp)
 target_link_libraries(kiln_runtime PUBLIC kiln_dsl kiln_emulator

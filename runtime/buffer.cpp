@@ -7,7 +7,6 @@
 #include "support/message.h"
 
 #include <kiln/device.h>
-#include <kiln/error.h>
 #include <kiln/half.h>
 
 #include <algorithm>
@@ -57,8 +56,7 @@ Stored to_stored(Value value) {
     long double exact = value;
     if (exact != std::trunc(exact) || exact < std::numeric_limits<Stored>::min() ||
         exact > std::numeric_limits<Stored>::max())
-      throw Error(ErrorKind::argument,
-                  concat("a buffer of ", name_of(dtype_of<Stored>()), " cannot hold ", value));
+      fail_argument("a buffer of ", name_of(dtype_of<Stored>()), " cannot hold ", value);
     return static_cast<Stored>(value);
   } else {
     return Stored(static_cast<double>(value));
@@ -78,9 +76,8 @@ Value from_stored(Stored stored) {
 template <class Value>
 void write_values(runtime::Device &device, const Tensor &tensor, std::span<const Value> values) {
   if (std::ssize(values) != tensor.elements())
-    throw Error(ErrorKind::argument,
-                concat("a buffer of shape ", tensor.shape().to_string(), " takes ",
-                       tensor.elements(), " values, not ", values.size()));
+    fail_argument("a buffer of shape ", tensor.shape().to_string(), " takes ", tensor.elements(),
+                  " values, not ", values.size());
   if (values.empty())
     return;
   with_storage_type(tensor.dtype(), [&]<class Stored>(Stored) {
@@ -107,7 +104,7 @@ size_t bytes_of(DType dtype, const Dims &shape) {
   int64_t bytes = size_of(dtype);
   for (int64_t extent : shape)
     if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes))
-      throw Error(ErrorKind::argument, "no buffer can have the shape " + shape.to_string());
+      fail_argument("no buffer can have the shape ", shape.to_string());
   return bytes;
 }
 
@@ -173,8 +170,7 @@ std::vector<float> Buffer::floats() const { return read_values<float>(memory_->d
 std::vector<int64_t> Buffer::ints() const {
   DType dtype = tensor_.dtype();
   if (dtype != DType::boolean && dtype != DType::i32 && dtype != DType::i64)
-    throw Error(ErrorKind::argument,
-                concat("a buffer of ", name_of(dtype), " holds no integers; call floats()"));
+    fail_argument("a buffer of ", name_of(dtype), " holds no integers; call floats()");
   return read_values<int64_t>(memory_->device, tensor_);
 }
 

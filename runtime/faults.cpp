@@ -1,6 +1,4 @@
-#include "runtime/faults.h"
-
-#include "runtime/device/cuda_device.h"
+#include "runtime/place.h"
 #include "support/digest.h"
 #include "support/fault_record.h"
 #include "support/fork.h"

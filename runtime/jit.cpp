@@ -4,6 +4,7 @@
 #include "runtime/cache/disk_cache.h"
 #include "runtime/export/json.h"
 #include "support/digest.h"
+#include "support/files.h"
 #include "support/message.h"
 #include "support/recent_map.h"
 #include "support/stack.h"
@@ -12,7 +13,6 @@
 #include <kiln/error.h>
 #include <kiln/stats.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iomanip>
@@ -25,11 +25,6 @@ std::atomic<uint64_t> disk_hits = 0;
 std::atomic<uint64_t> memory_hits = 0;
 std::atomic<uint64_t> emulated_launches = 0;
 std::atomic<bool> compiling_is_forbidden = false;
-
-std::string_view environment(const char *variable) {
-  const char *value = std::getenv(variable);
-  return value ? value : "";
-}
 
 compiler::Compiled compile(const trace::Kernel &kernel, const compiler::Options &options) {
   const std::string_view variable = environment("KILN_NO_COMPILE");
@@ -46,30 +41,24 @@ compiler::Compiled compile(const trace::Kernel &kernel, const compiler::Options 
 }
 
 /// Writes each stage as it comes, so that a compile that fails leaves the stages before it.
-class StageWriter {
-public:
-  explicit StageWriter(std::filesystem::path folder) : folder_(std::move(folder)) {}
-
-  void operator()(std::string_view stage, std::string_view extension, std::string_view text) {
+auto stage_writer(const std::filesystem::path &folder) {
+  return [folder, count = 0](std::string_view stage, std::string_view extension,
+                             std::string_view text) mutable {
     std::error_code shown_by_the_write;
-    std::filesystem::create_directories(folder_, shown_by_the_write);
+    std::filesystem::create_directories(folder, shown_by_the_write);
     auto path =
-        folder_ / concat(std::setfill('0'), std::setw(2), count_++, '-', stage, '.', extension);
+        folder / concat(std::setfill('0'), std::setw(2), count++, '-', stage, '.', extension);
     static WarnOnce warn_of_failure;
     if (!(std::ofstream(path) << text << std::flush))
       warn_of_failure("cannot write ", path, "; set KILN_DUMP to a writable folder");
-  }
-
-private:
-  std::filesystem::path folder_;
-  int count_ = 0;
-};
+  };
+}
 
 compiler::Compiled read_or_compile(const trace::Kernel &kernel, compiler::Options options,
                                    const std::string &key) {
   std::string entry_name = key + ".kernel";
   if (std::filesystem::path dump = environment("KILN_DUMP"); !dump.empty()) {
-    options.on_stage = StageWriter(dump / concat(kernel.name, '-', key.substr(0, 8)));
+    options.on_stage = stage_writer(dump / concat(kernel.name, '-', key.substr(0, 8)));
   } else if (auto entry = disk_cache::read(entry_name)) {
     if (auto compiled = deserialize(*entry)) {
       ++disk_hits;

@@ -5,7 +5,6 @@
 #include "runtime/operands.h"
 #include "support/message.h"
 
-#include <kiln/error.h>
 #include <kiln/kernel.h>
 
 #include <algorithm>
@@ -90,8 +89,7 @@ bool plans_with(const compiler::Manifest &manifest, int parameter) {
 
 void check_plan(const Plan::State &plan, const Call &call) {
   auto refuse = [](const auto &...parts) {
-    throw Error(ErrorKind::argument,
-                concat("the plan was made ", parts..., "; make a new one, or launch without one"));
+    fail_argument("the plan was made ", parts..., "; make a new one, or launch without one");
   };
   // A call with no device differs in its shapes.
   if (plan.device && call.device && plan.device != call.device)

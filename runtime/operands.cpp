@@ -7,10 +7,7 @@
 #include "runtime/overlap.h"
 #include "support/message.h"
 
-#include <kiln/error.h>
-
 #include <algorithm>
-#include <cstdlib>
 
 namespace kiln::runtime {
 namespace {
@@ -174,9 +171,7 @@ Device *Operands::find_device(const Place &known) const {
   }
   if (!first)
     return nullptr;
-  if (place)
-    return &cuda_device(*place);
-  return &host_device();
+  return place ? &cuda_device(*place) : &host_device();
 }
 
 int64_t Operands::evaluate(const compiler::HostExpression &expression) const {

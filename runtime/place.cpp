@@ -2,7 +2,6 @@
 
 #include "runtime/device/cuda_gpus.h"
 #include "runtime/device/host_device.h"
-#include "runtime/faults.h"
 #include "runtime/targets.h"
 
 namespace kiln::runtime {

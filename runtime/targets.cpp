@@ -2,12 +2,12 @@
 
 #include "runtime/device/cuda_gpus.h"
 #include "runtime/device/host_device.h"
+#include "support/files.h"
 #include "support/message.h"
 
 #include <kiln/error.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace kiln::runtime {
 namespace {
@@ -16,10 +16,8 @@ using enum compiler::Target;
 
 std::optional<Target> target_in_environment() {
   static const std::optional<Target> target = []() -> std::optional<Target> {
-    const char *name = std::getenv("KILN_TARGET");
-    if (!name || !*name)
-      return std::nullopt;
-    return expect_target(name, "KILN_TARGET");
+    const std::string_view name = environment("KILN_TARGET");
+    return name.empty() ? std::nullopt : std::optional(expect_target(name, "KILN_TARGET"));
   }();
   return target;
 }
@@ -44,8 +42,7 @@ std::optional<Target> find_target(std::string_view name) {
 Target expect_target(std::string_view name, std::string_view source) {
   if (const std::optional<Target> target = find_target(name))
     return *target;
-  throw Error(ErrorKind::argument, concat(source, " is '", name, "'; choose from ",
-                                          list_targets(host_device().properties())));
+  fail_argument(source, " is '", name, "'; choose from ", list_targets(host_device().properties()));
 }
 
 bool is_emulator(const DeviceProperties &device) { return &device == &host_device().properties(); }

@@ -1,10 +1,17 @@
 #pragma once
 
+#include <cstdlib>
 #include <string>
 #include <string_view>
 #include <sys/types.h>
 
 namespace kiln {
+
+/// An environment variable's value, which is empty if it is not set.
+inline std::string_view environment(const char *variable) {
+  const char *value = std::getenv(variable);
+  return value ? value : "";
+}
 
 /// What a draft has after its file's name, before six random characters.
 constexpr std::string_view draft_suffix = ".draft-";

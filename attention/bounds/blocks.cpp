@@ -7,7 +7,7 @@
 
 #include <numeric>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 namespace {
 
 using detail::ScalarOp;
@@ -85,4 +85,4 @@ int MaskBlocks::size_for(const AttentionArguments &arguments) const {
   return shows_diagonal_ && is_square ? 0 : size();
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

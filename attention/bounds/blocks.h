@@ -5,7 +5,7 @@
 
 #include <kiln/attention.h>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 /// The size of a block where the mask has no smaller one of its own.
 constexpr int usual_block = 128;
@@ -28,4 +28,4 @@ private:
   bool shows_diagonal_ = true;
 };
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

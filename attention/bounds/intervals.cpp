@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 using detail::ScalarOp;
 using trace::Op;
@@ -340,4 +340,4 @@ Interval range_of(const trace::Region &function) {
   return values.result(0);
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -13,7 +13,7 @@
 #include <cmath>
 #include <memory_resource>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 /// A boolean is 0 or 1. Integers are exact, and unbounded where doubles could not hold them.
 struct Interval {
@@ -90,4 +90,4 @@ private:
 /// What a function gives for any arguments, scalars and tables.
 Interval range_of(const trace::Region &function);
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 namespace {
 
 using detail::ScalarOp;
@@ -139,4 +139,4 @@ std::string TableIndex::describe_stray(std::span<const int64_t> details) const {
       ", which nothing else hides; enlarge the table, or clamp the index if that is meant");
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -10,7 +10,9 @@
 #include <string>
 #include <vector>
 
-namespace kiln::kernels {
+namespace kiln::attention {
+
+using namespace kernels;
 
 /// One index of one read of a table.
 struct TableIndex {
@@ -34,4 +36,4 @@ struct PairReads {
 PairReads trace_reads(const Variant &variant, const Position &position,
                       std::span<const int> suspects);
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

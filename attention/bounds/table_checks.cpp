@@ -1,6 +1,5 @@
 #include "attention/bounds/table_checks.h"
 
-#include "attention/checks.h"
 #include "attention/parameters.h"
 #include "attention/sequences.h"
 #include "dsl/scope.h"
@@ -8,7 +7,7 @@
 
 #include <algorithm>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 namespace {
 
 /// Finding one edge takes about as many divisions as a length has bits.
@@ -117,9 +116,10 @@ const Suspects *TableChecks::check(const AttentionArguments &arguments, const Bi
     if (extent == 1 || (value.low >= 0 && value.high < extent))
       continue;
     if (const TableIndex &index = indices_[number]; index.follows_score)
-      refuse(index.location, ": the index in dimension ", index.dim, " of table '", index.table,
-             "' depends on the score, so Kiln cannot check it; clamp that integer to 0 and ",
-             static_cast<int64_t>(extent) - 1);
+      fail_argument(index.location, ": the index in dimension ", index.dim, " of table '",
+                    index.table,
+                    "' depends on the score, so Kiln cannot check it; clamp that integer to 0 and ",
+                    static_cast<int64_t>(extent) - 1);
     suspects.push_back(static_cast<int>(number));
   }
   if (suspects.empty())
@@ -166,7 +166,7 @@ bool TableChecks::clears(Intervals &stray_read, const PairSet &pairs, int &budge
     std::vector<int64_t> details;
     for (const Interval &x : {value, stray_read.result(3), pair.b, pair.h, pair.q, pair.k})
       details.push_back(static_cast<int64_t>(x.low));
-    refuse(indices_[static_cast<size_t>(number.low)].describe_stray(details));
+    fail_argument(indices_[static_cast<size_t>(number.low)].describe_stray(details));
   }
   if (needs_device || --budget < 0)
     return false;
@@ -204,4 +204,4 @@ int64_t TableChecks::fault_code() {
   return fault_->code();
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -19,7 +19,7 @@
 #include <list>
 #include <mutex>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 /// The numbers of some TableIndexes, in rising order.
 using Suspects = std::vector<int>;
@@ -62,4 +62,4 @@ private:
   std::optional<Fault> fault_;
 };
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

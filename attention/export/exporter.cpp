@@ -3,27 +3,20 @@
 #include <kiln/export.h>
 #include <kiln/saved_variant.h>
 
-namespace kiln::kernels {
-namespace {
+namespace kiln::attention {
 
-thread_local Exporter *current_exporter = nullptr;
-
-} // namespace
-
-Exporter::Exporter(const std::vector<std::string> &targets) : outer_(current_exporter) {
+Exporter::Exporter(const std::vector<std::string> &targets) : outer_(current_) {
   for (const std::string &name : targets)
     contents_.targets.try_emplace(runtime::expect_target(name, "a target"));
-  current_exporter = this;
+  current_ = this;
 }
 
-Exporter::~Exporter() { current_exporter = outer_; }
-
-Exporter *Exporter::current() { return current_exporter; }
+Exporter::~Exporter() { current_ = outer_; }
 
 void Exporter::use_variant(const Variant &variant) {
   const std::string text = to_text(variant);
   if (!contents_.variant.empty() && contents_.variant != text)
-    refuse("the calls have different variants; export each to its own file");
+    fail_argument("the calls have different variants; export each to its own file");
   contents_.variant = text;
 }
 
@@ -37,10 +30,10 @@ void Exporter::add(const Tensor *leader, const void *owner,
   for (auto &[target, recipes] : contents_.targets) {
     Recipe recipe = make({target});
     if (recipe.specializes)
-      refuse("specialized kernels cannot be exported; turn `specialize` off");
+      fail_argument("specialized kernels cannot be exported; turn `specialize` off");
     if (owners_.try_emplace(recipe.name, owner).first->second != owner)
-      refuse("two objects make calls of one class (", recipe.name,
-             "), and their options may differ; export each to its own file");
+      fail_argument("two objects make calls of one class (", recipe.name,
+                    "), and their options may differ; export each to its own file");
     if (std::ranges::count(recipes, recipe.name, &Recipe::name) == 0) {
       runtime::compile_together(recipe.kernels());
       recipes.push_back(std::move(recipe));
@@ -50,17 +43,17 @@ void Exporter::add(const Tensor *leader, const void *owner,
 
 void Exporter::write(const std::string &path) {
   if (owners_.empty())
-    refuse("there is nothing to export; give at least one example of a call");
+    fail_argument("there is nothing to export; give at least one example of a call");
   if (contents_.variant.empty())
     use_variant({});
   runtime::write_export(path, contents_);
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention
 
 void kiln::export_calls(const std::string &path, const std::function<void()> &calls,
                         const std::vector<std::string> &targets) {
-  kernels::Exporter exporter(targets);
+  attention::Exporter exporter(targets);
   calls();
   exporter.write(path);
 }

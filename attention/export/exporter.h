@@ -5,7 +5,7 @@
 
 #include <kiln/variant.h>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 /// While one lives, each call on its thread gives it a recipe in place of running.
 class Exporter {
@@ -16,7 +16,7 @@ public:
   ~Exporter();
 
   /// This thread's, or null.
-  static Exporter *current();
+  static Exporter *current() { return current_; }
 
   void use_variant(const Variant &variant);
   /// `leader` shows where the call would run, and `owner` is the object, if any, whose options the
@@ -27,9 +27,10 @@ public:
   void write(const std::string &path);
 
 private:
+  static inline thread_local Exporter *current_ = nullptr;
   Exporter *outer_;
   runtime::Exported contents_;
   std::map<std::string, const void *> owners_; ///< By the recipe's name.
 };
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -1,12 +1,11 @@
 #include "attention/export/loaded_file.h"
 
-#include "attention/export/version_1.h"
 #include "runtime/export/json.h"
 
 #include <kiln/export.h>
 #include <kiln/saved_variant.h>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 namespace {
 
 struct ServingFiles {
@@ -28,8 +27,8 @@ LoadedFile::LoadedFile(const std::string &path) : path_(path) {
   contents_ = version == 1 ? parse_version_1(body, path) : runtime::parse_export(body, path);
   variant_ = parse_variant(contents_.variant, path + " (variant)");
   if (contents_.targets.empty())
-    refuse("'", path, "' has no kernels for a target that this Kiln knows, only for",
-           contents_.unknown_targets, "; update Kiln, or export it with this one");
+    fail_argument("'", path, "' has no kernels for a target that this Kiln knows, only for",
+                  contents_.unknown_targets, "; update Kiln, or export it with this one");
 }
 
 const std::vector<Recipe> *LoadedFile::recipes_for(const Destination &destination) const {
@@ -57,15 +56,16 @@ const Recipe &LoadedFile::get(const Destination &destination, const Candidates &
   if (const std::vector<Recipe> *recipes = recipes_for(destination)) {
     for (const Recipe &recipe : *recipes)
       held += "\n  " + recipe.name;
-    refuse("'", path_, "' has no kernel for this call (", candidates.front(),
-           "); export it with such a call. It has:", held);
+    fail_argument("'", path_, "' has no kernel for this call (", candidates.front(),
+                  "); export it with such a call. It has:", held);
   }
   for (const auto &[target, recipes] : contents_.targets)
     held.append(" ").append(facts_of(target).name);
-  refuse("'", path_, "' has no kernels for ", facts_of(destination.target).name, " (",
-         destination.device ? destination.device->name : "the export", "), only for", held,
-         "; export it for that target too, or set KILN_TARGET to one of those that the device can "
-         "run");
+  fail_argument(
+      "'", path_, "' has no kernels for ", facts_of(destination.target).name, " (",
+      destination.device ? destination.device->name : "the export", "), only for", held,
+      "; export it for that target too, or set KILN_TARGET to one of those that the device can "
+      "run");
 }
 
 bool LoadedFile::has_name_starting_with(std::string_view start) const {
@@ -83,11 +83,11 @@ const Recipe *find_in_serving_files(const Destination &destination, const Candid
   return nullptr;
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention
 
 void kiln::load_serving(const std::string &path) {
-  kernels::LoadedFile file(path);
-  auto &[mutex, latest_first, count] = kernels::serving_files();
+  attention::LoadedFile file(path);
+  auto &[mutex, latest_first, count] = attention::serving_files();
   const std::scoped_lock lock(mutex);
   latest_first.push_front(std::move(file));
   ++count;

@@ -4,7 +4,7 @@
 #include "attention/recipe_book.h"
 #include "runtime/export/file.h"
 
-namespace kiln::kernels {
+namespace kiln::attention {
 
 /// The recipes of an exported file.
 class LoadedFile {
@@ -28,9 +28,13 @@ private:
   Variant variant_;
 };
 
+/// Turns `text`, the body of the version 1 file at `path`, into recipes. Throws ErrorKind::argument
+/// if it is damaged.
+runtime::Exported parse_version_1(std::string_view text, const std::string &path);
+
 /// How many files `load_serving` has loaded.
 size_t count_serving_files();
 /// Looks in those files, the latest first.
 const Recipe *find_in_serving_files(const Destination &destination, const Candidates &candidates);
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

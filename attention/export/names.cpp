@@ -2,7 +2,7 @@
 
 #include "support/message.h"
 
-namespace kiln::kernels {
+namespace kiln::attention {
 namespace {
 
 /// One more part of a name, if it applies.
@@ -79,4 +79,4 @@ std::string cascade_name(const CascadeClass &shape) {
                 name_search(shape.search_steps), ": ");
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -10,7 +10,9 @@
 #include "kernels/serving/move.h"
 #include "kernels/serving/quantize.h"
 
-namespace kiln::kernels {
+namespace kiln::attention {
+
+using namespace kernels;
 
 /// A file's kernels suit any call, so these leave out the `block` that their tiles divide.
 std::string forward_name(const ShapeClass &shape);
@@ -26,4 +28,4 @@ std::string cascade_name(const CascadeClass &shape);
 using Candidates = std::vector<std::string>;
 Candidates forward_candidates(ShapeClass shape, const std::string &prefix);
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -6,7 +6,7 @@
 // A record is one line, `TAG NAME=VALUE...`, and is followed by the records that it holds. A block
 // is a record `TAG bytes=N`, then N bytes and a newline.
 
-#include "attention/export/version_1.h"
+#include "attention/export/loaded_file.h"
 
 #include "attention/backward_recipe.h"
 #include "attention/export/names.h"
@@ -16,7 +16,7 @@
 
 #include <kiln/saved_variant.h>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 namespace {
 
 class Records {
@@ -207,4 +207,4 @@ runtime::Exported parse_version_1(std::string_view text, const std::string &path
   return exported;
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -1,5 +1,6 @@
 #include <kiln/reference.h>
 
+#include "attention/bounds/stray_reads.h"
 #include "attention/reference/accuracy.h"
 #include "attention/reference/parallel.h"
 #include "attention/reference/rows.h"
@@ -20,13 +21,11 @@ void check_row(PairFunction &mask, PairFunction &score, const Sequence &sequence
   score.evaluate(b, h, q, scores, in_score);
   for (int64_t k = 0; k < k_len; ++k) {
     const ClampedRead &read = in_mask[k].lookup ? in_mask[k] : in_score[k];
-    if (read.lookup && (visible[k] != 0 || in_mask[k].lookup))
-      fail_argument(
-          trace::to_string(read.lookup->where), ": table '",
-          read.lookup->operands[0]->parameter->name, "' has extent ", read.extent, " in dimension ",
-          read.dim, ", but is read there at index ", read.index, " for the pair b = ", b,
-          ", h = ", h, ", q = ", q, ", k = ", k,
-          ", which nothing else hides; enlarge the table, or clamp the index if that is meant");
+    if (!read.lookup || (visible[k] == 0 && !in_mask[k].lookup))
+      continue;
+    const attention::TableIndex index{read.lookup->operands[0]->parameter->name, read.dim,
+                                      trace::to_string(read.lookup->where)};
+    fail_argument(index.describe_stray(std::array{read.index, read.extent, b, h, q, k}));
   }
 }
 

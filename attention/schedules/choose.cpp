@@ -4,7 +4,7 @@
 #include "attention/schedules/defaults.h"
 #include "attention/tuning/file.h"
 
-namespace kiln::kernels {
+namespace kiln::attention {
 namespace {
 
 using compiler::Target;
@@ -111,4 +111,4 @@ Schedule choose_gemm_schedule(Target target, const Schedule &named, const TraceW
   return over_defaults(target, named, default_gemm_schedule(target), trace);
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -3,13 +3,23 @@
 // Chooses each kernel's schedule: the options that the caller names, or else those of the tuning
 // file, over the defaults. Only where there are such options is anything traced or compiled here.
 
-#include "attention/schedules/fit.h"
 #include "kernels/backward/kernels.h"
 #include "kernels/forward/kernels.h"
+#include "support/target.h"
 
 #include <kiln/attention.h>
 
-namespace kiln::kernels {
+namespace kiln::attention {
+
+using namespace kernels;
+
+/// Traces one kernel with a schedule. It may be called many times, or never.
+using TraceWith = std::function<Kernel(const Schedule &)>;
+
+/// The `named` options over the `defaults`, of which as few as will do are shrunk until the
+/// compiler accepts the kernel. Throws ErrorKind::schedule if it never does.
+Schedule fit_schedule(compiler::Target target, const Schedule &named, const Schedule &defaults,
+                      const TraceWith &trace);
 
 Schedule choose_forward_schedule(compiler::Target target, const Variant &variant,
                                  const ShapeClass &shape, const AttentionOptions &options,
@@ -40,4 +50,4 @@ inline Schedule helper_schedule() {
   return {{"stages", 2}, {"outer_stages", 1}, {"staged_store", 0}};
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -12,7 +12,7 @@
 #include <bit>
 #include <numeric>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 namespace {
 
 using compiler::Target;
@@ -344,4 +344,4 @@ Schedule default_schedule(Target target, const BackwardClass &backward, Backward
 
 Schedule default_gemm_schedule(Target target) { return common_options(gemm_rows, target); }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -6,7 +6,9 @@
 #include "kernels/forward/kernels.h"
 #include "support/target.h"
 
-namespace kiln::kernels {
+namespace kiln::attention {
+
+using namespace kernels;
 
 enum class BackwardKernel {
   main,            ///< It computes dK, and also dV and dQ as far as its `split` says.
@@ -22,4 +24,4 @@ Schedule default_schedule(compiler::Target target, const BackwardClass &backward
                           BackwardKernel kernel);
 Schedule default_gemm_schedule(compiler::Target target);
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -1,7 +1,7 @@
 // Only the compiler knows what a kernel needs, so each candidate is compiled. It refuses one before
 // it generates any code, and so in a small part of a compile's time.
 
-#include "attention/schedules/fit.h"
+#include "attention/schedules/choose.h"
 
 #include "runtime/cache/disk_cache.h"
 #include "runtime/kernel_state.h"
@@ -11,7 +11,7 @@
 #include <numeric>
 #include <ranges>
 
-namespace kiln::kernels {
+namespace kiln::attention {
 namespace {
 
 using compiler::Target;
@@ -118,4 +118,4 @@ Schedule fit_schedule(Target target, const Schedule &named, const Schedule &defa
   return schedule;
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -1,27 +1,26 @@
-// The two calls that put tokens at their places among the keys.
+// The two calls that put tokens at their places among the keys. One kernel copies for both.
 
 #include <kiln/serving.h>
 
-#include "attention/serving/checks.h"
-#include "attention/serving/move.h"
+#include "attention/serving/call.h"
 
 namespace kiln {
 
-using namespace kernels;
+using namespace attention;
 
 namespace {
 
 /// Checks the lengths and offsets of new tokens, and returns how many sequences there are.
 int64_t count_new_sequences(const char *name, const Tensor &tokens, const Sequences &sequences) {
   if (!sequences.k_lengths || sequences.k_offsets)
-    refuse("the tokens of '", name,
-           "' are the last of 'k_lengths'; give those, and no 'k_offsets'");
+    fail_argument("the tokens of '", name,
+                  "' are the last of 'k_lengths'; give those, and no 'k_offsets'");
   int64_t batch = tokens.shape()[0];
   if (const auto &offsets = sequences.q_offsets) {
     if (batch != 1 || offsets->rank() != 1 || offsets->elements() == 0)
-      refuse("in a packed batch '", name, "' is [1, heads, tokens, dim] and 'q_offsets' is ",
-             "[batch + 1], but they are ", tokens.shape().to_string(), " and ",
-             offsets->shape().to_string());
+      fail_argument("in a packed batch '", name, "' is [1, heads, tokens, dim] and 'q_offsets' is ",
+                    "[batch + 1], but they are ", tokens.shape().to_string(), " and ",
+                    offsets->shape().to_string());
     batch = offsets->elements() - 1;
     expect_tensor("q_offsets", *offsets, DType::i32, {batch + 1});
   }
@@ -32,15 +31,79 @@ int64_t count_new_sequences(const char *name, const Tensor &tokens, const Sequen
 void expect_rotary(const Rotary &rotary, int64_t dim) {
   const Tensor &cos = rotary.cos;
   if (cos.dtype() != DType::f16 && cos.dtype() != DType::bf16 && cos.dtype() != DType::f32)
-    refuse("'cos' must be f16, bf16 or f32, but it is ", name_of(cos.dtype()), "; convert it");
+    fail_argument("'cos' must be f16, bf16 or f32, but it is ", name_of(cos.dtype()),
+                  "; convert it");
   if (cos.rank() != 2 || cos.shape()[0] == 0 || 2 * cos.shape()[1] > dim)
-    refuse(
+    fail_argument(
         "'cos' must be [positions, rotary_dim / 2], with a position and a rotary_dim of at most ",
         dim, ", but its shape is ", cos.shape().to_string());
   expect_tensor("sin", rotary.sin, cos.dtype(), cos.shape());
 }
 
+Candidates move_candidates(MoveClass shape) {
+  Candidates names{move_name(shape)};
+  while (shape.search_steps != 0 && shape.search_steps < most_search_steps) {
+    shape.search_steps += search_step_multiple;
+    names.push_back(move_name(shape));
+  }
+  return names;
+}
+
+/// The arguments must have been checked. Unless `to_cache`, each token keeps its place.
+void call_move(const AppendArguments &arguments, bool to_cache, bool same_position, Stream stream) {
+  const auto &[new_k, new_v, k, v, sequences, scales, rotary] = arguments;
+  if (new_k.elements() != 0 && k.elements() == 0)
+    fail_argument("there are new tokens, but 'k' has the shape ", k.shape().to_string(),
+                  " and so no room for them");
+  const std::optional<Tensor> &offsets = sequences.q_offsets;
+  const MoveClass shape{.from = new_k.dtype(),
+                        .to = k.dtype(),
+                        .to_cache = to_cache,
+                        .paged = to_cache && sequences.page_table,
+                        .has_values = v.has_value(),
+                        .has_k_scales = scales.k.has_value(),
+                        .has_v_scales = scales.v.has_value(),
+                        .search_steps = offsets ? search_steps(offsets->shape()[0] - 1) : 0,
+                        .angles = rotary ? std::optional(rotary->cos.dtype()) : std::nullopt,
+                        .interleaved = rotary && rotary->interleaved,
+                        .same_position = same_position};
+  const Tensor none;
+  call_serving<add_move, move_candidates>(shape,
+                                          {{"new_k", new_k},
+                                           {"new_v", new_v.value_or(none)},
+                                           {"k", k},
+                                           {"v", v.value_or(none)},
+                                           {"q_offsets", offsets.value_or(none)},
+                                           {"k_lengths", sequences.k_lengths.value_or(none)},
+                                           {"page_table", sequences.page_table.value_or(none)},
+                                           {"k_scales", scales.k.value_or(none)},
+                                           {"v_scales", scales.v.value_or(none)},
+                                           {"cos", rotary ? rotary->cos : none},
+                                           {"sin", rotary ? rotary->sin : none}},
+                                          new_k.elements() != 0, stream);
+}
+
 } // namespace
+
+void attention::add_move(RecipeBuilder &recipe, Target target, const MoveClass &shape) {
+  const Sizes from = recipe["new_k"].shape(4);
+  Size rows = recipe.define("parts", from[0]);
+  rows = rows * recipe.define("heads", from[1]);
+  rows = rows * recipe.define("tokens", from[2]);
+  if (shape.search_steps != 0) // Row i also checks offset i.
+    rows = max(rows, recipe.define("batch", recipe["q_offsets"].extent(0) - 1) + 1);
+  if (shape.paged)
+    recipe.define("pages", recipe["page_table"].extent(1));
+  if (shape.angles) {
+    recipe.define("positions", recipe["cos"].extent(0));
+    recipe.define("pairs", recipe["cos"].extent(1));
+  }
+  const Size columns = shape.has_values ? max(from[3], recipe["v"].extent(3)) : from[3];
+  const Size row_tiles = recipe.define("row_tiles", ceil_divide(rows, move_tile_m));
+  limit_work_items(recipe,
+                   row_tiles * recipe.define("column_tiles", ceil_divide(columns, move_tile_n)));
+  recipe.launch(trace_serving(target, "move_tokens", [&] { move_tokens(shape); }));
+}
 
 void append(const AppendArguments &arguments, Stream stream) {
   const auto &[new_k, new_v, k, v, sequences, scales, rotary] = arguments;
@@ -59,7 +122,7 @@ void append(const AppendArguments &arguments, Stream stream) {
   const DType dtype = k.dtype() == DType::e4m3 ? DType::e4m3 : new_k.dtype();
   expect_tensor("k", k, dtype, {parts, heads, k.shape()[2], from[3]});
   if (new_v.has_value() != v.has_value())
-    refuse("give both 'new_v' and 'v', or neither");
+    fail_argument("give both 'new_v' and 'v', or neither");
   if (v) {
     expect_16_bit_tokens("new_v", *new_v);
     const int64_t v_dim = new_v->shape()[3];
@@ -67,7 +130,7 @@ void append(const AppendArguments &arguments, Stream stream) {
     expect_tensor("v", *v, dtype, {parts, heads, k.shape()[2], v_dim});
   }
   if ((scales.k || scales.v) && dtype != DType::e4m3)
-    refuse("only an e4m3 cache has scales, but 'k' is ", name_of(dtype), "; leave them out");
+    fail_argument("only an e4m3 cache has scales, but 'k' is ", name_of(dtype), "; leave them out");
   if (scales.k)
     expect_block_scales("scales.k", *scales.k, batch, heads, capacity);
   if (scales.v)
@@ -82,7 +145,7 @@ void rotate_queries(const RotateArguments &arguments, Stream stream) {
   expect_16_bit_tokens("q", q);
   expect_tensor("out", out, q.dtype(), q.shape());
   if (q.elements() != 0 && q.data() && out.data() == q.data())
-    refuse("queries cannot be rotated in place; give 'out' memory of its own");
+    fail_argument("queries cannot be rotated in place; give 'out' memory of its own");
   count_new_sequences("q", q, sequences);
   expect_rotary(rotary, q.shape()[3]);
   call_move({.new_k = q, .k = out, .sequences = sequences, .rotary = rotary},

@@ -6,7 +6,27 @@
 #include "attention/export/loaded_file.h"
 #include "attention/schedules/choose.h"
 
-namespace kiln::kernels {
+#include <bit>
+
+namespace kiln::attention {
+
+/// A search for a row's sequence takes a multiple of this many halvings, so that few kernels serve
+/// all batches. A longer search serves a smaller batch too.
+constexpr int search_step_multiple = 5, most_search_steps = 35;
+
+inline int search_steps(int64_t batch) {
+  const int bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(batch)));
+  return std::max(1, ceil_divide(bits, search_step_multiple)) * search_step_multiple;
+}
+
+/// Adds the launch that copies "new_k" and "new_v" to "k" and "v".
+void add_move(RecipeBuilder &recipe, Target target, const MoveClass &shape);
+
+constexpr std::string_view merge_kernel = "merge";
+
+/// Adds the launch that merges "a_out", "a_lse", "b_out" and "b_lse", with any "sinks", into "out"
+/// and any "lse".
+void add_merge(RecipeBuilder &recipe, Target target, const MergeClass &shape);
 
 /// `options` override those of the other small kernels.
 inline Kernel trace_serving(Target target, std::string_view name, const std::function<void()> &body,
@@ -16,13 +36,17 @@ inline Kernel trace_serving(Target target, std::string_view name, const std::fun
 }
 
 /// Runs the recipe of a free function's class, or gives it to the Exporter. It comes from a file
-/// that `load_serving` has loaded, under a name from `CandidatesOf`, or else from `Build`.
-template <auto Build, auto CandidatesOf, class Class>
+/// that `load_serving` has loaded, under a name from `CandidatesOf`, or else `AddSteps` writes it.
+template <auto AddSteps, auto CandidatesOf, class Class>
 void call_serving(const Class &shape, std::initializer_list<Binding> inputs, bool has_work,
                   Stream stream) {
   const auto make = [&](const Destination &destination) {
-    const Recipe *stored = find_in_serving_files(destination, CandidatesOf(shape));
-    return stored ? *stored : Build(destination.target, shape);
+    const Candidates names = CandidatesOf(shape);
+    if (const Recipe *stored = find_in_serving_files(destination, names))
+      return *stored;
+    RecipeBuilder recipe;
+    AddSteps(recipe, destination.target, shape);
+    return recipe.finish(names.front());
   };
   const Tensor *leader = runtime::first_tensor(inputs);
   if (Exporter *exporter = Exporter::current())
@@ -35,4 +59,4 @@ void call_serving(const Class &shape, std::initializer_list<Binding> inputs, boo
   Run(book.find(place, {shape, count_serving_files()}, make), place, inputs, {}, stream).finish();
 }
 
-} // namespace kiln::kernels
+} // namespace kiln::attention

@@ -4,11 +4,9 @@
 #include <kiln/serving.h>
 
 #include "attention/calls.h"
-#include "attention/export/exporter.h"
 #include "attention/parameters.h"
 #include "attention/sequences.h"
-#include "attention/serving/merge.h"
-#include "attention/serving/move.h"
+#include "attention/serving/call.h"
 #include "support/once_map.h"
 
 #include <array>
@@ -16,7 +14,7 @@
 
 namespace kiln {
 
-using namespace kernels;
+using namespace attention;
 
 namespace {
 
@@ -73,15 +71,16 @@ AttentionArguments prefix_call(const Prefix &prefix, const AttentionArguments &a
 void expect_cascade(const Prefix &prefix, const AttentionArguments &arguments) {
   arguments.validate();
   if (arguments.q.dtype() == DType::e4m3)
-    refuse("a cascade takes f16 or bf16 queries, not e4m3; its keys and values may be e4m3");
+    fail_argument("a cascade takes f16 or bf16 queries, not e4m3; its keys and values may be e4m3");
   if (arguments.dropout.probability > 0)
-    refuse("a cascade has no dropout; use Attention on whole sequences");
+    fail_argument("a cascade has no dropout; use Attention on whole sequences");
   if (prefix.sequences.q_offsets || prefix.sequences.k_offsets)
-    refuse("a prefix is one sequence, and takes 'k_lengths' and 'page_table' but no offsets");
+    fail_argument(
+        "a prefix is one sequence, and takes 'k_lengths' and 'page_table' but no offsets");
   try {
     prefix_call(prefix, arguments, arguments.q, shapes_of_part(arguments)).validate();
   } catch (const Error &error) {
-    refuse("in the prefix, which is a batch of one: ", error.what());
+    fail_argument("in the prefix, which is a batch of one: ", error.what());
   }
 }
 
@@ -166,8 +165,9 @@ private:
 Cascade::Cascade(const Variant &variant, const AttentionOptions &options)
     : parts_(std::make_shared<Parts>(variant, options)) {
   if (options.batch_invariant)
-    refuse("a cascade puts several sequences in one tile, and cannot be batch-invariant; use "
-           "Attention with shared pages");
+    fail_argument(
+        "a cascade puts several sequences in one tile, and cannot be batch-invariant; use "
+        "Attention with shared pages");
 }
 
 Cascade Cascade::load(const std::string &path) {

@@ -1,13 +1,10 @@
-#include "attention/serving/merge.h"
-
 #include "attention/serving/call.h"
-#include "attention/serving/checks.h"
 
 #include <kiln/serving.h>
 
 namespace kiln {
 
-using namespace kernels;
+using namespace attention;
 
 namespace {
 
@@ -51,14 +48,7 @@ private:
   Size longest_ = 2;
 };
 
-Recipe merge_recipe(Target target, const MergeClass &shape) {
-  RecipeBuilder recipe;
-  add_merge(recipe, target, shape);
-  return recipe.finish(merge_name(shape, /*is_backward=*/false));
-}
-
-Recipe merge_backward_recipe(Target target, const MergeClass &shape) {
-  RecipeBuilder recipe;
+void add_merge_backward(RecipeBuilder &recipe, Target target, const MergeClass &shape) {
   ByLongest by_longest(recipe, shape.has_sinks);
   by_longest.view({"dout", "da_out", "db_out"});
   if (shape.has_lse)
@@ -82,7 +72,6 @@ Recipe merge_backward_recipe(Target target, const MergeClass &shape) {
     recipe.define("dsinks", recipe.column(recipe["dsinks"], 1));
     recipe.launch(trace_serving(target, "merge_dsinks", [] { sum_dsinks(256); }));
   }
-  return recipe.finish(merge_name(shape, /*is_backward=*/true));
 }
 
 template <bool IsBackward>
@@ -108,7 +97,7 @@ void expect_like(const char *name, const std::optional<Tensor> &tensor, const Te
 
 } // namespace
 
-void kernels::add_merge(RecipeBuilder &recipe, Target target, const MergeClass &shape) {
+void attention::add_merge(RecipeBuilder &recipe, Target target, const MergeClass &shape) {
   ByLongest by_longest(recipe, shape.has_sinks);
   by_longest.view({"out"});
   if (shape.has_lse)
@@ -122,7 +111,7 @@ void merge(const MergeArguments &arguments, Stream stream) {
   expect_like("out", out, a.out);
   expect_like("lse", lse, a.lse);
   const Tensor none;
-  call_serving<merge_recipe, merge_candidates<false>>(
+  call_serving<add_merge, merge_candidates<false>>(
       MergeClass{out.dtype(), sinks.has_value(), lse.has_value()},
       {{"a_out", a.out},
        {"a_lse", a.lse},
@@ -146,12 +135,12 @@ void merge_backward(const MergeArguments &arguments, const MergeGradients &gradi
   expect_like("db.out", db.out, a.out);
   expect_like("db.lse", db.lse, a.lse);
   if (dsinks && !sinks)
-    refuse("'dsinks' is given, but the merge has no 'sinks'; pass them, or leave it out");
+    fail_argument("'dsinks' is given, but the merge has no 'sinks'; pass them, or leave it out");
   if (dsinks)
     expect_like("dsinks", dsinks, *sinks);
 
   const Tensor none;
-  call_serving<merge_backward_recipe, merge_candidates<true>>(
+  call_serving<add_merge_backward, merge_candidates<true>>(
       MergeClass{dout.dtype(), sinks.has_value(), dlse.has_value(), dsinks.has_value()},
       {{"a_out", a.out},
        {"a_lse", a.lse},

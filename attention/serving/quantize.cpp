@@ -1,17 +1,15 @@
 #include <kiln/serving.h>
 
 #include "attention/serving/call.h"
-#include "attention/serving/checks.h"
 
 namespace kiln {
 
-using namespace kernels;
+using namespace attention;
 
 namespace {
 
-Recipe quantize_recipe(Target target, const QuantizeClass &shape) {
+void add_quantize(RecipeBuilder &recipe, Target target, const QuantizeClass &shape) {
   constexpr const char *options = "stages=2, outer_stages=3";
-  RecipeBuilder recipe;
   const Sizes x = recipe["x"].shape(4);
   const Size items =
       x[0] * x[1] * ceil_divide(x[2], Scales::block) * ceil_divide(shape.dim, quantize_tile_n);
@@ -20,7 +18,6 @@ Recipe quantize_recipe(Target target, const QuantizeClass &shape) {
   recipe.launch(
       trace_serving(target, "quantize_maxima", [&] { find_maxima(shape); }, options), items);
   recipe.launch(trace_serving(target, "quantize", [&] { divide_by_scales(shape); }, options));
-  return recipe.finish(quantize_name(shape));
 }
 
 Candidates quantize_candidates(const QuantizeClass &shape) { return {quantize_name(shape)}; }
@@ -33,9 +30,9 @@ void quantize(const QuantizeArguments &arguments, Stream stream) {
   const Dims &dims = x.shape();
   expect_tensor("out", out, DType::e4m3, dims);
   expect_block_scales("scales", scales, dims[0], dims[1], dims[2]);
-  call_serving<quantize_recipe, quantize_candidates>(QuantizeClass{x.dtype(), dims[3], hadamard},
-                                                     {{"x", x}, {"out", out}, {"scales", scales}},
-                                                     scales.elements() != 0, stream);
+  call_serving<add_quantize, quantize_candidates>(QuantizeClass{x.dtype(), dims[3], hadamard},
+                                                  {{"x", x}, {"out", out}, {"scales", scales}},
+                                                  scales.elements() != 0, stream);
 }
 
 } // namespace kiln

@@ -1,8 +1,8 @@
 #include "attention/tuning/bench.h"
 
-#include "attention/checks.h"
 #include "runtime/place.h"
 #include "runtime/targets.h"
+#include "support/message.h"
 
 #include <kiln/reference.h>
 #include <kiln/saved_variant.h>
@@ -54,7 +54,7 @@ int64_t span_of(const Tensor &tensor) {
   int64_t last = 0;
   for (int dim = 0; dim < tensor.rank(); ++dim) {
     if (tensor.strides()[dim] < 0)
-      kernels::refuse("tuning takes no tensor with a negative stride");
+      fail_argument("tuning takes no tensor with a negative stride");
     last += (tensor.shape()[dim] - 1) * tensor.strides()[dim];
   }
   return tensor.elements() == 0 ? 0 : last + 1;
@@ -71,15 +71,15 @@ Bench::Bench(const Variant &variant, const ExampleCall &call, const Bindings &bi
     if (const Binding *binding = bindings.find(parameter.name))
       original_.bindings.push_back(*binding);
 
-  for_each_tensor(original_.call, original_.bindings, [&](const Tensor &tensor, bool) {
+  for_each_tensor(original_.call, original_.bindings, [&](const Tensor &tensor, bool is_result) {
     const Buffer copy(Device::emulator(), tensor.dtype(), {span_of(tensor)});
     if (tensor.elements() != 0) {
       if (!tensor.data() || !runtime::is_emulator(runtime::Place({&tensor}).device()))
-        kernels::refuse(
+        fail_argument(
             "tuning copies its call to the device, so every tensor must be in host memory");
       std::memcpy(copy.tensor().data(), tensor.data(), span_of(tensor) * size_of(tensor.dtype()));
     }
-    copies_.push_back({copy.to(options.device), copy});
+    copies_.push_back({copy.to(options.device), copy, is_result});
   });
   if (const Call on_device = view(&Copy::on_device); call.gradients)
     make({}).forward(on_device.call.arguments, on_device.bindings);
@@ -107,33 +107,19 @@ std::vector<Kernel> Bench::kernels(const Attention &attention) const {
                         : std::vector{attention.kernel(call.arguments, bindings)};
 }
 
-void Bench::launch(const Attention &attention, const Call &on_device) const {
-  const auto &[call, bindings] = on_device;
-  if (call.gradients)
-    attention.backward(call.arguments, *call.gradients, bindings);
-  else
-    attention.forward(call.arguments, bindings);
-}
-
 /// Otherwise a schedule that writes nothing would pass, on the results of the one before.
 void Bench::poison_outputs() {
-  auto copy = copies_.begin();
-  for_each_tensor(original_.call, original_.bindings, [&](const Tensor &tensor, bool is_result) {
-    if (is_result && tensor.elements() != 0) {
-      std::memset(copy->on_host.tensor().data(), 0xff, span_of(tensor) * size_of(tensor.dtype()));
-      copy->on_device = copy->on_host.to(options_.device);
+  for (auto &[on_device, on_host, is_result] : copies_)
+    if (const Tensor span = on_host; is_result) {
+      std::memset(span.data(), 0xff, span.elements() * size_of(span.dtype()));
+      on_device = on_host.to(options_.device);
     }
-    ++copy;
-  });
 }
 
 std::string Bench::check() {
-  auto copy = copies_.begin();
-  for_each_tensor(original_.call, original_.bindings, [&](const Tensor &, bool is_result) {
+  for (auto &[on_device, on_host, is_result] : copies_)
     if (is_result)
-      copy->on_host = copy->on_device.to(Device::emulator());
-    ++copy;
-  });
+      on_host = on_device.to(Device::emulator());
   const auto [call, bindings] = view(&Copy::on_host);
   const auto describe = [](const auto &accuracy) {
     return accuracy.passed() ? "" : "wrong: " + accuracy.to_string();
@@ -145,11 +131,14 @@ std::string Bench::check() {
 
 void Bench::measure(const Attention &attention, Trial &trial) {
   poison_outputs();
-  const Call on_device = view(&Copy::on_device);
+  const auto [call, bindings] = view(&Copy::on_device);
   const auto time = [&](int launches) {
     return options_.device.time([&] {
       for (int count = 0; count < launches; ++count)
-        launch(attention, on_device);
+        if (call.gradients)
+          attention.backward(call.arguments, *call.gradients, bindings);
+        else
+          attention.forward(call.arguments, bindings);
     }) / launches;
   };
   time(1); // This one loads the kernels.

@@ -24,6 +24,7 @@ private:
   struct Copy {
     Buffer on_device;
     Buffer on_host;
+    bool is_result;
   };
   struct Call {
     ExampleCall call;
@@ -32,7 +33,6 @@ private:
 
   /// `call` with each tensor moved to its copy in `place`.
   Call view(Buffer Copy::*place) const;
-  void launch(const Attention &attention, const Call &on_device) const;
   std::string check();
   void poison_outputs();
 

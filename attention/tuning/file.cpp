@@ -20,15 +20,12 @@ constexpr int version = 1;
 
 /// Empty if there is nowhere for it.
 std::string find_path() {
-  const auto read = [](const char *name) -> fs::path {
-    const char *value = std::getenv(name);
-    return value ? value : "";
-  };
-  if (const fs::path chosen = read("KILN_TUNING_FILE"); !chosen.empty())
+  if (const fs::path chosen = environment("KILN_TUNING_FILE"); !chosen.empty())
     return chosen;
-  if (const fs::path settings = read("XDG_CONFIG_HOME"); settings.is_absolute())
+  if (const fs::path settings = environment("XDG_CONFIG_HOME"); settings.is_absolute())
     return settings / "kiln" / "tuning";
-  return read("HOME").empty() ? "" : read("HOME") / ".config" / "kiln" / "tuning";
+  const fs::path home = environment("HOME");
+  return home.empty() ? "" : home / ".config" / "kiln" / "tuning";
 }
 
 std::string text_of(const std::string &path) {

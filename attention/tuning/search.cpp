@@ -3,7 +3,6 @@
 // option that could shrink, so what is timed and stored is exactly what was asked for.
 
 #include "attention/backward_recipe.h"
-#include "attention/checks.h"
 #include "attention/forward_recipe.h"
 #include "attention/tuning/bench.h"
 #include "attention/tuning/file.h"
@@ -77,7 +76,7 @@ public:
   Trial run() {
     const Trial first = try_all({find_start()}).front();
     if (!first.failure.empty())
-      kernels::refuse(
+      fail_argument(
           "there is nothing to compare with, since the schedule now in use fails on this call: ",
           first.failure);
     best_ = first;
@@ -163,15 +162,15 @@ Trial tune(const Variant &variant, const ExampleCall &call, const Bindings &bind
   if (gradients)
     gradients->validate(arguments);
   if (options.most_trials < 1)
-    kernels::refuse("tuning needs at least one trial, not ", options.most_trials);
+    fail_argument("tuning needs at least one trial, not ", options.most_trials);
   if (arguments.out.elements() == 0)
-    kernels::refuse("tuning needs a call with at least one query");
+    fail_argument("tuning needs a call with at least one query");
   const bool keeps = !options.device.is_emulator();
   if (keeps)
     tuning::expect_writable();
 
   const Target target = runtime::expect_target(options.device.target(), "the device's target");
-  const kernels::ShapeClass shape = kernels::shape_class_of(arguments, variant, {});
+  const kernels::ShapeClass shape = attention::shape_class_of(arguments, variant, {});
   tuning::Bench bench(variant, call, bindings, options);
   const Trial best =
       Search(bench,
@@ -180,9 +179,10 @@ Trial tune(const Variant &variant, const ExampleCall &call, const Bindings &bind
           .run();
   if (keeps)
     tuning::store({target, variant,
-                   gradients ? tuning::name_class(kernels::backward_shape_of(arguments, *gradients),
-                                                  !gradients->tables.empty(), options.deterministic)
-                             : tuning::name_class(shape)},
+                   gradients
+                       ? tuning::name_class(attention::backward_shape_of(arguments, *gradients),
+                                            !gradients->tables.empty(), options.deterministic)
+                       : tuning::name_class(shape)},
                   best.schedule);
   return best;
 }

@@ -1,7 +1,6 @@
-#include <kiln/error.h>
 #include <kiln/masks.h>
 
-#include <string>
+#include "support/message.h"
 
 namespace kiln::masks {
 namespace {
@@ -63,8 +62,7 @@ Coordinates morton(const Int &token, const std::vector<Axis> &axes) {
 
 Mask neighbourhood(const std::vector<Axis> &axes, GridOrder order) {
   if (axes.empty() || axes.size() > 3)
-    throw Error(ErrorKind::argument,
-                "a neighbourhood has 1 to 3 axes, not " + std::to_string(axes.size()));
+    fail_argument("a neighbourhood has 1 to 3 axes, not ", axes.size());
   const auto coordinates = order == GridOrder::row_major ? row_major
                            : order == GridOrder::tiled   ? tiled
                                                          : morton;

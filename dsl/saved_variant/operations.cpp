@@ -8,8 +8,6 @@ namespace kiln::trace {
 namespace {
 
 using detail::ScalarOp;
-using trace::fail_at;
-using trace::Type;
 
 /// The operands of one operation, each of which converts to the C++ type that is asked for.
 class Operands {

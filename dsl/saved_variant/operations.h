@@ -15,6 +15,14 @@
 
 namespace kiln::trace {
 
+/// A saved variant's first line is this and a version. Raise the version when the writer gains
+/// anything that an older reader would refuse or misread, and keep reading every earlier one.
+constexpr std::string_view variant_tag = "kiln variant";
+
+/// Version 2 added f64, and the operations from `minimum` on. A variant without them is written
+/// as version 1.
+constexpr int variant_version = 2;
+
 /// By kiln_field. A mask takes the first seven as its arguments; a score function, the last first.
 constexpr std::array<std::string_view, 8> field_names = {"b",     "h",     "q",     "k",
                                                          "q_pos", "q_len", "k_len", "score"};

@@ -1,6 +1,5 @@
 // From text to a traced variant.
 
-#include "dsl/saved_variant/format.h"
 #include "dsl/saved_variant/operations.h"
 #include "support/files.h"
 #include "support/location.h"
@@ -14,7 +13,6 @@ namespace {
 
 using namespace trace;
 using detail::ScalarOp;
-using trace::Node;
 
 bool is(const Node &node, ScalarOp op) {
   return node.op == trace::Op::scalar && node.scalar_op == op;

@@ -1,7 +1,6 @@
 // From a traced variant to text.
 
 #include "dsl/fail.h"
-#include "dsl/saved_variant/format.h"
 #include "dsl/saved_variant/operations.h"
 #include "dsl/text.h"
 #include "support/files.h"

@@ -7,7 +7,6 @@
 
 #include <kiln/cache.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <memory>
 #include <sys/stat.h>
@@ -27,22 +26,17 @@ std::string header_for(const std::string &name, std::string_view content) {
   return concat(format_tag, digest({name, content}), '\n');
 }
 
-fs::path from_environment(const char *variable) {
-  const char *value = std::getenv(variable);
-  return value ? value : "";
-}
-
 /// Empty where there is no cache.
 fs::path find_folder() {
   if (build_id().empty()) {
     note("this program was linked without --build-id, so kernels are not cached on disk");
     return {};
   }
-  if (fs::path chosen = from_environment("KILN_CACHE_DIR"); !chosen.empty())
+  if (fs::path chosen = environment("KILN_CACHE_DIR"); !chosen.empty())
     return chosen;
-  if (fs::path caches = from_environment("XDG_CACHE_HOME"); caches.is_absolute())
+  if (fs::path caches = environment("XDG_CACHE_HOME"); caches.is_absolute())
     return caches / "kiln";
-  if (fs::path home = from_environment("HOME"); !home.empty())
+  if (fs::path home = environment("HOME"); !home.empty())
     return home / ".cache" / "kiln";
   note("there is no home folder, so kernels are not cached on disk; set KILN_CACHE_DIR");
   return {};
@@ -63,9 +57,8 @@ bool is_trusted(const struct stat &status) {
 
 uint64_t max_bytes() {
   constexpr uint32_t default_mib = 1024;
-  const char *chosen = std::getenv("KILN_CACHE_MAX_MB");
-  const std::optional<uint32_t> mib =
-      chosen && *chosen ? parse_number<uint32_t>(chosen) : default_mib;
+  const std::string_view chosen = environment("KILN_CACHE_MAX_MB");
+  const std::optional<uint32_t> mib = chosen.empty() ? default_mib : parse_number<uint32_t>(chosen);
   static WarnOnce warn;
   if (!mib)
     warn("KILN_CACHE_MAX_MB is '", chosen, "', not a whole number; using ", default_mib);

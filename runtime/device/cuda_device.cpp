@@ -1,7 +1,6 @@
 #include "runtime/device/cuda_device.h"
 
 #include "runtime/device/cuda_driver.h"
-#include "runtime/device/cuda_event.h"
 #include "runtime/device/cuda_gpus.h"
 #include "runtime/device/cuda_memory.h"
 #include "runtime/device/cuda_modules.h"
@@ -166,8 +165,8 @@ public:
 
   double time(const std::function<void()> &launches, StreamHandle stream) override {
     cuda::ContextScope scope(context_);
-    const CudaEvent start = make_event();
-    const CudaEvent end = make_event();
+    const cuda::OwnedEvent start = cuda::make_event();
+    const cuda::OwnedEvent end = cuda::make_event();
     KILN_CUDA(cuEventRecord, start.get(), stream);
     launches();
     KILN_CUDA(cuEventRecord, end.get(), stream);

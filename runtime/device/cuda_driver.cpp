@@ -1,9 +1,6 @@
 #include "runtime/device/cuda_driver.h"
 
-#include "runtime/device/host_allocator.h"
 #include "support/message.h"
-
-#include <kiln/error.h>
 
 #include <atomic>
 #include <dlfcn.h>
@@ -71,13 +68,6 @@ std::string describe_failure(const char *call, Result result) {
 
 ErrorKind kind_of(Result result) {
   return result == error_out_of_memory ? ErrorKind::memory : ErrorKind::device;
-}
-
-bool reclaim_from_host() {
-  const std::shared_ptr<Allocator> allocator = host_allocator();
-  if (allocator)
-    allocator->reclaim();
-  return allocator != nullptr;
 }
 
 void fail(const char *call, Result result) {

@@ -6,6 +6,7 @@
 
 #include <kiln/error.h>
 
+#include <memory>
 #include <string>
 #include <type_traits>
 
@@ -74,5 +75,18 @@ public:
 private:
   int mode_ = capture_mode_relaxed;
 };
+
+struct DestroyEvent {
+  void operator()(Event event) const noexcept { loaded_driver()->cuEventDestroy(event); }
+};
+
+/// A point in a stream's work.
+using OwnedEvent = std::unique_ptr<OpaqueEvent, DestroyEvent>;
+
+inline OwnedEvent make_event(unsigned flags = 0) {
+  Event event = nullptr;
+  KILN_CUDA(cuEventCreate, &event, flags);
+  return OwnedEvent(event);
+}
 
 } // namespace kiln::runtime::cuda

@@ -6,7 +6,7 @@
 namespace kiln::runtime {
 namespace {
 
-bool has_passed(const CudaEvent &event) {
+bool has_passed(const cuda::OwnedEvent &event) {
   return cuda::loaded_driver()->cuEventQuery(event.get()) == cuda::success;
 }
 
@@ -49,7 +49,7 @@ public:
         use.follows_write = false;
     }
     if (!uses().contains(id))
-      uses().emplace(id, Use{make_event(cuda::event_untimed), false, id == home_});
+      uses().emplace(id, Use{cuda::make_event(cuda::event_untimed), false, id == home_});
     Use &use = uses().at(id);
     use.follows_write = true;
     KILN_CUDA(cuEventRecord, use.event.get(), stream);

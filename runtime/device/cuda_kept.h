@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/device/cuda_event.h"
+#include "runtime/device/cuda_driver.h"
 #include "runtime/device/cuda_lanes.h"
 #include "runtime/device/cuda_supplier.h"
 
@@ -24,7 +24,7 @@ private:
 
   /// The last on one stream.
   struct Use {
-    CudaEvent event;
+    cuda::OwnedEvent event;
     bool follows_write = false;
     bool precedes_freeing = false; ///< By the order of its stream, so it need not have passed.
   };

@@ -1,7 +1,7 @@
 #include "runtime/device/cuda_memory.h"
 
 #include "runtime/device/cuda_driver.h"
-#include "runtime/device/host_allocator.h"
+#include "support/fork.h"
 
 #include <bit>
 
@@ -13,6 +13,22 @@ constexpr size_t room_bytes = size_t{1} << 20;
 /// The default stream gets one even past this.
 constexpr size_t most_stream_rooms = 4;
 
+struct ChosenAllocator {
+  Mutex mutex;
+  std::shared_ptr<Allocator> allocator;
+};
+
+ChosenAllocator &chosen_allocator() {
+  static auto &chosen = *new ChosenAllocator;
+  return chosen;
+}
+
+/// What `set_allocator` was last given.
+std::shared_ptr<Allocator> host_allocator() {
+  const std::scoped_lock lock(chosen_allocator().mutex);
+  return chosen_allocator().allocator;
+}
+
 Loan borrow_from_rooms(Lane &lane, size_t bytes) {
   const std::scoped_lock lock(lane.mutex);
   for (const std::shared_ptr<Room> &room : lane.rooms)
@@ -22,6 +38,13 @@ Loan borrow_from_rooms(Lane &lane, size_t bytes) {
 }
 
 } // namespace
+
+bool cuda::reclaim_from_host() {
+  const std::shared_ptr<Allocator> allocator = host_allocator();
+  if (allocator)
+    allocator->reclaim();
+  return allocator != nullptr;
+}
 
 Scratch CudaMemory::scratch(StreamHandle stream) {
   std::shared_ptr<Lane> lane = lane_of(stream);
@@ -133,3 +156,8 @@ std::shared_ptr<CudaSupplier> CudaMemory::supplier() {
 }
 
 } // namespace kiln::runtime
+
+void kiln::set_allocator(std::shared_ptr<Allocator> allocator) {
+  const std::scoped_lock lock(runtime::chosen_allocator().mutex);
+  runtime::chosen_allocator().allocator.swap(allocator);
+}

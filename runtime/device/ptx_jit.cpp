@@ -1,12 +1,12 @@
 #include "runtime/device/ptx_jit.h"
 
 #include "support/message.h"
+#include "support/words.h"
 
 #include <kiln/error.h>
 
 #include <dlfcn.h>
 #include <memory>
-#include <sstream>
 
 namespace kiln::runtime::ptx_jit {
 namespace {
@@ -62,8 +62,7 @@ const Library &library() {
 
 /// The compiler reports serialized MMAs and an ignored setmaxnreg only as notes.
 void note_lost_speed(const std::string &log) {
-  std::istringstream lines(log);
-  for (std::string line; std::getline(lines, line);)
+  for (const std::string_view line : split(log, "\n"))
     if (line.find("(C75") != std::string::npos || line.find("are spilled") != std::string::npos)
       note("the driver's PTX compiler says: ", line);
 }

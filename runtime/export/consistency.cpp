@@ -1,4 +1,4 @@
-#include "runtime/export/consistency.h"
+#include "runtime/export/file.h"
 
 #include <algorithm>
 

@@ -1,6 +1,5 @@
 #include "runtime/export/file.h"
 
-#include "runtime/export/consistency.h"
 #include "runtime/export/json.h"
 #include "support/digest.h"
 #include "support/files.h"

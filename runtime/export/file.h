@@ -27,6 +27,11 @@ struct ExportedKernel {
   compiler::Compiled compiled;
 };
 
+/// Whether every number that a file gave is one that a call can safely act on. A checksum shows
+/// only that a file is as it was written, and not that Kiln wrote it. Its PTX is not judged.
+bool is_consistent(const ExportedKernel &kernel);
+bool is_consistent(const Recipe &recipe);
+
 void write_export(const std::string &path, const Exported &exported);
 
 struct ExportBody {

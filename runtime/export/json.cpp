@@ -2,7 +2,6 @@
 
 #include "runtime/export/json.h"
 
-#include "runtime/export/consistency.h"
 #include "runtime/export/spellings.h"
 
 #include <nlohmann/json.hpp>

@@ -58,26 +58,6 @@ Size RecipeBuilder::define(std::string_view name, const Size &size) {
   return define(name, add(Kind::number, {size})).number();
 }
 
-Size RecipeBuilder::hold(const Size &size) { return add(Kind::number, {size}).number(); }
-
-ValueRef RecipeBuilder::cut(DType dtype, const Sizes &shape) {
-  return add(Kind::cut, shape, {}, dtype);
-}
-
-ValueRef RecipeBuilder::workspace() { return add(Kind::workspace, {}); }
-
-ValueRef RecipeBuilder::transposed(ValueRef source, const Size &dim_a, const Size &dim_b) {
-  return add(Kind::transposed, {dim_a, dim_b}, source);
-}
-
-ValueRef RecipeBuilder::resized(ValueRef source, const Sizes &shape) {
-  return add(Kind::resized, shape, source);
-}
-
-ValueRef RecipeBuilder::reshaped(ValueRef source, DType dtype, const Sizes &shape) {
-  return add(Kind::reshaped, shape, source, dtype);
-}
-
 ValueRef RecipeBuilder::column(ValueRef source, int rank) {
   Sizes shape = source.shape(rank);
   shape.emplace_back(1);

@@ -61,14 +61,20 @@ public:
   ValueRef define(std::string_view name, ValueRef value);
   Size define(std::string_view name, const Size &size);
   /// Computes `size` once, however often the result is used.
-  Size hold(const Size &size);
+  Size hold(const Size &size) { return add(Kind::number, {size}).number(); }
 
   // Recipe::Value::Kind describes these.
-  ValueRef cut(DType dtype, const Sizes &shape);
-  ValueRef workspace();
-  ValueRef transposed(ValueRef source, const Size &dim_a, const Size &dim_b);
-  ValueRef resized(ValueRef source, const Sizes &shape);
-  ValueRef reshaped(ValueRef source, DType dtype, const Sizes &shape);
+  ValueRef cut(DType dtype, const Sizes &shape) { return add(Kind::cut, shape, {}, dtype); }
+  ValueRef workspace() { return add(Kind::workspace, {}); }
+  ValueRef transposed(ValueRef source, const Size &dim_a, const Size &dim_b) {
+    return add(Kind::transposed, {dim_a, dim_b}, source);
+  }
+  ValueRef resized(ValueRef source, const Sizes &shape) {
+    return add(Kind::resized, shape, source);
+  }
+  ValueRef reshaped(ValueRef source, DType dtype, const Sizes &shape) {
+    return add(Kind::reshaped, shape, source, dtype);
+  }
   /// `source`, which has `rank` dimensions, with a further one of 1.
   ValueRef column(ValueRef source, int rank);
 

@@ -44,7 +44,7 @@ Run::Run(Runner &runner, const Place &place, std::span<const Binding> inputs,
       std::string message = limit.message;
       if (const size_t at = message.find("{}"); at != std::string::npos)
         message.replace(at, 2, std::to_string(amount));
-      throw Error(ErrorKind::argument, message);
+      fail_argument(message);
     }
 }
 

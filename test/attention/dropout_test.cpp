@@ -1,6 +1,7 @@
 // Dropout's pattern: its statistics, and that the host and a kernel agree on it.
 
-#include "attention/dropout.h"
+#include "attention/calls.h"
+#include "kernels/dropout.h"
 #include "test/helpers/evaluate.h"
 
 #include <cmath>
@@ -95,7 +96,7 @@ TEST(Dropout, TheTracedPatternIsTheHosts) {
     return traced.drop(traced.scale(), p);
   };
   const Dropout dropout{0.75F, 0xfedcba9876543210};
-  const std::array values = kernels::dropout_bindings(dropout);
+  const std::array values = attention::dropout_bindings(dropout);
   reference::Evaluator evaluator(*scaled.traced().region(), 3, Bindings(values));
   std::vector<double> row(side);
   for (int64_t q : {0, 1, 1000000000}) {

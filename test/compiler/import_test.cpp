@@ -19,7 +19,7 @@ using testing::Not;
 constexpr kernels::ShapeClass plain_shape{DType::bf16, 72, 40, 2, true, false};
 
 trace::Kernel traced(const Variant &variant, const kernels::ShapeClass &shape = plain_shape) {
-  const Schedule schedule = kernels::default_schedule(compiler::Target::sm90, variant, shape);
+  const Schedule schedule = attention::default_schedule(compiler::Target::sm90, variant, shape);
   return trace::record(
       "attention", [&] { attention_forward(variant, shape, {*schedule.get("tile_m")}, schedule); });
 }

@@ -67,7 +67,7 @@ ForwardRun::ForwardRun(Target target, const Variant &variant, AttentionShape sha
                                         .group = 1,
                                         .folds_scale = variant.score.empty()};
   const Schedule full =
-      schedule.with_defaults(kernels::default_schedule(target, variant, shape_class));
+      schedule.with_defaults(attention::default_schedule(target, variant, shape_class));
   compile(full,
           [&] { kernels::attention_forward(variant, shape_class, {*full.get("tile_m")}, full); });
 }
@@ -102,7 +102,7 @@ BackwardRun::BackwardRun(Target target, const Variant &variant, AttentionShape s
   const kernels::BackwardClass backward{
       variant, {.dtype = DType::bf16, .dim = shape.dim, .v_dim = shape.dim, .group = 1}};
   const Schedule full = schedule.with_defaults(
-      kernels::default_schedule(target, backward, kernels::BackwardKernel::main));
+      attention::default_schedule(target, backward, attention::BackwardKernel::main));
   // Every target can add to dense sums, which are the easier to check.
   const kernels::DqSums sums = kernels::choose_dq_sums(/*has_tma=*/true, full);
   sums_are_transposed_ = kernels::is_by_dim(sums);

@@ -17,11 +17,11 @@ using Op = compiler::HostExpression::Op;
 
 class ExportFile : public WithEmptyCache {
 protected:
-  kernels::LoadedFile load(int version, const std::string &body) const {
+  attention::LoadedFile load(int version, const std::string &body) const {
     write_file(path, concat("kiln export ", version, ' ', digest({body}), '\n', body));
-    return kernels::LoadedFile(path);
+    return attention::LoadedFile(path);
   }
-  kernels::LoadedFile load_version_1(const std::string &targets) const {
+  attention::LoadedFile load_version_1(const std::string &targets) const {
     return load(1, "variant bytes=18\n" + variant + '\n' + targets);
   }
 

@@ -1,6 +1,6 @@
-#include "attention_tensors.h"
+#include "values.h"
 
-#include <kiln/error.h>
+#include "support/message.h"
 
 #include <algorithm>
 #include <numeric>
@@ -14,9 +14,8 @@ void add_integers(Values &values, const std::string &name, const Dims &shape, in
                   Fill fill) {
   constexpr int64_t most = 1 << 24;
   if (largest > most)
-    throw Error(ErrorKind::argument, "'" + name + "' would hold " + std::to_string(largest) +
-                                         ", but this program makes none above " +
-                                         std::to_string(most) + "; choose a smaller problem");
+    fail_argument("'", name, "' would hold ", largest, ", but this program makes none above ", most,
+                  "; choose a smaller problem");
   values.add_table(name, DType::i32, shape, std::move(fill));
 }
 

@@ -1,16 +1,15 @@
 // The ready-made masks and score functions by name, with sample tables for those that read one.
 
-#include "catalog.h"
+#include "values.h"
 
-#include "saved.h"
+#include "support/message.h"
+#include "support/words.h"
 
-#include <kiln/error.h>
 #include <kiln/masks.h>
 #include <kiln/saved_variant.h>
 #include <kiln/scores.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <iomanip>
 #include <map>
@@ -20,8 +19,6 @@ namespace kiln::cli {
 namespace {
 
 using Settings = std::map<std::string, double>;
-
-[[noreturn]] void refuse(const std::string &message) { throw Error(ErrorKind::argument, message); }
 
 /// One use of a catalog entry: its parameters' values, and a place for what it binds.
 struct Use {
@@ -33,7 +30,7 @@ struct Use {
   int32_t integer(const std::string &name, int32_t least) const {
     double value = settings.at(name);
     if (value != std::floor(value) || value < least || value > (1 << 30))
-      refuse(name + " must be a whole number from " + std::to_string(least) + " to 2^30");
+      fail_argument(name, " must be a whole number from ", least, " to 2^30");
     return static_cast<int32_t>(value);
   }
   /// A size that positions are divided by. It is compiled in, which makes the division cheap.
@@ -183,12 +180,11 @@ Settings parse_settings(std::string_view text) {
   Settings settings;
   std::istringstream items{std::string(text)};
   for (std::string item; std::getline(items, item, ',');) {
-    size_t equals = std::min(item.find('='), item.size());
-    const char *end = item.data() + item.size();
-    auto [stop, error] = std::from_chars(std::min<const char *>(&item[equals] + 1, end), end,
-                                         settings[item.substr(0, equals)]);
-    if (error != std::errc() || stop != end)
-      refuse("'" + item + "' is not PARAMETER=NUMBER");
+    const size_t equals = item.find('=');
+    const std::optional<double> value = parse_number<double>(item.substr(equals + 1));
+    if (equals == std::string::npos || !value)
+      fail_argument("'", item, "' is not PARAMETER=NUMBER");
+    settings[item.substr(0, equals)] = *value;
   }
   return settings;
 }
@@ -204,7 +200,7 @@ Made make(const Entry<Made> (&entries)[Count], const std::string &kind, size_t i
     std::string known;
     for (const Entry<Made> &other : entries)
       known.append(known.empty() ? "" : ", ").append(other.name);
-    refuse("there is no " + kind + " '" + name + "'; choose from " + known);
+    fail_argument("there is no ", kind, " '", name, "'; choose from ", known);
   }
 
   Use use{problem, values, name + (index ? std::to_string(index) : "") + "_",
@@ -212,8 +208,8 @@ Made make(const Entry<Made> (&entries)[Count], const std::string &kind, size_t i
   if (colon != std::string::npos)
     for (const auto &[parameter, value] : parse_settings(request.substr(colon + 1))) {
       if (!use.settings.contains(parameter))
-        refuse("the " + kind + " '" + name + "' has no parameter '" + parameter + "'; it takes " +
-               std::string(entry->defaults.empty() ? "none" : entry->defaults));
+        fail_argument("the ", kind, " '", name, "' has no parameter '", parameter, "'; it takes ",
+                      entry->defaults.empty() ? "none" : entry->defaults);
       use.settings[parameter] = value;
     }
   return entry->make(use);

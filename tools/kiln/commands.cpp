@@ -1,20 +1,18 @@
-#include "catalog.h"
-#include "options.h"
 #include "workload.h"
+
+#include "support/message.h"
+#include "support/words.h"
 
 #include <kiln/cache.h>
 #include <kiln/device.h>
-#include <kiln/error.h>
 #include <kiln/picture.h>
 #include <kiln/stats.h>
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <fstream>
 #include <iomanip>
 #include <iostream>
-#include <sstream>
 
 namespace kiln::cli {
 namespace {
@@ -25,7 +23,7 @@ void write(const std::string &path, const std::string &text) {
   if (!path.empty())
     file.open(path);
   if (!((path.empty() ? std::cout : file) << text << std::flush))
-    throw Error(ErrorKind::argument, "cannot write " + (path.empty() ? "the output" : path));
+    fail_argument("cannot write ", path.empty() ? "the output" : path);
 }
 
 /// Starts a line of `run`'s report, and shows the lines before it.
@@ -84,15 +82,10 @@ Device find_device(const std::string &name) {
     return Device::emulator();
   if (name == "cuda")
     return Device::cuda();
-  if (std::string_view prefix = "cuda:"; name.starts_with(prefix)) {
-    int ordinal = 0;
-    const char *end = name.data() + name.size();
-    if (auto [stop, error] = std::from_chars(name.data() + prefix.size(), end, ordinal);
-        error == std::errc() && stop == end)
-      return Device::cuda(ordinal);
-  }
-  throw Error(ErrorKind::argument,
-              "there is no device '" + name + "'; choose from best, emulator, cuda and cuda:N");
+  if (std::string_view prefix = "cuda:"; name.starts_with(prefix))
+    if (const std::optional<int> ordinal = parse_number<int>(name.substr(prefix.size())))
+      return Device::cuda(*ordinal);
+  fail_argument("there is no device '", name, "'; choose from best, emulator, cuda and cuda:N");
 }
 
 int compile(const Problem &problem, const CompileOptions &options) {
@@ -101,9 +94,8 @@ int compile(const Problem &problem, const CompileOptions &options) {
   std::vector<Kernel> kernels = workload->kernels(values.shapes_only());
   size_t chosen = problem.backward ? options.backward_kernel : 0;
   if (chosen >= kernels.size())
-    throw Error(ErrorKind::argument,
-                "there is no kernel " + std::to_string(chosen) + "; this backward pass has " +
-                    std::to_string(kernels.size()) + ", and --kernel counts from 0");
+    fail_argument("there is no kernel ", chosen, "; this backward pass has ", kernels.size(),
+                  ", and --kernel counts from 0");
   std::vector<Stage> stages = kernels[chosen].stages();
   std::string names;
   for (const Stage &stage : stages)
@@ -114,8 +106,7 @@ int compile(const Problem &problem, const CompileOptions &options) {
   }
   auto stage = std::ranges::find(stages, options.stage, &Stage::name);
   if (stage == stages.end())
-    throw Error(ErrorKind::argument,
-                "there is no stage '" + options.stage + "'; --list-stages shows them");
+    fail_argument("there is no stage '", options.stage, "'; --list-stages shows them");
   write(options.output, stage->text);
   return 0;
 }
@@ -151,8 +142,7 @@ int run(const Problem &problem, const RunOptions &options) {
 
   Placed host = placed.to(Device::emulator());
   Verdict verdict = workload->check(host, {.rows = options.check_rows});
-  std::istringstream lines(verdict.text);
-  for (std::string text; std::getline(lines, text);)
+  for (std::string_view text : split(verdict.text, "\n"))
     line("check") << text << '\n';
 
   double flops = workload->flops(host);
@@ -224,24 +214,10 @@ int show(const Problem &problem, const ShowOptions &options) {
   return 0;
 }
 
-int export_kernels(const Problem &problem, const ExportOptions &options) {
-  std::vector<Problem> problems;
-  for (const std::string &dtype : options.dtypes)
-    for (int64_t dim : options.dims)
-      for (int64_t kv_heads : options.kv_heads) {
-        Problem &each = problems.emplace_back(problem);
-        each.dtype = dtype;
-        each.dim = dim;
-        each.kv_heads = kv_heads;
-      }
-  export_workloads(problems, options);
-  return 0;
-}
-
 int cache(const std::string &action) {
   const CacheContents contents = list_cache();
   if (contents.folder.empty())
-    throw Error(ErrorKind::argument, "there is no cache; set KILN_CACHE_DIR");
+    fail_argument("there is no cache; set KILN_CACHE_DIR");
   const bool clears = action == "clear";
   if (clears)
     clear_cache();

@@ -14,6 +14,12 @@ const CLI::Validator positive = CLI::Range(1, 1 << 30).description("");
 const CLI::Validator dtype = CLI::IsMember({"f16", "bf16", "e4m3"});
 const CLI::Validator target = CLI::IsMember({"sm80", "sm86", "sm90", "sm100"});
 
+/// Adds an option that is checked, and whose default the help shows.
+CLI::Option *add_setting(CLI::App &command, const char *name, auto &value, const char *help,
+                         const CLI::Validator &check) {
+  return command.add_option(name, value, help)->check(check)->capture_default_str();
+}
+
 void add_target_option(CLI::App &command) {
   const auto choose = [](const std::string &name) { setenv("KILN_TARGET", name.c_str(), 1); };
   command.add_option_function<std::string>("--target", choose, "In place of KILN_TARGET")
@@ -31,9 +37,7 @@ void add_mask_options(CLI::App &command, Problem &problem, int64_t &length) {
   command.add_option("--bind", problem.bindings,
                      "NAME=NUMBER or NAME=SHAPE:CONTENTS, for a saved variant");
   command.add_option("-m,--mask", problem.masks, "NAME[:PARAMETER=VALUE,...]; several intersect");
-  command.add_option("-l,--length", length, "Queries and keys")
-      ->check(extent)
-      ->capture_default_str();
+  add_setting(command, "-l,--length", length, "Queries and keys", extent);
   command.add_option("--q-len", problem.q_len, "Queries, if not --length")->check(extent);
   command.add_option("--k-len", problem.k_len, "Keys, if not --length")->check(extent);
   command.add_option("--seed", problem.seed, "For the random inputs and tables")
@@ -71,12 +75,8 @@ void add_serving_options(CLI::App &command, Problem &problem) {
 void add_attention_options(CLI::App &command, Problem &problem, int64_t &length) {
   add_mask_options(command, problem, length);
   command.add_option("-s,--score", problem.scores, "NAME[:PARAMETER=VALUE,...]; several chain");
-  command.add_option("-b,--batch", problem.batch, "Sequences")
-      ->check(extent)
-      ->capture_default_str();
-  command.add_option("--heads", problem.heads, "Query heads")
-      ->check(positive)
-      ->capture_default_str();
+  add_setting(command, "-b,--batch", problem.batch, "Sequences", extent);
+  add_setting(command, "--heads", problem.heads, "Query heads", positive);
   command.add_option("--v-dim", problem.v_dim, "V's head dim, if not --dim")->check(positive);
   command.add_option("--scale", problem.scale, "The scores' scale, if not 1/sqrt(dim)");
   command.add_flag("--sinks", problem.sinks, "Add a random sink logit for each head");
@@ -92,7 +92,7 @@ void add_kernel_options(CLI::App &command, Problem &problem, int64_t &length) {
   add_attention_options(command, problem, length);
   command.add_option("--kv-heads", problem.kv_heads, "Key and value heads, if fewer")
       ->check(positive);
-  command.add_option("-d,--dim", problem.dim, "Head dim")->check(positive)->capture_default_str();
+  add_setting(command, "-d,--dim", problem.dim, "Head dim", positive);
   add_target_option(command);
   command.add_flag("--specialize", problem.specialize, "Compile the shapes and scalars in");
 
@@ -122,14 +122,8 @@ void add_export_options(CLI::App &command, ExportOptions &options) {
   command.add_option("-o,--output", options.output, "The file to write")->required();
   command.add_option("--target", options.targets, "One or more of sm80, sm86, sm90 and sm100")
       ->delimiter(',');
-  command.add_option("--dtype", options.dtypes, "One or more")
-      ->delimiter(',')
-      ->check(dtype)
-      ->capture_default_str();
-  command.add_option("-d,--dim", options.dims, "Head dims")
-      ->delimiter(',')
-      ->check(positive)
-      ->capture_default_str();
+  add_setting(command, "--dtype", options.dtypes, "One or more", dtype)->delimiter(',');
+  add_setting(command, "-d,--dim", options.dims, "Head dims", positive)->delimiter(',');
   command.add_option("--kv-heads", options.kv_heads, "Counts of key and value heads, if fewer")
       ->delimiter(',')
       ->check(positive);
@@ -162,12 +156,9 @@ int main(int argc, char **argv) {
   compile_command.add_option("-o,--output", compile_options.output,
                              "A file, if not standard output");
   add_kernel_options(compile_command, problem, length);
-  compile_command
-      .add_option("--kernel", compile_options.backward_kernel,
-                  "Which of the backward's kernels, from 0")
-      ->check(extent)
-      ->needs("--backward")
-      ->capture_default_str();
+  add_setting(compile_command, "--kernel", compile_options.backward_kernel,
+              "Which of the backward's kernels, from 0", extent)
+      ->needs("--backward");
 
   RunOptions run_options;
   CLI::App &run_command = *app.add_subcommand("run", "Compile, run, check and time a kernel");
@@ -184,9 +175,8 @@ int main(int argc, char **argv) {
   TuningOptions tuning_options;
   CLI::App &tune_command = *app.add_subcommand("tune", "Find the fastest schedule, and keep it");
   add_device_option(tune_command, tuning_options.device);
-  tune_command.add_option("--trials", tuning_options.trials, "The most schedules to try")
-      ->check(positive)
-      ->capture_default_str();
+  add_setting(tune_command, "--trials", tuning_options.trials, "The most schedules to try",
+              positive);
   add_kernel_options(tune_command, problem, length);
   for (const char *name :
        {"--epilogue", "--gemm", "--schedule", "--backward-schedule", "--specialize", "--splits"})
@@ -198,10 +188,8 @@ int main(int argc, char **argv) {
       *app.add_subcommand("selftest", "Check and time each kind of kernel on this GPU");
   add_device_option(selftest_command, selftest_options.device);
   add_target_option(selftest_command);
-  selftest_command
-      .add_option("--timeout", selftest_options.timeout, "Seconds after which a case has failed")
-      ->check(CLI::Range(1e-3, 1e6).description(""))
-      ->capture_default_str();
+  add_setting(selftest_command, "--timeout", selftest_options.timeout,
+              "Seconds after which a case has failed", CLI::Range(1e-3, 1e6).description(""));
 
   ExportOptions export_options;
   CLI::App &export_command =
@@ -219,12 +207,8 @@ int main(int argc, char **argv) {
   CLI::App &show_command =
       *app.add_subcommand("show", "Draw a mask's skipped, partial and full tiles");
   add_mask_options(show_command, problem, length);
-  show_command.add_option("--tile-q", show_options.tile_q, "Queries in a tile")
-      ->check(positive)
-      ->capture_default_str();
-  show_command.add_option("--tile-k", show_options.tile_k, "Keys in a tile")
-      ->check(positive)
-      ->capture_default_str();
+  add_setting(show_command, "--tile-q", show_options.tile_q, "Queries in a tile", positive);
+  add_setting(show_command, "--tile-k", show_options.tile_k, "Keys in a tile", positive);
   show_command.add_option("--sequence", show_options.b, "Which of the batch")->check(extent);
   show_command.add_option("--head", show_options.h, "Which head")->check(extent);
   show_command.add_option("--svg", show_options.svg, "Also write the picture to this file");

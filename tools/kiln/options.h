@@ -96,7 +96,7 @@ int run(const Problem &problem, const RunOptions &options);
 int tune(const Problem &problem, const TuningOptions &options);
 int selftest(const SelftestOptions &options);
 int show(const Problem &problem, const ShowOptions &options);
-int export_kernels(const Problem &problem, const ExportOptions &options);
+int export_kernels(Problem problem, const ExportOptions &options);
 int cache(const std::string &action);
 
 /// `name` is best, emulator, cuda or cuda:N.

@@ -1,8 +1,8 @@
-#include "saved.h"
+#include "values.h"
 
+#include "support/message.h"
 #include "support/words.h"
 
-#include <kiln/error.h>
 #include <kiln/saved_variant.h>
 
 #include <cmath>
@@ -13,8 +13,8 @@
 namespace kiln::cli {
 namespace {
 
-[[noreturn]] void refuse(const VariantParameter &parameter, const std::string &why) {
-  throw Error(ErrorKind::argument, "--bind " + parameter.name + ": " + why);
+[[noreturn]] void refuse(const VariantParameter &parameter, const auto &...why) {
+  fail_argument("--bind ", parameter.name, ": ", why...);
 }
 
 bool holds_integers(DType dtype) { return dtype == DType::i32 || dtype == DType::i64; }
@@ -39,32 +39,32 @@ Dims parse_shape(const VariantParameter &parameter, std::string_view text) {
   for (std::string_view word : split(text, "x"))
     extents.push_back(parse_number<int64_t>(word).value_or(-1));
   if (std::ssize(extents) != parameter.rank || std::ranges::min(extents) < 0)
-    refuse(parameter, "this is a table of rank " + std::to_string(parameter.rank) +
-                          ", so give SHAPE:CONTENTS with as many extents, such as 2x1024:runs");
+    refuse(parameter, "this is a table of rank ", parameter.rank,
+           ", so give SHAPE:CONTENTS with as many extents, such as 2x1024:runs");
   return Dims(extents);
 }
 
 float parse_element(const VariantParameter &parameter, std::string_view word) {
   const std::optional<double> value = parse_number<double>(word);
   if (!value)
-    refuse(parameter, "'" + std::string(word) + "' is not a number");
+    refuse(parameter, "'", word, "' is not a number");
   if (holds_integers(parameter.dtype) &&
       (*value != std::floor(*value) || std::abs(*value) > 0x1p24))
-    refuse(parameter, "'" + std::string(word) + "' is not a whole number from -2^24 to 2^24");
+    refuse(parameter, "'", word, "' is not a whole number from -2^24 to 2^24");
   return static_cast<float>(*value);
 }
 
 Fill read_elements(const VariantParameter &parameter, const std::string &path, int64_t count) {
   std::ifstream file(path);
   if (!file)
-    refuse(parameter, "'" + path + "' is not random, runs, a number or a file that can be read");
+    refuse(parameter, "'", path, "' is not random, runs, a number or a file that can be read");
   const std::string text = (std::stringstream() << file.rdbuf()).str();
   std::vector<float> elements;
   for (std::string_view word : split(text, " \t\r\n,"))
     elements.push_back(parse_element(parameter, word));
   if (std::ssize(elements) != count)
-    refuse(parameter, "the shape takes " + std::to_string(count) + " numbers, and '" + path +
-                          "' has " + std::to_string(elements.size()));
+    refuse(parameter, "the shape takes ", count, " numbers, and '", path, "' has ",
+           elements.size());
   return [elements](int64_t index) { return elements[index]; };
 }
 
@@ -95,7 +95,7 @@ void bind_one(const VariantParameter &parameter, const std::string &text, Values
   } else if (const std::optional<double> real = parse_number<double>(text)) {
     values.add_scalar(parameter.name, *real);
   } else {
-    refuse(parameter, "this is a scalar, and '" + text + "' is not a number");
+    refuse(parameter, "this is a scalar, and '", text, "' is not a number");
   }
 }
 
@@ -106,7 +106,7 @@ void bind_parameters(const Variant &variant, const Problem &problem, Values &val
   for (const std::string &request : problem.bindings) {
     const size_t equals = request.find('=');
     if (equals == std::string::npos)
-      throw Error(ErrorKind::argument, "--bind takes NAME=VALUE, not '" + request + "'");
+      fail_argument("--bind takes NAME=VALUE, not '", request, "'");
     given[request.substr(0, equals)] = request.substr(equals + 1);
   }
   std::string known;
@@ -119,9 +119,8 @@ void bind_parameters(const Variant &variant, const Problem &problem, Values &val
     bind_one(parameter, text, values);
   }
   if (!given.empty())
-    throw Error(ErrorKind::argument, "the saved variant has no scalar or table '" +
-                                         given.begin()->first + "'; it has" +
-                                         (known.empty() ? " none" : known));
+    fail_argument("the saved variant has no scalar or table '", given.begin()->first, "'; it has",
+                  known.empty() ? " none" : known);
 }
 
 } // namespace kiln::cli

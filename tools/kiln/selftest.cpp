@@ -63,10 +63,6 @@ struct Outcome {
   std::vector<std::string> lines;
 };
 
-[[noreturn]] void fail_to_start() {
-  throw Error(ErrorKind::device, std::string("cannot start a process: ") + std::strerror(errno));
-}
-
 /// Runs this program again. It gets SIGALRM after `seconds`.
 Outcome run_command(const std::string &command, double seconds) {
   std::istringstream text(command);
@@ -79,7 +75,7 @@ Outcome run_command(const std::string &command, double seconds) {
   int ends[2];
   const pid_t child = pipe(ends) == 0 ? fork() : -1;
   if (child < 0)
-    fail_to_start();
+    throw Error(ErrorKind::device, std::string("cannot start a process: ") + std::strerror(errno));
   if (child == 0) {
     dup2(ends[1], STDOUT_FILENO);
     dup2(ends[1], STDERR_FILENO);

@@ -1,6 +1,4 @@
-#include "serving_calls.h"
-
-#include "values.h"
+#include "workload.h"
 
 #include <algorithm>
 

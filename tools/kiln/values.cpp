@@ -1,7 +1,6 @@
 #include "values.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <numbers>
 

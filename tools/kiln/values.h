@@ -1,7 +1,8 @@
 #pragma once
 
-#include <kiln/bindings.h>
-#include <kiln/device.h>
+#include "options.h"
+
+#include <kiln/attention.h>
 #include <kiln/parameter.h>
 
 #include <cmath>
@@ -86,5 +87,15 @@ private:
   std::vector<Binding> scalars_;
   std::deque<Recipe> tensors_;
 };
+
+/// The problem's saved variant, masks and score functions together. Adds the scalars and tables
+/// they read to `values`.
+Variant make_variant(const Problem &problem, Values &values);
+/// Adds a value for each scalar and table of a saved variant: that of `--bind`, or an invented one.
+void bind_parameters(const Variant &variant, const Problem &problem, Values &values);
+
+/// The tensors of a forward call: plain, packed or paged. `kv_heads` and `v_dim` must be filled in.
+void add_attention_tensors(const Problem &problem, Values &values);
+AttentionArguments attention_arguments(const Problem &problem, const Placed &placed);
 
 } // namespace kiln::cli

@@ -1,12 +1,8 @@
 #include "workload.h"
 
-#include "attention_tensors.h"
-#include "catalog.h"
-#include "saved.h"
-#include "serving_calls.h"
+#include "support/message.h"
 
 #include <kiln/attention.h>
-#include <kiln/error.h>
 #include <kiln/export.h>
 #include <kiln/gemm.h>
 #include <kiln/masks.h>
@@ -57,7 +53,8 @@ Attention make_attention(const Problem &problem, Values &values) {
   return attention;
 }
 
-class AttentionWorkload : public Workload {
+/// The forward pass or, if the problem asks for it, the backward pass.
+class AttentionWorkload final : public Workload {
 public:
   AttentionWorkload(const Problem &problem, Values &values)
       : problem_(problem), attention_(make_attention(problem, values)) {
@@ -65,6 +62,8 @@ public:
     p.kv_heads = p.kv_heads ? p.kv_heads : p.heads;
     p.v_dim = p.v_dim ? p.v_dim : p.dim;
     add_attention_tensors(p, values);
+    if (p.backward)
+      add_gradients(values);
   }
 
   std::string description() const override {
@@ -72,6 +71,8 @@ public:
     std::string text = "attention in " + p.dtype + ", q " +
                        Dims{p.batch, p.heads, p.q_len, p.dim}.to_string() + ", v " +
                        Dims{p.batch, p.kv_heads, p.k_len, p.v_dim}.to_string();
+    if (p.backward)
+      text.insert(0, p.deterministic ? "deterministic backward of " : "backward of ");
     if (!p.variant.empty() || !p.exported.empty())
       text += ", variant " + p.variant + p.exported;
     text += std::string(p.kv_dtype.empty() ? "" : ", k and v in ") + p.kv_dtype +
@@ -85,93 +86,67 @@ public:
   }
 
   std::vector<Kernel> kernels(const Placed &placed) const override {
-    return {attention_.kernel(arguments(placed), placed.bindings)};
+    const auto [arguments, gradients] = example(placed);
+    return gradients ? attention_.backward_kernels(arguments, *gradients, placed.bindings)
+                     : std::vector{attention_.kernel(arguments, placed.bindings)};
+  }
+
+  void prepare(const Placed &placed) const override {
+    if (problem_.backward)
+      attention_.forward(example(placed).arguments, placed.bindings);
   }
 
   void launch(const Placed &placed) const override {
-    attention_.forward(arguments(placed), placed.bindings);
+    if (const auto [arguments, gradients] = example(placed); gradients)
+      attention_.backward(arguments, *gradients, placed.bindings);
+    else
+      attention_.forward(arguments, placed.bindings);
   }
 
   Verdict check(const Placed &host, reference::Sample sample) const override {
-    return reference::check(attention_.variant(), arguments(host), host.bindings, sample);
+    const auto [arguments, gradients] = example(host);
+    const Variant &variant = attention_.variant();
+    if (gradients)
+      return reference::check_gradients(variant, arguments, *gradients, host.bindings, sample);
+    return reference::check(variant, arguments, host.bindings, sample);
   }
 
   double flops(const Placed &host) const override {
-    return 2 * visible_pairs(host) * (problem_.dim + problem_.v_dim);
+    const Problem &p = problem_;
+    const double keys = keys_per_query(attention_.variant().mask, p, host.bindings);
+    // Three of the backward's five products run along q's dim, and two along v's.
+    const int64_t dims = p.backward ? 3 * p.dim + 2 * p.v_dim : p.dim + p.v_dim;
+    return 2 * keys * p.batch * p.heads * p.q_len * dims;
   }
 
   const Attention &attention() const { return attention_; }
-  virtual ExampleCall example(const Placed &placed) const { return {arguments(placed)}; }
-
-protected:
-  double visible_pairs(const Placed &host) const {
-    const Problem &p = problem_;
-    return keys_per_query(attention_.variant().mask, p, host.bindings) * p.batch * p.heads *
-           p.q_len;
+  ExampleCall example(const Placed &placed) const {
+    return {attention_arguments(problem_, placed),
+            problem_.backward ? std::optional(gradients(placed)) : std::nullopt};
   }
 
-  AttentionArguments arguments(const Placed &placed) const {
-    return attention_arguments(problem_, placed);
-  }
-
-  Problem problem_;
-  Attention attention_;
-};
-
-class BackwardWorkload final : public AttentionWorkload {
-public:
-  BackwardWorkload(const Problem &problem, Values &values) : AttentionWorkload(problem, values) {
-    const AttentionArguments forward = arguments(values.shapes_only());
+private:
+  void add_gradients(Values &values) {
+    const AttentionArguments forward = attention_arguments(problem_, values.shapes_only());
     values.tensor("dout", forward.out.dtype(), forward.out.shape(), values.normal());
     values.tensor("dq", forward.q.dtype(), forward.q.shape(), poison);
     values.tensor("dk", forward.k.dtype(), forward.k.shape(), poison);
     values.tensor("dv", forward.v.dtype(), forward.v.shape(), poison);
-    if (problem.dlse)
+    if (problem_.dlse)
       values.tensor("dlse", DType::f32, forward.lse->shape(), values.normal());
     if (forward.sinks)
       values.tensor("dsinks", DType::f32, forward.sinks->shape(), poison);
-    if (!problem.table_gradients)
+    if (!problem_.table_gradients)
       return;
     for (const auto &[name, shape] : values.float_tables()) {
       values.tensor("d_" + name, DType::f32, shape, poison);
       learned_tables_.push_back(name);
     }
     if (learned_tables_.empty())
-      throw Error(
-          ErrorKind::argument,
+      fail_argument(
           "--table-gradients needs a score function that reads a table, such as relative_bias");
   }
 
-  std::string description() const override {
-    return (problem_.deterministic ? "deterministic backward of " : "backward of ") +
-           AttentionWorkload::description();
-  }
-
-  std::vector<Kernel> kernels(const Placed &placed) const override {
-    return attention_.backward_kernels(arguments(placed), gradients(placed), placed.bindings);
-  }
-
-  void prepare(const Placed &placed) const override { AttentionWorkload::launch(placed); }
-
-  void launch(const Placed &placed) const override {
-    attention_.backward(arguments(placed), gradients(placed), placed.bindings);
-  }
-
-  Verdict check(const Placed &host, reference::Sample sample) const override {
-    return reference::check_gradients(attention_.variant(), arguments(host), gradients(host),
-                                      host.bindings, sample);
-  }
-
-  /// Three of the five products run along q's dim, and two along v's.
-  double flops(const Placed &host) const override {
-    return 2 * visible_pairs(host) * (3 * problem_.dim + 2 * problem_.v_dim);
-  }
-
-  ExampleCall example(const Placed &placed) const override {
-    return {arguments(placed), gradients(placed)};
-  }
-
-private:
   GradientArguments gradients(const Placed &placed) const {
     GradientArguments all{.dout = placed.tensor("dout"),
                           .dq = placed.tensor("dq"),
@@ -186,6 +161,8 @@ private:
     return all;
   }
 
+  Problem problem_;
+  Attention attention_;
   std::vector<std::string> learned_tables_;
 };
 
@@ -242,12 +219,6 @@ private:
   Gemm gemm_;
 };
 
-std::unique_ptr<AttentionWorkload> make_attention_workload(const Problem &problem, Values &values) {
-  if (problem.backward)
-    return std::make_unique<BackwardWorkload>(problem, values);
-  return std::make_unique<AttentionWorkload>(problem, values);
-}
-
 } // namespace
 
 Verdict::Verdict(const reference::Accuracy &accuracy)
@@ -263,27 +234,32 @@ Verdict::Verdict(const reference::GradientAccuracy &accuracy)
 
 std::unique_ptr<Workload> make_workload(const Problem &problem, Values &values) {
   if (problem.gemm.empty())
-    return make_attention_workload(problem, values);
+    return std::make_unique<AttentionWorkload>(problem, values);
   return std::make_unique<GemmWorkload>(problem, values);
 }
 
 Trial tune_workload(const Problem &problem, const TuneOptions &options) {
   Values values(problem.seed);
-  const std::unique_ptr<AttentionWorkload> workload = make_attention_workload(problem, values);
+  const AttentionWorkload workload(problem, values);
   const Placed host = values.on_host();
-  return tune(workload->attention().variant(), workload->example(host), host.bindings, options);
+  return tune(workload.attention().variant(), workload.example(host), host.bindings, options);
 }
 
-void export_workloads(const std::vector<Problem> &problems, const ExportOptions &options) {
-  std::vector<std::unique_ptr<AttentionWorkload>> workloads;
+int export_kernels(Problem problem, const ExportOptions &options) {
+  std::deque<AttentionWorkload> workloads; // They hold the names in the calls.
   std::vector<ExampleCall> calls;
-  for (const Problem &problem : problems) {
-    Values values(problem.seed);
-    workloads.push_back(make_attention_workload(problem, values));
-    calls.push_back(workloads.back()->example(values.shapes_only()));
-  }
-  const Attention &attention = workloads.front()->attention();
-  const Cascade cascade(attention.variant(), options_of(problems.front()));
+  for (const std::string &dtype : options.dtypes)
+    for (int64_t dim : options.dims)
+      for (int64_t kv_heads : options.kv_heads) {
+        problem.dtype = dtype;
+        problem.dim = dim;
+        problem.kv_heads = kv_heads;
+        Values values(problem.seed);
+        const AttentionWorkload &workload = workloads.emplace_back(problem, values);
+        calls.push_back(workload.example(values.shapes_only()));
+      }
+  const Attention &attention = workloads.front().attention();
+  const Cascade cascade(attention.variant(), options_of(problem));
   const auto make_calls = [&] {
     for (const ExampleCall &call : calls) {
       attention.forward(call.arguments);
@@ -293,6 +269,7 @@ void export_workloads(const std::vector<Problem> &problems, const ExportOptions 
     }
   };
   export_calls(options.output, make_calls, options.targets);
+  return 0;
 }
 
 } // namespace kiln::cli

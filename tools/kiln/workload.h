@@ -1,10 +1,10 @@
 #pragma once
 
-#include "options.h"
 #include "values.h"
 
 #include <kiln/kernel.h>
 #include <kiln/reference.h>
+#include <kiln/serving.h>
 #include <kiln/tune.h>
 
 #include <memory>
@@ -43,7 +43,9 @@ std::unique_ptr<Workload> make_workload(const Problem &problem, Values &values);
 
 Trial tune_workload(const Problem &problem, const TuneOptions &options);
 
-/// One file for all of the problems, which have the same variant and options.
-void export_workloads(const std::vector<Problem> &problems, const ExportOptions &options);
+/// Makes the serving calls that `options` name, as a server that makes `call` would. The tensors
+/// have no data, so this is only for an export.
+void make_serving_calls(const ExampleCall &call, const Cascade &cascade,
+                        const ExportOptions &options);
 
 } // namespace kiln::cli
