@@ -2,6 +2,7 @@
 
 #include "attention/reference/pair_function.h"
 #include "attention/reference/parallel.h"
+#include "kernels/tiling.h"
 #include "support/message.h"
 
 #include <array>
@@ -9,6 +10,9 @@
 #include <numeric>
 
 namespace kiln {
+
+using kernels::ceil_divide;
+
 namespace {
 
 constexpr int64_t max_length = int64_t{1} << 20;
@@ -27,8 +31,6 @@ constexpr std::array<Style, 3> styles{{{TileKind::skipped, "skipped", "· ", "#e
                                        {TileKind::full, "full", "██", "#b5402a"}}};
 
 const Style &style_of(TileKind kind) { return styles.at(static_cast<size_t>(kind)); }
-
-int64_t ceil_divide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 void check_range(const char *name, int64_t value, int64_t least) {
   if (value < least || value > max_length)
