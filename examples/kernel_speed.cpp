@@ -50,8 +50,7 @@ int main() try {
   const auto time = [&](const char *name, const Kernel &kernel, double work, const char *unit,
                         const std::vector<Binding> &bindings) {
     const double seconds = median_seconds(device, [&] { kernel.launch(bindings); });
-    std::printf("%-28s %8.3f ms %6.0f %s\n", name, seconds * 1e3,
-                work / seconds, unit);
+    std::printf("%-28s %8.3f ms %6.0f %s\n", name, seconds * 1e3, work / seconds, unit);
   };
 
   const double gigabytes = 2e-9 * rows * width; // Of one tensor.
@@ -65,7 +64,8 @@ int main() try {
         {"epsilon", 1e-5F},
         {"sum", view(second, folded)},
         {"out", view(out, folded)}});
-  time("silu_and_multiply", silu_and_multiply(width), 3 * gigabytes, "GB/s", {{"gate", x}, {"up", y}, {"out", out}});
+  time("silu_and_multiply", silu_and_multiply(width), 3 * gigabytes, "GB/s",
+       {{"gate", x}, {"up", y}, {"out", out}});
   time("bias_gelu_dropout_residual", bias_gelu_dropout_residual(width), 3 * gigabytes, "GB/s",
        {{"x", x},
         {"bias", view(y, {width})},

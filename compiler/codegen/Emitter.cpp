@@ -82,11 +82,11 @@ void Emitter::emitOp(Operation &op) {
       .Case([&](scf::IfOp branch) { emitBranch(branch); })
       .Case([&](scf::WhileOp loop) { emitLoop(loop); })
       .Case<AcquireOp, AsyncCopyOp, AsyncMmaOp, AsyncStoreOp, AwaitOp, BlockOp, BufferOp, ChannelOp,
-            CheckedOp, ColumnWindowOp, CommitOp, DrawTicketOp, ExtentOp, FindFirstOp, InterleaveOp, LoadableOp, LookupOp,
-            MapOp, PassTurnOp, PlanAddOp, PlanLoadOp, PlanSizeOp, PlanStoreOp, ReadOp, ReceiveOp,
-            ReleaseOp, RescaleOp, PrintOp, ReduceOp, ScatterOp, SendOp, SoftmaxFinishOp,
-            SoftmaxInitOp, SoftmaxStepOp, StoreOp, TakeTurnOp, WaitOp, WarpRoleOp, WriteOp>(
-          [&](auto known) { emit(*this, known); })
+            CheckedOp, ColumnWindowOp, CommitOp, DrawTicketOp, ExtentOp, FindFirstOp, InterleaveOp,
+            LoadableOp, LookupOp, MapOp, PassTurnOp, PlanAddOp, PlanLoadOp, PlanSizeOp, PlanStoreOp,
+            ReadOp, ReceiveOp, ReleaseOp, RescaleOp, PrintOp, ReduceOp, ScatterOp, SendOp,
+            SoftmaxFinishOp, SoftmaxInitOp, SoftmaxStepOp, StoreOp, TakeTurnOp, WaitOp, WarpRoleOp,
+            WriteOp>([&](auto known) { emit(*this, known); })
       .Default([&](Operation *scalar) { emitScalarOp(*this, *scalar); });
 }
 

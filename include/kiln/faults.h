@@ -39,8 +39,8 @@ private:
 KILN_API Int checked(const Int &value, const Bool &is_wrong, const Int &code,
                      std::initializer_list<Int> details, Where where = Where::current());
 
-/// The first of 0 to `count` - 1 for which `holds`, or -1. It tries them one at a time, and so suits
-/// a `count` that is nearly always 0. Only a kernel's own code may use it.
+/// The first of 0 to `count` - 1 for which `holds`, or -1. It tries them one at a time, and so
+/// suits a `count` that is nearly always 0. Only a kernel's own code may use it.
 KILN_API Int find_first(const Int &count, const std::function<Bool(Int)> &holds,
                         Where where = Where::current());
 
