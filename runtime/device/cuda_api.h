@@ -43,6 +43,7 @@ struct LaunchConfig {
   X(error_invalid_context, CUDA_ERROR_INVALID_CONTEXT, 201)                                        \
   X(error_invalid_handle, CUDA_ERROR_INVALID_HANDLE, 400)                                          \
   X(error_while_capturing, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)                             \
+  X(error_unknown, CUDA_ERROR_UNKNOWN, 999)                                                        \
   X(device_multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                          \
   X(device_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                \
   X(device_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                \
@@ -116,6 +117,7 @@ struct PoolProperties {
   X(cuCtxPushCurrent, _v2, 4000, (Context context))                                                \
   X(cuCtxPopCurrent, _v2, 4000, (Context * context))                                               \
   X(cuPointerGetAttributes, , 7000, (unsigned count, int *attributes, void **values, Address at))  \
+  X(cuMemGetInfo, _v2, 3020, (size_t *free, size_t *total))                                        \
   X(cuMemAlloc, _v2, 3020, (Address * memory, size_t bytes))                                       \
   X(cuMemFree, _v2, 3020, (Address memory))                                                        \
   X(cuMemHostRegister, _v2, 6050, (void *memory, size_t bytes, unsigned flags))                    \

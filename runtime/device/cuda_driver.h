@@ -38,12 +38,14 @@ ErrorKind kind_of(Result result);
 /// Has the host's allocator give unused memory back. Returns whether there is one.
 bool reclaim_from_host();
 
-/// Code, streams and a kernel's stack take memory too, all of which the host may be caching.
+/// Code, streams and a kernel's stack take memory too, all of which the host may be caching. A
+/// launch that finds none may fail with an unknown error.
 template <class... Parameters>
 Result call_with_room(Result (*function)(Parameters...),
                       std::type_identity_t<Parameters>... arguments) {
   const Result result = function(arguments...);
-  return result == error_out_of_memory && reclaim_from_host() ? function(arguments...) : result;
+  const bool may_lack_room = result == error_out_of_memory || result == error_unknown;
+  return may_lack_room && reclaim_from_host() ? function(arguments...) : result;
 }
 
 #define KILN_CUDA(function, ...)                                                                   \

@@ -13,6 +13,15 @@ static bool can_capture_early_starts() {
   return can;
 }
 
+/// A module may fit where its first launch, for which the driver allocates more, does not.
+static void leave_room_for_launches() {
+  constexpr size_t room = size_t{32} << 20;
+  size_t free = 0, total = 0;
+  KILN_CUDA(cuMemGetInfo, &free, &total);
+  if (free < room)
+    cuda::reclaim_from_host();
+}
+
 class CudaModules::LoadedFunction final : public Function {
 public:
   LoadedFunction(CudaModules &all, std::shared_ptr<Module> module, cuda::Function function)
@@ -76,6 +85,7 @@ std::shared_ptr<Module> CudaModules::load(std::string_view image) {
   cuda::ContextScope scope(context_);
   cuda::OutsideCapture outside;
   unload_unused();
+  leave_room_for_launches();
   std::string terminated(image);
   char log[4096] = {};
   int options[] = {cuda::jit_error_log, cuda::jit_error_log_bytes};

@@ -95,7 +95,9 @@ def a_call_with_room_only_for_its_result():
     with pytest.raises(torch.OutOfMemoryError):
         call()
     del blocks
-    assert torch.equal(call(), expected)
+    result = call()
+    torch.cuda.empty_cache()  # PyTorch needs room to load the kernel that compares.
+    assert torch.equal(result, expected)
 
 
 @on_gpu

@@ -179,6 +179,16 @@ TEST_F(Memory, TheHostsCacheMakesRoomForCode) {
   });
 }
 
+TEST_F(Memory, TheHostsCacheMakesRoomForALaunch) {
+  check([](Setup &s) {
+    s.use_host(true);
+    s.work(nullptr);
+    mock::set_full(true);
+    s.work(nullptr);
+    s.verify();
+  });
+}
+
 TEST_F(Memory, ExhaustionAndMisalignmentAreErrorsThatPass) {
   check([](Setup &s) {
     s.launch(nullptr);

@@ -351,6 +351,13 @@ Result cuPointerGetAttributes(unsigned count, int *attributes, void **values, Ad
   return success;
 }
 
+Result cuMemGetInfo_v2(size_t *free, size_t *total) {
+  ENTER(a_context);
+  *free = state.full ? 0 : gpu_bytes;
+  *total = gpu_bytes;
+  return success;
+}
+
 Result cuMemAlloc_v2(Address *memory, size_t bytes) {
   ENTER(no_capture);
   if (bytes == 0 || bytes > gpu_bytes || state.full)
@@ -516,6 +523,8 @@ Result cuLaunchKernelEx(const LaunchConfig *config, Function function, void **ar
   }
   if (config->blocks[0] % cluster != 0 || (cluster > 1 && current_gpu().compute_capability < 90))
     return error_invalid_value;
+  if (state.full)
+    return error_unknown; // As an H100's driver does when a launch needs memory.
   if (!state.working)
     return success;
   mock::Launch launch{mock::current(), config->stream, config->blocks[0],

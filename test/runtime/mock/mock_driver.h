@@ -53,7 +53,7 @@ KILN_API int calls(std::string_view function);
 KILN_API void set_working(bool working);
 /// While busy, events that are recorded do not pass, unless the host waits for them.
 KILN_API void set_busy(bool busy);
-/// While full, the driver has no memory to allocate or to load code into.
+/// While full, the driver has no memory to allocate, to load code into or to launch with.
 KILN_API void set_full(bool full);
 /// On all GPUs, with what pools keep.
 KILN_API size_t held_bytes();
