@@ -172,7 +172,8 @@ Tile Batch::load_keys(const Global &tensor, const Sequence &sequence, const Int 
       const Int end = min(sequence.keys.length, keys.first + keys.size);
       const Int queries = clamp(readers->row_end - readers->rows.first, 0, readers->rows.size);
       const auto is_visible = [&](const Int &pair) {
-        return readers->visible(readers->rows.first + pair / count, key + pair % count);
+        // A kernel that prefetches also looks up a tile that is none, whose keys are negative.
+        return key >= 0 && readers->visible(readers->rows.first + pair / count, key + pair % count);
       };
       return find_first(select(is_missing && key < end, queries * count, 0), is_visible) >= 0;
     };

@@ -62,9 +62,11 @@ bool may_sum_to(std::span<const Multiples> terms, int64_t target, int &tries) {
   const std::span<const Multiples> rest = terms.subspan(1);
   const int64_t reach = largest_sum(rest);
   for (int64_t count = std::min(most, target / step); count >= 0 && target - count * step <= reach;
-       --count)
-    if (--tries < 0 || may_sum_to(rest, target - count * step, tries))
+       --count) {
+    --tries;
+    if (tries < 0 || may_sum_to(rest, target - count * step, tries))
       return true;
+  }
   return false;
 }
 

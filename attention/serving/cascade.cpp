@@ -119,6 +119,12 @@ Recipe join_recipe(Target target, const JoinClass &shape) {
 class Cascade::Parts {
 public:
   struct Pair {
+    Pair(const Variant &variant, const CascadeClass &shape, const AttentionOptions &options,
+         const std::shared_ptr<const LoadedFile> &file)
+        : prefix(prefix_variant(variant, shape), options, file,
+                 cascade_name(shape) + "the prefix's "),
+          suffix(suffix_variant(variant, shape), options, file, cascade_name(shape)) {}
+
     AttentionCalls prefix, suffix;
   };
 
@@ -129,11 +135,8 @@ public:
 
   Pair &find(const CascadeClass &wanted) {
     return pairs_.get(wanted, [&] {
-      const CascadeClass shape = file_ ? find_in_file(wanted) : wanted;
-      const std::string name = cascade_name(shape);
-      return std::unique_ptr<Pair>(
-          new Pair{{prefix_variant(variant, shape), options_, file_, name + "the prefix's "},
-                   {suffix_variant(variant, shape), options_, file_, name}});
+      return std::make_unique<Pair>(variant, file_ ? find_in_file(wanted) : wanted, options_,
+                                    file_);
     });
   }
 
