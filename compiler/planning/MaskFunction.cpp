@@ -1,5 +1,6 @@
 #include "compiler/planning/MaskFunction.h"
 
+#include "compiler/planning/HostBounds.h"
 #include "compiler/support/Regions.h"
 
 using namespace mlir;
@@ -80,6 +81,29 @@ void MaskFunction::findRoots(Value value, DenseSet<Value> &visited) {
   else
     for (Value operand : op->getOperands())
       findRoots(operand, visited);
+}
+
+void MaskFunction::boundSizes() {
+  auto cap = [&](OpOperand &size) {
+    ImplicitLocOpBuilder b(tiles.getLoc(), size.getOwner());
+    if (std::optional<Scalar> bound =
+            isHostComputable(size.get()) ? std::nullopt : emitHostBound(b, size.get())) {
+      Scalar most = clamp(*bound, 0, INT32_MAX).toI32();
+      size.set(min(most, size.get()));
+      sizesAndBounds.emplace_back(size.get(), most);
+    }
+    return size.get();
+  };
+  cap(tiles.getColumnEndMutable());
+  cap(loop.getCountsMutable()[0]);
+  for (auto &[index, count] : sliceIndices)
+    if (index.getOwner() == loop.getBody())
+      count = cap(loop.getCountsMutable()[index.getArgNumber()]);
+}
+
+void MaskFunction::mapSizesToBounds(OpBuilder &b, IRMapping &known) const {
+  for (auto [size, bound] : sizesAndBounds)
+    known.map(size, emit(b, bound, known));
 }
 
 Value MaskFunction::emit(OpBuilder &b, Value value, IRMapping &known) const {

@@ -38,6 +38,12 @@ public:
   };
   llvm::ArrayRef<SliceIndex> getSliceIndices() const { return sliceIndices; }
 
+  /// Finds a bound for each size of the plan that only the device knows (see HostBounds.h), and
+  /// caps the kernel's own size at it, so that not even a value that wraps leaves the plan.
+  void boundSizes();
+  /// Maps each of those sizes to its bound, given the arguments that `known` maps.
+  void mapSizesToBounds(mlir::OpBuilder &b, mlir::IRMapping &known) const;
+
   /// Emits any value of the kernel at the insertion point, from the arguments that `known` maps.
   mlir::Value emit(mlir::OpBuilder &b, mlir::Value value, mlir::IRMapping &known) const;
 
@@ -57,6 +63,7 @@ private:
   llvm::SetVector<mlir::Value> rowRoots;
   llvm::SetVector<mlir::Value> columnRoots;
   llvm::SmallVector<SliceIndex> sliceIndices;
+  llvm::SmallVector<std::pair<mlir::Value, mlir::Value>> sizesAndBounds;
 };
 
 } // namespace kiln::compiler

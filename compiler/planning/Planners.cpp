@@ -227,7 +227,9 @@ void emitClassify(const Planner &p) {
 /// A warp for each row, whose place is the number of rows ahead of it.
 void emitRank(const Planner &p) {
   const Plan &plan = p.plan;
-  PlanSizeOp::create(p.b, plan.emitWords());
+  IRMapping largest = p.arguments;
+  p.mask.mapSizesToBounds(p.b, largest);
+  PlanSizeOp::create(p.b, Plan(p.b, p.mask, largest).emitWords());
   emitFor(p.warp.toI64() * p.blocks + p.block, plan.rows, p.blocks * kWarps, [&](Scalar row) {
     auto [slice, tile] = splitRow(plan, row);
     Scalar count = plan.load(plan.emitCountAddress(row));

@@ -97,6 +97,7 @@ struct PlanMasks : impl::PlanMasksBase<PlanMasks> {
         visitEveryTile(tiles);
         continue;
       }
+      mask->boundSizes();
       emitPlanners(*mask);
       followPlan(*mask);
       hasPlan = true;

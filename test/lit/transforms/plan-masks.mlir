@@ -138,3 +138,70 @@ kiln.kernel @counted(%keep: !kiln.tensor<?x?xi1>) schedule <> {
     }
   }
 }
+
+// -----
+
+// The device knows how many work items there are, and the host only that there are at most 8: 8 rows
+// of 2 words of bits, a count and a place, and (16 + 1) x 2 words of summaries.
+// CHECK-LABEL: kiln.planner @listed_summarize
+// CHECK-LABEL: kiln.planner @listed_classify
+// CHECK-LABEL: kiln.planner @listed_rank
+// CHECK:         kiln.lookup
+// CHECK:         kiln.plan_size %c66_i64
+// CHECK-LABEL: kiln.kernel @listed
+// CHECK:         %[[READ:.*]] = kiln.lookup
+// CHECK:         %[[COUNT:.*]] = arith.minsi %[[READ]], %c8_i32
+// CHECK:         %[[CAPPED:.*]] = arith.minsi %[[COUNT]], %c8_i32
+// CHECK:         kiln.work_loop [%[[CAPPED]]]
+// CHECK:           kiln.plan_load
+kiln.kernel @listed(%items: !kiln.tensor<?xi32>, %keep: !kiln.tensor<?x?xi1>) schedule <> {
+  %c0 = arith.constant 0 : i32
+  %c8 = arith.constant 8 : i32
+  %c1000 = arith.constant 1000 : i32
+  %read = kiln.lookup %items[%c0] : <?xi32>[i32]
+  %count = arith.minsi %read, %c8 : i32
+  kiln.work_loop [%count] section %c8 {
+  ^bb0(%item: i32):
+    %row = kiln.lookup %items[%item] : <?xi32>[i32]
+    %tiles = kiln.visible_tiles 128 rows at %row below %c1000, columns below %c1000 : <64> {
+    ^bb0(%q: i32, %k: i32):
+      %sees = kiln.lookup %keep[%row, %k] : <?x?xi1>[i32, i32]
+      kiln.yield %sees : i1
+    }
+    "test.use"(%tiles) : (!kiln.tiles<64>) -> ()
+  }
+}
+
+// -----
+
+// With x = clamp(read, 1, 4), there are at most (4 * 4 + 4 - 1) / 2 = 9 tiles, 4 slices and 128
+// columns: 4 x 9 rows of 4 words, and 4 x (2 + 1) x 2 words of summaries.
+// CHECK-LABEL: kiln.planner @bounded_summarize
+// CHECK-LABEL: kiln.planner @bounded_classify
+// CHECK-LABEL: kiln.planner @bounded_rank
+// CHECK:         kiln.plan_size %c168_i64
+// CHECK-LABEL: kiln.kernel @bounded
+kiln.kernel @bounded(%sizes: !kiln.tensor<?xi32>, %keep: !kiln.tensor<?x?xi1>) schedule <> {
+  %c1 = arith.constant 1 : i32
+  %c2 = arith.constant 2 : i32
+  %c4 = arith.constant 4 : i32
+  %c128 = arith.constant 128 : i32
+  %read = kiln.lookup %sizes[%c1] : <?xi32>[i32]
+  %positive = arith.maxsi %read, %c1 : i32
+  %x = arith.minsi %positive, %c4 : i32
+  %square = arith.muli %x, %x : i32
+  %sum = arith.addi %square, %c4 : i32
+  %difference = arith.subi %sum, %x : i32
+  %count = kiln.floor_div %difference, %c2 : i32
+  %is_short = arith.cmpi slt, %read, %c2 : i32
+  %end = arith.select %is_short, %x, %c128 : i32
+  kiln.work_loop [%count, %x] section %c1 {
+  ^bb0(%tile: i32, %batch: i32):
+    %tiles = kiln.visible_tiles 1 rows at %tile below %count, columns below %end : <64> {
+    ^bb0(%q: i32, %k: i32):
+      %sees = kiln.lookup %keep[%batch, %k] : <?x?xi1>[i32, i32]
+      kiln.yield %sees : i1
+    }
+    "test.use"(%tiles) : (!kiln.tiles<64>) -> ()
+  }
+}
