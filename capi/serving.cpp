@@ -1,4 +1,5 @@
 #include "capi/call.h"
+#include "runtime/place.h"
 
 #include <kiln/serving.h>
 
@@ -36,9 +37,11 @@ Prefix to_prefix(const kiln_prefix &prefix) {
 
 } // namespace
 
+kiln_status kiln_poll() { return guarded(runtime::throw_recorded_fault); }
+
 kiln_status kiln_append(const kiln_append_call *call) {
   return guarded([&] {
-    const kiln_append_call c = sized(call, "call");
+    const kiln_append_call c = sized(call, "call", {offsetof(kiln_append_call, slots)});
     append({.new_k = to_leading_tensor(c.new_k, "new_k"),
             .new_v = to_optional(c.new_v, "new_v"),
             .k = to_tensor(c.k, "k"),
@@ -47,7 +50,8 @@ kiln_status kiln_append(const kiln_append_call *call) {
                           .k_lengths = to_optional(c.k_lengths, "k_lengths"),
                           .page_table = to_optional(c.page_table, "page_table")},
             .scales = cache_scales_of(c),
-            .rotary = c.cos || c.sin ? std::optional(rotary_of(c)) : std::nullopt},
+            .rotary = c.cos || c.sin ? std::optional(rotary_of(c)) : std::nullopt,
+            .slots = to_optional(c.slots, "slots")},
            c.stream);
   });
 }

@@ -61,6 +61,13 @@ std::string move_name(const MoveClass &shape) {
                 name_search(shape.search_steps));
 }
 
+std::string slots_name(const SlotClass &shape) {
+  return concat("append from ", name_of(shape.from), " to ", name_of(shape.to), ", slots in ",
+                name_of(shape.slots), ", dim ", shape.dim,
+                also(shape.v_dim != 0, "v_dim ", shape.v_dim), also(shape.has_k_scales, "k_scales"),
+                also(shape.has_v_scales, "v_scales"));
+}
+
 std::string merge_name(const MergeClass &shape, bool is_backward) {
   return concat(is_backward ? "merge_backward" : "merge", " in ", name_of(shape.dtype),
                 also(shape.has_sinks, "sinks"), also(shape.has_lse, is_backward ? "dlse" : "lse"),

@@ -9,6 +9,7 @@
 #include "kernels/serving/merge.h"
 #include "kernels/serving/move.h"
 #include "kernels/serving/quantize.h"
+#include "kernels/serving/slots.h"
 
 namespace kiln::attention {
 
@@ -19,6 +20,7 @@ std::string forward_name(const ShapeClass &shape);
 std::string backward_name(const BackwardShape &shape, std::span<const Binding> tables);
 
 std::string move_name(const MoveClass &shape);
+std::string slots_name(const SlotClass &shape);
 std::string merge_name(const MergeClass &shape, bool is_backward);
 std::string quantize_name(const QuantizeClass &shape);
 /// What the names of a cascade's two forwards start with.

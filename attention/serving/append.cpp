@@ -1,4 +1,4 @@
-// The two calls that put tokens at their places among the keys. One kernel copies for both.
+// The two calls that put tokens at their places among the keys.
 
 #include <kiln/serving.h>
 
@@ -51,10 +51,7 @@ Candidates move_candidates(MoveClass shape) {
 
 /// The arguments must have been checked. Unless `to_cache`, each token keeps its place.
 void call_move(const AppendArguments &arguments, bool to_cache, bool same_position, Stream stream) {
-  const auto &[new_k, new_v, k, v, sequences, scales, rotary] = arguments;
-  if (new_k.elements() != 0 && k.elements() == 0)
-    fail_argument("there are new tokens, but 'k' has the shape ", k.shape().to_string(),
-                  " and so no room for them");
+  const auto &[new_k, new_v, k, v, sequences, scales, rotary, slots] = arguments;
   const std::optional<Tensor> &offsets = sequences.q_offsets;
   const MoveClass shape{.from = new_k.dtype(),
                         .to = k.dtype(),
@@ -83,6 +80,75 @@ void call_move(const AppendArguments &arguments, bool to_cache, bool same_positi
                                           new_k.elements() != 0, stream);
 }
 
+/// `parts` is the cache's first extent. The scales cover `batch` sequences of `capacity` keys.
+void expect_cache(const AppendArguments &arguments, int64_t parts, int64_t batch,
+                  int64_t capacity) {
+  const auto &[new_k, new_v, k, v, sequences, scales, rotary, slots] = arguments;
+  const Dims &from = new_k.shape();
+  const int64_t heads = from[1];
+  const DType dtype = k.dtype() == DType::e4m3 ? DType::e4m3 : new_k.dtype();
+  expect_tensor("k", k, dtype, {parts, heads, k.shape()[2], from[3]});
+  if (new_v.has_value() != v.has_value())
+    fail_argument("give both 'new_v' and 'v', or neither");
+  if (v) {
+    expect_16_bit_tokens("new_v", *new_v);
+    const int64_t v_dim = new_v->shape()[3];
+    expect_tensor("new_v", *new_v, new_k.dtype(), {from[0], heads, from[2], v_dim});
+    expect_tensor("v", *v, dtype, {parts, heads, k.shape()[2], v_dim});
+  }
+  if ((scales.k || scales.v) && dtype != DType::e4m3)
+    fail_argument("only an e4m3 cache has scales, but 'k' is ", name_of(dtype), "; leave them out");
+  if (scales.k)
+    expect_block_scales("scales.k", *scales.k, batch, heads, capacity);
+  if (scales.v)
+    expect_block_scales("scales.v", *scales.v, batch, heads, capacity);
+  if (new_k.elements() != 0 && k.elements() == 0)
+    fail_argument("there are new tokens, but 'k' has the shape ", k.shape().to_string(),
+                  " and so no room for them");
+}
+
+void add_slots(RecipeBuilder &recipe, Target target, const SlotClass &shape) {
+  const Size heads = recipe.define("heads", recipe["new_k"].extent(1));
+  const Size tokens = recipe.define("tokens", recipe["new_k"].extent(2));
+  limit_work_items(recipe, heads * ceil_divide(tokens, slot_tile_m) *
+                               ceil_divide(std::max(shape.dim, shape.v_dim), widest_slot_tile));
+  recipe.launch(trace_serving(target, "fill_slots", [&] { fill_slots(shape); }));
+}
+
+Candidates slots_candidates(const SlotClass &shape) { return {slots_name(shape)}; }
+
+void append_to_slots(const AppendArguments &arguments, Stream stream) {
+  const auto &[new_k, new_v, k, v, sequences, scales, rotary, slots] = arguments;
+  if (sequences.q_offsets || sequences.k_offsets || sequences.k_lengths || sequences.page_table)
+    fail_argument("'slots' and 'sequences' both say where the tokens go; give only one");
+  if (rotary)
+    fail_argument("'slots' do not tell the tokens' positions; rotate the keys before the append");
+  if (new_k.shape()[0] != 1)
+    fail_argument("with 'slots', 'new_k' is [1, heads, tokens, dim], but its shape is ",
+                  new_k.shape().to_string());
+  expect_tensor("slots", *slots, slots->dtype() == DType::i32 ? DType::i32 : DType::i64,
+                {new_k.shape()[2]});
+  expect_cache(arguments, k.shape()[0], 1, 1);
+
+  const SlotClass shape{.from = new_k.dtype(),
+                        .to = k.dtype(),
+                        .slots = slots->dtype(),
+                        .dim = k.shape()[3],
+                        .v_dim = v ? v->shape()[3] : 0,
+                        .has_k_scales = scales.k.has_value(),
+                        .has_v_scales = v && scales.v};
+  const Tensor none;
+  call_serving<add_slots, slots_candidates>(shape,
+                                            {{"new_k", new_k},
+                                             {"new_v", new_v.value_or(none)},
+                                             {"k", k},
+                                             {"v", v.value_or(none)},
+                                             {"slots", *slots},
+                                             {"k_scales", scales.k.value_or(none)},
+                                             {"v_scales", scales.v.value_or(none)}},
+                                            new_k.elements() != 0, stream);
+}
+
 } // namespace
 
 void attention::add_move(RecipeBuilder &recipe, Target target, const MoveClass &shape) {
@@ -106,11 +172,13 @@ void attention::add_move(RecipeBuilder &recipe, Target target, const MoveClass &
 }
 
 void append(const AppendArguments &arguments, Stream stream) {
-  const auto &[new_k, new_v, k, v, sequences, scales, rotary] = arguments;
+  const auto &[new_k, new_v, k, v, sequences, scales, rotary, slots] = arguments;
   expect_16_bit_tokens("new_k", new_k);
   expect_by_heads("k", k);
-  const Dims &from = new_k.shape();
-  const int64_t batch = count_new_sequences("new_k", new_k, sequences), heads = from[1];
+  if (slots)
+    return append_to_slots(arguments, stream);
+
+  const int64_t batch = count_new_sequences("new_k", new_k, sequences);
   int64_t parts = batch, capacity = k.shape()[2];
   if (const auto &table = sequences.page_table) {
     expect_rank("page_table", *table, 2, "[batch, pages]");
@@ -118,25 +186,9 @@ void append(const AppendArguments &arguments, Stream stream) {
     parts = k.shape()[0];
     capacity *= table->shape()[1];
   }
-
-  const DType dtype = k.dtype() == DType::e4m3 ? DType::e4m3 : new_k.dtype();
-  expect_tensor("k", k, dtype, {parts, heads, k.shape()[2], from[3]});
-  if (new_v.has_value() != v.has_value())
-    fail_argument("give both 'new_v' and 'v', or neither");
-  if (v) {
-    expect_16_bit_tokens("new_v", *new_v);
-    const int64_t v_dim = new_v->shape()[3];
-    expect_tensor("new_v", *new_v, new_k.dtype(), {from[0], heads, from[2], v_dim});
-    expect_tensor("v", *v, dtype, {parts, heads, k.shape()[2], v_dim});
-  }
-  if ((scales.k || scales.v) && dtype != DType::e4m3)
-    fail_argument("only an e4m3 cache has scales, but 'k' is ", name_of(dtype), "; leave them out");
-  if (scales.k)
-    expect_block_scales("scales.k", *scales.k, batch, heads, capacity);
-  if (scales.v)
-    expect_block_scales("scales.v", *scales.v, batch, heads, capacity);
+  expect_cache(arguments, parts, batch, capacity);
   if (rotary)
-    expect_rotary(*rotary, from[3]);
+    expect_rotary(*rotary, new_k.shape()[3]);
   call_move(arguments, /*to_cache=*/true, /*same_position=*/false, stream);
 }
 

@@ -35,6 +35,8 @@ KILN_API const char *kiln_version(void);
 /// Waits for the devices, and fails with KILN_ERROR_ARGUMENT if a kernel has met a wrong index,
 /// offset, length or page that no call has reported yet.
 KILN_API kiln_status kiln_check(void);
+/// The same for the work that has finished, with no wait. It suits a host that only replays graphs.
+KILN_API kiln_status kiln_poll(void);
 
 // Tensors
 
@@ -260,9 +262,10 @@ typedef struct kiln_append_call {
   const kiln_tensor *k_scales, *v_scales;    ///< Optional, for an e4m3 cache.
   const kiln_tensor *cos, *sin;              ///< Optional: they rotate the keys.
   int64_t interleaved;
+  const kiln_tensor *slots; ///< Optional, in place of `k_lengths`, `q_offsets` and `page_table`.
 } kiln_append_call;
 
-/// Writes the last tokens of each sequence into a cache.
+/// Writes the last tokens of each sequence into a cache, or each token to its slot.
 KILN_API kiln_status kiln_append(const kiln_append_call *call);
 
 /// As kiln::RotateArguments.

@@ -29,10 +29,14 @@ struct AppendArguments {
   Sequences sequences = {};          ///< `k_lengths` must already count the new tokens.
   Scales scales = {};                ///< An e4m3 cache's tokens are divided by these.
   std::optional<Rotary> rotary = {}; ///< For the keys.
+  /// i32 or i64 [tokens], in place of `sequences`, for tokens of [1, kv_heads, tokens, dim]. Slot s
+  /// is row s % page_size of page s / page_size. A negative one skips its token; no other may
+  /// repeat. There is then no `rotary`, and each of `scales` is [1, kv_heads or 1, 1].
+  std::optional<Tensor> slots = {};
 };
 
-/// Writes the last tokens of each sequence. One whose place is outside the cache is a fault: see
-/// <kiln/faults.h>. A sequence of length 0 is unused.
+/// Writes the last tokens of each sequence, or each token to its slot. One whose place is outside
+/// the cache is a fault: see <kiln/faults.h>. A sequence of length 0 is unused.
 KILN_API void append(const AppendArguments &arguments, Stream stream = nullptr);
 
 struct RotateArguments {

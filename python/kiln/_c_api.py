@@ -80,7 +80,7 @@ class kiln_append_call(c.Structure):
         ("q_offsets", c.POINTER(kiln_tensor)), ("page_table", c.POINTER(kiln_tensor)),
         ("k_scales", c.POINTER(kiln_tensor)), ("v_scales", c.POINTER(kiln_tensor)),
         ("cos", c.POINTER(kiln_tensor)), ("sin", c.POINTER(kiln_tensor)),
-        ("interleaved", c.c_int64),)
+        ("interleaved", c.c_int64), ("slots", c.POINTER(kiln_tensor)),)
 
 class kiln_rotate_call(c.Structure):
     _fields_ = (("size", c.c_size_t), ("stream", c.c_void_p), ("q", c.POINTER(kiln_tensor)),
@@ -133,6 +133,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "kiln_last_error": [c.c_char_p],
     "kiln_version": [c.c_char_p],
     "kiln_check": [c.c_int],
+    "kiln_poll": [c.c_int],
     "kiln_builder_create": [c.c_int, c.POINTER(c.POINTER(kiln_builder))],
     "kiln_builder_destroy": [c.c_int, c.POINTER(kiln_builder)],
     "kiln_builder_locate": [c.c_int, c.POINTER(kiln_builder), c.c_char_p, c.c_uint32],

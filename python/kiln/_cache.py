@@ -21,6 +21,10 @@ from ._operators import (
 from ._sequences import Rotary, Scales, Sequences, fields_of
 
 _SCALE_BLOCK = 128
+_APPEND_OPTIONS = (
+    "k_lengths", "q_offsets", "page_table", "k_scales", "v_scales", "cos", "sin", "interleaved",
+    "slots",
+)  # fmt: skip
 
 
 def _places(sequences: Sequences) -> tuple[Tensor, Tensor | None, Tensor | None]:
@@ -35,8 +39,9 @@ def append(
     new_v: Tensor | None,
     k: Tensor,
     v: Tensor | None,
-    sequences: Sequences,
+    sequences: Sequences | None = None,
     *,
+    slots: Tensor | None = None,
     scales: Scales | None = None,
     rotary: Rotary | None = None,
 ) -> None:
@@ -47,6 +52,8 @@ def append(
             `k`, pass None for both `new_v` and `v`.
         sequences: As for the attention that follows, so `k_lengths` already count the new tokens.
             A token whose place is outside the cache is an error; see `kiln.check`.
+        slots: int32 or int64 [tokens], in place of `sequences`, for [1, kv_heads, tokens, dim].
+            Slot s is row s % page_size of page s // page_size. A negative one skips its token.
         scales: The tokens of a float8_e4m3fn cache are divided by these.
         rotary: Rotates the keys at their positions.
     """
@@ -55,7 +62,12 @@ def append(
         check_rows(new_v=new_v, v=v)
     _, *factors = fields_of("scales", scales, Scales)
     turns = (None, None, False) if rotary is None else fields_of("rotary", rotary, Rotary)
-    arguments = new_k, new_v, k, v, *_places(sequences), *factors, *turns
+    if (sequences is None) == (slots is None):
+        raise ArgumentError("give either sequences or slots, to say where the tokens go")
+    if slots is not None and not isinstance(slots, Tensor):
+        raise ArgumentError(f"slots must be a tensor on the device, not a {type(slots).__name__}")
+    places = (None, None, None) if sequences is None else _places(sequences)
+    arguments = new_k, new_v, k, v, *places, *factors, *turns, slots
     refuse_tangents(*arguments)
     if needs_gradient(*arguments):
         refuse_gradient("kiln.append")
@@ -94,10 +106,10 @@ def quantize(
 
 
 def _append(new_k: Tensor, new_v: Tensor | None, k: Tensor, v: Tensor | None, *rest: Any) -> None:
-    names = "k_lengths", "q_offsets", "page_table", "k_scales", "v_scales", "cos", "sin"
     tensors = {"new_k": aligned(new_k), "new_v": new_v if new_v is None else aligned(new_v)}
-    tensors |= {"k": k, "v": v, **dict(zip(names, rest[:-1], strict=True))}
-    launch(lib.kiln_append, kiln_append_call(interleaved=rest[-1]), tensors)
+    # The dispatcher leaves out a last argument that has its default.
+    tensors |= {"k": k, "v": v, **dict(zip(_APPEND_OPTIONS, rest, strict=False))}
+    launch(lib.kiln_append, kiln_append_call(interleaved=tensors.pop("interleaved")), tensors)
     # Autograd may hold the cache's old contents.
     torch.autograd.graph.increment_version([k] if v is None else [k, v])
 
@@ -133,9 +145,9 @@ def _quantize(x: Tensor, per: str, hadamard: bool) -> tuple[Tensor, Tensor]:
 
 define(
     "append",
-    "(Tensor new_k, Tensor? new_v, Tensor(a!) k, Tensor(b!)? v, Tensor k_lengths, "
+    "(Tensor new_k, Tensor? new_v, Tensor(a!) k, Tensor(b!)? v, Tensor? k_lengths, "
     "Tensor? q_offsets, Tensor? page_table, Tensor? k_scales, Tensor? v_scales, Tensor? cos, "
-    "Tensor? sin, bool interleaved) -> ()",
+    "Tensor? sin, bool interleaved, Tensor? slots=None) -> ()",
     _append,
     lambda *_: None,
 )

@@ -11,6 +11,7 @@ namespace {
 class CacheAppend : public testing::Test {
 protected:
   static constexpr int64_t heads = 3, dim = 40, v_dim = 72;
+  using Elements = std::map<std::array<int64_t, 4>, double>;
 
   /// A cache of `parts` sequences or pages that already holds other tokens.
   AppendArguments make(DType cache, int64_t batch, int64_t tokens, int64_t parts, int64_t rows) {
@@ -76,13 +77,30 @@ protected:
     const Filler scale_of = scales ? Filler(Values(memory, *scales)) : all(1);
     const auto value = rotation(tokens, rotary);
     const int64_t rows = cache.shape()[2], capacity = rows * (table ? table->shape()[1] : 1);
-    std::map<std::array<int64_t, 4>, double> written;
+    Elements written;
     for_each_new(tokens, sequences, [&](int64_t b, int64_t position, int64_t, const Dims &i) {
       if (position >= 0 && position < capacity)
         written[{table ? static_cast<int64_t>(page_of({b, position / rows})) : b, i[1],
                  position % rows, i[3]}] =
             value(i, position) / scale_of({b, i[1], position / Scales::block});
     });
+    return overwritten(cache, written);
+  }
+
+  Filler slotted(const Tensor &tokens, const Tensor &cache, const std::vector<int64_t> &slots,
+                 const std::optional<Tensor> &scales) {
+    const Values value(memory, tokens);
+    const Filler scale_of = scales ? Filler(Values(memory, *scales)) : all(1);
+    const int64_t rows = cache.shape()[2];
+    Elements written;
+    for_each_index(tokens.shape(), [&](const Dims &i) {
+      if (const int64_t slot = slots[i[2]]; slot >= 0)
+        written[{slot / rows, i[1], slot % rows, i[3]}] = value(i) / scale_of({0, i[1], 0});
+    });
+    return overwritten(cache, written);
+  }
+
+  Filler overwritten(const Tensor &cache, const Elements &written) {
     return [=, before = Values(memory, cache)](const Dims &i) {
       const auto found = written.find({i[0], i[1], i[2], i[3]});
       return found == written.end() ? before(i) : found->second;
@@ -93,6 +111,18 @@ protected:
   void expect_right(const AppendArguments &a, const char *fault = nullptr) {
     const Filler k = appended(a.new_k, a.k, a.sequences, a.scales.k, a.rotary);
     const Filler v = a.v ? appended(*a.new_v, *a.v, a.sequences, a.scales.v, {}) : nullptr;
+    expect_cache(a, k, v, fault);
+  }
+
+  void expect_right(AppendArguments a, DType dtype, const std::vector<int64_t> &slots,
+                    const char *fault = nullptr) {
+    a.slots = memory.input(dtype, {std::ssize(slots)},
+                           [&](const Dims &i) { return static_cast<double>(slots[i[0]]); });
+    expect_cache(a, slotted(a.new_k, a.k, slots, a.scales.k),
+                 a.v ? slotted(*a.new_v, *a.v, slots, a.scales.v) : nullptr, fault);
+  }
+
+  void expect_cache(const AppendArguments &a, const Filler &k, const Filler &v, const char *fault) {
     if (fault)
       EXPECT_THAT([&] { append(a); }, records(fault));
     else
@@ -205,6 +235,37 @@ TEST_F(CacheAppend, TakesKeysAloneAndNoTokens) {
   }
 }
 
+TEST_F(CacheAppend, WritesEachTokenToItsSlot) {
+  std::vector<int64_t> slots(70);
+  for (int64_t token = 0; token < std::ssize(slots); ++token)
+    slots[token] = token % 9 == 4 ? -1 - token : token * 37 % 100;
+  expect_right(make(DType::f16, 1, 70, 20, 5), DType::i32, slots);
+
+  // Keys and values share their rows, as in vLLM's cache.
+  for (const DType dtype : {DType::bf16, DType::e4m3}) {
+    const Tensor both =
+        memory.input(dtype, {7, heads, 16, 128}, memory.normal(), Layout::tokens_major);
+    const auto tokens = [&] {
+      return memory.input(DType::bf16, {1, heads, 70, 64}, memory.normal(), Layout::tokens_major);
+    };
+    AppendArguments arguments{tokens(), tokens(), both.sliced(3, 0, 64), both.sliced(3, 64, 64)};
+    if (dtype == DType::e4m3)
+      arguments.scales = {
+          .k = memory.input(DType::f32, {1, heads, 1},
+                            [](const Dims &i) { return 0.02 + 0.01 * static_cast<double>(i[1]); }),
+          .v = memory.input(DType::f32, {1, 1, 1}, all(0.03))};
+    expect_right(arguments, DType::i64, slots);
+  }
+}
+
+TEST_F(CacheAppend, RecordsASlotPastThePool) {
+  const AppendArguments latent{.new_k = memory.input(DType::bf16, {1, 1, 3, 576}, memory.normal()),
+                               .k = memory.input(DType::bf16, {2, 1, 16, 576}, memory.normal())};
+  expect_right(latent, DType::i64, {31, -(int64_t{1} << 40), 0});
+  expect_right(latent, DType::i64, {1, 32, 2}, "slots[1] is 32, but the cache has only 32 slots");
+  expect_right(latent, DType::i64, {3, 4, int64_t{1} << 36}, "slots[2] is 68719476736");
+}
+
 TEST_F(CacheAppend, RotatesQueriesAtTheirPlacesOrAllAtTheFirst) {
   const auto queries = [&](const Dims &shape) {
     return RotateArguments{.q = memory.input(DType::bf16, shape, memory.normal()),
@@ -245,6 +306,17 @@ TEST_F(CacheAppend, NamesWhatIsWrong) {
   expect_refused("only an e4m3 cache", [](A &a) { a.scales.k = a.k; });
   expect_refused("rotary_dim of at most 40",
                  [&](A &a) { a.rotary = make_rotary(DType::f32, 21, false); });
+
+  const Tensor slots = integers(memory, {0, 1});
+  expect_refused("give only one", [&](A &a) { a.slots = slots; });
+  right = make(DType::e4m3, 1, 2, 2, 8);
+  right.slots = slots;
+  expect_refused("[1, heads, tokens, dim]", [](A &a) { a.new_k = a.new_k.transposed(0, 2); });
+  expect_refused("'slots' must have the shape", [&](A &a) { a.slots = slots.sliced(0, 0, 1); });
+  expect_refused("'slots' must be i64", [&](A &a) { a.slots = memory.output(DType::f32, {2}); });
+  expect_refused("rotate the keys", [&](A &a) { a.rotary = make_rotary(DType::f32, 8, false); });
+  expect_refused("'scales.k' must",
+                 [&](A &a) { a.scales.k = memory.output(DType::f32, {2, 1, 1}); });
 }
 
 } // namespace

@@ -1,0 +1,1 @@
+target_sources(kiln_kernels PRIVATE kernels/serving/slots.cpp)
