@@ -87,7 +87,11 @@ void Launcher::list_regions() {
     return;
   regions_.push_back({"(counters)", scratch_.memory, counters_bytes, true});
   regions_.push_back({"(empty tensors)", scratch_.memory + counters_bytes, zeros_bytes, false});
-  regions_.push_back({"(discarded)", scratch_.memory + Scratch::zeroed_bytes, discard_bytes, true});
+  regions_.push_back({.name = "(discarded)",
+                      .begin = scratch_.memory + Scratch::zeroed_bytes,
+                      .bytes = discard_bytes,
+                      .writable = true,
+                      .is_discarded = true});
   if (!plan_.empty())
     regions_.push_back({"(plan)", plan_.data(), plan_.size(), true});
 }

@@ -49,6 +49,7 @@ struct MemoryRegion {
   void *begin = nullptr;
   size_t bytes = 0;
   bool writable = false;
+  bool is_discarded = false; ///< What is written there does not matter, so accesses may race.
 };
 
 struct Launch {
