@@ -26,6 +26,7 @@ void addSchedulingPasses(OpPassManager &passes) {
 
   // What to compute.
   simplify();
+  add(createCountVisible());
   add(createFuseMaps());
   add(createFoldScales());
   simplify();

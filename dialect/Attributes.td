@@ -32,7 +32,7 @@ def Kiln_Combine : I32EnumAttr<"Combine", "how a value joins what memory holds",
   let cppNamespace = "::kiln::ir";
 }
 
-def Kiln_Reduction : I32EnumAttr<"Reduction", "how a row's elements become one",
+def Kiln_Reduction : I32EnumAttr<"Reduction", "how elements become one",
     [I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Max", 1, "max">]> {
   let cppNamespace = "::kiln::ir";
 }

@@ -83,6 +83,11 @@ int64_t countValues(ArrayRef<Digit> digits) {
   return count;
 }
 
+bool splitsWarps(DistributedAttr layout, Axis axis) {
+  return llvm::any_of(layout.getWarps(),
+                      [&](const Digit &digit) { return digit.stride.*getCoordinate(axis) != 0; });
+}
+
 SmallVector<Offset> getRegisterOffsets(DistributedAttr layout) {
   SmallVector<Offset> offsets(countValues(layout.getRegisters()));
   for (auto [index, offset] : llvm::enumerate(offsets)) {

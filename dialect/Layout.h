@@ -92,11 +92,24 @@ DistributedAttr getVectorLayout(mlir::MLIRContext *context, int64_t columns, int
 /// moving between threads.
 DistributedAttr projectLayout(DistributedAttr layout, int64_t rows, int64_t columns);
 
+/// The element of `vector` that broadcasts to `offset`.
+inline Offset projectOffset(Offset offset, TileType vector) {
+  return {vector.getRows() == 1 ? 0 : offset.row, vector.getColumns() == 1 ? 0 : offset.column};
+}
+
 /// The slot of a channel that carries `count` scalars, a word each.
 TileType getMessageType(mlir::MLIRContext *context, int64_t count);
 
 /// How many values the digits count through.
 int64_t countValues(llvm::ArrayRef<Digit> digits);
+
+/// The member of an Offset that runs along an axis.
+constexpr int64_t Offset::*getCoordinate(Axis axis) {
+  return axis == Axis::Row ? &Offset::row : &Offset::column;
+}
+
+/// Whether different warps hold different rows, or columns.
+bool splitsWarps(DistributedAttr layout, Axis axis);
 
 /// Each register's offset from its thread's first element.
 llvm::SmallVector<Offset> getRegisterOffsets(DistributedAttr layout);

@@ -58,6 +58,16 @@ LogicalResult WorkLoopOp::verify() {
 
 LogicalResult VisibleTilesOp::verifyRegions() { return verifyPredicate(*this, getPredicate()); }
 
+static LogicalResult verifyHasPredicate(Operation *op, Value tiles) {
+  if (!tiles.getDefiningOp<VisibleTilesOp>())
+    return op->emitOpError("needs tiles that come from kiln.visible_tiles");
+  return success();
+}
+
+LogicalResult VisibleCountOp::verify() { return verifyHasPredicate(*this, getTiles()); }
+
+LogicalResult NthVisibleOp::verify() { return verifyHasPredicate(*this, getTiles()); }
+
 LogicalResult CursorOp::verifyRegions() {
   Builder b(getContext());
   return verifySignature(*this, getNext(), b.getI32Type(),

@@ -6,13 +6,15 @@
 include "dialect/Types.td"
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Kiln_KernelOp : Kiln_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBlock, Symbol]> {
   let summary = "A program that one launch runs";
   let description = [{
     The block's arguments are the scalars and tensors that a caller binds. Allocation sets
-    `shared_bytes`.
+    `shared_bytes`, and the part of them that is *scratch*: an op that moves elements between the
+    consumers' warps has all of that to itself while it runs.
 
     ```mlir
     kiln.kernel @copy(%in: !kiln.tensor<?x64xf16>, %out: !kiln.tensor<?x64xf16>)
@@ -20,9 +22,10 @@ def Kiln_KernelOp : Kiln_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
     ```
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Kiln_ScheduleAttr:$schedule,
-                       OptionalAttr<I64Attr>:$shared_bytes);
+                       OptionalAttr<I64Attr>:$shared_bytes, OptionalAttr<I64Attr>:$scratch_offset,
+                       OptionalAttr<I64Attr>:$scratch_bytes);
   let builders = [OpBuilder<(ins "::llvm::StringRef":$name, "ScheduleAttr":$schedule),
-    [{ build($_builder, $_state, name, schedule, ::mlir::IntegerAttr()); }]>];
+    [{ build($_builder, $_state, name, schedule, nullptr, nullptr, nullptr); }]>];
   let regions = (region SizedRegion<1>:$region);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;
@@ -84,6 +87,37 @@ def Kiln_VisibleTilesOp : Kiln_Op<"visible_tiles", [RecursiveMemoryEffects, Sing
     (`aligned` $aligned^)? attr-dict `:` type($result) $predicate
   }];
   let hasRegionVerifier = 1;
+}
+
+def Kiln_VisibleCountOp : Kiln_Op<"visible_count", [Pure]> {
+  let summary = "The size of a set that has every column that some row of a `kiln.visible_tiles` sees";
+  let description = [{
+    The set may have more. It is the same for `kiln.nth_visible`, and takes no notice of the tiles'
+    width. A scalar function may hold both ops and their `kiln.visible_tiles`.
+
+    ```mlir
+    %keys = kiln.visible_count %tiles : <128>
+    ```
+  }];
+  let arguments = (ins Kiln_TilesType:$tiles);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$tiles attr-dict `:` type($tiles)";
+  let hasVerifier = 1;
+}
+
+def Kiln_NthVisibleOp : Kiln_Op<"nth_visible", [Pure]> {
+  let summary = "The column that has `n` below it in the set of `kiln.visible_count`";
+  let description = [{
+    `n` is not negative. Past the set's end, the result is the tiles' `column_end`.
+
+    ```mlir
+    %first = kiln.nth_visible %n of %tiles : <128>
+    ```
+  }];
+  let arguments = (ins Kiln_TilesType:$tiles, I32:$n);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$n `of` $tiles attr-dict `:` type($tiles)";
+  let hasVerifier = 1;
 }
 
 def Kiln_CursorOp : Kiln_Op<"cursor", [RecursiveMemoryEffects, SingleBlock]> {

@@ -98,13 +98,21 @@ LogicalResult ColumnWindowOp::verify() {
   return verifyBroadcast(*this, limits, getType());
 }
 
+static LogicalResult verifySummands(Operation *op, TileType tile) {
+  if (!tile.getElementType().isF32() && !tile.getElementType().isInteger(32))
+    return op->emitOpError("takes a tile of f32 or i32");
+  return success();
+}
+
 LogicalResult ReduceOp::verify() {
   TileType tile = getTile().getType();
-  if (!tile.getElementType().isF32() ||
-      getType().withLayout({}) != TileType::get(tile.getRows(), 1, tile.getElementType()))
-    return emitOpError("reduces an f32 tile to one column with the same rows");
-  return verifyBroadcast(*this, getType(), tile);
+  if (getType().getElementType() != tile.getElementType())
+    return emitOpError("keeps the type of the elements");
+  return success(succeeded(verifySummands(*this, tile)) &&
+                 succeeded(verifyBroadcast(*this, getType(), tile)));
 }
+
+LogicalResult PrefixSumOp::verify() { return verifySummands(*this, getType()); }
 
 LogicalResult InterleaveOp::verify() {
   TileType tile = getTile().getType();
@@ -122,6 +130,8 @@ LogicalResult TransposeOp::verify() {
 }
 
 OpFoldResult TransposeOp::fold(FoldAdaptor) {
+  if (getType().getRows() == 1 && getType().getColumns() == 1)
+    return getTile();
   auto inner = getTile().getDefiningOp<TransposeOp>();
   return inner ? inner.getTile() : Value();
 }

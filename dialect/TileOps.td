@@ -162,17 +162,33 @@ def Kiln_ColumnWindowOp : Kiln_Op<"column_window", [Pure, AllTypesMatch<["lower"
 }
 
 def Kiln_ReduceOp : Kiln_Op<"reduce", [Pure]> {
-  let summary = "The sum or the maximum of each row of a tile";
+  let summary = "The sum or the maximum of each row or column of an f32 or i32 tile";
   let description = [{
-    `result[i] = tile[i, 0] + tile[i, 1] + ...`, or likewise with `max`, which ignores NaN.
+    Combines the elements along each axis on which the result's extent is 1. `max` ignores NaN.
 
     ```mlir
     %delta = kiln.reduce sum %products : <128x64xf32> -> <128x1xf32>
+    %largest = kiln.reduce max %counts : <128x64xi32> -> <1x64xi32>
     ```
   }];
   let arguments = (ins Kiln_Reduction:$kind, Kiln_RegisterTile:$tile);
   let results = (outs Kiln_RegisterTile:$result);
   let assemblyFormat = "$kind $tile attr-dict `:` type($tile) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Kiln_PrefixSumOp : Kiln_Op<"prefix_sum", [Pure, AllTypesMatch<["tile", "result"]>]> {
+  let summary = "Adds to each element of an f32 or i32 tile those that come before it on an axis";
+  let description = [{
+    Over `row`, `result[i, j] = tile[0, j] + ... + tile[i, j]`, and likewise over `column`.
+
+    ```mlir
+    %ends = kiln.prefix_sum %lengths over row : <256x1xi32>
+    ```
+  }];
+  let arguments = (ins Kiln_RegisterTile:$tile, Kiln_Axis:$axis);
+  let results = (outs Kiln_TileType:$result);
+  let assemblyFormat = "$tile `over` $axis attr-dict `:` type($tile)";
   let hasVerifier = 1;
 }
 

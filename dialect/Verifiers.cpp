@@ -19,8 +19,9 @@ LogicalResult verifySignature(Operation *op, Region &region, TypeRange arguments
 LogicalResult verifyScalarFunction(Operation *op, Region &region) {
   auto isScalar = [](Type type) { return type.isIntOrFloat(); };
   for (Operation &inner : region.front())
-    if (!isMemoryEffectFree(&inner) || (inner.getNumRegions() != 0 && !isa<FindFirstOp>(inner)) ||
-        !llvm::all_of(inner.getResultTypes(), isScalar))
+    if (!isa<FindFirstOp, VisibleTilesOp>(inner) &&
+        (!isMemoryEffectFree(&inner) || inner.getNumRegions() != 0 ||
+         !llvm::all_of(inner.getResultTypes(), isScalar)))
       return op->emitOpError("may hold only pure scalar ops, not ") << inner.getName();
   return success();
 }

@@ -4,6 +4,7 @@
 #include "dsl/fail.h"
 #include "dsl/precision.h"
 #include "dsl/scope.h"
+#include "dsl/tile_types.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -52,12 +53,19 @@ NodePtr checked_result(const Value &value, const Type &wanted, std::string_view 
 detail::TracedBody detail::trace_function(std::string_view role, ScalarType result,
                                           std::span<const ScalarType> arguments,
                                           const ScalarBody &body, Where where) {
+  return trace::trace_body(role, result, arguments, body, where);
+}
+
+detail::TracedBody trace::trace_body(std::string_view role, std::optional<ScalarType> result,
+                                     std::span<const ScalarType> arguments,
+                                     const detail::ScalarBody &body, Where where) {
   trace::Scope scope(trace::Scope::Kind::function, role);
   std::vector<Value> values;
   for (ScalarType type : arguments)
     values.emplace_back(scope.add_argument(type_of(type), where));
-  TracedBody function =
-      scope.close({checked_result(body(values), type_of(result), role, where)}, where);
+  const Value returned = body(values);
+  const Type wanted = type_of(result.value_or(scalar_type_of(returned.node()->type.dtype)));
+  detail::TracedBody function = scope.close({checked_result(returned, wanted, role, where)}, where);
 
   const size_t size = trace::operands_first(*function).size();
   if (const size_t limit = max_function_size * scope.headroom(); size > limit)

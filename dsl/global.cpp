@@ -111,9 +111,10 @@ struct GlobalAccess {
       add_indices([&](auto) { return index; });
     for (int dim = 0; dim < remaining_rank(tensor); ++dim)
       add_indices([&](std::span<const Value> element) {
-        const Int index = places.indices[dim](Float(element[0].node()),
-                                              trace::position_in_map(places.row, 0, where),
-                                              trace::position_in_map(places.column, 1, where));
+        const Value value = trace::widen(element[0], detail::ScalarType::real, where);
+        const Int index =
+            places.indices[dim](Float(value.node()), trace::position_in_map(places.row, 0, where),
+                                trace::position_in_map(places.column, 1, where));
         return max(min(index, tensor.extent(dim, where) - 1), 0);
       });
     add_statement(

@@ -31,15 +31,23 @@ detail::TracedBody predicate_of(const Tiles &tiles, Where where, int copies = 1)
   return detail::trace_function("predicate", boolean, std::array{integer, integer}, body, where);
 }
 
-NodePtr make_tiles(const Tiles &tiles, Where where) {
-  return make_in_kernel({.op = Op::visible_tiles,
-                         .type = {.kind = Type::Kind::tiles,
-                                  .columns = trace::checked_tile_extent(tiles.width, where)},
-                         .operands = {tiles.rows.first.node(), tiles.row_end.node(),
-                                      tiles.column_end.node(), Bool(tiles.aligned, where).node()},
-                         .value = int64_t{trace::checked_tile_extent(tiles.rows.size, where)},
-                         .region = predicate_of(tiles, where),
-                         .where = where});
+Node describe(const Tiles &tiles, Where where) {
+  if (tiles.rows.size < 1)
+    fail_at(where, "visible tiles have at least one row, not ", tiles.rows.size);
+  return {.op = Op::visible_tiles,
+          .type = {.kind = Type::Kind::tiles,
+                   .columns = trace::checked_tile_extent(tiles.width, where)},
+          .operands = {tiles.rows.first.node(), tiles.row_end.node(), tiles.column_end.node(),
+                       Bool(tiles.aligned, where).node()},
+          .value = int64_t{tiles.rows.size},
+          .region = predicate_of(tiles, where),
+          .where = where};
+}
+
+Int ask_of(const Tiles &tiles, Op question, std::vector<NodePtr> operands, Where where) {
+  operands.insert(operands.begin(), trace::make_under_kernel(describe(tiles, where)));
+  return Int(trace::make(
+      {.op = question, .type = Type::scalar(DType::i64), .operands = operands, .where = where}));
 }
 
 } // namespace
@@ -66,11 +74,19 @@ struct LoopTracer {
   }
 };
 
-Tile Columns::mask(const Tile &tile, const Float &fill, Where where) const {
+Int visible_count(const Tiles &tiles, Where where) {
+  return ask_of(tiles, Op::visible_count, {}, where);
+}
+
+Int nth_visible(const Tiles &tiles, const Int &n, Where where) {
+  return ask_of(tiles, Op::nth_visible, {clamp({n, where}, 0, INT32_MAX).node()}, where);
+}
+
+Tile Columns::mask(const Tile &tile, const AnyScalar &fill, Where where) const {
   return mask_copies(tile, 1, fill, where);
 }
 
-Tile Columns::mask_copies(const Tile &tile, int copies, const Float &fill, Where where) const {
+Tile Columns::mask_copies(const Tile &tile, int copies, const AnyScalar &fill, Where where) const {
   if (copies < 1)
     fail_at(where, "each row has at least one copy, not ", copies);
   // With no predicate, the rows do not matter.
@@ -81,17 +97,21 @@ Tile Columns::mask_copies(const Tile &tile, int copies, const Float &fill, Where
   if (tile.node()->type != type)
     fail_at(where, "these columns mask a tile of ", to_string(type), ", not ",
             to_string(tile.node()->type));
-  return Tile(make_in_kernel({.op = Op::mask,
-                              .type = type,
-                              .operands = {tile.node(), first_row.node(), first.node(),
-                                           tiles_.column_end.node(), partial_.node(), fill.node()},
-                              .region = predicate_of(tiles_, where, copies),
-                              .where = where}));
+  const Value element = trace::widen(fill, trace::scalar_type_of(tile.dtype()), where);
+  return Tile(
+      make_in_kernel({.op = Op::mask,
+                      .type = type,
+                      .operands = {tile.node(), first_row.node(), first.node(),
+                                   tiles_.column_end.node(), partial_.node(), element.node()},
+                      .region = predicate_of(tiles_, where, copies),
+                      .where = where}));
 }
 
 std::vector<Value> detail::loop(const Tiles &tiles, const std::vector<Value> &initial,
                                 const LoopBody &body, Where where) {
-  Node node{.op = Op::tile_loop, .operands = {make_tiles(tiles, where)}, .where = where};
+  trace::checked_tile_extent(tiles.rows.size, where);
+  Node node{
+      .op = Op::tile_loop, .operands = {make_in_kernel(describe(tiles, where))}, .where = where};
   for (const Value &value : initial)
     node.operands.push_back(value.node());
   node.region = LoopTracer::trace(tiles, initial, body, where);

@@ -57,7 +57,8 @@ enum class Op {
   scatter,        ///< values, tensor, tiles of indices... {1 for the largest magnitude, 0 to add}
   map,            ///< tiles... (elements...)
   branch,         ///< condition, tile (). Gives the region's result, or else the tile.
-  reduce,         ///< tile {1 for each row's maximum, 0 for its sum}
+  reduce,         ///< tile {1 for maxima, 0 for sums}, over each axis on which the result is 1 long
+  prefix_sum,     ///< tile {0 down the columns, 1 along the rows}
   print,          ///< tile, condition
   interleave,     ///< tile
   transpose,      ///< tile
@@ -67,6 +68,8 @@ enum class Op {
                   ///< rescale and the next state.
   softmax_finish, ///< state. Gives the sum, the LSE and its remainder.
   visible_tiles,  ///< first row, row end, column end, aligned {rows} (row, column)
+  visible_count,  ///< tiles
+  nth_visible,    ///< tiles, n
   mask,           ///< tile, first row, first column, column end, partial, fill (row, column)
   tile_loop,      ///< tiles, state... (first column, partial, state...). Gives the state.
   work_loop,      ///< section, counts... (indices...)

@@ -79,6 +79,12 @@ NodePtr make_in_kernel(Node node) {
   return make(std::move(node));
 }
 
+NodePtr make_under_kernel(Node node) {
+  if (!innermost || !innermost->is_in_kernel())
+    fail_at(node.where, "this operation belongs in the body of a Kernel");
+  return make(std::move(node));
+}
+
 NodePtr make_result(const NodePtr &of, int64_t index, Type type) {
   return make(
       {.op = Op::result, .type = type, .operands = {of}, .value = index, .where = of->where});

@@ -48,6 +48,9 @@ private:
 NodePtr make(Node node);
 /// The same, for an operation that only a kernel's own code may hold.
 NodePtr make_in_kernel(Node node);
+/// The same, for one that the function of a kernel's map may hold as well. A mask or score function
+/// may not: it is also saved, and evaluated on the host.
+NodePtr make_under_kernel(Node node);
 NodePtr make_result(const NodePtr &of, int64_t index, Type type);
 NodePtr make_constant(DType dtype, Number value, Where where);
 NodePtr make_parameter(Parameter parameter);

@@ -10,11 +10,8 @@ namespace kiln {
 using trace::fail_at;
 using trace::make_in_kernel;
 using trace::make_result;
-using trace::map_to;
 using trace::NodePtr;
 using trace::Op;
-using trace::position_in_map;
-using trace::tile_type;
 using trace::Type;
 
 namespace {
@@ -22,7 +19,7 @@ namespace {
 std::string shape_of(const Tile &tile) { return to_string(tile.node()->type); }
 
 Type product_type(const Tile &a, const Tile &b, Where where) {
-  if (a.dtype() != b.dtype() || a.dtype() == DType::f32)
+  if (a.dtype() != b.dtype() || a.dtype() == DType::f32 || trace::widened(a.dtype()) != DType::f32)
     fail_at(where, "dot multiplies two e4m3, two f16 or two bf16 tiles, not ", shape_of(a), " and ",
             shape_of(b), "; cast them");
   if (a.columns() != b.rows())
@@ -33,42 +30,11 @@ Type product_type(const Tile &a, const Tile &b, Where where) {
 
 } // namespace
 
-Tile trace::map_to(Type type, std::initializer_list<Tile> tiles, const detail::ScalarBody &element,
-                   Where where) {
-  using enum detail::ScalarType;
-  Node node{.op = Op::map, .type = type, .where = where};
-  node.region = detail::trace_function("map's function", type.dtype == DType::i32 ? integer : real,
-                                       std::vector(tiles.size(), real), element, where);
-  for (const Tile &tile : tiles)
-    node.operands.push_back(tile.node());
-  return Tile(make_in_kernel(std::move(node)));
-}
-
-Int trace::position_in_map(const Int &first, int64_t axis, Where where) {
-  return IntOperand(first, where) +
-         Int(make(
-             {.op = Op::index, .type = Type::scalar(DType::i64), .value = axis, .where = where}));
-}
-
 int Tile::rows() const { return node()->type.rows; }
 
 int Tile::columns() const { return node()->type.columns; }
 
 DType Tile::dtype() const { return node()->type.dtype; }
-
-Tile zeros(int rows, int columns, Where where) {
-  return map_to(
-      tile_type(rows, columns, DType::f32, where), {}, [&](auto) { return Float(0, where); },
-      where);
-}
-
-Tile cast(const Tile &tile, DType dtype, Where where) {
-  if (tile.dtype() == dtype)
-    return tile;
-  return map_to(
-      tile_type(tile.rows(), tile.columns(), dtype, where), {tile},
-      [](std::span<const Value> elements) { return elements[0]; }, where);
-}
 
 Tile transpose(const Tile &tile, Where where) {
   return Tile(make_in_kernel({.op = Op::transpose,
@@ -86,17 +52,48 @@ Tile interleave(const Tile &tile, Where where) {
                               .where = where}));
 }
 
-static Tile reduce(const Tile &tile, bool takes_max, Where where) {
+/// Casts a tile to the type of its sums.
+static Tile as_summands(const Tile &tile, Where where) {
+  return cast(tile, trace::widened(tile.dtype()) == DType::f32 ? DType::f32 : DType::i32, where);
+}
+
+static Tile reduce(const Tile &tile, int rows, int columns, bool takes_max, Where where) {
+  const Tile summands = as_summands(tile, where);
   return Tile(make_in_kernel({.op = Op::reduce,
-                              .type = Type::tile(tile.rows(), 1, DType::f32),
-                              .operands = {cast(tile, DType::f32, where).node()},
+                              .type = Type::tile(rows, columns, summands.dtype()),
+                              .operands = {summands.node()},
                               .value = int64_t{takes_max},
                               .where = where}));
 }
 
-Tile row_sums(const Tile &tile, Where where) { return reduce(tile, /*takes_max=*/false, where); }
+Tile row_sums(const Tile &tile, Where where) {
+  return reduce(tile, tile.rows(), 1, /*takes_max=*/false, where);
+}
 
-Tile row_maxima(const Tile &tile, Where where) { return reduce(tile, /*takes_max=*/true, where); }
+Tile row_maxima(const Tile &tile, Where where) {
+  return reduce(tile, tile.rows(), 1, /*takes_max=*/true, where);
+}
+
+Tile column_sums(const Tile &tile, Where where) {
+  return reduce(tile, 1, tile.columns(), /*takes_max=*/false, where);
+}
+
+Tile column_maxima(const Tile &tile, Where where) {
+  return reduce(tile, 1, tile.columns(), /*takes_max=*/true, where);
+}
+
+static Tile prefix_sums(const Tile &tile, int64_t axis, Where where) {
+  const NodePtr summands = as_summands(tile, where).node();
+  return Tile(make_in_kernel({.op = Op::prefix_sum,
+                              .type = summands->type,
+                              .operands = {summands},
+                              .value = axis,
+                              .where = where}));
+}
+
+Tile row_prefix_sums(const Tile &tile, Where where) { return prefix_sums(tile, 1, where); }
+
+Tile column_prefix_sums(const Tile &tile, Where where) { return prefix_sums(tile, 0, where); }
 
 void print(const Tile &tile, const Bool &when, Where where) {
   const NodePtr statement =
@@ -122,44 +119,6 @@ Tile dot(const Tile &a, const Tile &b, const Tile &addend, Where where) {
                               .type = type,
                               .operands = {a.node(), b.node(), addend.node()},
                               .where = where}));
-}
-
-Tile detail::map(const ScalarBody &element, std::initializer_list<Tile> tiles, Where where) {
-  Type type = Type::tile(1, 1, DType::f32);
-  for (const Tile &tile : tiles) {
-    const auto broadcast = [&](int so_far, int extent) {
-      if (so_far != 1 && extent != 1 && so_far != extent)
-        fail_at(where, "cannot combine a tile of ", type.rows, 'x', type.columns, " with one of ",
-                tile.rows(), 'x', tile.columns(), "; only an extent of 1 broadcasts");
-      return std::max(so_far, extent);
-    };
-    type = Type::tile(broadcast(type.rows, tile.rows()), broadcast(type.columns, tile.columns()),
-                      DType::f32);
-  }
-  return map_to(type, tiles, element, where);
-}
-
-Tile map_at(const Int &row, const Int &column, const Tile &tile,
-            const Function<Float(Float, Int, Int)> &element, Where where) {
-  return map(
-      [&](const Float &value) {
-        return element(value, position_in_map(row, 0, where), position_in_map(column, 1, where));
-      },
-      {tile, where});
-}
-
-Tile map_at_if(const Bool &condition, const Int &row, const Int &column, const Tile &tile,
-               const Function<Float(Float, Int, Int)> &element, Where where) {
-  const Tile unchanged = cast(tile, DType::f32, where);
-  trace::Node node{.op = Op::branch,
-                   .type = unchanged.node()->type,
-                   .operands = {condition.node(), unchanged.node()},
-                   .where = where};
-  {
-    trace::Scope scope(trace::Scope::Kind::loop, "branch");
-    node.region = scope.close({map_at(row, column, unchanged, element, where).node()}, where);
-  }
-  return Tile(make_in_kernel(std::move(node)));
 }
 
 OnlineSoftmax::OnlineSoftmax(int rows, Where where)

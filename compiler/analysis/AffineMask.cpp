@@ -1,5 +1,6 @@
 #include "compiler/analysis/AffineMask.h"
 
+#include "compiler/support/Regions.h"
 #include "compiler/support/Scalar.h"
 
 #include "mlir/IR/Matchers.h"
@@ -33,7 +34,7 @@ AffineMask::AffineMask(Block &predicate, ArrayRef<Value> variables)
     : column(predicate.getArgument(1)), variables(variables),
       dependent(variables.begin(), variables.end()) {
   for (Operation &op : predicate)
-    if (llvm::any_of(op.getOperands(), [&](Value operand) { return dependent.contains(operand); }))
+    if (llvm::any_of(getInputs(&op), [&](Value input) { return dependent.contains(input); }))
       dependent.insert_range(op.getResults());
 }
 
@@ -48,6 +49,16 @@ std::optional<Clauses> AffineMask::solve(Literal literal) {
   if (auto comparison = literal.value.getDefiningOp<arith::CmpIOp>())
     return solveComparison(comparison, literal.holds);
   return std::nullopt;
+}
+
+Clauses AffineMask::cover(Literal literal) {
+  const Clauses everything{Clause()};
+  std::optional<Junction> junction = matchJunction(literal);
+  if (!junction || !dependsOnVariables(literal.value) || --stepsLeft < 0)
+    return solve(literal).value_or(everything);
+  Clauses lhs = cover(junction->operands[0]);
+  Clauses rhs = cover(junction->operands[1]);
+  return combine(junction->isAnd, lhs, rhs).value_or(junction->isAnd ? lhs : everything);
 }
 
 std::optional<Clauses> AffineMask::solveComparison(arith::CmpIOp comparison, bool holds) {

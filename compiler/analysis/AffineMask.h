@@ -56,6 +56,10 @@ public:
   /// Nothing if the literal is not affine, or needs more than a few clauses.
   std::optional<Clauses> solve(Literal literal);
 
+  /// Clauses that hold wherever the literal does, and perhaps elsewhere: whatever is not affine is
+  /// taken to be true.
+  Clauses cover(Literal literal);
+
   /// The range that `clause` leaves of [0, end). `resolve` supplies a guard or a term other than
   /// k, given the sign with which it counts against visibility.
   ColumnRange emitRange(mlir::ImplicitLocOpBuilder &b, const Clause &clause, mlir::Value end,

@@ -84,9 +84,9 @@ void Emitter::emitOp(Operation &op) {
       .Case<AcquireOp, AsyncCopyOp, AsyncMmaOp, AsyncStoreOp, AwaitOp, BlockOp, BufferOp, ChannelOp,
             CheckedOp, ColumnWindowOp, CommitOp, DrawTicketOp, ExtentOp, FindFirstOp, InterleaveOp,
             LoadableOp, LookupOp, MapOp, PassTurnOp, PlanAddOp, PlanLoadOp, PlanSizeOp, PlanStoreOp,
-            ReadOp, ReceiveOp, ReleaseOp, RescaleOp, PrintOp, ReduceOp, ScatterOp, SendOp,
-            SoftmaxFinishOp, SoftmaxInitOp, SoftmaxStepOp, StoreOp, TakeTurnOp, WaitOp, WarpRoleOp,
-            WriteOp>([&](auto known) { emit(*this, known); })
+            ReadOp, ReceiveOp, ReleaseOp, RescaleOp, PrefixSumOp, PrintOp, ReduceOp, ScatterOp,
+            SendOp, SoftmaxFinishOp, SoftmaxInitOp, SoftmaxStepOp, StoreOp, TakeTurnOp, WaitOp,
+            WarpRoleOp, WriteOp>([&](auto known) { emit(*this, known); })
       .Default([&](Operation *scalar) { emitScalarOp(*this, *scalar); });
 }
 

@@ -60,17 +60,25 @@ void emit(Emitter &e, ir::RescaleOp op);
 /// The same for the whole warp.
 Scalar emitAnyDiffersFromOne(Emitter &e, mlir::ValueRange factors);
 
-// RowReductions.cpp
+// Reductions.cpp
 void emit(Emitter &e, ir::ReduceOp op);
+void emit(Emitter &e, ir::PrefixSumOp op);
 /// This thread's elements of one row of a tile.
-llvm::SmallVector<Real> gatherRow(Emitter &e, ir::TileType type, mlir::ValueRange elements,
-                                  int64_t row);
+Values gatherRow(ir::TileType type, mlir::ValueRange elements, int64_t row);
 /// This lane's part of that row's sum.
 Real sumInLane(Emitter &e, ir::TileType type, mlir::ValueRange elements, int64_t row);
+Real maximumInLane(Emitter &e, mlir::ValueRange row);
 /// These two reach the lanes that share a row, which are those that hold copies of `vector`.
 Real sumLanes(Emitter &e, Real part, ir::TileType vector);
-Real maximumInLane(llvm::ArrayRef<Real> row);
-Real findMaximum(Emitter &e, llvm::ArrayRef<Real> row, ir::TileType vector);
+Real findMaximum(Emitter &e, mlir::ValueRange row, ir::TileType vector);
+
+// Scratch.cpp
+/// For each of the 32-bit `values`, what the same lane of each of the `peers` warps has in its
+/// place. Lanes that differ only in digits of `lanes` that have no stride must hold the same
+/// values.
+llvm::SmallVector<Values> emitFromWarps(Emitter &e, mlir::Operation *op, mlir::ValueRange values,
+                                        llvm::ArrayRef<ir::Digit> lanes,
+                                        llvm::ArrayRef<Scalar> peers);
 
 // Softmax.cpp
 void emit(Emitter &e, ir::SoftmaxInitOp op);

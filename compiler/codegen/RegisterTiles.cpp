@@ -19,10 +19,8 @@ static ElementFn broadcast(Emitter &e, Value tile, TileType target) {
   for (auto [index, offset] : llvm::enumerate(getRegisterOffsets(type.getDistribution())))
     held[offset] = index;
   auto sources =
-      llvm::map_to_vector(getRegisterOffsets(target.getDistribution()), [&](Offset offset) {
-        return held.at(
-            {type.getRows() == 1 ? 0 : offset.row, type.getColumns() == 1 ? 0 : offset.column});
-      });
+      llvm::map_to_vector(getRegisterOffsets(target.getDistribution()),
+                          [&](Offset offset) { return held.at(projectOffset(offset, type)); });
   return
       [sources, element = e.getElementFn(tile)](size_t index) { return element(sources[index]); };
 }

@@ -35,9 +35,9 @@ Scalar isHuge(Real maximum) { return abs(maximum) > kHugeMaximum; }
 
 /// No less than 0 or any of `values`. Floats that are not negative are ordered as their bits are,
 /// and sm90 takes the maximum of three integers, but of only two floats, in one instruction.
-Real boundAbove(Emitter &e, ArrayRef<Real> values) {
+Real boundAbove(Emitter &e, ValueRange values) {
   Scalar bits = constantI32(e.b, 0);
-  for (Real value : values)
+  for (Value value : values)
     bits = max(bits, arith::BitcastOp::create(e.b, e.b.getI32Type(), value).getResult());
   return {e.b, arith::BitcastOp::create(e.b, e.b.getF32Type(), bits)};
 }
@@ -64,7 +64,7 @@ public:
     DenseMap<int64_t, size_t> indices;
     for (auto [index, row] : llvm::enumerate(getRegisterOffsets(vector.getDistribution()))) {
       indices[row.row] = index;
-      rows.push_back({row.row, gatherRow(e, type, scores, row.row),
+      rows.push_back({row.row, gatherRow(type, scores, row.row),
                       op.getRowScales() ? common * e.get(op.getRowScales())[index] : common,
                       Real(b, state[index]), Real(b, state[state.size() / 2 + index])});
     }
@@ -103,7 +103,7 @@ private:
 
   struct Row {
     int64_t row;
-    SmallVector<Real> scores;
+    Values scores;
     Real scale;
     Real maximum;
     Real sum;
@@ -149,8 +149,8 @@ private:
   Values emitAdvanceByKind() {
     Scalar mayBeHuge = constantBool(b, false);
     for (const Row &row : rows)
-      mayBeHuge =
-          mayBeHuge | isHuge(row.maximum) | (maximumInLane(row.scores) * row.scale > kHugeMaximum);
+      mayBeHuge = mayBeHuge | isHuge(row.maximum) |
+                  (maximumInLane(e, row.scores) * row.scale > kHugeMaximum);
     return emitByWarp(
         e, mayBeHuge, [&] { return emitAdvance(Maxima::any); },
         [&] { return emitAdvance(Maxima::notHuge); });

@@ -66,6 +66,10 @@ private:
     return type.kind == Kind::softmax ? Type(ir::SoftmaxType::get(tile)) : tile;
   }
 
+  static ir::Axis axisOf(const Node &node) {
+    return node.integer() == 0 ? ir::Axis::Row : ir::Axis::Column;
+  }
+
   SmallVector<Value> valuesOf(llvm::ArrayRef<NodePtr> nodes) {
     return llvm::map_to_vector(nodes,
                                [&](const NodePtr &node) { return values[node.get()].front(); });
@@ -149,7 +153,7 @@ private:
     case Op::extent:
       return {ir::ExtentOp::create(b, i32, x[0], node.integer())};
     case Op::index:
-      return {ir::IndexOp::create(b, i32, node.integer() == 0 ? ir::Axis::Row : ir::Axis::Column)};
+      return {ir::IndexOp::create(b, i32, axisOf(node))};
     case Op::checked:
       return {ir::CheckedOp::create(b, x[0].getType(), x[0], x[1], x[2], x.drop_front(3))};
     case Op::find_first:
@@ -172,6 +176,8 @@ private:
     case Op::reduce:
       return {ir::ReduceOp::create(
           b, typeOf(node), node.integer() == 0 ? ir::Reduction::Sum : ir::Reduction::Max, x[0])};
+    case Op::prefix_sum:
+      return {ir::PrefixSumOp::create(b, x[0], axisOf(node))};
     case Op::print:
       ir::PrintOp::create(b, x[0], x[1]);
       return {};
@@ -204,6 +210,10 @@ private:
                                                    at[2], node.operands.back()->integer() != 0),
                         node, {i32, i32});
     }
+    case Op::visible_count:
+      return {ir::VisibleCountOp::create(b, i32, x[0])};
+    case Op::nth_visible:
+      return {ir::NthVisibleOp::create(b, i32, x[0], position(x[1]))};
     case Op::mask: {
       SmallVector<Value> at = positions(x.slice(1, 3));
       Value fill = resize(b, x[5], importDType(b, node.type.dtype));

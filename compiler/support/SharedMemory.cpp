@@ -1,6 +1,7 @@
 #include "compiler/support/SharedMemory.h"
 
 #include "compiler/support/Roles.h"
+#include "compiler/support/Scratch.h"
 #include "dialect/Layout.h"
 
 using namespace mlir;
@@ -34,7 +35,7 @@ int64_t getChannelBytes(ChannelType channel) {
 
 int64_t getSpareBytes(KernelOp kernel) {
   ScheduleAttr schedule = kernel.getSchedule();
-  int64_t bytes = kMessageReserve;
+  int64_t bytes = kMessageReserve + (mayNeedScratch(kernel) ? kLeastScratchBytes : 0);
   if (schedule.hasTensorMemory())
     bytes += kLoanReserve + schedule.getCorrection() * kFactorReserve;
   for (auto other : kernel.getOps<ChannelOp>())

@@ -3,6 +3,7 @@
 
 #include "compiler/support/Diagnostics.h"
 #include "compiler/support/Roles.h"
+#include "compiler/support/Scratch.h"
 #include "compiler/support/SharedMemory.h"
 #include "compiler/transforms/Passes.h"
 #include "dialect/Layout.h"
@@ -62,8 +63,16 @@ LogicalResult allocateShared(KernelOp kernel) {
     terms += llvm::formatv("{0} x {1} ({2}x{3}) + ", count, getSharedBytes(tile), tile.getRows(),
                            tile.getColumns());
   }
-  int64_t tileBytes = bytes;
   ScheduleAttr schedule = kernel.getSchedule();
+  if (int64_t scratch = countScratchBytes(kernel); scratch > 0) {
+    if (schedule.getBlocks() > 1)
+      return emitScheduleError(kernel)
+             << "a pair of blocks cannot combine the rows of a tile; set pair=0";
+    kernel.setScratchOffset(std::exchange(bytes, bytes + scratch));
+    kernel.setScratchBytes(scratch);
+    terms += llvm::formatv("{0} (scratch) + ", scratch);
+  }
+  int64_t tileBytes = bytes;
   for (auto channel : kernel.getOps<ChannelOp>()) {
     if (!schedule.hasProducer())
       break;

@@ -82,7 +82,7 @@ LogicalResult assignLayouts(Operation *op, RowSplit split) {
   if (isa<InterleaveOp>(op) && !llvm::all_of(op->getUsers(), llvm::IsaPred<MmaOp>))
     return emitError(op->getLoc(), "only the left operand of a dot can be interleaved; give its "
                                    "other uses the tile as it was");
-  if (split.sharers > 1 && isa<ReduceOp, SoftmaxStepOp, ScatterOp, InterleaveOp>(op))
+  if (split.sharers > 1 && isa<SoftmaxStepOp, ScatterOp, InterleaveOp>(op))
     return emitScheduleError(op) << "this needs each row in one warp; set split_columns=0";
   if (auto mma = dyn_cast<MmaOp>(op); mma && failed(checkShapes(mma)))
     return failure();

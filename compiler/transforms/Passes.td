@@ -4,6 +4,10 @@ include "mlir/Pass/PassBase.td"
 
 class Kiln_Pass<string name> : Pass<name, "::kiln::ir::KernelOp">;
 
+def CountVisible : Kiln_Pass<"kiln-count-visible"> {
+  let summary = "Count and index the columns that a mask may show, in closed form";
+}
+
 def FuseMaps : Kiln_Pass<"kiln-fuse-maps"> {
   let summary = "Merge chains of elementwise maps into single scalar functions";
 }

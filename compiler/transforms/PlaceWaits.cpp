@@ -8,6 +8,7 @@
 
 #include "compiler/support/Regions.h"
 #include "compiler/support/Roles.h"
+#include "compiler/support/Scratch.h"
 #include "compiler/transforms/Passes.h"
 
 #include <deque>
@@ -58,7 +59,7 @@ void placeAwaits(Block &block, bool takeTurns) {
       awaitOldest();
 
     // An exchange waits for the other consumers, who may need the turn to get there.
-    if (isa<AcquireOp>(op))
+    if (isa<AcquireOp>(op) || countScratchBytes(&op) > 0)
       openRun = nullptr;
     auto mma = dyn_cast<MmaOp>(op);
     if (!mma)

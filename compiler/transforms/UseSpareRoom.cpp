@@ -42,7 +42,7 @@ void deepenRing(LoadOp load, KernelOp kernel) {
 
 bool canStoreByTma(StoreOp store) {
   TileType tile = store.getTile().getType();
-  if (store.getTensor().getDefiningOp<GatherOp>())
+  if (store.getTensor().getDefiningOp<GatherOp>() || tile.getElementType().isInteger())
     return false;
   if ((getElementBytes(tile.getElementType()) > 2 && !store.getAdd()) || tile.getRows() == 1 ||
       tile.getColumns() == 1 || !startsOnChunk(store.getOffsets(), tile.getElementType()))

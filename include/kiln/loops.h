@@ -33,15 +33,22 @@ inline Tiles visible_tiles(const Predicate &visible, const Range &rows, const In
   return {visible, rows, row_end, column_end, width};
 }
 
+/// How many columns are in a set that has every column that one of the rows sees. The set follows
+/// the predicate's linear conditions, and takes any others to hold. This may be part of the
+/// function of a `map`, and there may be any number of rows.
+KILN_API Int visible_count(const Tiles &tiles, Where where = Where::current());
+/// The column of that set that has `n` below it, or `column_end` if there is none.
+KILN_API Int nth_visible(const Tiles &tiles, const Int &n, Where where = Where::current());
+
 /// The range that a `loop` is visiting.
 class KILN_API Columns : public Range {
 public:
   /// Replaces the pairs that are hidden or past the end by `fill`, in a tile of the visible
   /// tiles' rows by these columns. It costs nothing where the compiler knows that there are none.
-  Tile mask(const Tile &tile, const Float &fill, Where where = Where::current()) const;
+  Tile mask(const Tile &tile, const AnyScalar &fill, Where where = Where::current()) const;
   /// The same for a tile that has `copies` consecutive rows for each of those, and perhaps spare
   /// ones.
-  Tile mask_copies(const Tile &tile, int copies, const Float &fill,
+  Tile mask_copies(const Tile &tile, int copies, const AnyScalar &fill,
                    Where where = Where::current()) const;
 
 private:

@@ -11,6 +11,7 @@
 #include <concepts>
 #include <functional>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 namespace kiln {
@@ -21,7 +22,19 @@ struct Range {
   int size = 0;
 };
 
-/// A small matrix of e4m3, f16, bf16 or f32, held on chip.
+/// A traced scalar or a C++ number, as a traced value of its own type, with the line that passed
+/// it.
+struct AnyScalar : Value {
+  template <class T>
+    requires std::is_arithmetic_v<T> || std::derived_from<T, Bool> || std::derived_from<T, Int> ||
+                 std::derived_from<T, Float> || std::derived_from<T, Double>
+  AnyScalar(const T &value, Where where = Where::current())
+      : Value(detail::returned(value, where)), where(where) {}
+
+  Where where;
+};
+
+/// A small matrix of e4m3, f16, bf16, f32, i32 or booleans, held on chip.
 class KILN_API Tile : public Value {
 public:
   using Value::Value;
@@ -33,8 +46,8 @@ public:
 /// In a Global's shape, an extent that is known only at launch.
 constexpr int64_t dynamic = -1;
 
-/// A tensor parameter of floats that a kernel loads tiles from or stores tiles to, or one
-/// of i64 for `scatter_add`.
+/// A tensor parameter that a kernel loads tiles from or stores tiles to, or one of i64 for
+/// `scatter_add`.
 class KILN_API Global {
 public:
   Global(std::string_view name, DType dtype, const Dims &shape, Where where = Where::current());
@@ -62,7 +75,7 @@ private:
 /// Elements past the matrix's end load as zeros, and are not stored.
 KILN_API Tile load(const Global &matrix, const Range &rows, const Range &columns,
                    Where where = Where::current());
-/// Rounds the tile to the matrix's dtype and writes it from (`row`, `column`).
+/// Casts the tile to the matrix's dtype and writes it from (`row`, `column`).
 KILN_API void store(const Global &matrix, const Int &row, const Int &column, const Tile &tile,
                     Where where = Where::current());
 
@@ -104,14 +117,26 @@ KILN_API void scatter_max_abs(const Global &tensor, const Places &places, const 
 
 /// An f32 tile.
 KILN_API Tile zeros(int rows, int columns, Where where = Where::current());
+KILN_API Tile zeros(int rows, int columns, DType dtype, Where where = Where::current());
+/// To i32, a float rounds toward zero and saturates, and NaN gives 0. Only zero becomes false.
 KILN_API Tile cast(const Tile &tile, DType dtype, Where where = Where::current());
 /// For an operand of a `dot`, or for a column.
 KILN_API Tile transpose(const Tile &tile, Where where = Where::current());
 
-/// The f32 column of each row's sum.
+// Sums and maxima of floats are f32, and those of integers and booleans are i32.
+
+/// The column of each row's sum.
 KILN_API Tile row_sums(const Tile &tile, Where where = Where::current());
 /// The same for its maximum, which ignores NaN.
 KILN_API Tile row_maxima(const Tile &tile, Where where = Where::current());
+/// The row of each column's sum, or maximum.
+KILN_API Tile column_sums(const Tile &tile, Where where = Where::current());
+KILN_API Tile column_maxima(const Tile &tile, Where where = Where::current());
+
+/// Adds to each element all those to its left.
+KILN_API Tile row_prefix_sums(const Tile &tile, Where where = Where::current());
+/// Adds to each element all those above it.
+KILN_API Tile column_prefix_sums(const Tile &tile, Where where = Where::current());
 
 /// Writes the tile to standard output on the emulator, each time that `when` holds. On a GPU it
 /// writes nothing.
@@ -127,19 +152,51 @@ KILN_API Tile dot(const Tile &a, const Tile &b, Where where = Where::current());
 KILN_API Tile dot(const Tile &a, const Tile &b, const Tile &addend, Where where = Where::current());
 
 namespace detail {
-KILN_API Tile map(const ScalarBody &element, std::initializer_list<Tile> tiles, Where where);
+
+KILN_API Tile map(const ScalarBody &element, std::initializer_list<ScalarType> parameters,
+                  std::initializer_list<Tile> tiles, Where where);
+/// Each operand is a tile or a scalar.
+KILN_API Tile apply_to_elements(ScalarOp op, std::initializer_list<Value> operands, Where where);
+
+template <size_t I, class Result, class... Parameters>
+auto parameter_of(std::function<Result(Parameters...)>)
+    -> std::remove_cvref_t<std::tuple_element_t<I, std::tuple<Parameters...>>>;
+
+template <class Element, size_t I, class T>
+concept Declares =
+    std::derived_from<decltype(parameter_of<I>(std::function(std::declval<Element>()))), T>;
+
+/// What `map` passes as a function's I-th argument.
+template <class Element, size_t I>
+using ArgumentOf = std::conditional_t<Declares<Element, I, Bool>, Bool,
+                                      std::conditional_t<Declares<Element, I, Int>, Int, Float>>;
+
 } // namespace detail
 
-/// The f32 tile of `element(Float...)`. A tile with one row or one column broadcasts along it.
+/// The tile of `element(x...)`. A tile with one row or one column broadcasts along it.
+///
+/// The function takes each element as the Bool, Int or Float that it declares, where `auto` is a
+/// Float. A Bool result gives a boolean tile, an Int one of i32, which wraps, and a Float one of
+/// f32.
 template <class Element, std::derived_from<Tile>... More>
 Tile map(const Element &element, const Operand<Tile> &tile, const More &...more) {
-  const auto body = [&](std::span<const Value> values) {
-    return [&]<size_t... I>(std::index_sequence<I...>) {
-      return detail::returned(element(Float(values[I].node())...), tile.where);
-    }(std::make_index_sequence<1 + sizeof...(More)>());
-  };
-  return detail::map(body, {tile, more...}, tile.where);
+  return [&]<size_t... I>(std::index_sequence<I...>) {
+    const auto body = [&](std::span<const Value> values) {
+      return detail::returned(element(detail::ArgumentOf<Element, I>(values[I].node())...),
+                              tile.where);
+    };
+    return detail::map(body, {detail::scalar_type<detail::ArgumentOf<Element, I>>...},
+                       {tile, more...}, tile.where);
+  }(std::make_index_sequence<1 + sizeof...(More)>());
 }
+
+/// The tile of `element(row, column)`. Its dtype follows the function's result, as in `map`.
+KILN_API Tile tabulate(const Range &rows, const Range &columns,
+                       const std::function<AnyScalar(Int, Int)> &element,
+                       Where where = Where::current());
+/// The column of `element(row)`.
+KILN_API Tile tabulate(const Range &rows, const std::function<AnyScalar(Int)> &element,
+                       Where where = Where::current());
 
 /// The f32 tile of `element(value, row, column)`, for a tile that starts at (`row`, `column`).
 KILN_API Tile map_at(const Int &row, const Int &column, const Tile &tile,
@@ -151,23 +208,46 @@ KILN_API Tile map_at_if(const Bool &condition, const Int &row, const Int &column
                         const Function<Float(Float, Int, Int)> &element,
                         Where where = Where::current());
 
+/// A tile, or a scalar that stands for each of its elements.
+struct TileOrScalar : Value {
+  TileOrScalar(const Tile &tile) : Value(tile) {}
+  template <std::convertible_to<AnyScalar> T>
+  TileOrScalar(const T &scalar, Where where = Where::current())
+      : Value(detail::returned(scalar, where)) {}
+};
+
+// Arithmetic gives i32 if neither side is a float, and otherwise f32. Division always gives f32.
 // clang-format off
-#define KILN_ELEMENTWISE(op) \
-  inline Tile operator op(const Operand<Tile> &a, const Tile &b) { \
-    return map([&](const Float &x, const Float &y) { return FloatOperand(x, a.where) op y; }, a, b); \
+#define KILN_ELEMENTWISE(symbol, op, ...) \
+  inline Tile operator symbol(const Operand<Tile> &a, const TileOrScalar &b) { \
+    return detail::apply_to_elements(detail::ScalarOp::op, {__VA_ARGS__}, a.where); \
   } \
-  inline Tile operator op(const Operand<Tile> &a, const FloatOperand &b) { \
-    return map([&](const Float &x) { return FloatOperand(x, a.where) op b; }, a); \
-  } \
-  inline Tile operator op(const FloatOperand &a, const Operand<Tile> &b) { \
-    return map([&](const Float &y) { return a op y; }, b); \
+  inline Tile operator symbol(const AnyScalar &a, const Tile &b) { \
+    return detail::apply_to_elements(detail::ScalarOp::op, {__VA_ARGS__}, a.where); \
   }
-KILN_ELEMENTWISE(+)
-KILN_ELEMENTWISE(-)
-KILN_ELEMENTWISE(*)
-KILN_ELEMENTWISE(/)
+KILN_ELEMENTWISE(+, add, a, b)
+KILN_ELEMENTWISE(-, subtract, a, b)
+KILN_ELEMENTWISE(*, multiply, a, b)
+KILN_ELEMENTWISE(/, divide, a, b)
+KILN_ELEMENTWISE(==, equal, a, b)
+KILN_ELEMENTWISE(!=, not_equal, a, b)
+KILN_ELEMENTWISE(<, less, a, b)
+KILN_ELEMENTWISE(<=, less_equal, a, b)
+KILN_ELEMENTWISE(>, less, b, a)
+KILN_ELEMENTWISE(>=, less_equal, b, a)
+KILN_ELEMENTWISE(&&, bit_and, a, b)
+KILN_ELEMENTWISE(||, bit_or, a, b)
 #undef KILN_ELEMENTWISE
 // clang-format on
+
+inline Tile operator!(const Operand<Tile> &tile) {
+  return detail::apply_to_elements(detail::ScalarOp::bit_xor, {tile, Bool(true)}, tile.where);
+}
+
+/// By element, `a` where a boolean tile holds and `b` elsewhere.
+inline Tile select(const Operand<Tile> &condition, const TileOrScalar &a, const TileOrScalar &b) {
+  return detail::apply_to_elements(detail::ScalarOp::select, {condition, a, b}, condition.where);
+}
 
 /// The running maximum and sum of a softmax that sees each row a few columns at a time.
 class KILN_API OnlineSoftmax : public Value {

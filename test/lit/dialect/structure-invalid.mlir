@@ -146,3 +146,15 @@ kiln.kernel @k(%words: i64) schedule <> {
   // expected-error @+1 {{expects parent op 'kiln.planner'}}
   kiln.plan_size %words
 }
+
+// -----
+
+%tiles = "test.value"() : () -> !kiln.tiles<64>
+// expected-error @+1 {{needs tiles that come from kiln.visible_tiles}}
+kiln.visible_count %tiles : <64>
+
+// -----
+
+%tiles, %n = "test.values"() : () -> (!kiln.tiles<64>, i32)
+// expected-error @+1 {{needs tiles that come from kiln.visible_tiles}}
+kiln.nth_visible %n of %tiles : <64>

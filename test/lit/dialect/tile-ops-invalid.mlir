@@ -276,8 +276,26 @@ kiln.scatter add %a, %t[%i] by row : <8x8xf32>, <?xf32>[!kiln.tile<8x1xi32>]
 // -----
 
 %a = "test.value"() : () -> !kiln.tile<8x8xf32>
-// expected-error @+1 {{reduces an f32 tile to one column with the same rows}}
-kiln.reduce sum %a : <8x8xf32> -> <1x8xf32>
+// expected-error @+1 {{cannot broadcast}}
+kiln.reduce sum %a : <8x8xf32> -> <2x8xf32>
+
+// -----
+
+%a = "test.value"() : () -> !kiln.tile<8x8xf32>
+// expected-error @+1 {{keeps the type of the elements}}
+kiln.reduce sum %a : <8x8xf32> -> <1x8xi32>
+
+// -----
+
+%a = "test.value"() : () -> !kiln.tile<8x8xf16>
+// expected-error @+1 {{takes a tile of f32 or i32}}
+kiln.reduce max %a : <8x8xf16> -> <1x8xf16>
+
+// -----
+
+%a = "test.value"() : () -> !kiln.tile<8x8xi1>
+// expected-error @+1 {{takes a tile of f32 or i32}}
+kiln.prefix_sum %a over row : <8x8xi1>
 
 // -----
 
