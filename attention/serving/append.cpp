@@ -110,8 +110,7 @@ void expect_cache(const AppendArguments &arguments, int64_t parts, int64_t batch
 void add_slots(RecipeBuilder &recipe, Target target, const SlotClass &shape) {
   const Size heads = recipe.define("heads", recipe["new_k"].extent(1));
   const Size tokens = recipe.define("tokens", recipe["new_k"].extent(2));
-  limit_work_items(recipe, heads * ceil_divide(tokens, slot_tile_m) *
-                               ceil_divide(std::max(shape.dim, shape.v_dim), widest_slot_tile));
+  limit_work_items(recipe, heads * ceil_divide(tokens, slot_tile_m) * shape.column_tiles());
   recipe.launch(trace_serving(target, "fill_slots", [&] { fill_slots(shape); }));
 }
 
@@ -129,12 +128,15 @@ void append_to_slots(const AppendArguments &arguments, Stream stream) {
   expect_tensor("slots", *slots, slots->dtype() == DType::i32 ? DType::i32 : DType::i64,
                 {new_k.shape()[2]});
   expect_cache(arguments, k.shape()[0], 1, 1);
+  if (k.shape()[0] > most_slots / std::max<int64_t>(k.shape()[2], 1))
+    fail_argument("a cache has at most ", most_slots, " slots, but 'k' has the shape ",
+                  k.shape().to_string(), "; split it");
 
   const SlotClass shape{.from = new_k.dtype(),
                         .to = k.dtype(),
                         .slots = slots->dtype(),
-                        .dim = k.shape()[3],
-                        .v_dim = v ? v->shape()[3] : 0,
+                        .dim = static_cast<int>(k.shape()[3]),
+                        .v_dim = v ? static_cast<int>(v->shape()[3]) : 0,
                         .has_k_scales = scales.k.has_value(),
                         .has_v_scales = v && scales.v};
   const Tensor none;

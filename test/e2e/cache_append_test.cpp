@@ -314,6 +314,10 @@ TEST_F(CacheAppend, NamesWhatIsWrong) {
   expect_refused("[1, heads, tokens, dim]", [](A &a) { a.new_k = a.new_k.transposed(0, 2); });
   expect_refused("'slots' must have the shape", [&](A &a) { a.slots = slots.sliced(0, 0, 1); });
   expect_refused("'slots' must be i64", [&](A &a) { a.slots = memory.output(DType::f32, {2}); });
+  expect_refused("at most 2147483647 slots", [](A &a) {
+    a.k = Tensor(a.k.data(), DType::e4m3, {1 << 28, heads, 8, dim});
+    a.new_v = a.v = std::nullopt;
+  });
   expect_refused("rotate the keys", [&](A &a) { a.rotary = make_rotary(DType::f32, 8, false); });
   expect_refused("'scales.k' must",
                  [&](A &a) { a.scales.k = memory.output(DType::f32, {2, 1, 1}); });
