@@ -1,0 +1,121 @@
+"""One attention layer of a model. Outside a full CUDA graph, this runs for each in every step."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+from vllm import envs
+from vllm.config import get_current_vllm_config
+from vllm.v1.attention.backend import AttentionImpl, AttentionType
+
+from .._attention import Attention
+from .._errors import ArgumentError
+from .._sequences import Scales, Sequences
+from ._own import OwnFunctions
+from ._steps import Step
+from ._tensors import keys_and_values, packed, per_head, write_slots
+from ._variants import Kind, attention_of, slopes_of
+
+FP8_CACHES = "fp8", "fp8_e4m3"
+
+
+def _refuse_unserved(config: Any) -> None:
+    """Not every vLLM asks a back end about these."""
+    unserved = {
+        "decode context parallelism": config.parallel_config.decode_context_parallel_size > 1,
+        "reference sliding windows": config.model_config.rswa_window is not None,
+        "diffusion language models": config.model_config.is_diffusion,
+    }
+    for feature, is_used in unserved.items():
+        if is_used:
+            raise ArgumentError(f"Kiln does not serve {feature}; choose another attention back end")
+
+
+class KilnImpl(AttentionImpl):
+    supports_dcp = False
+
+    def __init__(
+        self,
+        num_heads: int,
+        head_size: int,
+        scale: float,
+        num_kv_heads: int,
+        alibi_slopes: list[float] | None = None,
+        sliding_window: int | None = None,
+        kv_cache_dtype: str = "auto",
+        logits_soft_cap: float | None = None,
+        attn_type: str = AttentionType.DECODER,
+        kv_sharing_target_layer_name: str | None = None,
+        sinks: Tensor | None = None,
+        use_alibi_sqrt: bool = False,
+    ) -> None:
+        config = get_current_vllm_config()
+        _refuse_unserved(config)
+        self.num_heads, self.num_kv_heads, self.head_size = num_heads, num_kv_heads, head_size
+        self.scale, self.kv_cache_dtype, self.sinks = float(scale), kv_cache_dtype, sinks
+        self.has_cache = attn_type not in (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
+        self.may_look_ahead = config.attention_config.use_non_causal
+
+        self._layers = config.compilation_config.static_forward_context
+        self._own = OwnFunctions.of(config)
+        self._kind = Kind(
+            window=sliding_window,
+            soft_cap=float(logits_soft_cap or 0),
+            slopes=slopes_of(alibi_slopes),
+            takes_root=use_alibi_sqrt,
+            batch_invariant=envs.VLLM_BATCH_INVARIANT,
+            call=(num_heads, num_kv_heads, head_size, self.scale, kv_cache_dtype, sinks is None),
+        )
+        self._attentions: dict[bool, Attention] = {}
+
+    def attention(self, layer: Any, causal: bool) -> Attention:
+        """Layers of one kind get the same object."""
+        if causal not in self._attentions:
+            own = self._own.for_layer(layer)
+            self._attentions[causal] = attention_of(replace(self._kind, causal=causal, **own))
+        return self._attentions[causal]
+
+    def do_kv_cache_update(
+        self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
+    ) -> None:
+        if self.has_cache:
+            write_slots(key, value, kv_cache, slot_mapping, self._scales(layer))
+
+    def forward(
+        self,
+        layer: Any,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        kv_cache: Tensor,
+        attn_metadata: Step | None,
+        output: Tensor,
+        output_scale: Tensor | None = None,
+        output_block_scale: Tensor | None = None,
+    ) -> Tensor:
+        """The rows that pad a batch belong to no sequence, and so get zeros."""
+        if output_scale is not None or output_block_scale is not None:
+            raise ArgumentError("Kiln does not quantize its output; turn fuse_attn_quant off")
+        step, scales = attn_metadata, None
+        if step is None:  # vLLM is measuring the model's memory.
+            return output.zero_()
+        offsets = step.query_start_loc
+        if self.has_cache:
+            k, v = keys_and_values(kv_cache, self.head_size)
+            sequences = Sequences(offsets, None, step.seq_lens, step.block_table)
+            if factors := self._scales(layer):
+                scales = Scales(None, *map(per_head, factors))
+        else:
+            k, v, sequences = packed(key), packed(value), Sequences(offsets, offsets)
+        self.attention(layer, step.causal)(
+            packed(query), k, v, scale=self.scale, sinks=self.sinks, sequences=sequences,
+            scales=scales, out=packed(output),
+        )  # fmt: skip
+        return output
+
+    def _scales(self, layer: Any) -> tuple[Tensor, ...]:
+        """Those of an FP8 cache's keys and values, from the layer that writes it."""
+        if self.kv_cache_dtype not in FP8_CACHES:
+            return ()
+        writer = self._layers.get(layer.kv_sharing_target_layer_name, layer)
+        return writer._k_scale, writer._v_scale

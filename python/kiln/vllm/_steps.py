@@ -1,0 +1,110 @@
+"""What the layers that share a page table are told of each step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from vllm.config import VllmConfig
+from vllm.model_executor.layers.attention import PrefillPrefixLMAttention
+from vllm.utils.math_utils import cdiv, round_up
+from vllm.v1.attention.backend import (
+    AttentionCGSupport,
+    AttentionMetadataBuilder,
+    AttentionType,
+    CommonAttentionMetadata,
+)
+
+from .._library import check, lib
+
+_MANY_TOKENS = 4096  # No longer prompt runs other kernels.
+_TABLE_MULTIPLE = 128  # vLLM's page tables have room for a multiple of this many tokens.
+
+
+@dataclass
+class Step:
+    """The fields have FLASH_ATTN's names, since vLLM's drafters and models read some of them."""
+
+    query_start_loc: Tensor
+    seq_lens: Tensor
+    block_table: Tensor
+    slot_mapping: Tensor
+    num_actual_tokens: int
+    causal: bool
+
+
+class KilnBuilder(AttentionMetadataBuilder):
+    # Kernels depend on shapes alone, and read vLLM's own tensors. So a graph serves any lengths,
+    # and there is nothing to renew between a drafter's steps.
+    _cudagraph_support = AttentionCGSupport.ALWAYS
+    supports_draft_decode_metadata_update = True
+
+    def __init__(
+        self,
+        kv_cache_spec: Any,
+        layer_names: list[str],
+        vllm_config: VllmConfig,
+        device: torch.device,
+    ) -> None:
+        super().__init__(kv_cache_spec, layer_names, vllm_config, device)
+        layers = [vllm_config.compilation_config.static_forward_context[n] for n in layer_names]
+        self._has_cache = all(layer.impl.has_cache for layer in layers)
+        kinds = {
+            layer.impl.attention(layer, causal): (layer, causal)
+            for layer in layers
+            for causal in self._directions(layer)
+        }
+        for layer, causal in kinds.values():
+            self._compile(layer, causal)
+
+    def build(
+        self,
+        common_prefix_len: int,
+        common_attn_metadata: CommonAttentionMetadata,
+        fast_build: bool = False,
+    ) -> Step:
+        check(lib.kiln_poll())  # A replayed graph makes no call that would raise its faults.
+        common, longest = common_attn_metadata, self.vllm_config.model_config.max_model_len
+        table = common.block_table_tensor
+        if self._has_cache and max(common.max_seq_len, common.max_query_len) >= longest:
+            # vLLM's made-up batches, and drafts past the model's length, can outrun the table.
+            common.seq_lens.clamp_(max=table.shape[1] * self.kv_cache_spec.block_size)
+        return Step(
+            common.query_start_loc,
+            common.seq_lens,
+            table,
+            common.slot_mapping,
+            common.num_actual_tokens,
+            common.causal,
+        )
+
+    def update_draft_decode_metadata(self, metadata: Step) -> None:
+        pass
+
+    def _directions(self, layer: Any) -> tuple[bool, ...]:
+        """The values of `causal` that the layer's steps can have."""
+        if layer.attn_type != AttentionType.DECODER or isinstance(layer, PrefillPrefixLMAttention):
+            return (False,)
+        return (True, False) if layer.impl.may_look_ahead else (True,)
+
+    @torch.inference_mode()
+    def _compile(self, layer: Any, causal: bool) -> None:
+        """Runs the layer on empty sequences, in each class of shapes that a step can have."""
+        config, spec = self.vllm_config, self.kv_cache_spec
+        limits = config.scheduler_config
+        pages = cdiv(round_up(config.model_config.max_model_len, _TABLE_MULTIPLE), spec.block_size)
+
+        def zeros(*shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
+            return torch.zeros(shape, dtype=dtype, device=self.device)
+
+        heads, kv_heads = layer.num_heads, layer.num_kv_heads
+        dim, v_dim = layer.head_size, layer.head_size_v
+        cache = zeros(2, kv_heads, spec.block_size, dim + v_dim, dtype=spec.dtype)
+        many = min(limits.max_num_batched_tokens, _MANY_TOKENS)
+        for tokens, count in (many, 1), (2, 1), (limits.max_num_seqs, limits.max_num_seqs):
+            query, output = (zeros(tokens, heads, d, dtype=layer.dtype) for d in (dim, v_dim))
+            key, value = (zeros(tokens, kv_heads, d, dtype=layer.dtype) for d in (dim, v_dim))
+            slots = zeros(tokens, dtype=torch.int64) - 1
+            step = Step(zeros(count + 1), zeros(count), zeros(count, pages), slots, tokens, causal)
+            layer.impl.do_kv_cache_update(layer, key, value, cache, slots)
+            layer.impl.forward(layer, query, key, value, cache, step, output)
