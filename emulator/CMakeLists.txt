@@ -9,7 +9,8 @@ kiln_add_part(kiln_emulator
   instructions/tcgen05_mma.cpp instructions/tcgen05_transfer.cpp instructions/wgmma.cpp
   loader/decoder.cpp loader/program.cpp loader/rejoin.cpp loader/symbols.cpp
   machine/address.cpp machine/barrier.cpp machine/clock.cpp machine/cluster.cpp
-  machine/global_memory.cpp machine/mbarrier.cpp machine/printer.cpp machine/registers.cpp
+  machine/global_history.cpp machine/global_memory.cpp machine/mbarrier.cpp machine/ordering.cpp
+  machine/printer.cpp machine/registers.cpp
   machine/run.cpp machine/shared_memory.cpp machine/tensor_map.cpp machine/tensor_memory.cpp
   machine/tensor_pipeline.cpp machine/warp.cpp machine/wgmma_pipeline.cpp
   ptx/lexer.cpp ptx/parser.cpp)

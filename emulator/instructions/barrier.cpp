@@ -3,8 +3,7 @@
 #include "emulator/instructions/instruction_set.h"
 #include "emulator/instructions/members.h"
 #include "emulator/machine/cluster.h"
-
-#include <atomic>
+#include "emulator/machine/ordering.h"
 
 namespace kiln::emulator {
 namespace {
@@ -33,7 +32,7 @@ std::shared_ptr<Barrier::Round> await(Warp &warp, std::shared_ptr<Barrier::Round
 }
 
 Action cluster_barrier(Decoder &d) {
-  d.ignore_memory_order();
+  d.ignore({"relaxed", "acquire", "release"});
   if (d.accept("wait"))
     return [](Warp &warp, Lanes active) {
       if (!warp.cluster_round)
@@ -131,18 +130,25 @@ void fence_mbarrier_inits(Warp &warp, Lanes active) {
       mbarrier.fence_init();
 }
 
+Action proxy_fence(Decoder &d) {
+  d.expect({"async"});
+  return [space = d.space()](Warp &warp, Lanes active) {
+    if (space != Space::global)
+      warp.clock.fence_proxy(active);
+    if (space == Space::global || space == Space::generic)
+      fence_global_proxy(warp, active);
+  };
+}
+
 Action fence(Decoder &d) {
-  d.ignore_memory_order();
+  if (d.accept("proxy"))
+    return proxy_fence(d);
+  MemoryOrder order = d.memory_order(/*is_always_strong=*/true);
   if (d.accept("mbarrier_init"))
     return fence_mbarrier_inits;
-  if (d.accept("proxy")) {
-    d.expect({"async"});
-    if (d.space() == Space::global)
-      return nullptr;
-    return [](Warp &warp, Lanes active) { warp.clock.fence_proxy(active); };
-  }
-  d.ignore({"gl"});
-  return [](Warp &, Lanes) { std::atomic_thread_fence(std::memory_order_seq_cst); };
+  if (!order.acquires && !order.releases)
+    order.acquires = order.releases = true;
+  return [order](Warp &warp, Lanes active) { fence_memory(warp, active, order); };
 }
 
 } // namespace

@@ -4,6 +4,7 @@
 
 #include "emulator/instructions/reduction.h"
 #include "emulator/machine/cluster.h"
+#include "emulator/machine/ordering.h"
 #include "emulator/machine/tensor_map.h"
 
 #include <algorithm>
@@ -141,11 +142,17 @@ void issue_load(Warp &warp, const Clock &issuer, Block &destination, SharedLocat
   for (const Chunk &chunk : chunks)
     poison({shared.touch(chunk.shared_offset, chunk_bytes, access, issuer), chunk_bytes});
 
-  auto land = [&shared, signal, chunks = std::move(chunks), sources = std::move(sources),
-               clock = passed_on(warp, issuer, signal.block)] {
+  // The read of global memory is recorded last, once its phase is known. A write in the meantime is
+  // unknown to the issuer, and so is still found.
+  auto land = [&warp, &shared, signal, access, issuer, chunks = std::move(chunks),
+               sources = std::move(sources), clock = passed_on(warp, issuer, signal.block)] {
     Mbarrier &mbarrier = mbarrier_at(signal);
+    Access read = access;
+    read.kind = Kind::read;
+    read.time = mbarrier.phase() + 1;
     for (size_t i = 0; i < chunks.size(); ++i) {
-      std::byte *to = shared.land(chunks[i].shared_offset, mbarrier.phase() + 1);
+      record_global_copy(warp, chunks[i].global_address, chunks[i].valid_bytes, read, issuer);
+      std::byte *to = shared.land(chunks[i].shared_offset, read.time);
       std::fill_n(to, chunk_bytes, std::byte{0});
       std::copy_n(sources[i], chunks[i].valid_bytes, to);
     }
@@ -217,8 +224,17 @@ void issue_store(Warp &warp, int lane, Transfer transfer, std::optional<Reductio
     std::copy_n(
         warp.block.shared.touch(transfer.chunks[i].shared_offset, chunk_bytes, access, issuer),
         chunk_bytes, data[i].begin());
-  std::vector<std::byte *> targets =
-      reach_global(warp, transfer.chunks, reduction ? Kind::atomic : Kind::write);
+
+  if (!warp.bulk_writers.contains(lane))
+    warp.bulk_writers[lane] = warp.cluster.new_agents(1);
+  const Access write{.kind = reduction ? Kind::atomic : Kind::write,
+                     .async_proxy = true,
+                     .first = warp.bulk_writers[lane],
+                     .time = access.time,
+                     .site = warp.site()};
+  std::vector<std::byte *> targets = reach_global(warp, transfer.chunks, write.kind);
+  for (const Chunk &chunk : transfer.chunks)
+    record_global_copy(warp, chunk.global_address, chunk.valid_bytes, write, issuer);
 
   auto land = [reduction, transfer = std::move(transfer), data = std::move(data),
                targets = std::move(targets)] {

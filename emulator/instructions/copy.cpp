@@ -3,6 +3,7 @@
 #include "emulator/instructions/bulk_copy.h"
 #include "emulator/instructions/instruction_set.h"
 #include "emulator/machine/cluster.h"
+#include "emulator/machine/ordering.h"
 
 #include <algorithm>
 
@@ -57,11 +58,12 @@ Action async_copy(Decoder &d) {
     const PerLane<uint64_t> valid_operands = warp.registers.read(valid.operand);
     warp.clock.release_each(active, [&](int lane, const Clock &issuer) {
       require_aligned(targets[lane], size, "the copy's shared address");
-      const Access access{.kind = Kind::write,
-                          .first = queue.first_lane(),
-                          .lanes = only(lane),
-                          .time = time,
-                          .site = warp.site()};
+      Access access{.kind = Kind::write,
+                    .by_cp_async = true,
+                    .first = queue.first_lane(),
+                    .lanes = only(lane),
+                    .time = time,
+                    .site = warp.site()};
       Piece &piece = pieces[lane];
       piece.to = warp.block.shared.touch(locate_shared(warp, Space::shared, targets[lane]).offset,
                                          size, access, issuer);
@@ -71,6 +73,8 @@ Action async_copy(Decoder &d) {
         return;
       require_aligned(sources[lane], size, "the copy's global address");
       piece.from = warp.cluster.meter.global.touch(sources[lane], piece.valid_bytes, Kind::read);
+      access.kind = Kind::read;
+      record_global_copy(warp, sources[lane], piece.valid_bytes, access, issuer);
     });
     const auto land = [=] {
       for (const int lane : Each(active)) {
@@ -84,28 +88,37 @@ Action async_copy(Decoder &d) {
   };
 }
 
-/// cp.async.mbarrier.arrive: an arrival once the lane's earlier cp.async have landed.
+/// cp.async.mbarrier.arrive: an arrival once the lane's earlier cp.async have landed. It releases
+/// those copies, and none of the thread's own accesses.
 Action arrive_after_copies(Decoder &d) {
   d.expect({"arrive", "b64"});
-  return
-      [counted = d.accept("noinc"), address = d.address(0, d.space())](Warp &warp, Lanes active) {
-        const CopyQueue &queue = warp.async_copies();
-        for (const int lane : Each(active)) {
-          const SharedLocation location =
-              locate_shared(warp, address.space, address.read(warp.registers)[lane]);
-          const Time time = queue.last_issued(lane);
-          Clock clock = warp.clock.release(only(lane));
-          clock.advance(queue.first_lane() + lane, {.seen = time});
-          mbarrier_at(location).check_initialized(clock);
-          if (!counted)
-            mbarrier_at(location).expect_arrival();
-          const auto land = [=, &cluster = warp.cluster, &queue] {
-            cluster.drain(queue, only(lane), time);
-            mbarrier_at(location).arrive(1, clock);
-          };
-          warp.cluster.defer({.land = land, .site = warp.site()});
-        }
+  const bool increments = !d.accept("noinc");
+  return [increments, address = d.address(0, d.space())](Warp &warp, Lanes active) {
+    const PerLane<uint64_t> addresses = address.read(warp.registers);
+    CopyQueue &queue = warp.async_copies();
+    const Time time = queue.issue(active, warp.site());
+    warp.clock.release_each(active, [&](int lane, const Clock &issuer) {
+      const SharedLocation location = locate_shared(warp, address.space, addresses[lane]);
+      mbarrier_at(location).check_initialized(issuer);
+      const Agent thread = warp.clock.first_lane() + lane;
+      if (increments)
+        mbarrier_at(location).expect_arrival(
+            {.agent = thread, .time = issuer[thread].seen, .site = warp.site()});
+      const Event arrival{.agent = queue.first_lane() + lane, .time = time, .site = warp.site()};
+      location.block.copy_arrivals.add(arrival);
+      Clock clock = warp.cluster.phases_in(issuer);
+      clock.advance(arrival.agent, {.seen = time});
+      auto land = [=, clock = std::move(clock), &cluster = warp.cluster, &queue] {
+        cluster.drain(queue, only(lane), time);
+        mbarrier_at(location).arrive(1, clock);
       };
+      warp.cluster.defer({.land = std::move(land),
+                          .site = warp.site(),
+                          .queue = &queue,
+                          .lanes = only(lane),
+                          .time = time});
+    });
+  };
 }
 
 /// With `sources_only`, the copies need only have read their shared memory.
@@ -120,6 +133,9 @@ Action wait(QueueOf queue_of, uint64_t groups_left, bool commits, bool sources_o
     // A lane's copy may land before it must. Only the clocks say what a lane can count on.
     if (!sources_only)
       warp.cluster.drain(queue, active, std::ranges::max(times));
+    if (!sources_only && queue_of == &Warp::bulk_stores)
+      for (const auto &[lane, writer] : warp.bulk_writers)
+        warp.clock.learn(active & only(lane), writer, times[lane]);
     warp.clock.learn_each(active, queue.first_lane(), times);
   };
 }

@@ -120,7 +120,7 @@ Action test(Decoder &d, Space space) {
 
 Action mbarrier(Decoder &d) {
   d.expect({"b64"});
-  d.ignore_memory_order();
+  d.memory_order(/*is_always_strong=*/true); // Each orders all memory, for the whole cluster.
   const auto decode = d.one_of<Action (*)(Decoder &, Space)>({{"init", initialize},
                                                               {"inval", invalidate},
                                                               {"arrive", arrive},

@@ -4,6 +4,7 @@
 #include "emulator/instructions/lanewise.h"
 #include "emulator/instructions/reduction.h"
 #include "emulator/machine/cluster.h"
+#include "emulator/machine/ordering.h"
 
 #include <cstring>
 
@@ -24,8 +25,7 @@ struct Shape {
       : space(d.space()), type(d.type()),
         count(d.accept_one_of<uint32_t>({{"v2", 2}, {"v4", 4}, {"v8", 8}}).value_or(1)) {
     d.require(type.bits >= 8 && bytes() <= max_access_bytes);
-    d.ignore_memory_order();
-    d.ignore({"weak", "volatile", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt"});
+    d.ignore({"weak", "ca", "cg", "cs", "lu", "cv", "wb", "wt"});
     if (d.accept("L2::cache_hint"))
       d.source(d.operand_count() - 1, types::b64);
     while (d.accept_prefix("L1::") || d.accept_prefix("L2::")) {
@@ -33,6 +33,19 @@ struct Shape {
   }
 
   uint32_t bytes() const { return count * type.bytes(); }
+
+  MemoryUse decode_use(Decoder &d, Kind kind) const {
+    const MemoryUse use{.kind = kind,
+                        .space = space,
+                        .bytes = bytes(),
+                        .order = d.memory_order(/*is_always_strong=*/kind == Kind::atomic),
+                        .returns_value = kind == Kind::read || d.name() == "atom",
+                        .non_coherent =
+                            kind == Kind::read && (d.accept("nc") || d.name() == "ldu")};
+    d.require(use.returns_value || !use.order.acquires);
+    d.require(kind != Kind::read || !use.order.releases);
+    return use;
+  }
 
   Space space;
   Type type;
@@ -54,43 +67,51 @@ void write_all(Registers &registers, const std::vector<Operand> &operands, const
 
 Action load(Decoder &d) {
   const Shape shape(d);
-  return [shape, results = d.results(0, shape.type, shape.count),
+  return [shape, use = shape.decode_use(d, Kind::read),
+          results = d.results(0, shape.type, shape.count),
           address = d.address(1, shape.space)](Warp &warp, Lanes active) {
     const PerLane<uint64_t> addresses = address.read(warp.registers);
     const size_t size = shape.type.bytes();
     Elements elements{};
+    GlobalOrdering ordering(warp, use);
     for (const int lane : Each(active)) {
       const std::byte *from =
           touch(warp, lane, address.space, addresses[lane], shape.bytes(), Kind::read);
       for (size_t i = 0; i < shape.count; ++i)
         std::memcpy(&elements[i][lane], from + i * size, size);
     }
+    ordering.record(active, addresses);
     write_all(warp.registers, results, elements, active);
   };
 }
 
 Action store(Decoder &d) {
   const Shape shape(d);
-  return [shape, address = d.address(0, shape.space),
+  return [shape, use = shape.decode_use(d, Kind::write), address = d.address(0, shape.space),
           sources = d.sources(1, shape.type, shape.count)](Warp &warp, Lanes active) {
     const PerLane<uint64_t> addresses = address.read(warp.registers);
     const size_t size = shape.type.bytes();
     const Elements elements = read_all(warp.registers, sources);
+    GlobalOrdering ordering(warp, use);
+    Lanes unchanged = 0;
     for (const int lane : Each(active)) {
       std::array<std::byte, max_access_bytes> value;
       for (size_t i = 0; i < shape.count; ++i)
         std::memcpy(&value[i * size], &elements[i][lane], size);
       std::byte *to = touch(warp, lane, address.space, addresses[lane], shape.bytes(), Kind::write,
                             value.data());
+      unchanged |= std::memcmp(to, value.data(), shape.bytes()) == 0 ? only(lane) : 0;
       std::memcpy(to, value.data(), shape.bytes());
     }
+    ordering.record(active, addresses, unchanged);
   };
 }
 
 Action atomic(Decoder &d) {
   const Shape shape(d);
+  const MemoryUse use = shape.decode_use(d, Kind::atomic);
   const Reduction reduction = decode_reduction(d, shape.space);
-  const size_t first = d.name() == "atom" ? 1 : 0;
+  const size_t first = use.returns_value ? 1 : 0;
   const auto results = first == 1 ? d.results(0, shape.type, shape.count) : std::vector<Operand>();
   const Address address = d.address(first, shape.space);
   const std::vector<Operand> b = d.sources(first + 1, shape.type, shape.count);
@@ -100,6 +121,7 @@ Action atomic(Decoder &d) {
     const PerLane<uint64_t> addresses = address.read(warp.registers);
     const PerLane<uint64_t> replacements = warp.registers.read(c);
     Elements elements = read_all(warp.registers, b);
+    GlobalOrdering ordering(warp, use);
     for (const int lane : Each(active)) {
       std::byte *target =
           touch(warp, lane, address.space, addresses[lane], shape.bytes(), Kind::atomic);
@@ -107,6 +129,7 @@ Action atomic(Decoder &d) {
         elements[i][lane] = reduce_into(target + i * shape.type.bytes(), reduction, shape.type,
                                         elements[i][lane], replacements[lane]);
     }
+    ordering.record(active, addresses);
     write_all(warp.registers, results, elements, active);
   };
 }

@@ -72,6 +72,7 @@ Reduction decode_reduction(Decoder &d, Space space) {
 uint64_t reduce_into(std::byte *target, Reduction reduction, Type type, uint64_t b, uint64_t c) {
   const auto update = [&]<class Word>(Word old) -> uint64_t {
     const std::atomic_ref<Word> word(*reinterpret_cast<Word *>(target));
+    old = word.load();
     while (!word.compare_exchange_weak(
         old, static_cast<Word>(combine(reduction, type, type.extend(old), b, c)))) {
     }

@@ -45,10 +45,6 @@ void Decoder::ignore(std::initializer_list<std::string_view> modifiers) {
     accept(modifier);
 }
 
-void Decoder::ignore_memory_order() {
-  ignore({"relaxed", "acquire", "release", "acq_rel", "sc", "cta", "cluster", "gpu", "sys"});
-}
-
 std::optional<std::string_view> Decoder::accept_prefix(std::string_view prefix) {
   for (const std::string_view modifier : modifiers_)
     if (modifier.starts_with(prefix) && accept(modifier))
@@ -80,6 +76,27 @@ Space Decoder::space() {
     if (const auto found = spaces.find(modifier); found != spaces.end() && accept(modifier))
       return found->second;
   return Space::generic;
+}
+
+MemoryOrder Decoder::memory_order(bool is_always_strong) {
+  // The order of fence.sc is whichever a run happens to take, so nothing may count on it.
+  const auto semantics =
+      accept_one_of<MemoryOrder>({{"relaxed", {}},
+                                  {"volatile", {}},
+                                  {"acquire", {.acquires = true}},
+                                  {"release", {.releases = true}},
+                                  {"acq_rel", {.acquires = true, .releases = true}},
+                                  {"sc", {.acquires = true, .releases = true}}});
+  if (!semantics && !is_always_strong)
+    return {};
+  MemoryOrder order = semantics.value_or(MemoryOrder{});
+  order.scope = accept_one_of<Scope>({{"cta", Scope::block},
+                                      {"cluster", Scope::cluster},
+                                      {"gpu", Scope::device},
+                                      {"gl", Scope::device},
+                                      {"sys", Scope::device}})
+                    .value_or(Scope::device);
+  return order;
 }
 
 const ptx::Term &Decoder::term(size_t index) {

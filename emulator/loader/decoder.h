@@ -3,6 +3,7 @@
 #include "emulator/loader/symbols.h"
 #include "emulator/machine/address.h"
 #include "emulator/machine/kernel.h"
+#include "emulator/machine/memory_order.h"
 
 #include <initializer_list>
 #include <optional>
@@ -27,7 +28,6 @@ public:
   void expect(std::initializer_list<std::string_view> modifiers);
   /// For modifiers that change nothing in the emulator, such as cache hints.
   void ignore(std::initializer_list<std::string_view> modifiers);
-  void ignore_memory_order();
   std::optional<std::string_view> accept_prefix(std::string_view prefix);
 
   template <class T>
@@ -47,6 +47,8 @@ public:
   /// These consume the first modifier of their kind.
   Type type();
   Space space();
+  /// A strong instruction without a scope has the device's.
+  MemoryOrder memory_order(bool is_always_strong = false);
   /// The type that `type` would return.
   Type peek_type() const;
 

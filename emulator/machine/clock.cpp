@@ -18,6 +18,63 @@ KILN_VECTOR_CLONES void take_later(Clock::Entry *into, const Clock::Entry *from,
 
 } // namespace
 
+const Clock &LaunchClock::of(uint32_t cluster) const {
+  static const Clock nothing;
+  return cluster < clusters_.size() && clusters_[cluster] ? *clusters_[cluster] : nothing;
+}
+
+void LaunchClock::join(const LaunchClock &other) {
+  for (size_t cluster = 0; cluster < other.clusters_.size(); ++cluster)
+    if (other.clusters_[cluster])
+      join(cluster, other.clusters_[cluster]);
+}
+
+void LaunchClock::join(uint32_t cluster, const std::shared_ptr<const Clock> &clock) {
+  if (cluster >= clusters_.size())
+    clusters_.resize(cluster + 1);
+  std::shared_ptr<const Clock> &own = clusters_[cluster];
+  if (!own || own == clock) {
+    own = clock;
+    return;
+  }
+  // Keeping one of the two wherever it serves makes later joins a comparison of pointers.
+  Clock both = *own;
+  both.join(*clock);
+  if (both == *clock)
+    own = both == *own ? std::min(own, clock) : clock;
+  else if (both != *own)
+    own = std::make_shared<const Clock>(std::move(both));
+}
+
+void LaunchClock::fence_proxy() {
+  for (std::shared_ptr<const Clock> &clock : clusters_) {
+    if (!clock)
+      continue;
+    Clock fenced = *clock;
+    fenced.fence_proxy();
+    if (fenced != *clock)
+      clock = std::make_shared<const Clock>(std::move(fenced));
+  }
+}
+
+Clock::Clock(const LaunchClock &launch, uint32_t cluster)
+    : entries_(launch.of(cluster).seen_entries()), launch_(launch) {}
+
+LaunchClock Clock::for_launch(uint32_t cluster) const {
+  const auto own = std::make_shared<Clock>();
+  own->entries_ = seen_entries();
+  LaunchClock launch = launch_;
+  launch.join(cluster, own);
+  return launch;
+}
+
+std::vector<Clock::Entry> Clock::seen_entries() const {
+  std::vector<Entry> entries = entries_;
+  for (Entry &entry : entries)
+    entry.fenced = 0;
+  return entries;
+}
+
 void Clock::advance(Agent agent, Entry entry) { set(agent, later((*this)[agent], entry)); }
 
 void Clock::set(Agent agent, Entry entry) {
@@ -30,6 +87,7 @@ void Clock::join(const Clock &other) {
   if (entries_.size() < other.entries_.size())
     entries_.resize(other.entries_.size());
   take_later(entries_.data(), other.entries_.data(), other.entries_.size());
+  launch_.join(other.launch_);
 }
 
 void Clock::fence_proxy() {

@@ -1,10 +1,13 @@
 // Happens-before, by vector clocks.
 //
-// An agent is anything that touches shared memory in an order of its own: a thread, one of its
+// An agent is anything that touches memory in an order of its own: a thread, one of its
 // queues of asynchronous work, or an mbarrier, which stands for the copies that signal it. A Clock
 // holds, for each agent, the last of its times that is known to be over. Arriving at a barrier
 // releases the thread's clock into it, and waiting there acquires what was released. So whether two
 // accesses race depends on the kernel's synchronization, not on the order that they ran in.
+//
+// Each cluster numbers its own agents. What crosses from one to another, through global memory, is
+// a LaunchClock.
 #pragma once
 
 #include "emulator/machine/lanes.h"
@@ -17,6 +20,25 @@ namespace kiln::emulator {
 using Agent = uint32_t;
 using Time = int32_t; ///< Starts at 1.
 
+class Clock;
+
+/// A Clock for each cluster that anything is known of. In these, `fenced` is about global memory.
+/// Copies share their Clocks, which never change.
+class LaunchClock {
+public:
+  bool empty() const { return clusters_.empty(); }
+  const Clock &of(uint32_t cluster) const;
+
+  void join(const LaunchClock &other);
+  void join(uint32_t cluster, const std::shared_ptr<const Clock> &clock);
+  void fence_proxy();
+
+  bool operator==(const LaunchClock &) const = default;
+
+private:
+  std::vector<std::shared_ptr<const Clock>> clusters_;
+};
+
 class Clock {
 public:
   struct Entry {
@@ -25,6 +47,13 @@ public:
 
     bool operator==(const Entry &) const = default;
   };
+
+  Clock() = default;
+  /// What an agent of `cluster` knows, who knows `launch`.
+  Clock(const LaunchClock &launch, uint32_t cluster);
+  /// The reverse, for a Clock of `cluster`.
+  LaunchClock for_launch(uint32_t cluster) const;
+  const LaunchClock &launch() const { return launch_; }
 
   Entry operator[](Agent agent) const {
     return agent < entries_.size() ? entries_[agent] : Entry{};
@@ -38,7 +67,11 @@ public:
   bool operator==(const Clock &) const = default;
 
 private:
+  /// Without what it knows of proxy fences, which are for one state space.
+  std::vector<Entry> seen_entries() const;
+
   std::vector<Entry> entries_;
+  LaunchClock launch_;
 };
 
 /// What each lane of a warp knows. Lanes that know the same share one Clock, so a lane's own

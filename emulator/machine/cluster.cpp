@@ -29,16 +29,19 @@ std::string abbreviate(std::string_view text) {
 
 } // namespace
 
+std::array<uint32_t, 3> Grid::block_index(uint64_t cluster, uint32_t rank) const {
+  const uint64_t linear = cluster * cluster_blocks + rank;
+  const uint64_t row = linear / blocks[0];
+  return {static_cast<uint32_t>(linear % blocks[0]), static_cast<uint32_t>(row % blocks[1]),
+          static_cast<uint32_t>(row / blocks[1])};
+}
+
 Cluster::Cluster(const Grid &grid, uint64_t index, Meter &meter)
-    : grid(grid), meter(meter), random_state_(grid.options.seed ^ (index << 32)) {
+    : grid(grid), index(index), meter(meter), random_state_(grid.options.seed ^ (index << 32)) {
   const uint32_t shared_end = grid.kernel.dynamic_shared_begin + grid.dynamic_shared_bytes;
   for (uint32_t rank = 0; rank < grid.cluster_blocks; ++rank) {
-    const uint64_t linear = index * grid.cluster_blocks + rank;
-    const uint64_t row = linear / grid.blocks[0];
     Block &block =
-        blocks_.emplace_back(Block{.index = {static_cast<uint32_t>(linear % grid.blocks[0]),
-                                             static_cast<uint32_t>(row % grid.blocks[1]),
-                                             static_cast<uint32_t>(row / grid.blocks[1])},
+        blocks_.emplace_back(Block{.index = grid.block_index(index, rank),
                                    .rank = rank,
                                    .shared = SharedMemory(shared_end),
                                    .first_wgmma_agent = new_agents(grid.warps_per_block())});
@@ -122,6 +125,17 @@ Block &Cluster::peer(const Block &block) {
   return blocks_[rank];
 }
 
+Clock Cluster::phases_in(const Clock &view) const {
+  Clock clock;
+  const auto pass = [&](Agent agent) { clock.advance(agent, {.seen = view[agent].seen}); };
+  for (const Block &block : blocks_)
+    for (const auto &[offset, mbarrier] : block.mbarriers)
+      pass(mbarrier.agent());
+  for (const Warp &warp : warps_)
+    pass(warp.waits_agent);
+  return clock;
+}
+
 void Cluster::defer(PendingWork work) {
   pending_.push_back(std::move(work));
   if (grid.options.completion == Completion::early)
@@ -137,9 +151,9 @@ void Cluster::drain(const CopyQueue &queue, Lanes lanes, Time time) {
     land(due - pending_.begin());
 }
 
-void Cluster::land(size_t index) {
-  const PendingWork work = std::move(pending_[index]);
-  pending_.erase(pending_.begin() + static_cast<ptrdiff_t>(index));
+void Cluster::land(size_t position) {
+  const PendingWork work = std::move(pending_[position]);
+  pending_.erase(pending_.begin() + static_cast<ptrdiff_t>(position));
   note_progress();
   try {
     work.land();
@@ -166,6 +180,10 @@ void Cluster::retire(Warp &warp) {
     throw Fault("unfinished work",
                 "the block exits while a tcgen05.commit may yet signal one of its mbarriers")
         .after(*commit);
+  if (const std::optional<Site> arrival = block.copy_arrivals.unknown_to(block.known_at_exit))
+    throw Fault("unfinished work",
+                "the block exits while a cp.async may yet signal one of its mbarriers")
+        .after(*arrival);
   for (const auto &[index, warpgroup] : block.warpgroups)
     if (const std::optional<Site> mma = warpgroup.unmatched())
       throw Fault("divergence", "not all four warps of warpgroup ", index, " issued a wgmma")
@@ -177,8 +195,8 @@ void Cluster::retire(Warp &warp) {
           .after(*copy);
 }
 
-std::string Cluster::describe_warp(uint32_t warp) const {
-  const auto [x, y, z] = warps_[warp].block.index;
+std::string Cluster::describe_warp(uint32_t cluster, uint32_t warp) const {
+  const auto [x, y, z] = grid.block_index(cluster, warps_[warp].block.rank);
   return concat("block (", x, ", ", y, ", ", z, "), warp ", warps_[warp].index_in_block);
 }
 
@@ -195,10 +213,12 @@ std::string Cluster::describe_instruction(uint32_t instruction) const {
 }
 
 void Cluster::report(const Fault &fault, Site site) const {
-  std::string message = concat(fault.what(), "\n  in kernel ", grid.kernel.name, ", ",
-                               describe_warp(site.warp), describe_instruction(site.instruction));
+  std::string message =
+      concat(fault.what(), "\n  in kernel ", grid.kernel.name, ", ",
+             describe_warp(index, site.warp), describe_instruction(site.instruction));
   if (const std::optional<Site> earlier = fault.earlier())
-    message += concat("\n  the earlier instruction: ", describe_warp(earlier->warp),
+    message += concat("\n  the earlier instruction: ",
+                      describe_warp(fault.earlier_cluster().value_or(index), earlier->warp),
                       describe_instruction(earlier->instruction));
   throw Error(ErrorKind::fault, message);
 }
@@ -209,7 +229,7 @@ void Cluster::report_deadlock() const {
   for (const Warp &warp : warps_) {
     for (const Warp::Path &path : warp.paths()) {
       const std::string wait = concat(path.waits_for(), describe_instruction(path.instruction));
-      message += concat("\n  ", describe_warp(warp.index_in_cluster),
+      message += concat("\n  ", describe_warp(index, warp.index_in_cluster),
                         path.lanes == warp.live() ? "" : concat(", lanes ", Hex{path.lanes}),
                         " waits for ", wait == previous ? "the same" : wait);
       previous = wait;

@@ -2,6 +2,8 @@
 
 #include "emulator/emulator.h"
 #include "emulator/machine/barrier.h"
+#include "emulator/machine/flags.h"
+#include "emulator/machine/global_history.h"
 #include "emulator/machine/global_memory.h"
 #include "emulator/machine/kernel.h"
 #include "emulator/machine/mbarrier.h"
@@ -30,9 +32,12 @@ struct Grid {
   uint32_t cluster_blocks;
   uint32_t dynamic_shared_bytes;
   std::span<std::byte> parameters;
+  GlobalHistory &history;
+  Flags &flags;
 
   uint32_t warps_per_block() const { return (threads + warp_size - 1) / warp_size; }
   uint64_t clusters() const { return uint64_t{blocks[0]} / cluster_blocks * blocks[1] * blocks[2]; }
+  std::array<uint32_t, 3> block_index(uint64_t cluster, uint32_t rank) const;
 };
 
 /// The work that one host thread has done.
@@ -53,9 +58,10 @@ struct Block {
   WarpSet live_warps;
   uint32_t spare_registers = 0; ///< Given up by setmaxnreg.dec, in units of one for each lane.
   TensorMemory tensor_memory;
-  Barrier pair_barrier; ///< In the even block of a pair: where the two manage tensor memory.
-  LatestEvents commits; ///< The tcgen05.commits that signal its mbarriers.
-  Clock known_at_exit;  ///< To the threads that have exited.
+  Barrier pair_barrier;       ///< In the even block of a pair: where the two manage tensor memory.
+  LatestEvents commits;       ///< The tcgen05.commits that signal its mbarriers.
+  LatestEvents copy_arrivals; ///< The same for cp.async.mbarrier.arrive.
+  Clock known_at_exit;        ///< To the threads that have exited.
 };
 
 /// Asynchronous work that has been issued and checked, and has yet to take effect.
@@ -89,6 +95,9 @@ public:
   /// The same for the other block of a pair, whose rank differs in the lowest bit.
   Block &peer(const Block &block);
 
+  /// The part of `view` that says which phases of mbarriers, and which waits for them, are over.
+  Clock phases_in(const Clock &view) const;
+
   void defer(PendingWork work);
   /// Lands, in order, all that `lanes` put in `queue` up to `time`.
   void drain(const CopyQueue &queue, Lanes lanes, Time time);
@@ -98,15 +107,16 @@ public:
   void retire(Warp &warp);
 
   const Grid &grid;
+  const uint32_t index;
   Meter &meter;
   Barrier barrier;
   WarpSet live_warps;
   Printer printer;
 
 private:
-  void land(size_t index);
+  void land(size_t position);
   void unblock();
-  std::string describe_warp(uint32_t warp) const;
+  std::string describe_warp(uint32_t cluster, uint32_t warp) const;
   std::string describe_instruction(uint32_t instruction) const;
   [[noreturn]] void report(const Fault &fault, Site site) const;
   [[noreturn]] void report_deadlock() const;

@@ -24,15 +24,19 @@ public:
   explicit Fault(std::string_view kind, const Parts &...detail)
       : std::runtime_error(concat(kind, ": ", detail...)) {}
 
-  /// Names the earlier instruction that this one conflicts with.
-  Fault after(Site site) && {
+  /// Names the earlier instruction that this one conflicts with, and its cluster if that may be
+  /// another.
+  Fault after(Site site, std::optional<uint32_t> cluster = {}) && {
     earlier_ = site;
+    earlier_cluster_ = cluster;
     return std::move(*this);
   }
   std::optional<Site> earlier() const { return earlier_; }
+  std::optional<uint32_t> earlier_cluster() const { return earlier_cluster_; }
 
 private:
   std::optional<Site> earlier_;
+  std::optional<uint32_t> earlier_cluster_;
 };
 
 /// `alignment` is a power of two.

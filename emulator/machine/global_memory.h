@@ -1,7 +1,7 @@
 #pragma once
 
 #include "emulator/emulator.h"
-#include "emulator/machine/shared_memory.h"
+#include "emulator/machine/access.h"
 #include "support/device.h"
 
 #include <span>

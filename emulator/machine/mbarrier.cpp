@@ -30,6 +30,11 @@ void Mbarrier::expect_bytes(int64_t bytes) {
   end_phase_if_done();
 }
 
+void Mbarrier::expect_arrival(const Event &increment) {
+  ++pending_arrivals_;
+  increments_.add(increment);
+}
+
 void Mbarrier::arrive(uint64_t count, const Clock &clock) {
   if (clock[agent_].seen < phase_)
     throw Fault("mbarrier misuse", "this arrival is not ordered after a wait for the previous ",
@@ -77,7 +82,11 @@ void Mbarrier::end_phase_if_done() {
     throw Fault("mbarrier misuse", "this ends a phase that is not ordered after a wait for the ",
                 "previous one, which may miss it and hang, on ", describe())
         .after(*wait);
-  waits_ = {};
+  if (const std::optional<Site> increment = increments_.unknown_to(gathering_))
+    throw Fault("mbarrier misuse", "no arrival follows a cp.async.mbarrier.arrive without .noinc, ",
+                "so the phase may end before it, on ", describe())
+        .after(*increment);
+  waits_ = increments_ = {};
   ++phase_;
   pending_arrivals_ = arrivals_;
   gathering_.advance(agent_, {.seen = phase_});

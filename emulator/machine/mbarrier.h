@@ -24,7 +24,8 @@ public:
   void fence_init() { init_fenced_ = true; }
 
   void expect_bytes(int64_t bytes);
-  void expect_arrival() { ++pending_arrivals_; }
+  /// The phase must not be able to end before `increment`.
+  void expect_arrival(const Event &increment);
   void arrive(uint64_t count, const Clock &clock);
 
   void begin_copy(const Clock &issuer, Site site);
@@ -53,7 +54,7 @@ private:
   int64_t pending_bytes_ = 0;
   Clock gathering_, released_;
 
-  LatestEvents waits_; ///< Since the last phase ended.
+  LatestEvents waits_, increments_; ///< Since the last phase ended.
 
   int copies_in_flight_ = 0;
   Site last_copy_;

@@ -91,13 +91,17 @@ Counters run(const Kernel &kernel, const runtime::Launch &launch, const Options 
   for (size_t i = 0; i < kernel.parameters.size(); ++i)
     std::memcpy(&parameters[kernel.parameters[i].offset], launch.arguments[i],
                 kernel.parameters[i].bytes);
+  GlobalHistory history(launch.regions);
+  Flags flags;
   const Grid grid{.kernel = kernel,
                   .options = options,
                   .blocks = launch.blocks,
                   .threads = launch.threads,
                   .cluster_blocks = launch.cluster,
                   .dynamic_shared_bytes = launch.shared_bytes,
-                  .parameters = parameters};
+                  .parameters = parameters,
+                  .history = history,
+                  .flags = flags};
 
   const uint64_t cores =
       options.threads > 0 ? options.threads : std::thread::hardware_concurrency();

@@ -11,25 +11,15 @@ using Kind = Access::Kind;
 
 bool overwrites(Kind kind) { return kind == Kind::write || kind == Kind::mbarrier; }
 
-std::string describe(const Access &access) {
-  const char *verb = access.kind == Kind::read ? "read" : "write";
-  return access.async_proxy || access.time == Access::in_flight ? concat("asynchronous ", verb)
-                                                                : verb;
-}
-
-uint16_t byte_mask(uint32_t offset, uint32_t size) {
-  return static_cast<uint16_t>(((1U << size) - 1) << (offset % SharedMemory::chunk_bytes));
-}
-
 [[noreturn]] void report_race(const Access &earlier, const Access &access, const Clock &view,
                               uint32_t offset) {
   Site site = earlier.site;
   for (const int warp : Each(earlier.by_warps ? earlier.lanes : 0))
     if (!earlier.seen_by(view, ~only(warp)))
       site.warp = earlier.site.warp + warp;
-  const bool between_lanes = earlier.first == access.first && !access.async_proxy;
-  throw Fault("shared-memory race", "this ", describe(access), " of address ", Hex{offset},
-              " is not ordered after an earlier ", describe(earlier),
+  const bool between_lanes = earlier.shares_warp_with(access);
+  throw Fault("shared-memory race", "this ", access.describe(), " of address ", Hex{offset},
+              " is not ordered after an earlier ", earlier.describe(),
               between_lanes ? " by another lane of the warp; bar.warp.sync would order them"
                             : "; a wait, a release or a barrier is missing")
       .after(site);
@@ -37,13 +27,12 @@ uint16_t byte_mask(uint32_t offset, uint32_t size) {
 
 void check_order(const Access &earlier, const Access &access, const Clock &view, uint32_t offset) {
   if (earlier.kind == Kind::mbarrier && access.kind != Kind::mbarrier)
-    throw Fault("mbarrier misuse", "this ", describe(access), " of address ", Hex{offset},
+    throw Fault("mbarrier misuse", "this ", access.describe(), " of address ", Hex{offset},
                 " touches a live mbarrier")
         .after(earlier.site);
 
   // A thread's own accesses are in program order, but a queue's are not.
-  const bool own =
-      earlier.first == access.first && !access.async_proxy && (earlier.lanes & access.lanes) != 0;
+  const bool own = earlier.shares_warp_with(access) && (earlier.lanes & access.lanes) != 0;
   if (own && access.kind == Kind::read)
     return; // Any other lanes stored the same value.
   if (!earlier.seen_by(view, own ? access.lanes : 0))
@@ -51,16 +40,9 @@ void check_order(const Access &earlier, const Access &access, const Clock &view,
 
   if (access.async_proxy && !earlier.async_proxy && earlier.kind != Kind::read &&
       !earlier.fenced_in(view))
-    throw Fault("missing proxy fence", "this ", describe(access), " of shared address ",
+    throw Fault("missing proxy fence", "this ", access.describe(), " of shared address ",
                 Hex{offset}, " follows an ordinary write with no fence.proxy.async in between")
         .after(earlier.site);
-}
-
-/// Whether both are of one instruction, and so can share a record.
-bool joins(const Access &earlier, const Access &access) {
-  return earlier.first == access.first && earlier.kind == access.kind &&
-         earlier.bytes == access.bytes && earlier.time == access.time &&
-         earlier.site == access.site;
 }
 
 // Both of these forget what is now implied: whatever follows this access follows that one too.
@@ -69,7 +51,7 @@ void record_write(std::vector<Access> &history, const Access &access, const Cloc
                   uint32_t offset, bool changes_nothing) {
   bool recorded = false;
   for (Access &earlier : history) {
-    if (changes_nothing && joins(earlier, access)) {
+    if (changes_nothing && earlier.joins(access)) {
       earlier.lanes |= access.lanes;
       recorded = true;
     } else if ((earlier.bytes & access.bytes) != 0) {
@@ -92,7 +74,7 @@ void record_shared_use(std::vector<Access> &history, const Access &access, const
       if ((earlier.bytes & access.bytes) != 0)
         check_order(earlier, access, view, offset);
     } else if (earlier.first == access.first && earlier.bytes == access.bytes) {
-      if (joins(earlier, access)) {
+      if (earlier.joins(access)) {
         earlier.lanes |= access.lanes;
         recorded = true;
       } else {
@@ -107,20 +89,6 @@ void record_shared_use(std::vector<Access> &history, const Access &access, const
 
 } // namespace
 
-bool Access::seen_by(const Clock &view, Lanes except) const {
-  for (const int lane : Each(lanes & ~except))
-    if (view[first + lane].seen < time)
-      return false;
-  return true;
-}
-
-bool Access::fenced_in(const Clock &view) const {
-  for (const int lane : Each(lanes))
-    if (view[first + lane].fenced < time)
-      return false;
-  return true;
-}
-
 SharedMemory::SharedMemory(uint32_t end)
     : data_(end), history_((end + chunk_bytes - 1) / chunk_bytes) {
   poison(data_);
@@ -131,7 +99,7 @@ std::byte *SharedMemory::touch(uint32_t offset, uint32_t size, Access access, co
   if (offset < reserved_bytes || uint64_t{offset} + size > data_.size())
     throw Fault("out-of-bounds access", size, " bytes at shared address ", Hex{offset},
                 " are outside the block's ", Hex{reserved_bytes}, " to ", Hex{data_.size()});
-  access.bytes = byte_mask(offset, size);
+  access.bytes = Access::byte_mask(offset, size);
   std::vector<Access> &history = history_[offset / chunk_bytes];
   if (overwrites(access.kind))
     record_write(history, access, view, offset,
@@ -150,7 +118,7 @@ std::byte *SharedMemory::land(uint32_t offset, Time time) {
 
 void SharedMemory::release_mbarrier(uint32_t offset) {
   for (Access &access : history_[offset / chunk_bytes])
-    if (access.kind == Kind::mbarrier && (access.bytes & byte_mask(offset, 1)) != 0)
+    if (access.kind == Kind::mbarrier && (access.bytes & Access::byte_mask(offset, 1)) != 0)
       access.kind = Kind::write;
 }
 

@@ -3,6 +3,7 @@
 #include "emulator/machine/barrier.h"
 #include "emulator/machine/clock.h"
 #include "emulator/machine/copy_queue.h"
+#include "emulator/machine/flags.h"
 #include "emulator/machine/kernel.h"
 #include "emulator/machine/registers.h"
 #include "emulator/machine/shared_memory.h"
@@ -10,6 +11,7 @@
 #include "emulator/machine/wgmma_pipeline.h"
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -82,6 +84,10 @@ public:
   WarpClock clock;
   const Agent waits_agent; ///< Its time is `mbarrier_waits`.
   Time mbarrier_waits = 0;
+  PerLane<OpenPatterns> open_patterns;
+  /// A bulk store has read its source long before it has written, so the write is by another agent.
+  /// These are by lane, from its first store, and keep the time of `bulk_stores`.
+  std::map<int, Agent> bulk_writers;
   WgmmaPipeline wgmma;
   /// Arrived at, yet to wait for.
   std::shared_ptr<Barrier::Round> block_round, cluster_round, pair_round;

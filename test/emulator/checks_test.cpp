@@ -215,6 +215,67 @@ TEST(AsyncCopy, IsReadableOnlyAfterItsGroup) {
   expect_fault(copy.with("[%r0+0]", "[%r0+128]"), race);
   expect_fault(copy.with("[%r0+0]", "[smem]"), race);
   expect_fault(copy.with("wait_group 1", "wait_group 2"), race);
+  expect_fault(copy.with("[%r0+128], [%d0]", "[%r0], [%d0]"), race);
+}
+
+/// Warp 4 gathers 512 bytes and signals an mbarrier. The others multiply those by themselves.
+const Snippet gather{.body = R"(
+    setp.eq.u32 %p0, thread, 0;
+    @%p0 mbarrier.init.shared.b64 [bar], 32;
+    bar.sync 0;
+    setp.lt.u32 %p1, warp, 4;
+    @%p1 bra consume;
+    mad.lo.u32 %r0, lane, 16, smem;
+    cp.async.cg.shared.global [%r0], [in], 16;
+    cp.async.mbarrier.arrive.noinc.shared.b64 [bar];
+    ret;
+  consume:
+    wait bar, 0
+    fence.proxy.async.shared::cta;
+    shr.u32 %r21, smem, 4;
+    cvt.u64.u32 %d0, %r21;
+    or.b64 %d0, %d0, 0x80000;
+    wgmma.fence.sync.aligned;
+    wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r0, %r1, %r2, %r3}, %d0, %d0, 0, 1, 1, 0, 0;
+    wgmma.commit_group.sync.aligned;
+    wgmma.wait_group.sync.aligned 0;
+    cvt.rni.s32.f32 %r9, %r0;
+    st.global.b32 [mine], %r9;
+  )",
+                     .threads = 160,
+                     .input = std::vector<uint32_t>(4, 0x3c003c00)};
+
+const std::string copy_arrival = "cp.async.mbarrier.arrive.noinc.shared.b64 [bar];";
+const std::string plain_arrival = "mbarrier.arrive.shared.b64 _, [bar];";
+const std::string shared_fence = "fence.proxy.async.shared::cta;";
+
+TEST(Gather, NeedsAProxyFenceAfterTheCopiesHaveLanded) {
+  expect_output(gather, {16, 16});
+  const Snippet unfenced = gather.without(shared_fence);
+  expect_fault(unfenced, proxy_fence);
+  expect_fault(unfenced.with(copy_arrival, shared_fence + copy_arrival), proxy_fence);
+  expect_output(unfenced.with(copy_arrival, "cp.async.wait_all;" + shared_fence + plain_arrival),
+                {16, 16});
+  expect_fault(gather.with(copy_arrival, plain_arrival), race);
+}
+
+TEST(Gather, WithoutNoincAPlainArrivalMustFollow) {
+  const std::string incrementing = "cp.async.mbarrier.arrive.shared.b64 [bar];";
+  expect_output(gather.with(copy_arrival, incrementing + plain_arrival), {16, 16});
+  expect_fault(gather.with(copy_arrival, incrementing), deadlock);
+  expect_fault(gather.with(copy_arrival, plain_arrival + incrementing),
+               AnyOf(mbarrier_misuse, race));
+}
+
+TEST(Gather, ItsArrivalReleasesOnlyTheCopies) {
+  const Snippet mixed = gather.with("cp.async.cg", "st.shared.b32 [%r0+512], 1; cp.async.cg")
+                            .with("cvt.rni", "ld.shared.b32 %r8, [smem+512]; cvt.rni");
+  expect_fault(mixed, race);
+  expect_output(mixed.with("[bar], 32", "[bar], 64").with("ret;", plain_arrival + "ret;"), {16});
+}
+
+TEST(Gather, MustArriveBeforeItsBlockExits) {
+  expect_fault(gather.with("wait bar, 0", "ret;"), AllOf(unfinished, HasSubstr("a cp.async may")));
 }
 
 /// Multiplies ones by ones, in two groups.
@@ -326,7 +387,7 @@ TEST(Setmaxnreg, WaitsForRegistersThatOthersGiveUp) {
     setp.lt.u32 %p0, warp, 4;
     @%p0 setmaxnreg.dec.sync.aligned.u32 24;
     @!%p0 setmaxnreg.inc.sync.aligned.u32 240;
-    st.global.b32 [out], 1;
+    st.global.b32 [mine], 1;
   )",
                       .threads = 384};
   expect_output(split, {1});

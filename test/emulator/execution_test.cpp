@@ -210,10 +210,10 @@ TEST(Scheduling, AStoreLandsAsEarlyOrAsLateAsAsked) {
     @!leader ret;
     st.shared.v4.b32 [smem], {5, 5, 5, 5};
     fence.proxy.async;
-    cp.async.bulk.global.shared::cta.bulk_group [out+16], [smem], 16;
+    cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [out+16], [smem], 16;
     cp.async.bulk.commit_group;
     cp.async.bulk.wait_group.read 0;
-    ld.global.b32 %r0, [out+16];
+    ld.relaxed.gpu.global.b32 %r0, [out+16];
     st.global.b32 [out], %r0;
   )"};
   EXPECT_EQ(run(peek, {.completion = Completion::early}).out[0], 5);

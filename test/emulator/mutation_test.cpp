@@ -63,14 +63,6 @@ public:
 
   int size() const { return static_cast<int>(lines_.size()); }
 
-  /// Planners come first. Their barriers order global memory, in which races are not checked.
-  int start_of_main_entry() const {
-    int line = size() - 1;
-    while (!lines_.at(line).starts_with(".visible .entry"))
-      --line;
-    return line;
-  }
-
   /// The line without its guard.
   std::string instruction(int line) const {
     const std::string &text = lines_[line];
@@ -200,7 +192,7 @@ void expect_mutants_caught(const AttentionRun &run, const Mutation &mutation) {
   Listing listing = original;
   int caught = 0, redundant = 0;
   for (const bool excusable : {true, false}) {
-    for (int line = original.start_of_main_entry(); line < original.size(); ++line) {
+    for (int line = 0; line < original.size(); ++line) {
       const std::string instruction = original.instruction(line);
       if (!std::regex_match(instruction, pattern) ||
           (mutation.only_weakens && may_be_redundant(run.target(), original, line)) != excusable)

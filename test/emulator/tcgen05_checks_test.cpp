@@ -59,7 +59,8 @@ Snippet attention(uint32_t blocks) {
     tcgen05.ld.sync.aligned.32x32b.x1.b32 {%r3}, [quarter+32];
     tcgen05.wait::ld.sync.aligned; // sums
     cvt.rni.s32.f32 %r3, %r3;
-    st.global.b32 [mine], %r3;)"),
+    mad.wide.u32 %d2, rank, 512, mine;
+    st.global.b32 [%d2], %r3;)"),
                                        blocks);
   snippet.input.assign(snippet.words, 0x3c003c00);
   return snippet;

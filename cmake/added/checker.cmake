@@ -1,0 +1,1 @@
+target_sources(emulator_test PRIVATE test/emulator/global_races_test.cpp)
