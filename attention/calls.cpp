@@ -26,7 +26,7 @@ int count_resident_blocks(const Runner &runner, const runtime::DeviceProperties 
   // Only these targets' blocks share a multiprocessor, as far as their compiled size lets them.
   return is_ampere(main.default_target())
              ? runtime::resident_blocks(main.program().manifest().main, device)
-             : device.multiprocessors;
+             : runtime::usable_multiprocessors(device);
 }
 
 Tensor in_four_dimensions(const Binding &gradient) {
@@ -158,7 +158,7 @@ auto AttentionCalls::with_forward(const Place &place, const AttentionArguments &
   });
   // A file may serve many queries with its recipe for few.
   const bool may_choose_splits =
-      file_ || (shape.has_few_queries && options_.splits == 0 && !options_.batch_invariant);
+      file_ || shape.has_work_list || (shape.has_few_queries && options_.splits == 0);
   if (may_choose_splits && arguments.out.data() && arguments.out.elements() != 0)
     inputs.add("resident_blocks", int64_t{count_resident_blocks(runner, place.device())});
   if (suspects)
@@ -191,11 +191,10 @@ void AttentionCalls::forward(const AttentionArguments &arguments, const Bindings
   with_forward(place, arguments, bindings, stream, suspects, [&](Run &run) {
     if (arguments.out.elements() == 0)
       return;
-    if (plan) {
-      run.until(main_kernel);
-      run.launch(*plan);
-    }
-    run.finish();
+    if (plan)
+      run.follow(main_kernel, *plan);
+    else
+      run.finish();
   });
 }
 
@@ -275,14 +274,19 @@ void Attention::forward(const AttentionArguments &arguments, const Bindings &bin
   kernels_->forward(arguments, bindings, stream);
 }
 
-Plan Attention::plan(const AttentionArguments &arguments, const Bindings &bindings,
-                     Stream stream) const {
+Plan Attention::plan(const AttentionArguments &arguments, const Bindings &bindings, Stream stream,
+                     PlanScope scope) const {
   arguments.validate();
-  return kernels_->with_forward(place_of(arguments), arguments, bindings, stream, nullptr,
-                                [](Run &run) {
-                                  run.until(main_kernel);
-                                  return run.plan();
-                                });
+  return kernels_->with_forward(
+      place_of(arguments), arguments, bindings, stream, nullptr,
+      [&](Run &run) { return run.plan(main_kernel, scope == PlanScope::work_and_tiles); });
+}
+
+void Attention::renew(const Plan &plan, const AttentionArguments &arguments,
+                      const Bindings &bindings, Stream stream) const {
+  arguments.validate();
+  kernels_->with_forward(place_of(arguments), arguments, bindings, stream, nullptr,
+                         [&](Run &run) { run.renew(main_kernel, plan); });
 }
 
 void Attention::forward(const Plan &plan, const AttentionArguments &arguments,

@@ -4,6 +4,8 @@
 #include "attention/parameters.h"
 #include "attention/schedules/choose.h"
 #include "attention/sequences.h"
+#include "kernels/forward/work_list.h"
+#include "kernels/tiling.h"
 
 namespace kiln::attention {
 namespace {
@@ -11,28 +13,57 @@ namespace {
 /// A split with fewer keys would spend more time starting and merging than reading.
 constexpr int64_t least_keys_per_split = 256;
 
+/// Planning takes two launches, which a plain batch with a cache no longer than this never wins
+/// back.
+constexpr int64_t longest_unplanned_cache = 2048;
+/// With this many more rows than its decodes have, a batch may hold a prefill that needs full
+/// tiles.
+constexpr int64_t least_prefill_rows = 2048;
+
+/// Whether the call may be an engine's step, with prefills and decodes in it.
+bool may_be_mixed(const ShapeClass &shape, const AttentionOptions &options) {
+  return shape.packing.packs_queries && shape.packing.has_key_lengths && options.splits == 0;
+}
+
+bool has_few_rows(const AttentionArguments &arguments, const ShapeClass &shape,
+                  const AttentionOptions &options) {
+  const int64_t sequences = shape.packing.packs_queries ? count_sequences(arguments) : 1;
+  const int64_t rows = shape.group * arguments.q.shape()[2];
+  if (may_be_mixed(shape, options))
+    return rows <= 64 * sequences && rows - shape.group * sequences < least_prefill_rows;
+  return rows <= (shape.group == 1 ? 64 : 128) * sequences;
+}
+
 bool has_few_queries(const AttentionArguments &arguments, const ShapeClass &shape,
                      const AttentionOptions &options) {
   const int dim = std::max(shape.dim, shape.v_dim);
-  if (shape.float8 == Float8Inputs::all) {
-    if (options.splits > 1)
-      fail_argument(
-          "a call with e4m3 queries is never split; leave `splits` at 0, or pass 16-bit ones");
-    return false;
-  }
-  // Only the decoding kernel fits these head dims, and only it can split the keys.
+  // Only the decoding kernel fits these head dims, and only it takes a given number of splits.
   if (dim > (shape.float8 == Float8Inputs::cache ? 128 : 256) || options.splits > 1)
     return true;
+  // Tiles of one size for any number of queries are what gives a decode the bits of a prefill.
   if (options.schedule.get("tile_m") || options.schedule.get("consumers") ||
-      (options.batch_invariant && shape.packing.packs_queries))
+      options.batch_invariant)
     return false;
-  const int64_t sequences = shape.packing.packs_queries ? count_sequences(arguments) : 1;
-  return shape.group * arguments.q.shape()[2] <= (shape.group == 1 ? 64 : 128) * sequences;
+  return has_few_rows(arguments, shape, options);
+}
+
+bool has_work_list(const AttentionArguments &arguments, const ShapeClass &shape,
+                   const AttentionOptions &options) {
+  if (may_be_mixed(shape, options))
+    return true;
+  if (options.batch_invariant)
+    return shape.has_few_queries || has_few_rows(arguments, shape, options);
+  if (options.splits != 0 || !shape.has_few_queries)
+    return false;
+  return shape.packing.packs_queries ||
+         (shape.packing.has_key_lengths && arguments.q.shape()[0] > 1 &&
+          key_capacity(arguments) > longest_unplanned_cache);
 }
 
 /// As many heads of a group as fit a tile and see the same keys.
 TileRows choose_rows(const Mask &mask, const ShapeClass &shape, int tile_m) {
-  int heads = shape.has_few_queries && !depends_on_head(mask) ? tile_m : 1;
+  const bool packs_heads = shape.has_few_queries || shape.has_work_list;
+  int heads = packs_heads && !depends_on_head(mask) ? tile_m : 1;
   while (shape.group % heads != 0)
     --heads;
   return {shape.has_one_query && heads > 1 ? 1 : tile_m / heads, heads};
@@ -46,6 +77,47 @@ Size choose_splits(RecipeBuilder &recipe, const Packing &packing, const Size &it
   const Size pages = packing.page_divisor != 0 ? recipe["page_count"].number() : 1;
   const Size filling = recipe.input("resident_blocks").number() / max(busy, 1);
   return max(min(filling, recipe["k"].extent(2) * pages / least_keys_per_split), 1);
+}
+
+/// The partial results of split keys, and the view of `out` that their merge writes.
+void add_parts(RecipeBuilder &recipe, const ShapeClass &shape, const Size &matrices,
+               const Size &rows) {
+  recipe.define("part_out", recipe.cut(DType::f32, {matrices, rows, shape.v_dim}));
+  for (const char *column : {"part_lse", "part_remainder"})
+    recipe.define(column, recipe.cut(DType::f32, {matrices, rows, 1}));
+  recipe.define("out_elements", recipe.column(recipe["out"], 4));
+}
+
+/// Its tables have room for whatever lengths the device finds.
+void add_work_list(RecipeBuilder &recipe, const ShapeClass &shape, TileRows rows) {
+  const ValueRef q = recipe.input("q");
+  const bool is_packed = shape.packing.packs_queries;
+  const Size segments = recipe.define(
+      "segment_count", is_packed ? recipe["sequence_count"].number() + 2 : q.extent(0));
+  const Size tiles = is_packed ? q.extent(2) / rows.tokens + min(segments, q.extent(2))
+                               : segments * ceil_divide(q.extent(2), rows.tokens);
+  // The extra block allows for the rounding of the planner's sums.
+  const Size blocks = recipe.hold(recipe.input("resident_blocks").number() + 1);
+  const Size items = recipe.define("work_item_room", tiles * (q.extent(1) / rows.heads) +
+                                                         blocks * most_splits_per_block);
+  limit_work_items(recipe, items * value_pieces(shape));
+  const Size queries = recipe.hold(q.extent(0) * q.extent(1) * q.extent(2));
+  const Size part_rows = recipe.hold(min(queries, most_part_rows_per_block) * blocks);
+
+  const auto table = [&](const Size &length) {
+    return recipe.plan_cut(DType::i32, {length, work_list_columns});
+  };
+  recipe.define("segment_starts", table(segments + 1));
+  recipe.define("listed_items", recipe.define("work_items", table(items)));
+  const Size split_queries = recipe.define("split_query_room", min(queries, part_rows / 2));
+  recipe.define("listed_queries", recipe.define("split_queries", table(split_queries)));
+  add_parts(recipe, shape, 1, part_rows);
+}
+
+/// A tile of the merge has a row for each element of some queries. A work list splits many more
+/// queries than the host does, so its tiles take several.
+int merge_rows(const ShapeClass &shape) {
+  return shape.has_work_list ? 512 : kernels::ceil_divide(shape.v_dim, 128) * 128;
 }
 
 } // namespace
@@ -67,7 +139,15 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
                    .float8 = arguments.q.dtype() == DType::e4m3   ? Float8Inputs::all
                              : arguments.k.dtype() == DType::e4m3 ? Float8Inputs::cache
                                                                   : Float8Inputs::none};
+  shape.is_batch_invariant = options.batch_invariant;
+  if (shape.float8 == Float8Inputs::all) {
+    if (options.splits > 1)
+      fail_argument(
+          "a call with e4m3 queries is never split; leave `splits` at 0, or pass 16-bit ones");
+    return shape;
+  }
   shape.has_few_queries = has_few_queries(arguments, shape, options);
+  shape.has_work_list = has_work_list(arguments, shape, options);
   shape.has_one_query =
       shape.has_few_queries && shape.group > 1 && q[2] == 1 && !shape.packing.packs_queries;
   return shape;
@@ -87,9 +167,10 @@ void add_forward_values(RecipeBuilder &recipe, const ShapeClass &shape, TileRows
   }
 
   add_counts(recipe, shape.packing);
+  if (shape.has_work_list)
+    return add_work_list(recipe, shape, rows);
   const Size tiles = add_tiles(recipe, shape.packing, Side::queries, rows.tokens);
-  const Size items =
-      q.extent(0) * (q.extent(1) / rows.heads) * tiles * ceil_divide(shape.v_dim, widest_output);
+  const Size items = q.extent(0) * (q.extent(1) / rows.heads) * tiles * value_pieces(shape);
   if (!shape.has_few_queries)
     return limit_work_items(recipe, items);
 
@@ -97,12 +178,8 @@ void add_forward_values(RecipeBuilder &recipe, const ShapeClass &shape, TileRows
   const Size count = recipe.define(
       "split_count", splits != 0 ? splits : choose_splits(recipe, shape.packing, unsplit, tiles));
   limit_work_items(recipe, unsplit * count);
-  const Size parts = recipe.hold(count * (count > 1));
-  const Size queries = recipe.hold(q.extent(0) * q.extent(1) * q.extent(2));
-  recipe.define("part_out", recipe.cut(DType::f32, {parts, queries, shape.v_dim}));
-  for (const char *column : {"part_lse", "part_remainder"})
-    recipe.define(column, recipe.cut(DType::f32, {parts, queries, 1}));
-  recipe.define("out_elements", recipe.column(recipe["out"], 4));
+  add_parts(recipe, shape, recipe.hold(count * (count > 1)),
+            recipe.hold(q.extent(0) * q.extent(1) * q.extent(2)));
 }
 
 Recipe forward_recipe(Target target, const Variant &variant, const AttentionOptions &options,
@@ -129,21 +206,43 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
   const TileRows rows = rows_of(schedule);
 
   RecipeBuilder recipe(names_in(variant));
-  add_forward_values(recipe, shape, rows, options.batch_invariant ? 1 : options.splits);
+  add_forward_values(recipe, shape, rows, options.splits);
   if (shape.float8 == Float8Inputs::all)
     recipe.launch(
         helper("attention_values", [&] { arrange_values(shape); }, {{"staged_store", 1}}));
-  if (shape.packing.packs_queries)
-    recipe.launch(helper("attention_slots", [&] { find_sequences(shape, rows.tokens); }));
-  recipe.launch(main);
-  if (shape.has_few_queries)
-    recipe.launch(helper("attention_merge", [&] { merge_splits(shape); }),
-                  recipe["split_count"].number() > 1);
+  const auto find_tiles = [&](int tokens) {
+    return helper("attention_slots", [&] { find_sequences(shape, tokens); });
+  };
+  const auto merge = [&](const Schedule &own) {
+    return helper("attention_merge", [&] { merge_splits(shape, merge_rows(shape)); }, own);
+  };
+  if (shape.has_work_list) {
+    const Schedule four_consumers = helper_schedule().set("consumers", 4);
+    recipe.launch_planner(helper(
+        "attention_splits", [&] { split_segments(variant.mask, shape, rows, schedule); },
+        four_consumers));
+    recipe.launch_planner(
+        helper("attention_work", [&] { list_work(variant.mask, shape, rows, schedule); }));
+    recipe.launch(main);
+    recipe.launch(merge(four_consumers));
+  } else {
+    if (shape.packing.packs_queries)
+      recipe.launch(find_tiles(rows.tokens));
+    recipe.launch(main);
+    if (shape.has_few_queries)
+      recipe.launch(merge(helper_schedule()), recipe["split_count"].number() > 1);
+  }
   if (suspects) {
-    // A packed batch is cut into tiles once, for the main kernel.
-    const int tokens = shape.packing.packs_queries ? rows.tokens : 128;
+    // A packed batch is cut into tiles only once.
+    const bool has_tiles = shape.packing.packs_queries && !shape.has_work_list;
+    const int tokens = has_tiles ? rows.tokens : 128;
+    const Size is_wanted = recipe["table_fault"].number();
+    if (shape.packing.packs_queries && !has_tiles) {
+      add_tiles(recipe, shape.packing, Side::queries, tokens);
+      recipe.launch(find_tiles(tokens), is_wanted);
+    }
     recipe.launch(helper("attention_check", [&] { tables.trace_kernel(*suspects, shape, tokens); }),
-                  recipe["table_fault"].number());
+                  is_wanted);
   }
   return recipe.finish(forward_name(shape), options.specialize);
 }

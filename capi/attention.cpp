@@ -34,6 +34,14 @@ std::vector<std::string> split_targets(const char *targets) {
   return {names.begin(), names.end()};
 }
 
+kiln_status create_plan(const kiln_call *call, PlanScope scope, kiln_plan **result) {
+  return produce(result, [&] {
+    const Call c(call);
+    return Plans::add(std::make_shared<Plan>(
+        c.attention()->plan(c.arguments, c.bindings(), c.given.stream, scope)));
+  });
+}
+
 } // namespace
 
 kiln_status kiln_attention_create(const kiln_variant *variant, const kiln_options *options,
@@ -83,10 +91,18 @@ kiln_status kiln_workspace_bytes(const kiln_call *call, size_t *result) {
 }
 
 kiln_status kiln_plan_create(const kiln_call *call, kiln_plan **result) {
-  return produce(result, [&] {
+  return create_plan(call, PlanScope::work_and_tiles, result);
+}
+
+kiln_status kiln_plan_create_work(const kiln_call *call, kiln_plan **result) {
+  return create_plan(call, PlanScope::work, result);
+}
+
+kiln_status kiln_plan_renew(const kiln_call *call) {
+  return guarded([&] {
     const Call c(call);
-    return Plans::add(
-        std::make_shared<Plan>(c.attention()->plan(c.arguments, c.bindings(), c.given.stream)));
+    c.attention()->renew(*Plans::get(c.given.plan, "plan"), c.arguments, c.bindings(),
+                         c.given.stream);
   });
 }
 
@@ -115,6 +131,10 @@ kiln_status kiln_check_sequences(const kiln_call *call) {
 }
 
 kiln_status kiln_check() { return guarded(kiln::check); }
+
+kiln_status kiln_reserve_multiprocessors(int32_t count, int32_t *previous) {
+  return produce(previous, [&] { return reserve_multiprocessors(count); });
+}
 
 kiln_status kiln_dropout_pattern(float probability, uint64_t seed, const kiln_tensor *keep) {
   return guarded([&] {

@@ -9,21 +9,8 @@
 namespace kiln::kernels {
 namespace {
 
-/// Every tile of columns starts at a multiple of this.
-constexpr int tile_alignment = 16;
-constexpr int64_t longest_sequence = (int64_t{1} << 30) - 1024;
 /// The reciprocal of a page size is a fraction of this.
 constexpr int64_t fixed_point_one = int64_t{1} << 31;
-
-/// The last index up to `last` that `holds` for, or 0, by a binary search of `steps` halvings.
-Int last_where(const Int &last, int steps, const std::function<Bool(const Int &)> &holds) {
-  Int found = 0;
-  for (int step = steps - 1; step >= 0; --step) {
-    const Int later = min(found + (int64_t{1} << step), last);
-    found = select(holds(later), later, found);
-  }
-  return found;
-}
 
 /// The page table's column for `key`, and the key's row in that page.
 std::pair<Int, Int> divide_into(const Pages &pages, const Int &key) {
@@ -37,6 +24,15 @@ std::pair<Int, Int> divide_into(const Pages &pages, const Int &key) {
 }
 
 } // namespace
+
+Int last_where(const Int &last, int steps, const std::function<Bool(const Int &)> &holds) {
+  Int found = 0;
+  for (int step = steps - 1; step >= 0; --step) {
+    const Int later = min(found + (int64_t{1} << step), last);
+    found = select(holds(later), later, found);
+  }
+  return found;
+}
 
 Token find_token(const TableOf<Int, 1> &offsets, const Int &batch, const Int &rows, int steps,
                  const Int &row) {
@@ -119,14 +115,36 @@ Sequence Batch::locate(Side side, int tokens, const Int &tile, const Int &proble
 
   const Float stored = (side == Side::queries ? q_tiles_ : k_tiles_)(tile, 0);
   const Int s = clamp(Int(stored), 0, 1 << sequence_bits);
+  Sequence sequence = packed_segment(side, s);
+  const Int own = tile - sequence.span(side).first / tokens - s;
+  sequence.first_token = clamp(own, 0, longest_sequence / tokens) * tokens;
+  return sequence;
+}
+
+Sequence Batch::packed_segment(Side side, const Int &s) const {
   const Int b = max(min(s, count_) - 1, 0);
   const Span own = span(side, s - 1);
   Span opposite = span(other(side), b);
   opposite.length = select(s >= 1 && s <= count_, opposite.length, 0);
   opposite.varies = true;
-  const Int first = clamp(tile - own.first / tokens - s, 0, longest_sequence / tokens) * tokens;
-  return side == Side::queries ? Sequence{b, first, own, opposite}
-                               : Sequence{b, first, opposite, own};
+  return side == Side::queries ? Sequence{b, 0, own, opposite} : Sequence{b, 0, opposite, own};
+}
+
+Int Batch::segments() const { return packing_.packs_queries ? count_ + 2 : queries_.extent(0); }
+
+Sequence Batch::segment(const Int &s) const {
+  const Int index = clamp(s, 0, longest_sequence);
+  if (packing_.packs_queries)
+    return packed_segment(Side::queries, index);
+  return {index, 0, span(Side::queries, index), span(Side::keys, index)};
+}
+
+Int Batch::checked_segment(const Int &value, const Int &s) const {
+  if (packing_.packs_queries) // There are more segments than offsets, so each can check its own.
+    return checked_sequence(value, min(s, count_));
+  if (!packing_.has_key_lengths)
+    return value;
+  return checked_length(value, s < segments(), s, k_lengths_(s), capacity(Side::keys));
 }
 
 /// Returns `value`, having checked the offsets and length of sequence `b` of a packed batch.

@@ -25,6 +25,8 @@ struct Packing {
   auto operator<=>(const Packing &) const = default;
 };
 
+constexpr int64_t longest_sequence = (int64_t{1} << 30) - 1024;
+
 constexpr Side other(Side side) { return side == Side::queries ? Side::keys : Side::queries; }
 
 /// One sequence's queries or keys.
@@ -62,6 +64,9 @@ struct Token {
   Bool is_in_sequence() const { return index >= 0 && index < count; }
 };
 
+/// The last index up to `last` that `holds` for, or 0, by a binary search of `steps` halvings.
+Int last_where(const Int &last, int steps, const std::function<Bool(const Int &)> &holds);
+
 /// Finds the sequence of `row` among `batch`, in `steps` halvings. Offsets clamp to `rows`.
 Token find_token(const TableOf<Int, 1> &offsets, const Int &batch, const Int &rows, int steps,
                  const Int &row);
@@ -85,9 +90,10 @@ struct Pages {
 
 /// The sequences of an attention call. It declares parameters, so a kernel has at most one Batch.
 ///
-/// The tiles of a packed side are numbered without a sum over the sequences. Counting the rows
-/// before the first sequence and after the last as two more, the tiles of sequence s start at
-/// number `its first row / tokens + s`. That leaves at most one empty tile for each sequence.
+/// The *segments* of a side are its sequences and, if it is packed, also the rows before the first
+/// and the rows after the last, which see nothing. The tiles of a packed side are numbered without
+/// a sum over the segments: those of segment s start at `its first row / tokens + s`. That leaves
+/// at most one empty tile for each.
 class Batch {
 public:
   /// The tensors are [batch, heads, length, dim].
@@ -97,6 +103,12 @@ public:
   Int tiles(Side side, int tokens) const;
   Int problems(Side side) const;
   Sequence locate(Side side, int tokens, const Int &tile, const Int &problem) const;
+
+  /// These three are of the queries' segments. The last returns `value`, and used for every `s`, it
+  /// checks all offsets and lengths.
+  Int segments() const;
+  Sequence segment(const Int &s) const;
+  Int checked_segment(const Int &value, const Int &s) const;
 
   /// What a work item reads of the other side: `bytes` for each token, which `heads` heads share.
   struct Traffic {
@@ -132,6 +144,7 @@ private:
   Int rows(Side side) const { return tensor(side).extent(2); }
   Int edge(Side side, const Int &s) const;
   Span span(Side side, const Int &b) const;
+  Sequence packed_segment(Side side, const Int &s) const;
   Int checked_sequence(const Int &value, const Int &b) const;
   int run(int tile_width) const;
 

@@ -41,6 +41,10 @@ const Fault wrong_rotation =
     fault("cos",
           "sequence {} has a token at position {}, but 'cos' and 'sin' have {} rows; enlarge them");
 
+const Fault stale_plan = fault(
+    "plan", "sequence {}, or the padding beside it, has {} queries and {} keys, but the plan was "
+            "made for {} and {}; renew the plan whenever the offsets or lengths change");
+
 } // namespace
 
 Bool is_outside(const Int &index, const Int &extent) { return index < 0 || index >= extent; }
@@ -75,6 +79,12 @@ Int checked_rotation(const Int &value, const Bool &is_used, const Int &b, const 
                      const Int &positions) {
   return checked(value, is_used && position >= positions, wrong_rotation.code(),
                  {b, position, positions});
+}
+
+Int checked_plan(const Int &value, const Int &b, const Int &queries, const Int &keys,
+                 const Int &planned_queries, const Int &planned_keys) {
+  return checked(value, queries != planned_queries || keys != planned_keys, stale_plan.code(),
+                 {b, queries, keys, planned_queries, planned_keys});
 }
 
 } // namespace kiln::kernels

@@ -26,5 +26,8 @@ Int checked_new_tokens(const Int &value, const Bool &is_used, const Int &b, cons
 /// The `position` of a token of sequence `b` must be among those of the rotary tables.
 Int checked_rotation(const Int &value, const Bool &is_used, const Int &b, const Int &position,
                      const Int &positions);
+/// The queries and keys of sequence `b` must be as many as they were when its work was planned.
+Int checked_plan(const Int &value, const Int &b, const Int &queries, const Int &keys,
+                 const Int &planned_queries, const Int &planned_keys);
 
 } // namespace kiln::kernels

@@ -1,8 +1,8 @@
 #include "dsl/text.h"
 #include "runtime/device/host_device.h"
-#include "runtime/kernel_state.h"
 #include "runtime/launcher.h"
 #include "runtime/operands.h"
+#include "runtime/plan_state.h"
 #include "support/message.h"
 
 #include <kiln/kernel.h>
@@ -14,20 +14,6 @@
 namespace kiln {
 
 using namespace runtime;
-
-struct Plan::State {
-  /// What one parameter was when the plan was made.
-  struct Assumption {
-    trace::Number scalar;
-    Dims shape;
-  };
-
-  std::shared_ptr<const Program> program;
-  const runtime::Device *device = nullptr;
-  std::vector<Assumption> assumptions;
-  std::shared_ptr<KeptMemory> memory; ///< Null where nothing needs planning.
-  size_t bytes = 0;
-};
 
 namespace {
 
@@ -54,16 +40,6 @@ public:
     return {program, operands, *device, stream, memory_, kept_plan};
   }
 
-  /// Has `run` queue launches that use the plan, in their order with those on other streams.
-  void use(const Plan::State &plan, KeptMemory::Access access, Stream stream,
-           void (Launcher::*run)()) {
-    if (!plan.memory)
-      return (launcher(stream).*run)();
-    plan.memory->before_use(stream, access);
-    (launcher(stream, {plan.memory->data(), plan.bytes}).*run)();
-    plan.memory->after_use(stream, access);
-  }
-
   const Operands operands;
   runtime::Device *const device;
   Program &program;
@@ -87,7 +63,7 @@ bool plans_with(const compiler::Manifest &manifest, int parameter) {
   });
 }
 
-void check_plan(const Plan::State &plan, const Call &call) {
+void expect_suitable(const Plan::State &plan, const Call &call) {
   auto refuse = [](const auto &...parts) {
     fail_argument("the plan was made ", parts..., "; make a new one, or launch without one");
   };
@@ -141,34 +117,47 @@ void runtime::launch(const Kernel &kernel, const Place &place, const ParameterVa
   Call call(Kernel::State::of(kernel), place, values);
   const Plan::State *kept = plan ? &Kernel::State::of(*plan) : nullptr;
   if (kept)
-    check_plan(*kept, call);
+    expect_suitable(*kept, call);
   if (!call.has_output())
     return;
-  if (kept)
-    return call.use(*kept, KeptMemory::Access::read, stream, &Launcher::run_main);
+  if (kept && kept->tiles)
+    return kept->tiles->use(KeptMemory::Access::read, stream,
+                            [&] { call.launcher(stream, kept->tiles->span()).run_main(); });
   Launcher launcher = call.launcher(stream);
   launcher.run_planners();
   launcher.run_main();
 }
 
-Plan runtime::plan(const Kernel &kernel, const Place &place, const ParameterValues &values,
-                   Stream stream) {
-  Call call(Kernel::State::of(kernel), place, values);
-  auto plan =
-      std::make_shared<Plan::State>(Plan::State{call.program.shared_from_this(), call.device});
+Plan::State runtime::prepare_plan(const Kernel &kernel, const Place &place,
+                                  const ParameterValues &values, Stream stream, bool keeps_tiles) {
+  const Call call(Kernel::State::of(kernel), place, values);
+  Plan::State plan{call.program.shared_from_this(), call.device};
   for (const runtime::Operand &operand : call.operands)
-    plan->assumptions.push_back(
-        {operand.scalar, operand.tensor ? operand.tensor->shape() : Dims()});
-  if (call.has_output()) {
-    plan->bytes = plan_bytes(call.program.manifest(), call.operands);
-    if (plan->bytes != 0)
-      plan->memory = call.device->keep(plan->bytes, stream);
-    call.use(*plan, KeptMemory::Access::write, stream, &Launcher::run_planners);
+    plan.assumptions.push_back({operand.scalar, operand.tensor ? operand.tensor->shape() : Dims()});
+  if (keeps_tiles) {
+    const size_t bytes = call.has_output() ? plan_bytes(call.program.manifest(), call.operands) : 0;
+    plan.tiles = {bytes == 0 ? nullptr : call.device->keep(bytes, stream), bytes};
   }
-  return Kernel::State::wrap(std::move(plan));
+  return plan;
 }
 
-size_t Plan::bytes() const { return state_->bytes; }
+void runtime::check_plan(const Kernel &kernel, const Place &place, const ParameterValues &values,
+                         const Plan::State &plan) {
+  expect_suitable(plan, Call(Kernel::State::of(kernel), place, values));
+}
+
+void runtime::plan_tiles(const Kernel &kernel, const Place &place, const ParameterValues &values,
+                         Stream stream, const Plan::State &plan) {
+  if (!plan.tiles || !plan.tiles->memory)
+    return;
+  Call call(Kernel::State::of(kernel), place, values);
+  plan.tiles->use(KeptMemory::Access::write, stream,
+                  [&] { call.launcher(stream, plan.tiles->span()).run_planners(); });
+}
+
+size_t Plan::bytes() const {
+  return state_->cuts.bytes + (state_->tiles ? state_->tiles->bytes : 0);
+}
 
 Kernel::Kernel(std::string_view name, const std::function<void()> &body, const Schedule &schedule)
     : state_(std::make_shared<State>(trace::record(name, body), schedule, std::nullopt)) {}
@@ -178,7 +167,10 @@ void Kernel::launch(const Bindings &bindings, Stream stream) const {
 }
 
 Plan Kernel::plan(const Bindings &bindings, Stream stream) const {
-  return runtime::plan(*this, Place(), bindings, stream);
+  auto plan = std::make_shared<Plan::State>(
+      prepare_plan(*this, Place(), bindings, stream, /*keeps_tiles=*/true));
+  plan_tiles(*this, Place(), bindings, stream, *plan);
+  return Plan(std::move(plan));
 }
 
 void Kernel::launch(const Plan &plan, const Bindings &bindings, Stream stream) const {

@@ -43,10 +43,9 @@ namespace runtime {
 Kernel trace_for(Target target, std::string_view name, const std::function<void()> &body,
                  const Schedule &schedule);
 
-/// Kernel's `launch` and `plan`, for a caller that has found the place. `plan` may be null.
+/// Kernel's `launch`, for a caller that has found the place. `plan` may be null.
 void launch(const Kernel &kernel, const Place &place, const ParameterValues &values, Stream stream,
             const Plan *plan = nullptr);
-Plan plan(const Kernel &kernel, const Place &place, const ParameterValues &values, Stream stream);
 
 /// Finds or compiles the programs that the kernels still lack, in parallel.
 void compile_together(std::span<const Kernel> kernels);

@@ -1,8 +1,11 @@
 #include "runtime/launcher.h"
 
-#include <kiln/error.h>
+#include "support/message.h"
+
+#include <kiln/kernel.h>
 
 #include <algorithm>
+#include <atomic>
 
 namespace kiln::runtime {
 namespace {
@@ -44,7 +47,13 @@ void make_cuttable(TensorMapSpec &spec) {
 
 bool is_counter(const compiler::Argument &argument) { return argument.kind == Kind::counter; }
 
+std::atomic<int> reserved_multiprocessors = 0;
+
 } // namespace
+
+int usable_multiprocessors(const DeviceProperties &device) {
+  return std::max(device.multiprocessors - reserved_multiprocessors, 1);
+}
 
 int resident_blocks(const compiler::Entry &entry, const DeviceProperties &device) {
   // The driver keeps this much for each block, and a multiprocessor has just enough for the
@@ -52,7 +61,8 @@ int resident_blocks(const compiler::Entry &entry, const DeviceProperties &device
   constexpr int reserved_bytes = 1024;
   const int fitting =
       (device.shared_bytes_per_block + reserved_bytes) / (entry.shared_bytes + reserved_bytes);
-  const int blocks = device.multiprocessors * std::min(entry.blocks_per_multiprocessor, fitting);
+  const int blocks =
+      usable_multiprocessors(device) * std::min(entry.blocks_per_multiprocessor, fitting);
   return std::max(blocks / entry.cluster, 1) * entry.cluster;
 }
 
@@ -196,3 +206,9 @@ void Launcher::run(const compiler::Entry &entry, Function &function) {
 }
 
 } // namespace kiln::runtime
+
+int kiln::reserve_multiprocessors(int count) {
+  if (count < 0)
+    fail_argument("cannot reserve ", count, " multiprocessors; pass 0 to use them all");
+  return runtime::reserved_multiprocessors.exchange(count);
+}

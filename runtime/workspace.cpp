@@ -18,6 +18,10 @@ Device &device_of(const Tensor &tensor) {
 Workspace::Workspace(const Tensor &neighbour, size_t bytes, Stream stream)
     : loan_(device_of(neighbour).borrow(std::max<size_t>(bytes, 1), stream)) {}
 
+std::shared_ptr<KeptMemory> keep_beside(const Tensor &neighbour, size_t bytes, Stream stream) {
+  return device_of(neighbour).keep(bytes, stream);
+}
+
 void fill_zero(const Tensor &dense, Stream stream) {
   if (dense.elements() != 0)
     device_of(dense).zero(dense.data(), dense.elements() * size_of(dense.dtype()), stream);

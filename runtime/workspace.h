@@ -24,6 +24,9 @@ private:
   Loan loan_;
 };
 
+/// Memory that outlives the call, on the device that holds `neighbour`: see Device::keep.
+std::shared_ptr<KeptMemory> keep_beside(const Tensor &neighbour, size_t bytes, Stream stream);
+
 /// Queues the zeroing of a dense tensor, which may be empty.
 void fill_zero(const Tensor &dense, Stream stream);
 

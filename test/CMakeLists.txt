@@ -16,6 +16,12 @@ target_link_libraries(import_test PRIVATE
   kiln_compiler kiln_attention kiln_mlir_headers GTest::gmock_main)
 add_test(NAME import COMMAND import_test)
 
+add_executable(kernels_test kernels/plan_work_test.cpp $<TARGET_OBJECTS:kiln_kernels>)
+target_include_directories(kernels_test PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(kernels_test PRIVATE kiln GTest::gmock_main)
+target_compile_options(kernels_test PRIVATE -O0)
+add_test(NAME kernels COMMAND kernels_test)
+
 add_test(NAME traced_if_is_explained COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only
   -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/dsl/traced_if.cpp)
 set_property(TEST traced_if_is_explained PROPERTY PASS_REGULAR_EXPRESSION

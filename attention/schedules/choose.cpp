@@ -66,6 +66,9 @@ Schedule choose_forward_schedule(Target target, const Variant &variant, const Sh
       throw Error(ErrorKind::schedule, "with e4m3 keys, tile_n must divide a block of 128 scales");
     return over_defaults(target, named, default_schedule(target, variant, shape), main);
   };
+  // A file that tuned only some classes would give those other bits.
+  if (options.batch_invariant)
+    return choose(options.schedule);
   return named_or_tuned(options.schedule, options, {target, variant, tuning::name_class(shape)},
                         shape.block, choose);
 }

@@ -27,8 +27,9 @@ struct Options {
 /// A set of targets, with a bit for each in the order of `Target`.
 enum Targets { sm80 = 1, sm86 = 2, sm90 = 4, sm100 = 8, ampere = 1 | 2, tma = 4 | 8, all = 15 };
 
-/// The calls that a forward row covers. The first four have many queries and 16-bit keys.
+/// The calls that a forward row covers. The first five have many queries and 16-bit keys.
 enum class Calls {
+  mixed,         ///< Decodes may share the kernel, or must get the same bits as it does.
   plain,         ///< There is no mask, no score function and no Sequences.
   simple_mask,   ///< Likewise, but there may be a mask that neither reads nor divides.
   hidden_blocks, ///< The mask may hide blocks, which the tiles must divide.
@@ -94,6 +95,10 @@ constexpr CommonRow forward_common[] = {
 };
 
 constexpr ForwardRow forward_rows[] = {
+    // With more than 128 rows, a decode's products would take longer than its loads. A polynomial would
+    // make a row's bits depend on its place in the tile. These two are estimates, and were never timed.
+    {sm90,   mixed,               64, {.tile_n = 128, .stages = 4}},
+    {sm100,  mixed,              128, {.tile_m = 128, .tile_n = 128, .stages = 2}},
     // A plain call's work items are equally long, so its rows take one head at a time. To dim 64 the
     // softmax takes as long as the MMAs, and a third and a fourth consumer help to hide it.
     {sm90,   plain,               64, {.tile_m = 256, .tile_n = 64, .consumers = 4, .stages = 4, .producer_registers = 32, .section_kib = 0}},
@@ -282,6 +287,8 @@ bool covers(Calls calls, const Variant &variant, const ShapeClass &shape) {
     return calls == (shape.has_few_queries ? decode_e4m3_cache : prefill_e4m3_cache);
   if (shape.has_few_queries)
     return calls == decode;
+  if (shape.has_work_list || shape.is_batch_invariant)
+    return calls == mixed || calls == prefill;
   const bool has_only_mask = variant.score.empty() && shape.packing == Packing();
   return calls == prefill || (calls == hidden_blocks && shape.block != 0) ||
          (calls == simple_mask && has_only_mask && is_simple(variant.mask)) ||

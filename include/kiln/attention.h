@@ -111,6 +111,14 @@ struct AttentionOptions {
   bool batch_invariant = false;
 };
 
+/// What a Plan keeps.
+enum class PlanScope {
+  /// How a serving call's work is divided. A call whose lengths differ from it records a fault.
+  work,
+  /// Also the mask's visible tiles, which no call checks against the tables.
+  work_and_tiles,
+};
+
 /// Stands for every call of its shape class. The tensors' data may be null.
 struct ExampleCall {
   AttentionArguments arguments;
@@ -131,9 +139,13 @@ public:
   void forward(const AttentionArguments &arguments, const Bindings &bindings = {},
                Stream stream = nullptr) const;
 
-  /// Finds the mask's visible tiles once, for many calls of the `forward` that takes a Plan.
+  /// Plans once, for many calls of the `forward` that takes a Plan.
   Plan plan(const AttentionArguments &arguments, const Bindings &bindings = {},
-            Stream stream = nullptr) const;
+            Stream stream = nullptr, PlanScope scope = PlanScope::work_and_tiles) const;
+  /// Plans again in the same memory, for the same shapes and scalars. So a captured graph that
+  /// uses `plan` follows the new lengths.
+  void renew(const Plan &plan, const AttentionArguments &arguments, const Bindings &bindings = {},
+             Stream stream = nullptr) const;
   void forward(const Plan &plan, const AttentionArguments &arguments, const Bindings &bindings = {},
                Stream stream = nullptr) const;
 

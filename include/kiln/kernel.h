@@ -21,13 +21,14 @@ struct Stage {
   std::string text;
 };
 
-/// Which tiles a mask leaves visible, in the memory of the device that made it. Every launch plans
-/// for itself; keep a Plan to share that work among launches with the same lengths, scalars and
-/// table contents, such as a model's layers. It is a snapshot: it does not follow later
-/// changes to a table. Copies share the memory, and any stream or graph may use it.
+/// Which tiles a mask leaves visible, and for a serving call how its work is divided, in the memory
+/// of the device that made it. Every launch plans for itself; keep a Plan to share that work among
+/// launches with the same lengths, scalars and table contents, such as a model's layers. It is a
+/// snapshot: it does not follow later changes to a table. Copies share the memory, and any stream
+/// or graph may use it.
 class KILN_API Plan {
 public:
-  /// 0 for a mask that needs no planning.
+  /// 0 for a call that needs no planning.
   size_t bytes() const;
 
   struct State;
@@ -74,5 +75,9 @@ private:
   explicit Kernel(std::shared_ptr<State> state) : state_(std::move(state)) {}
   std::shared_ptr<State> state_;
 };
+
+/// From now on, in every thread, launches leave `count` multiprocessors to other kernels, such as
+/// those of communication. They always use at least one. Returns the previous count.
+KILN_API int reserve_multiprocessors(int count);
 
 } // namespace kiln

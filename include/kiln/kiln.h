@@ -38,6 +38,9 @@ KILN_API kiln_status kiln_check(void);
 /// The same for the work that has finished, with no wait. It suits a host that only replays graphs.
 KILN_API kiln_status kiln_poll(void);
 
+/// From now on, in every thread, launches leave `count` multiprocessors to other kernels.
+KILN_API kiln_status kiln_reserve_multiprocessors(int32_t count, int32_t *previous);
+
 // Tensors
 
 /// DLPack's codes for a device and for a kind of element.
@@ -205,7 +208,7 @@ typedef struct kiln_call {
   const kiln_tensor *sinks;           ///< Optional f32 [heads].
   const kiln_binding *bindings;
   size_t binding_count;
-  const kiln_plan *plan; ///< Optional. Only `kiln_forward` reads it.
+  const kiln_plan *plan; ///< Optional. The backward does not read it.
   uint64_t dropout_seed; ///< 0 counts as none, unless `has_dropout_seed` is set.
   float dropout_probability;
   float scale;
@@ -236,6 +239,10 @@ KILN_API kiln_status kiln_workspace_bytes(const kiln_call *call, size_t *result)
 
 /// Plans once, for many forwards with these shapes, scalars and table contents.
 KILN_API kiln_status kiln_plan_create(const kiln_call *call, kiln_plan **result);
+/// Plans only how a serving call's work is divided, as kiln::PlanScope::work.
+KILN_API kiln_status kiln_plan_create_work(const kiln_call *call, kiln_plan **result);
+/// Plans the call's `plan` again in the same memory, so that a captured graph follows new lengths.
+KILN_API kiln_status kiln_plan_renew(const kiln_call *call);
 KILN_API kiln_status kiln_plan_destroy(kiln_plan *plan);
 
 /// Fails if an index outside its table affects a visible pair, in a sample of `rows` rows or, for

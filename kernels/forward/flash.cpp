@@ -1,20 +1,15 @@
-// FlashAttention's forward pass. `flash_attention` is the algorithm, and `prefill` and `decode` are
-// two ways to divide the work among blocks. Cache hides where the keys live and in what format, and
-// ForwardPairs what the variant does to each pair.
+// FlashAttention's forward pass. `flash_attention` is the algorithm, and `prefill`, `decode` and
+// `follow_work_list` are three ways to divide the work among blocks. Cache hides where the keys
+// live and in what format, and ForwardPairs what the variant does to each pair.
 
 #include "kernels/forward/cache.h"
 #include "kernels/forward/pairs.h"
+#include "kernels/forward/split_output.h"
+#include "kernels/forward/work_list.h"
 #include "kernels/tiling.h"
 
 namespace kiln::kernels {
 namespace {
-
-/// Attention over some keys, before normalization: its output is acc * gain / the softmax's sum.
-struct Attended {
-  Tile acc;
-  Float gain;
-  OnlineSoftmax softmax;
-};
 
 Attended flash_attention(const Tile &q, const Tiles &visible, const Cache &cache,
                          const ForwardPairs &pairs) {
@@ -52,83 +47,70 @@ void prefill(const Variant &variant, const ShapeClass &shape, const Schedule &sc
                          work);
 }
 
-/// Where a work item of `decode` writes: to the result if it has all the keys, and otherwise to its
-/// split's part, for `merge_splits`.
-class SplitOutput {
-public:
-  explicit SplitOutput(const ShapeClass &shape)
-      : part_out_("part_out", DType::f32, {dynamic, dynamic, shape.v_dim}) {}
-
-  Int splits() const { return clamp(splits_, 1, most_splits); }
-
-  void store(const Queries &queries, const Int &split, const Int &column,
-             const Attended &attended) const {
-    const ForwardInputs &in = queries.in;
-    const Span &span = queries.sequence.queries;
-    const auto in_result = [&](const Global &tensor) {
-      return [&](const Int &row) {
-        return tensor[span.batch][queries.head(row)].rows(span.first + queries.token(row),
-                                                          Int(queries.exists(row) && splits_ <= 1));
-      };
-    };
-    const auto in_part = [&](const Global &tensor) {
-      return [&](const Int &row) {
-        const Int head = span.batch * in.O.extent(1) + queries.head(row);
-        return tensor[split].rows(head * in.O.extent(2) + span.first + queries.token(row),
-                                  Int(queries.exists(row) && splits_ > 1));
-      };
-    };
-
-    const auto &[acc, gain, softmax] = attended;
-    const OnlineSoftmax::Totals totals = softmax.finish();
-    const auto [factor, lse] = queries.normalize(totals);
-    if (in.shape.writes_lse)
-      store_rows(in_result(in.LSE), 0, lse);
-    const Tile part = acc * (gain / totals.sum), remainder = softmax.lse_remainder();
-    store_rows(in_part(part_lse_), 0, totals.lse);
-    store_rows(in_part(part_remainder_), 0, remainder);
-    store_rows(in_part(part_out_), column, part);
-    store_rows(in_result(in.O), column, acc * (factor * gain));
-  }
-
-private:
-  Scalar<int32_t> splits_{"split_count"};
-  Global part_out_, part_lse_{"part_lse", DType::f32, {dynamic, dynamic, 1}};
-  Global part_remainder_{"part_remainder", DType::f32, {dynamic, dynamic, 1}};
-};
+/// One work item: the queries' attention to a range of `keys`, for one piece of the values.
+void attend_to_split(const Variant &variant, const Schedule &schedule, const Queries &queries,
+                     const std::pair<Int, Int> &keys, const Int &piece, const SplitOutput &output,
+                     const Part &part) {
+  const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
+  const int pieces = value_pieces(queries.in.shape);
+  const int width = ceil_divide(queries.in.shape.v_dim, 8 * pieces) * 8;
+  const Range v_dims{pieces == 1 ? Int(0) : piece * width, width};
+  const Tiles visible = queries.visible_keys(variant.mask, n, keys);
+  output.store(queries, part, v_dims.first,
+               flash_attention(queries.load(m), visible, Cache(queries, visible, v_dims),
+                               ForwardPairs(queries, variant.score)));
+}
 
 /// Flash-Decoding. Each work item is a few queries of the heads that share their keys, and visits
-/// one split of those keys. Values too wide for the registers are also cut into pieces.
+/// one split of the keys that they see. The host has chosen one number of splits for all.
 void decode(const Variant &variant, const ShapeClass &shape, TileRows rows,
             const Schedule &schedule) {
   const ForwardInputs in(shape);
   const SplitOutput output(shape);
-  const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
-  const int pieces = ceil_divide(shape.v_dim, widest_output);
-  const int piece_width = ceil_divide(shape.v_dim, 8 * pieces) * 8;
-  const Int splits = output.splits();
+  const Scalar<int32_t> split_count("split_count");
+  const Int splits = clamp(split_count, 1, most_splits), heads = in.O.extent(1);
 
   const auto work = [&](Int tile, Int piece, Int head_tile, Int split, Int problem) {
     const Sequence sequence = in.batch.locate(Side::queries, rows.tokens, tile, problem);
     const Queries queries{in, sequence, head_tile * rows.heads, rows};
-    const Int keys_per_split = ceil_divide((sequence.keys.length + splits - 1) / splits, n) * n;
-    const Int first = split * keys_per_split;
-    const Tiles visible = queries.visible_keys(variant.mask, n, {{first, first + keys_per_split}});
-    const Range v_dims{pieces == 1 ? Int(0) : piece * piece_width, piece_width};
-    output.store(queries, split, v_dims.first,
-                 flash_attention(queries.load(m), visible, Cache(queries, visible, v_dims),
-                                 ForwardPairs(queries, variant.score)));
+    const Tiles all = queries.visible_keys(variant.mask, *schedule.get("tile_n"));
+    const Int first = sequence.queries.batch * heads * in.O.extent(2) + sequence.queries.first;
+    attend_to_split(variant, schedule, queries, split_keys(all, split, splits), piece, output,
+                    {splits > 1, split, first, in.O.extent(2)});
   };
-  work_loop({in.batch.tiles(Side::queries, rows.tokens), pieces, in.O.extent(1) / rows.heads,
+  work_loop({in.batch.tiles(Side::queries, rows.tokens), value_pieces(shape), heads / rows.heads,
              splits, in.batch.problems(Side::queries)},
             1, work);
+}
+
+/// Prefills and decodes together. The work items are those that plan_work.cpp has listed.
+void follow_work_list(const Variant &variant, const ShapeClass &shape, TileRows rows,
+                      const Schedule &schedule) {
+  const ForwardInputs in(shape);
+  const SplitOutput output(shape);
+  const WorkList list;
+
+  const auto work = [&](Int place, Int piece) {
+    const ListedItem item = list.item(place);
+    Sequence sequence = in.batch.segment(item.segment);
+    sequence.first_token = clamp(item.first_token, 0, longest_sequence);
+    const Queries queries{in, sequence, clamp(item.first_head, 0, longest_sequence), rows};
+    // Only the last stores wait for this check.
+    const Int first = checked_plan(item.first_part_row, sequence.b, sequence.queries.length,
+                                   sequence.keys.length, item.q_length, item.k_length);
+    attend_to_split(variant, schedule, queries, {item.first_key, item.end_key}, piece, output,
+                    {first >= 0, 0, first, sequence.queries.length});
+  };
+  work_loop({list.item_count(), value_pieces(shape)}, value_pieces(shape), work);
 }
 
 } // namespace
 
 void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows rows,
                        const Schedule &schedule) {
-  if (shape.has_few_queries)
+  if (shape.has_work_list)
+    follow_work_list(variant, shape, rows, schedule);
+  else if (shape.has_few_queries)
     decode(variant, shape, rows, schedule);
   else
     prefill(variant, shape, schedule);

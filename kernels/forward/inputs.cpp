@@ -63,8 +63,19 @@ Tiles Queries::visible_keys(const Mask &mask, int width,
   // at the first visible key, because the memory before that key may have been freed.
   const ShapeClass &shape = in.shape;
   const bool is_cache = shape.has_few_queries || shape.packing.page_divisor != 0;
-  tiles.aligned = shape.float8 != Float8Inputs::none || (shape.block != 0 && !is_cache);
+  tiles.aligned = shape.is_batch_invariant || shape.float8 != Float8Inputs::none ||
+                  (shape.block != 0 && !is_cache);
   return in.batch.fit_to_pages(tiles);
+}
+
+std::pair<Int, Int> split_keys(const Tiles &visible, const Int &split, const Int &splits) {
+  const int n = visible.width, alignment = visible.aligned ? n : tile_alignment;
+  const Int tiles_each = (ceil_divide(visible_count(visible), n) + splits - 1) / splits;
+  const auto cut = [&](const Int &i) {
+    return nth_visible(visible, i * tiles_each * n) / alignment * alignment;
+  };
+  return {select(split == 0, 0, cut(split)),
+          select(split + 1 >= splits, longest_sequence, cut(split + 1))};
 }
 
 void find_sequences(const ShapeClass &shape, int tokens) {

@@ -62,4 +62,7 @@ struct Queries {
   TileRows rows;
 };
 
+/// The range of keys for one of `splits` splits, each of which gets as many of the visible tiles.
+std::pair<Int, Int> split_keys(const Tiles &visible, const Int &split, const Int &splits);
+
 } // namespace kiln::kernels

@@ -27,11 +27,16 @@ struct ShapeClass {
   bool folds_scale;
   Packing packing = {};
   Float8Inputs float8 = Float8Inputs::none;
-  /// Whether the call is a decode: a tile holds several heads of each query, and the keys may be
-  /// split.
+  /// Whether the call is a decode, whose tiles are small. In a decode and with a work list, a tile
+  /// holds several heads of each query, and the keys may be split.
   bool has_few_queries = false;
   /// Whether a tile holds only one query, so that one load brings all its heads.
   bool has_one_query = false;
+  /// Whether the device divides the work, from the real lengths: see work_list.h.
+  bool has_work_list = false;
+  /// Whether tiles of keys start where they would for any other queries, so that a row's bits do
+  /// not depend on its neighbours.
+  bool is_batch_invariant = false;
   /// The size of a block mask's blocks, or 0. Tiles divide it, so that none reaches into a hidden
   /// block.
   int block = 0;
@@ -50,17 +55,27 @@ constexpr float least_folded_scale = 0x1p-100F;
 
 constexpr int most_splits = 1024;
 
-/// The most columns of `out` that one work item computes.
-constexpr int widest_output = 256;
+/// Values too wide for the registers are cut into this many pieces, each a work item of its own.
+constexpr int value_pieces(const ShapeClass &shape) { return (shape.v_dim + 255) / 256; }
 
 /// FlashAttention, and with few queries Flash-Decoding, which splits the keys "split_count" ways.
 /// Several splits write "part_out", "part_lse" and "part_remainder" in place of the result. Those
-/// are f32 [split, query, v_dim or 1], for the queries of all heads and sequences. With several
-/// heads in a tile, "q" is [batch, q_len, heads, dim].
+/// are f32 [split, query, v_dim or 1], for the queries of all heads and sequences. A work list
+/// splits each sequence its own way, and has [1, part rows, v_dim or 1]. With several heads in a
+/// tile, "q" is [batch, q_len, heads, dim].
 void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows rows,
                        const Schedule &schedule);
 /// Merges the splits' parts. It writes "out_elements", which is `out` with a fifth dimension of 1.
-void merge_splits(const ShapeClass &shape);
+void merge_splits(const ShapeClass &shape, int tile_rows);
+
+/// How many segments `split_segments` takes at a time.
+constexpr int segments_per_step = 512;
+/// These two plan the work for "resident_blocks" blocks of a main kernel with this schedule. The
+/// first writes "segment_starts". The second writes the other tables, as "listed_items" and
+/// "listed_queries".
+void split_segments(const Mask &mask, const ShapeClass &shape, TileRows rows,
+                    const Schedule &schedule);
+void list_work(const Mask &mask, const ShapeClass &shape, TileRows rows, const Schedule &schedule);
 
 /// FlashAttention on the tensor cores' 8-bit path. It reads V from "v_operand".
 void attention_float8(const Variant &variant, const ShapeClass &shape, const Schedule &schedule);

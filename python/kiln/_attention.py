@@ -7,9 +7,9 @@ from typing import Any, Literal, overload
 import torch
 from torch import Tensor
 
-from . import _offline
+from . import _launch, _offline
 from ._call import Variant
-from ._dispatch import run, variant_of
+from ._dispatch import autocast, run, variant_of
 from ._errors import ArgumentError
 from ._layout import check_dense
 from ._plan import Plan
@@ -77,7 +77,7 @@ def attention(
         sinks: [heads]: a logit that joins each softmax's denominator.
         dropout_p: The probability of zeroing a weight. The generator of q's device seeds it.
         deterministic: Make the backward give equal bits from run to run.
-        plan: Shares the mask's visible tiles between calls.
+        plan: Shares planning between calls: a `Plan()`, or what `Attention.plan` returned.
         sequences: Packs the batch, cuts its keys to lengths, or pages them.
         scales: The factors of the float8 tensors.
         prefix: Keys and values that come before those of every sequence.
@@ -187,6 +187,27 @@ class Attention:
             trace, variant, q, k, v, scale, return_lse, sinks, dropout_p, deterministic, serving,
             shared, plan, out,
         )  # fmt: skip
+
+    def plan(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        *,
+        sequences: Sequences | None = None,
+        out: Plan | None = None,
+    ) -> Plan:
+        """Divides the work of one serving step, once for all the calls that get it as `plan=`.
+
+        It reads the offsets and lengths, and of `q`, `k` and `v` only the shapes and dtypes. The
+        result is a snapshot, which CUDA graphs may use. Renew it in place, as `out`, whenever the
+        offsets or lengths change: a call that finds others records a fault.
+        """
+        check_dense(q, k, v)
+        serving = serving_of(sequences, None, self._splits, self._batch_invariant, self._schedules)
+        trace, variant = self._prepared(q.device)
+        q, k, v = autocast(q), autocast(k), autocast(v)
+        return _launch.plan(variant or variant_of(trace), q, k, v, trace.tables, serving, out)
 
     def _prepared(self, device: torch.device) -> tuple[Trace, Variant | None]:
         if self._kept is not None:

@@ -24,7 +24,7 @@ from ._layout import (
     unpadded,
 )
 from ._library import check, lib
-from ._plan import Plan
+from ._plan import Plan, StepPlan, plan_step
 from ._program import Kernels, kernel_sets_of
 from ._sequences import SERVING_TENSORS, TENSOR_COUNT, Prefix, Serving
 from ._tracing.recorder import Location
@@ -118,8 +118,7 @@ def forward(
         for x in serving[:TENSOR_COUNT]:
             layout += (None,) if x is None else (x.shape, x.stride(), x.dtype, x.device)
         others = [*tables, *[x for x in serving[:TENSOR_COUNT] if x is not None]]
-    if others:
-        plan = None  # Nothing proves that their contents are those that were planned for.
+    reads_tensors = bool(others)
     if sinks is not None:
         layout += (sinks.shape, sinks.stride(), sinks.dtype, sinks.device)
         others = [*others, sinks]
@@ -164,7 +163,7 @@ def forward(
         call.set_options(*options)
         call.options = options if options[2] is None else ()
     call.struct.stream = stream_of(q.get_device())
-    handle = plan and plan._handle_for(call, layout, variant, q.is_cuda)
+    handle = plan and plan._handle_for(call, layout, variant, q.is_cuda, reads_tensors)
     call.struct.plan = handle and handle.value
     if status := _forward(call.struct):
         check(status)
@@ -185,6 +184,23 @@ def _through_copies(
     if out is None:
         return as_out(result, q, v), lse
     return out if out is direct else out.copy_(result[..., : v.shape[3]]), lse
+
+
+def plan(
+    variant: Variant,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    tables: Sequence[Tensor],
+    serving: Serving,
+    out: object,
+) -> StepPlan:
+    check_inputs(q, k, v)
+    q, k, v = readable(q), readable(k), readable(v)
+    tensors: dict[str, Tensor | None] = {"q": q, "k": k, "v": v, "out": empty_out(q, v)}
+    call = Call(variant, tensors, tables, serving=serving)
+    call.struct.stream = stream_of(q.get_device())
+    return plan_step(call, out)
 
 
 def launch_cascade(call: Call, prefix: Prefix) -> None:

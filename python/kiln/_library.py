@@ -56,10 +56,10 @@ def check(status: int) -> None:
 
 
 class Handle:
-    """Owns the pointer, `value`, that `kiln_KIND_create(*arguments)` gives."""
+    """Owns the pointer, `value`, that `kiln_KIND_HOW(*arguments)` gives."""
 
-    def __init__(self, kind: str, *arguments: object) -> None:
+    def __init__(self, kind: str, *arguments: object, how: str = "create") -> None:
         self.value = ctypes.POINTER(getattr(c, f"kiln_{kind}"))()
-        check(getattr(lib, f"kiln_{kind}_create")(*arguments, self.value))
+        check(getattr(lib, f"kiln_{kind}_{how}")(*arguments, self.value))
         # At exit the driver may be gone already.
         weakref.finalize(self, getattr(lib, f"kiln_{kind}_destroy"), self.value).atexit = False

@@ -76,10 +76,11 @@ std::string print_json(const Json &json) {
 
 Json write_recipe(const Recipe &recipe) {
   Json steps = Json::array();
-  for (const auto &[kernel, arguments, condition] : recipe.steps)
+  for (const auto &[kernel, arguments, condition, is_planning] : recipe.steps)
     steps.push_back({{"kernel", kernel ? Json(ExportedKernel::of(*kernel)) : Json()},
                      {"arguments", arguments},
-                     {"condition", condition}});
+                     {"condition", condition},
+                     {"is_planning", is_planning}});
   return {{"name", recipe.name},
           {"values", recipe.values},
           {"limits", recipe.limits},
@@ -97,6 +98,7 @@ Recipe read_recipe(const Json &json, const std::string &path, Target target) {
       step.kernel = kernel.get<ExportedKernel>().restore(path, target);
     given.at("arguments").get_to(step.arguments);
     given.at("condition").get_to(step.condition);
+    given.at("is_planning").get_to(step.is_planning);
   }
   if (!is_consistent(recipe))
     refuse_damaged(path, "a recipe's numbers");

@@ -23,7 +23,7 @@ inline constexpr std::string_view spellings<compiler::Argument::Kind> =
     "scalar address extent stride tensor_map loadable counter plan cut_tensor_map faults";
 template <>
 inline constexpr std::string_view spellings<Recipe::Value::Kind> =
-    "input number cut workspace transposed resized reshaped";
+    "input number cut workspace transposed resized reshaped plan_cut";
 
 template <class Enum>
 std::string_view spelling_of(Enum value) {

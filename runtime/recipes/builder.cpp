@@ -80,6 +80,11 @@ void RecipeBuilder::launch(const Kernel &kernel, const Size &condition) {
   recipe_.steps.push_back(std::move(step));
 }
 
+void RecipeBuilder::launch_planner(const Kernel &kernel) {
+  launch(kernel);
+  recipe_.steps.back().is_planning = true;
+}
+
 Recipe RecipeBuilder::finish(std::string name, bool specializes) {
   recipe_.name = std::move(name);
   recipe_.specializes = specializes;

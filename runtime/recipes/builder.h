@@ -65,6 +65,9 @@ public:
 
   // Recipe::Value::Kind describes these.
   ValueRef cut(DType dtype, const Sizes &shape) { return add(Kind::cut, shape, {}, dtype); }
+  ValueRef plan_cut(DType dtype, const Sizes &shape) {
+    return add(Kind::plan_cut, shape, {}, dtype);
+  }
   ValueRef workspace() { return add(Kind::workspace, {}); }
   ValueRef transposed(ValueRef source, const Size &dim_a, const Size &dim_b) {
     return add(Kind::transposed, {dim_a, dim_b}, source);
@@ -82,6 +85,7 @@ public:
   /// `tensor` must be dense.
   void zero(ValueRef tensor);
   void launch(const Kernel &kernel, const Size &condition = 1);
+  void launch_planner(const Kernel &kernel);
 
   Recipe finish(std::string name, bool specializes = false);
 

@@ -23,6 +23,7 @@ struct Recipe {
       transposed, ///< The source, with the two dimensions that the sizes give swapped.
       resized,    ///< The source, whose extents may shrink, and which further ones repeat.
       reshaped,   ///< The bytes of the source, which is a cut, as another dense tensor.
+      plan_cut,   ///< Like a cut, but of the call's Plan if it has one.
     };
     Kind kind = Kind::input;
     std::string name; ///< It may be empty, except for an input.
@@ -46,6 +47,7 @@ struct Recipe {
     std::optional<Kernel> kernel;
     std::vector<int> arguments; ///< The index of a value for each of the kernel's parameters.
     HostExpression condition;   ///< The step is skipped if this is 0.
+    bool is_planning = false;   ///< It writes only plan cuts, so a call with a Plan skips it.
 
     /// Whether this launches the kernel of that name.
     bool is(std::string_view name) const {

@@ -87,13 +87,17 @@ Run::Value Run::compute(const Recipe::Value &value) {
   const auto bytes_of = [](const Tensor &dense) {
     return combine(Op::multiply, dense.elements(), size_of(dense.dtype()));
   };
-  if (value.kind == cut) {
+  const auto cut_from = [&](std::byte *memory, int64_t &used) {
     constexpr int64_t alignment = loan_alignment;
-    const Tensor part(workspace_ ? workspace_ + bytes_ : nullptr, value.dtype, shape);
-    const int64_t end = combine(Op::add, bytes_, bytes_of(part));
-    bytes_ = combine(Op::add, end, alignment - 1) / alignment * alignment;
+    const Tensor part(memory ? memory + used : nullptr, value.dtype, shape);
+    const int64_t end = combine(Op::add, used, bytes_of(part));
+    used = combine(Op::add, end, alignment - 1) / alignment * alignment;
     return part;
-  }
+  };
+  if (value.kind == cut)
+    return cut_from(workspace_, bytes_);
+  if (value.kind == plan_cut)
+    return cut_from(plan_cuts_, plan_bytes_);
 
   const Tensor &source = get<Tensor>(value.source);
   if (value.kind == transposed)
@@ -129,7 +133,7 @@ const Tensor &Run::tensor(std::string_view name) const {
 }
 
 const Kernel &Run::select(size_t step) {
-  const auto &[kernel, arguments, condition] = recipe_.steps[step];
+  const auto &[kernel, arguments, condition, is_planning] = recipe_.steps[step];
   const std::vector<trace::Parameter> &parameters = Kernel::State::of(*kernel).traced.parameters;
   arguments_.resize(arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i)
@@ -164,20 +168,33 @@ std::vector<Kernel> Run::kernels() {
   return all;
 }
 
-void Run::start() {
+const Tensor &Run::neighbour() const {
+  const Tensor *tensor = first_tensor(inputs_);
+  if (!tensor)
+    refuse_recipe(recipe_);
+  return *tensor;
+}
+
+void Run::start(std::span<std::byte> plan_cuts) {
+  if (std::exchange(has_started_, true))
+    return;
   if (recipe_.steps.size() > 1 && !runner_.has_compiled_) {
     // This includes the steps that this call skips, so that a later call finds them ready.
     compile_together(kernels());
     runner_.has_compiled_ = true;
   }
-  if (bytes_ == 0)
+  if (bytes_ == 0 && plan_bytes_ == 0)
     return;
-  if (const Tensor *neighbour = first_tensor(inputs_); neighbour && !workspace_)
-    workspace_ = borrowed_.emplace(*neighbour, bytes_, stream_).data();
-  if (!workspace_)
+  const int64_t own_plan_bytes = plan_cuts.empty() ? plan_bytes_ : 0;
+  if (workspace_ && own_plan_bytes != 0) // The caller's workspace has no room for those.
     refuse_recipe(recipe_);
+  if (!workspace_) {
+    const int64_t all = combine(HostExpression::Op::add, bytes_, own_plan_bytes);
+    workspace_ = borrowed_.emplace(neighbour(), all, stream_).data();
+  }
+  plan_cuts_ = plan_cuts.empty() ? workspace_ + bytes_ : plan_cuts.data();
   // Now the cuts and their views get addresses.
-  bytes_ = 0;
+  bytes_ = plan_bytes_ = 0;
   auto computed = computed_.begin();
   for (const Recipe::Value &value : recipe_.values)
     if (value.kind == Recipe::Value::Kind::number)
@@ -187,11 +204,10 @@ void Run::start() {
 }
 
 void Run::queue_before(size_t end) {
-  if (!std::exchange(has_started_, true))
-    start();
+  start();
   for (; next_step_ < end; ++next_step_) {
     const Recipe::Step &step = recipe_.steps[next_step_];
-    if (size(step.condition) == 0)
+    if (size(step.condition) == 0 || (step.is_planning && follows_plan_))
       continue;
     if (step.kernel) {
       const Kernel &kernel = select(next_step_);
@@ -203,14 +219,72 @@ void Run::queue_before(size_t end) {
   }
 }
 
-Plan Run::plan() {
-  const Kernel &kernel = select(next_step_);
-  return runtime::plan(kernel, place_, ParameterValues(arguments_), stream_);
+void Run::start_with(const Plan::State &plan) {
+  if (std::cmp_not_equal(plan.cuts.bytes, plan_bytes_))
+    fail_argument("the plan was made for other shapes or options, or with other multiprocessors "
+                  "reserved; make a new one, or launch without one");
+  start(plan.cuts.span());
 }
 
-void Run::launch(const Plan &plan) {
-  const Kernel &kernel = select(next_step_++);
-  runtime::launch(kernel, place_, ParameterValues(arguments_), stream_, &plan);
+const Kernel *Run::select_witness(size_t step, bool keeps_tiles) {
+  if (keeps_tiles)
+    return &select(step);
+  while (step-- > 0)
+    if (recipe_.steps[step].is_planning && recipe_.steps[step].kernel)
+      return &select(step);
+  return nullptr;
+}
+
+void Run::check_against(size_t step, const Plan::State &plan) {
+  if (const Kernel *witness = select_witness(step, plan.tiles.has_value()))
+    check_plan(*witness, place_, ParameterValues(arguments_), plan);
+}
+
+void Run::fill(size_t step, const Plan::State &plan) {
+  if (!plan.tiles && !plan.cuts.memory)
+    return;
+  plan.cuts.use(KeptMemory::Access::write, stream_, [&] {
+    queue_before(step);
+    const Kernel &kernel = select(step);
+    plan_tiles(kernel, place_, ParameterValues(arguments_), stream_, plan);
+  });
+}
+
+Plan Run::plan(std::string_view name, bool keeps_tiles) {
+  const size_t step = runner_.find(name), bytes = plan_bytes_;
+  const Plan::State::Part cuts{bytes == 0 ? nullptr : keep_beside(neighbour(), bytes, stream_),
+                               bytes};
+  start(cuts.span());
+  auto plan = std::make_shared<Plan::State>();
+  if (const Kernel *witness = select_witness(step, keeps_tiles))
+    *plan = prepare_plan(*witness, place_, ParameterValues(arguments_), stream_, keeps_tiles);
+  plan->cuts = cuts;
+  fill(step, *plan);
+  return Kernel::State::wrap(std::move(plan));
+}
+
+void Run::renew(std::string_view name, const Plan &plan) {
+  const size_t step = runner_.find(name);
+  const Plan::State &state = Kernel::State::of(plan);
+  start_with(state);
+  check_against(step, state);
+  fill(step, state);
+}
+
+void Run::follow(std::string_view name, const Plan &plan) {
+  const size_t step = runner_.find(name);
+  const Plan::State &state = Kernel::State::of(plan);
+  start_with(state);
+  if (!state.tiles) // Otherwise the launch checks it.
+    check_against(step, state);
+  follows_plan_ = true;
+  state.cuts.use(KeptMemory::Access::read, stream_, [&] {
+    queue_before(step);
+    const Kernel &kernel = select(next_step_++);
+    runtime::launch(kernel, place_, ParameterValues(arguments_), stream_,
+                    state.tiles ? &plan : nullptr);
+    finish();
+  });
 }
 
 } // namespace kiln::runtime

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/plan_state.h"
 #include "runtime/recipes/recipe.h"
 #include "runtime/workspace.h"
 #include "support/fork.h"
@@ -46,11 +47,14 @@ public:
 
   /// Queues the steps before the kernel of that name.
   void until(std::string_view name) { queue_before(runner_.find(name)); }
-  /// These two plan and launch the kernel at which `until` stopped.
-  Plan plan();
-  void launch(const Plan &plan);
   /// Queues the steps that are left.
   void finish() { queue_before(recipe_.steps.size()); }
+
+  // Each of these three is a whole call. A Plan holds the plan cuts, and if it `keeps_tiles`, what
+  // the planners of the kernel of that name write.
+  Plan plan(std::string_view name, bool keeps_tiles);
+  void renew(std::string_view name, const Plan &plan);
+  void follow(std::string_view name, const Plan &plan);
 
   /// The first tensor that got this name. The workspace has its memory after `until`.
   const Tensor &tensor(std::string_view name) const;
@@ -67,7 +71,15 @@ private:
   /// Sets `arguments_` for a step, and returns its kernel.
   const Kernel &select(size_t step);
   const Kernel &specialize(size_t step);
-  void start();
+  const Tensor &neighbour() const;
+  /// Compiles, and gives the cuts their addresses. With no `plan_cuts`, those are borrowed too.
+  void start(std::span<std::byte> plan_cuts = {});
+  void start_with(const Plan::State &plan);
+  /// Selects the kernel whose parameters a plan must agree with, if there is one. Without tiles
+  /// that is the last planner, so calls that differ only in what planners ignore can share a plan.
+  const Kernel *select_witness(size_t step, bool keeps_tiles);
+  void check_against(size_t step, const Plan::State &plan);
+  void fill(size_t step, const Plan::State &plan);
   void queue_before(size_t end);
 
   Runner &runner_;
@@ -87,7 +99,10 @@ private:
   std::optional<Workspace> borrowed_;
   std::byte *workspace_ = nullptr;
   int64_t bytes_ = 0;
+  std::byte *plan_cuts_ = nullptr;
+  int64_t plan_bytes_ = 0;
   bool has_started_ = false;
+  bool follows_plan_ = false;
   size_t next_step_ = 0;
 };
 

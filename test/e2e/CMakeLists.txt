@@ -13,7 +13,7 @@ add_executable(e2e_test
   ../capi/calls_test.cpp ../capi/builder_test.cpp
   export_test.cpp saved_variants_test.cpp streams_test.cpp
   fp8_test.cpp serving_bad_input_test.cpp serving_call.cpp serving_decode_test.cpp
-  serving_packed_test.cpp
+  serving_packed_test.cpp serving_plans_test.cpp
   cache_append_test.cpp cascade_test.cpp merge_test.cpp quantize_test.cpp
   dropout_seed_test.cpp hidden_blocks_test.cpp large_scores_test.cpp stray_reads_test.cpp
   example_kernels_test.cpp fuzz_test.cpp tutorial.h)

@@ -3,6 +3,7 @@
 // target is KILN_TARGET's.
 
 #include "gradients.h"
+#include "graph.h"
 #include "random_variant.h"
 #include "serving_call.h"
 
@@ -102,6 +103,25 @@ Schedule draw_schedule(Dice &dice, bool backward) {
   return schedule;
 }
 
+/// An engine's step: decodes, drafts, prefills and empty slots, of which a few have long caches.
+Batch draw_step(Dice &dice) {
+  Batch batch{.keys = dice.among({Keys::paged, Keys::paged, Keys::lengths}),
+              .page_size = dice.among({1, 16, 16, 48}),
+              .kv_heads = dice.between(1, 2),
+              .dim = dice.among({32, 64, 128})};
+  batch.heads = batch.kv_heads * dice.among({1, 3, 4});
+  batch.kv_dtype = dice.one_in(5) ? DType::e4m3 : batch.dtype;
+  const int longest_prompt = dice.among({1, 200, 400});
+  for (int sequence = dice.between(1, 7); sequence > 0; --sequence) {
+    const int queries =
+        dice.among({0, 1, 1, 1, dice.between(2, 5), dice.between(1, longest_prompt)});
+    const int cached = dice.among({0, 40, 40, 300, queries > 5 ? 300 : 2000});
+    batch.q_lens.push_back(queries);
+    batch.k_lens.push_back(dice.one_in(8) ? 0 : queries + dice.between(cached / 2, cached));
+  }
+  return batch;
+}
+
 class Fuzz : public testing::TestWithParam<int> {};
 
 TEST_P(Fuzz, MatchesTheReference) {
@@ -146,6 +166,34 @@ TEST_P(Fuzz, MatchesTheReference) {
               [&](const Attention &attention) { return gradients.are_right(attention, bindings); });
 }
 
+class FuzzSteps : public testing::TestWithParam<int> {};
+
+TEST_P(FuzzSteps, AReplayFollowsTheRenewedPlan) {
+  Dice dice(GetParam());
+  const Parameters parameters;
+  const Attention attention(draw_variant(dice, parameters), {.batch_invariant = dice.one_in(5)});
+  Batch batch = draw_step(dice);
+  ServingCall call(batch);
+  const std::vector<Binding> bindings =
+      parameters.draw(call.memory, dice, std::ranges::max(batch.k_lens));
+  if (dice.one_in(4))
+    call.add_sinks();
+  EXPECT_TRUE(call.is_right(attention, bindings));
+
+  const Plan plan = attention.plan(call.arguments, bindings, nullptr,
+                                   dice.among({PlanScope::work, PlanScope::work_and_tiles}));
+  const Graph graph(
+      [&](Stream stream) { attention.forward(plan, call.arguments, bindings, stream); });
+  for (int64_t &length : batch.k_lens)
+    length = dice.between(0, static_cast<int>(length));
+  call.set(call.arguments.sequences.k_lengths, batch.k_lens);
+  call.poison_outputs();
+  attention.renew(plan, call.arguments, bindings);
+  graph.replay();
+  EXPECT_TRUE(call.holds_result_of(attention.variant(), bindings));
+}
+
+INSTANTIATE_TEST_SUITE_P(, FuzzSteps, seeds(3), testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(, Fuzz, seeds(8), testing::PrintToStringParamName());
 // NVIDIA's assembler mistranslates these unless the code is shaped for it: a kept operand for sm90,
 // and a remainder for sm80. Only a GPU can show that.

@@ -69,6 +69,38 @@ def test_splits_and_batch_invariance_reach_the_library(way):
             way(attend)(*inputs(), splits=2, batch_invariant=True)
 
 
+@pytest.mark.gpu
+def test_a_steps_plan_serves_every_layer_until_the_lengths_change():
+    k, v, table = paged([700, 3, 40], 16)
+    q, lengths = inputs(24, batch=1)[0], ints([700, 3, 40])
+    sequences = Sequences(offsets([1, 3, 20]), None, lengths, table)
+    attend = kiln.Attention(bottom_right)
+    plan = attend.plan(q, k, v, sequences=sequences)
+    layer = functools.partial(attend, plan=plan)
+    check_sequences(layer, (q, k, v), sequences, mask=bottom_right)
+
+    lengths[0] = 100
+    with pytest.raises(kiln.ArgumentError, match="100 keys.*made for 1 and 700; renew"):
+        layer(q, k, v, sequences=sequences)
+        kiln.check()
+    assert attend.plan(q, k, v, sequences=sequences, out=plan) is plan
+    check_sequences(layer, (q, k, v), sequences, mask=bottom_right)
+    with pytest.raises(kiln.ArgumentError, match="plan was made"):
+        layer(q[:, :2], k[:, :1], v[:, :1], sequences=sequences)
+    with pytest.raises(kiln.ArgumentError, match="what Attention.plan returned"):
+        attend.plan(q, k, v, sequences=sequences, out=kiln.Plan())
+
+
+def test_multiprocessors_can_be_reserved():
+    assert kiln.reserve_multiprocessors(2) == 0
+    try:
+        check(kiln.attention, plain, inputs(1, 600))
+    finally:
+        assert kiln.reserve_multiprocessors(0) == 2
+    with pytest.raises(kiln.ArgumentError, match="cannot reserve -1"):
+        kiln.reserve_multiprocessors(-1)
+
+
 def test_a_batch_invariant_sequence_gives_the_same_bits_alone():
     attend, (q, k, v) = kiln.Attention(batch_invariant=True), inputs(1, 600)
     assert torch.equal(attend(q, k, v)[:1], attend(q[:1], k[:1], v[:1]))

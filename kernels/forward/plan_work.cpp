@@ -1,0 +1,218 @@
+// Divides a batch's work from its real lengths, in two small kernels. The first decides how many
+// ways each segment's visible keys are split, and numbers everything by prefix sums. The second
+// turns those numbers into the rows of the work list. A poor division only costs time: whatever the
+// estimates say, a tile's splits cover each of its keys once.
+//
+// Costs are counted in keys, since a tile of queries takes as long for each key however few of its
+// rows exist. A *share* is what each block would get of the whole cost if all got the same.
+
+#include "kernels/forward/inputs.h"
+#include "kernels/forward/work_list.h"
+#include "kernels/tiling.h"
+
+namespace kiln::kernels {
+namespace {
+
+/// Work items with at most this many rows are light.
+constexpr int most_light_rows = 64;
+/// Merging the splits of one row takes about as long as visiting this many keys.
+constexpr float merge_cost = 28;
+/// Splits are shorter than this only where some blocks would otherwise have no work.
+constexpr float usual_least_split = 1024;
+
+/// The work of one segment, before its keys are split.
+struct SegmentWork {
+  Sequence sequence;
+  Int tiles; ///< Of one head's queries.
+  Int items;
+  Int rows; ///< The most that exist in one item.
+  Int keys; ///< About the most that one item visits.
+
+  Bool is_light() const { return tiles == 1 && rows <= most_light_rows; }
+};
+
+class WorkPlanner {
+public:
+  WorkPlanner(const Mask &mask, const ShapeClass &shape, TileRows rows, const Schedule &schedule)
+      : in(shape), mask_(mask), rows_(rows), width_(*schedule.get("tile_n")),
+        section_bytes_(int64_t{*schedule.get("section_kib")} * 1024) {}
+
+  SegmentWork work_of(const Int &s) const {
+    const Sequence sequence = in.batch.segment(s);
+    const Int length = select(s < in.batch.segments(), sequence.queries.length, 0);
+    const Int tiles = ceil_divide(length, rows_.tokens);
+    // The usual masks show the most keys to the first tile or to the last.
+    const Int keys = max(visible_count(visible_keys(sequence, 0, head_tiles() - 1)),
+                         visible_count(visible_keys(sequence, max(tiles - 1, 0), 0)));
+    return {sequence, tiles, tiles * head_tiles(), min(length, rows_.tokens) * rows_.heads,
+            ceil_divide(keys, width_) * width_};
+  }
+
+  Float cost(const SegmentWork &work) const {
+    return Float(work.items) * Float(work.keys) * static_cast<float>(value_pieces(in.shape));
+  }
+
+  SegmentCounts count(const SegmentWork &work, const Float &total_cost) const {
+    const Int splits = choose_splits(work, total_cost / Float(blocks_));
+    const Int items = work.items * splits;
+    const Int queries = select(splits > 1, work.sequence.queries.length * heads(), 0);
+    return {select(work.is_light(), items, 0), select(work.is_light(), 0, items), queries * splits,
+            queries, splits};
+  }
+
+  ListedItem list_item(const WorkList &list, const Int &place) const {
+    const auto [is_heavy, number] = interleave_kinds(list.totals(), place);
+    const auto start_of = [&](const Int &s) {
+      return select(is_heavy, list.before(s).heavy_items, list.before(s).light_items);
+    };
+    const Int s = last_where(in.batch.segments() - 1, sequence_bits,
+                             [&](const Int &each) { return start_of(each) <= number; });
+    const SegmentWork work = work_of(s);
+    const Sequence &sequence = work.sequence;
+    const Int splits = splits_of(list, s), own = number - start_of(s), split = own / work.items;
+    const auto [tile, head_tile] = order_tiles(work, own % work.items);
+    const auto [first_key, end_key] =
+        split_keys(visible_keys(sequence, tile, head_tile), split, splits);
+    const Int part = list.before(s).part_rows + split * sequence.queries.length * heads();
+    return {s,
+            sequence.queries.length,
+            sequence.keys.length,
+            tile * rows_.tokens,
+            head_tile * rows_.heads,
+            first_key,
+            end_key,
+            select(splits > 1, part, -1)};
+  }
+
+  ListedQuery list_query(const WorkList &list, const Int &number) const {
+    const Int s = last_where(in.batch.segments() - 1, sequence_bits, [&](const Int &each) {
+      return list.before(each).split_queries <= number;
+    });
+    const Span span = in.batch.segment(s).queries;
+    const Int own = number - list.before(s).split_queries;
+    return {span.batch,
+            own / span.length,
+            span.first + own % span.length,
+            splits_of(list, s),
+            list.before(s).part_rows + own,
+            span.length * heads()};
+  }
+
+  const ForwardInputs in;
+
+private:
+  Int heads() const { return in.O.extent(1); }
+  Int head_tiles() const { return heads() / rows_.heads; }
+  static Int splits_of(const WorkList &list, const Int &s) {
+    return list.before(s + 1).splits - list.before(s).splits;
+  }
+
+  Tiles visible_keys(Sequence sequence, const Int &tile, const Int &head_tile) const {
+    sequence.first_token = tile * rows_.tokens;
+    return Queries{in, sequence, head_tile * rows_.heads, rows_}.visible_keys(mask_, width_);
+  }
+
+  Int choose_splits(const SegmentWork &work, const Float &share) const {
+    if (in.shape.is_batch_invariant)
+      return 1;
+    const Float keys = work.keys, rows = work.rows;
+    // These two fractions of a share are what bound the work list and the partial results.
+    const Float fraction = max(rows / most_part_rows_per_block, 1.0F / most_splits_per_block);
+    const Float least = max(max(share * fraction, min(share, usual_least_split)), width_);
+    // An item longer than a share keeps every other block waiting. Light items run last, where
+    // even a shorter one leaves blocks idle for a part of its length.
+    const Float gain = max(keys - share, select(work.is_light(), keys / 4, 0));
+    // If all items were like this one, each block would merge `share / keys` of them.
+    const Bool is_worth_merging = gain * keys > merge_cost * rows * share;
+    // Two items for each block even out as well as more would.
+    const Int most = 2 * blocks_ / max(work.items * value_pieces(in.shape), 2);
+    return select(is_worth_merging, max(min(Int(keys / least), most), 1), 1);
+  }
+
+  /// Whether the item at `place` is heavy, and its number among those of its kind. Heavy items come
+  /// in bursts that fill half of the blocks, so that memory and the tensor cores are both busy
+  /// while a burst still finds its keys in the L2 cache. A quarter of the light ones even out the
+  /// end.
+  std::pair<Bool, Int> interleave_kinds(const SegmentCounts &totals, const Int &place) const {
+    const Int burst = max(blocks_ / 2, 1), bursts = (totals.heavy_items + burst - 1) / burst;
+    const Int period = burst + (totals.light_items - totals.light_items / 4) / max(bursts, 1);
+    const Int heavy = min(place / period * burst + min(place % period, burst), totals.heavy_items);
+    const Bool is_heavy = place % period < burst && heavy < totals.heavy_items;
+    return {is_heavy, select(is_heavy, heavy, place - heavy)};
+  }
+
+  /// The tile of queries and of heads for item `i` of a split. The heads whose keys fit a section
+  /// of the L2 cache run together, from the last tile, which is usually the longest, to the first.
+  std::pair<Int, Int> order_tiles(const SegmentWork &work, const Int &i) const {
+    const ShapeClass &shape = in.shape;
+    const Int key_heads = section_bytes_ / (int64_t{2} * (shape.dim + shape.v_dim)) / work.keys;
+    const Int section = clamp(key_heads, 1, heads()) * (shape.group / rows_.heads);
+    const Int first = i / (section * work.tiles) * section, rest = i - first * work.tiles;
+    const Int size = min(section, head_tiles() - first);
+    return {work.tiles - 1 - rest / size, first + rest % size};
+  }
+
+  const Mask &mask_;
+  TileRows rows_;
+  int width_;
+  int64_t section_bytes_;
+  Scalar<int32_t> blocks_{"resident_blocks"};
+};
+
+Int column_of(const WorkListRow &row, const Int &column) {
+  Int value = 0;
+  for (int i = 0; i < work_list_columns; ++i)
+    value = select(column == i, row[i], value);
+  return value;
+}
+
+/// Writes `rows` of a table of the work list, as far as `count`.
+template <class Row>
+void store_list(const Global &table, const Range &rows, const Int &count, const Row &row_at) {
+  const auto element = [&](Int row, Int column) { return column_of(row_at(row).row(), column); };
+  store(table.rows(0, count), rows.first, 0, tabulate(rows, {0, work_list_columns}, element));
+}
+
+} // namespace
+
+void split_segments(const Mask &mask, const ShapeClass &shape, TileRows rows,
+                    const Schedule &schedule) {
+  const WorkPlanner planner(mask, shape, rows, schedule);
+  const Global Starts("segment_starts", DType::i32, {dynamic, work_list_columns});
+  const Tiles all = tiles(Starts.extent(0), segments_per_step);
+
+  const auto add_costs = [&](const Columns &segments, const Tile &sum) {
+    const auto cost = [&](Int s) { return planner.cost(planner.work_of(s)); };
+    return sum + column_sums(tabulate(segments, cost));
+  };
+  work_loop({1}, 1, [&](Int) {
+    const Tile total_cost = loop(all, zeros(1, 1), add_costs);
+    const auto number = [&](const Columns &segments, const Tile &before) {
+      const auto count = [&](Int s, Int column, Float total) {
+        const SegmentCounts counts = planner.count(planner.work_of(s), total);
+        return planner.in.batch.checked_segment(column_of(counts.row(), column), s);
+      };
+      const Tile counts =
+          map(count, tabulate(segments, [](Int s) { return s; }),
+              tabulate({0, 1}, {0, work_list_columns}, [](Int, Int c) { return c; }), total_cost);
+      store(Starts, segments.first, 0, before + column_prefix_sums(counts) - counts);
+      return before + column_sums(counts);
+    };
+    loop(all, zeros(1, work_list_columns, DType::i32), number);
+  });
+}
+
+void list_work(const Mask &mask, const ShapeClass &shape, TileRows rows, const Schedule &schedule) {
+  constexpr int m = 128;
+  const WorkPlanner planner(mask, shape, rows, schedule);
+  const WorkList list;
+  const Global Items("listed_items", DType::i32, {dynamic, work_list_columns});
+  const Global Queries("listed_queries", DType::i32, {dynamic, work_list_columns});
+  const Int items = list.item_count(), queries = list.query_count();
+  work_loop({ceil_divide(max(items, queries), m)}, 1, [&](Int tile) {
+    store_list(Items, {tile * m, m}, items, [&](Int i) { return planner.list_item(list, i); });
+    store_list(Queries, {tile * m, m}, queries, [&](Int i) { return planner.list_query(list, i); });
+  });
+}
+
+} // namespace kiln::kernels
