@@ -13,7 +13,7 @@ import torch
 from support import capture, needs_gpu
 
 import kiln
-from kiln import _library, _memory
+from kiln import _c_api, _library, _memory
 
 MIB = 1 << 20
 
@@ -194,16 +194,16 @@ def test_the_hook_passes_on_memory_and_errors(monkeypatch, is_lasting):
 
     monkeypatch.setattr(torch.cuda, "caching_allocator_alloc", allocate)
     monkeypatch.setattr(_memory, "_is_capturing", lambda device: False)
-    small, large = (_library.MemoryBlockStruct(None, n, None, 1, is_lasting) for n in (8, 2 * MIB))
+    small, large = (_c_api.kiln_memory_block(None, n, None, 1, is_lasting) for n in (8, 2 * MIB))
     for block in (small, large):
         _memory._ALLOCATOR.allocate(None, ctypes.byref(block))
     assert (small.memory, large.memory) == (9, None)
     assert (threads[0] is not threading.current_thread()) == is_lasting
     with pytest.raises(torch.OutOfMemoryError, match="own words"):
-        _library.check(_library._ERROR_MEMORY)
+        _library.check(_c_api.KILN_ERROR_MEMORY)
 
 
 def test_the_library_checks_an_allocator():
-    incomplete = _library.AllocatorStruct(ctypes.sizeof(_library.AllocatorStruct))
+    incomplete = _c_api.kiln_allocator(ctypes.sizeof(_c_api.kiln_allocator))
     with pytest.raises(kiln.ArgumentError, match="'allocate' is null"):
         _library.check(_library.lib.kiln_set_allocator(ctypes.byref(incomplete)))
