@@ -2,6 +2,7 @@
 
 #include "compiler/Pipeline.h"
 #include "compiler/codegen/Codegen.h"
+#include "compiler/import/Defaults.h"
 #include "compiler/import/Import.h"
 #include "compiler/support/Diagnostics.h"
 
@@ -9,6 +10,8 @@
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassInstrumentation.h"
+
+#include <variant>
 
 using namespace mlir;
 
@@ -37,6 +40,14 @@ public:
     add(stage, "mlir", text);
   }
 
+  /// Copies of an op make the same remark.
+  void addRemark(const std::string &line) {
+    if (!StringRef(remarks).contains(line + '\n'))
+      remarks += line + '\n';
+  }
+
+  void addRemarks() { add("remarks", "txt", remarks); }
+
   void deliver() const {
     for (const auto &[stage, extension, text] : stages)
       options.on_stage(stage, extension, text);
@@ -45,6 +56,7 @@ public:
 private:
   const Options &options;
   std::vector<std::array<std::string, 3>> stages;
+  std::string remarks;
 };
 
 struct LogEachPass : PassInstrumentation {
@@ -75,6 +87,7 @@ FailureOr<Compiled> compileModule(ModuleOp module, StageLog &log) {
   if (failed(runPasses(module, log, addSchedulingPasses)))
     return failure();
   log.add("scheduled", module);
+  log.addRemarks();
 
   Compiled compiled;
   if (failed(runPasses(module, log, [&](PassManager &passes) {
@@ -93,12 +106,29 @@ FailureOr<Compiled> compileModule(ModuleOp module, StageLog &log) {
   return compiled;
 }
 
-Error toError(Diagnostic &diagnostic) {
+std::string describe(Diagnostic &diagnostic) {
   std::string place;
   if (auto loc = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>())
     place = loc.getFilename().str() + ":" + std::to_string(loc.getLine()) + ": ";
-  return {isScheduleError(diagnostic) ? ErrorKind::schedule : ErrorKind::compile,
-          place + diagnostic.str()};
+  return place + diagnostic.str();
+}
+
+std::variant<Compiled, Error> compileWith(const trace::Kernel &kernel, const Schedule &schedule,
+                                          Target target, MLIRContext &context, StageLog &log) {
+  std::optional<Error> firstError;
+  ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Remark)
+      log.addRemark(describe(diagnostic));
+    else if (!firstError && diagnostic.getSeverity() == DiagnosticSeverity::Error)
+      firstError.emplace(isScheduleError(diagnostic) ? ErrorKind::schedule : ErrorKind::compile,
+                         describe(diagnostic));
+  });
+
+  OwningOpRef<ModuleOp> module = importTrace(kernel, schedule, target, context);
+  FailureOr<Compiled> compiled = compileModule(*module, log);
+  if (failed(compiled))
+    return firstError.value_or(Error(ErrorKind::compile, "a pass failed without saying why"));
+  return std::move(*compiled);
 }
 
 } // namespace
@@ -110,19 +140,23 @@ Compiled compile(const trace::Kernel &kernel, const Options &options) {
   context.loadAllAvailableDialects();
   context.printOpOnDiagnostic(false);
 
-  std::optional<Error> firstError;
-  ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
-    if (!firstError && diagnostic.getSeverity() == DiagnosticSeverity::Error)
-      firstError = toError(diagnostic);
-  });
-
-  OwningOpRef<ModuleOp> module = importTrace(kernel, options.schedule, options.target, context);
-  StageLog log(options);
-  FailureOr<Compiled> compiled = compileModule(*module, log);
-  log.deliver();
-  if (failed(compiled))
-    throw firstError.value_or(Error(ErrorKind::compile, "a pass failed without saying why"));
-  return std::move(*compiled);
+  // If nothing fits, the first refusal is the one that the author can best act on.
+  std::optional<std::pair<Error, StageLog>> refusal;
+  for (const Schedule &schedule : listFallbacks(options.schedule)) {
+    StageLog log(options);
+    std::variant<Compiled, Error> outcome =
+        compileWith(kernel, schedule, options.target, context, log);
+    if (auto *compiled = std::get_if<Compiled>(&outcome)) {
+      log.deliver();
+      return std::move(*compiled);
+    }
+    if (!refusal)
+      refusal.emplace(std::get<Error>(outcome), std::move(log));
+    if (refusal->first.kind() != ErrorKind::schedule)
+      break;
+  }
+  refusal->second.deliver();
+  throw Error(refusal->first);
 }
 
 } // namespace kiln::compiler

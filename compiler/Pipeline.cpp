@@ -30,6 +30,8 @@ void addSchedulingPasses(OpPassManager &passes) {
   add(createFuseMaps());
   add(createFoldScales());
   simplify();
+  add(createChooseEngines());
+  add(createPadTiles());
   add(createAssignChannels());
   add(createSolveMasks());
   passes.addPass(createPlanMasks());
@@ -43,6 +45,7 @@ void addSchedulingPasses(OpPassManager &passes) {
 
   // Where and when. Nothing canonicalizes from here on: `scf` patterns would reshape the loops.
   add(createHoistMmas());
+  add(createShareRings());
   add(createUseSpareRoom());
   add(createAssignLayouts());
   add(createAssignTensorMemory());

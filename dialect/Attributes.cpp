@@ -47,6 +47,13 @@ LogicalResult DistributedAttr::verify(function_ref<InFlightDiagnostic()> emitErr
   return success();
 }
 
+LogicalResult WindowAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t rows,
+                                 int64_t columns, int64_t row, int64_t column) {
+  if (rows < 1 || columns < 1 || row < 0 || column < 0)
+    return emitError() << "a window cannot be empty, or start before its tile";
+  return success();
+}
+
 LogicalResult SharedAttr::verify(function_ref<InFlightDiagnostic()> emitError, int64_t swizzle,
                                  Halved /*halved*/) {
   if (swizzle != 0 && swizzle != kPanelBytes)

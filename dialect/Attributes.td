@@ -16,7 +16,8 @@ def Kiln_Axis : I32EnumAttr<"Axis", "a tile's axis",
 
 def Kiln_Role : I32EnumAttr<"Role", "what a group of warps does",
     [I32EnumAttrCase<"Producer", 0, "producer">, I32EnumAttrCase<"Issuer", 1, "issuer">,
-     I32EnumAttrCase<"Corrector", 2, "corrector">, I32EnumAttrCase<"Consumer", 3, "consumer">]> {
+     I32EnumAttrCase<"Corrector", 2, "corrector">, I32EnumAttrCase<"Consumer", 3, "consumer">,
+     I32EnumAttrCase<"Copier", 4, "copier">]> {
   let cppNamespace = "::kiln::ir";
 }
 
@@ -37,11 +38,35 @@ def Kiln_Reduction : I32EnumAttr<"Reduction", "how elements become one",
   let cppNamespace = "::kiln::ir";
 }
 
+def Kiln_Update : I32EnumAttr<"Update", "how an atomic changes a counter",
+    [I32EnumAttrCase<"Add", 0, "add">, I32EnumAttrCase<"Count", 1, "count">]> {
+  let cppNamespace = "::kiln::ir";
+}
+
 def Kiln_Variance : I32EnumAttr<"Variance", "what a function of a row and a column depends on",
     [I32EnumAttrCase<"Uniform", 0, "uniform">, I32EnumAttrCase<"Row", 1, "row">,
      I32EnumAttrCase<"Column", 2, "column">, I32EnumAttrCase<"Diagonal", 3, "diagonal">,
      I32EnumAttrCase<"Element", 4, "element">]> {
   let cppNamespace = "::kiln::ir";
+}
+
+def Kiln_WindowAttr : Kiln_Attr<"Window", "window"> {
+  let summary = "A rectangle within a tile";
+  let description = [{
+    ```mlir
+    #kiln.window<64 by 512 at 0, 64>   // rows 0 to 63, and columns 64 to 575
+    ```
+  }];
+  let parameters = (ins "int64_t":$rows, "int64_t":$columns, "int64_t":$row, "int64_t":$column);
+  let builders = [AttrBuilder<(ins "Offset":$size, CArg<"Offset", "{}">:$first),
+    [{ return $_get($_ctxt, size.row, size.column, first.row, first.column); }]>];
+  let assemblyFormat = "`<` $rows `by` $columns `at` $row `,` $column `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    Offset getFirst() const { return {getRow(), getColumn()}; }
+    Offset getSize() const { return {getRows(), getColumns()}; }
+    Offset getEnd() const { return getFirst() + getSize(); }
+  }];
 }
 
 def Kiln_DistributedAttr : Kiln_Attr<"Distributed", "distributed"> {
@@ -101,7 +126,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | Field | Meaning |
     |---|---|
     | `sm` | The target: 80, 86, 90 or 100. |
-    | `consumers` | Warpgroups that hold the tiles in registers. They split every tile by rows. |
+    | `consumers` | Warpgroups that hold the tiles in registers. They split a tile by rows, and by columns as far as it has too few rows. |
     | `split_columns` | On sm80, 2 to this power warps share each row, and split it by columns. |
     | `stages` | Ring depth for tiles loaded in a tile loop. |
     | `outer_stages` | The most ring depth for tiles loaded once per work item. |
@@ -138,13 +163,21 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     DefaultValuedParameter<"int", "0">:$producer_registers);
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{
+    Abilities getAbilities() const { return ir::getAbilities(getSm()); }
     /// Without one, the consumers load for themselves, and their MMAs are synchronous.
-    bool hasProducer() const { return getSm() >= 90; }
-    bool hasTensorMemory() const { return getSm() >= 100; }
+    bool hasProducer() const { return getAbilities().hasTma; }
+    bool hasTensorMemory() const { return getAbilities().multiplier == Multiplier::Tcgen05; }
     /// How many blocks share a work item.
     int64_t getBlocks() const { return hasTensorMemory() && getPair() != 0 ? 2 : 1; }
     /// How many warps share a row. wgmma and tcgen05 decide that for themselves.
     int64_t getRowSharers() const { return hasProducer() ? 1 : 1 << getSplitColumns(); }
+    /// Among how many warpgroups a matrix of this height has its columns divided. Each takes rows in
+    /// blocks of 64, and tensor memory is divided only by rows.
+    int64_t getColumnGroups(int64_t rows) const {
+      if (rows == 1 || hasTensorMemory() || getRowSharers() > 1)
+        return 1;
+      return getConsumers() / std::gcd<int64_t>(getConsumers(), (rows + 63) / 64);
+    }
     /// Consumers that load for themselves look only one tile ahead.
     int64_t getRingDepth() const { return hasProducer() ? getStages() : std::min(getStages(), 2); }
   }];

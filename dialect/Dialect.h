@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dialect/Abilities.h"
 #include "dialect/Digit.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -34,7 +35,8 @@ constexpr int64_t kMaxExtent = (int64_t{1} << 30) - 1024;
 /// Whether `op` is inside a `kiln.warp_role` of this role.
 bool runsIn(mlir::Operation *op, Role role);
 
-/// Whether `op` is in the role that fills channels from global memory, or in one that reads them.
+/// Whether `op` is in a role that fills channels from global memory, or in one that reads tiles
+/// from them.
 bool mayLoad(mlir::Operation *op);
 bool mayRead(mlir::Operation *op);
 
@@ -47,11 +49,32 @@ GlobalType getGatheredType(GlobalType tensor);
 
 inline bool isFloat8(mlir::Type type) { return llvm::isa<mlir::Float8E4M3FNType>(type); }
 
+/// Where a window starts, how large it is, and the stored tile that it would be by itself. A null
+/// one is the whole tile.
+inline Offset getFirst(WindowAttr window) { return window ? window.getFirst() : Offset(); }
+inline Offset getSize(TileType tile, WindowAttr window) {
+  return window ? window.getSize() : tile.getShape();
+}
+inline TileType getPart(TileType tile, WindowAttr window) {
+  return tile.withShape(getSize(tile, window));
+}
+
 /// The role that fills a channel's slots.
 Role getFiller(mlir::Value channel);
 bool isReadBy(mlir::Value channel, Role role);
 
-constexpr Role kRoles[] = {Role::Producer, Role::Issuer, Role::Corrector, Role::Consumer};
+constexpr Role kRoles[] = {Role::Producer, Role::Copier, Role::Issuer, Role::Corrector,
+                           Role::Consumer};
+
+/// The type of a tile, or the vector of a softmax's state. Null for any other value.
+inline TileType getTileType(mlir::Value value) {
+  auto state = llvm::dyn_cast<SoftmaxType>(value.getType());
+  return state ? state.getVector() : llvm::dyn_cast<TileType>(value.getType());
+}
+inline void setTileType(mlir::Value value, TileType tile) {
+  value.setType(llvm::isa<SoftmaxType>(value.getType()) ? mlir::Type(SoftmaxType::get(tile))
+                                                        : tile);
+}
 
 /// Null unless `value` is a tile in tensor memory.
 inline TensorMemoryAttr getTensorMemory(mlir::Value value) {

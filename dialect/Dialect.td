@@ -13,7 +13,7 @@ def Kiln_Dialect : Dialect {
     roles that talk through channels, and copies and MMAs are asynchronous. Both forms compute
     scalars with `arith` and `math`, and branch with `scf`.
 
-    A kernel's inputs never alias its outputs, so reading a tensor has no side effect.
+    A kernel's tensors never alias, so reading one that it does not write has no side effect.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
                            "::mlir::scf::SCFDialect"];

@@ -6,11 +6,17 @@
 
 namespace kiln::ir {
 
-/// A position in a tile, or a step between two.
+/// A position in a tile, a step between two, or a shape.
 struct Offset {
   int64_t row = 0;
   int64_t column = 0;
   auto operator<=>(const Offset &) const = default;
+
+  Offset operator+(Offset other) const { return {row + other.row, column + other.column}; }
+  Offset operator-(Offset other) const { return {row - other.row, column - other.column}; }
+  Offset transposed() const { return {column, row}; }
+  /// Whether neither coordinate is past the other's.
+  bool isWithin(Offset other) const { return row <= other.row && column <= other.column; }
 };
 
 /// One digit of a register, lane or warp number. Each of its `extent` values moves by `stride`.

@@ -18,17 +18,19 @@ static DistributedAttr dealRows(MLIRContext *context, int64_t rows, int64_t colu
   registers.push_back({pieces, {split.mmaRows, 0}});
   Digit warps[] = {{kWarpgroupWarps, {quarter, 0}},
                    {split.teamWarpgroups, {kWarpRows, 0}},
-                   {split.teams * split.blocks, {teamRows, 0}}};
+                   {split.teams * split.blocks, {teamRows, 0}},
+                   {split.columnGroups, {0, columns / split.columnGroups}}};
   return projectLayout(DistributedAttr::get(context, registers, lanes, warps), rows, columns);
 }
 
 DistributedAttr getAccumulatorLayout(MLIRContext *context, int64_t rows, int64_t columns,
                                      RowSplit split) {
-  int64_t unit = split.getColumnUnit();
-  SmallVector<Digit> registers{{2, {0, 1}},
-                               {2, {8, 0}},
-                               {unit / split.sharers / kMmaColumnStep, {0, kMmaColumnStep}},
-                               {llvm::divideCeilSigned(columns, unit), {0, unit}}};
+  int64_t unit = split.sharers == 1 ? kMmaColumnStep : split.getColumnUnit();
+  SmallVector<Digit> registers{
+      {2, {0, 1}},
+      {2, {8, 0}},
+      {unit / split.sharers / kMmaColumnStep, {0, kMmaColumnStep}},
+      {llvm::divideCeilSigned(columns, unit * split.columnGroups), {0, unit}}};
   Digit lanes[] = {{4, {0, 2}}, {8, {1, 0}}};
   if (split.sharers == 1)
     return dealRows(context, rows, columns, split, registers, lanes);
@@ -88,17 +90,25 @@ bool splitsWarps(DistributedAttr layout, Axis axis) {
                       [&](const Digit &digit) { return digit.stride.*getCoordinate(axis) != 0; });
 }
 
-SmallVector<Offset> getRegisterOffsets(DistributedAttr layout) {
-  SmallVector<Offset> offsets(countValues(layout.getRegisters()));
+SmallVector<Offset> listOffsets(ArrayRef<Digit> digits) {
+  SmallVector<Offset> offsets(countValues(digits));
   for (auto [index, offset] : llvm::enumerate(offsets)) {
     auto rest = static_cast<int64_t>(index);
-    for (const Digit &digit : layout.getRegisters()) {
+    for (const Digit &digit : digits) {
       offset.row += rest % digit.extent * digit.stride.row;
       offset.column += rest % digit.extent * digit.stride.column;
       rest /= digit.extent;
     }
   }
   return offsets;
+}
+
+Offset getLastOrigin(DistributedAttr layout) {
+  return listOffsets(layout.getLanes()).back() + listOffsets(layout.getWarps()).back();
+}
+
+SmallVector<Offset> getRegisterOffsets(DistributedAttr layout) {
+  return listOffsets(layout.getRegisters());
 }
 
 int64_t getElementBytes(Type element) {

@@ -29,6 +29,10 @@ constexpr int64_t kWarpSize = 32;
 constexpr int64_t kWarpgroupWarps = 4;
 constexpr int64_t kWarpgroupSize = kWarpSize * kWarpgroupWarps;
 
+constexpr int64_t roundUp(int64_t number, int64_t unit) {
+  return (number + unit - 1) / unit * unit;
+}
+
 /// The registers that each thread starts with in a block that has a multiprocessor to itself.
 constexpr int64_t getLaunchRegisters(int64_t warpgroups) {
   return 65536 / (warpgroups * kWarpgroupSize) / 8 * 8;
@@ -62,17 +66,21 @@ constexpr int64_t kMaxBoxRows = 256;
 /// How a tile's rows are dealt out: evenly to blocks, then to teams of warpgroups, and within a
 /// team in pieces of one MMA each. Warp w of a warpgroup gets rows from the w-th quarter of a
 /// piece. With `sharers`, that many warps hold each row instead, and take groups of columns in
-/// turn.
+/// turn. With `columnGroups`, so many sets of teams each take an equal run of the columns.
 struct RowSplit {
   int64_t teams = 1;
   int64_t teamWarpgroups = 1;
   int64_t mmaRows = kMmaRows;
   int64_t blocks = 1;
   int64_t sharers = 1;
+  int64_t columnGroups = 1;
+  bool operator==(const RowSplit &) const = default;
 
   /// Every matrix has a multiple of this many rows, and of this many columns.
   int64_t getUnit() const { return blocks * teams * mmaRows / sharers; }
-  int64_t getColumnUnit() const { return sharers == 1 ? kMmaColumnStep : sharers * kColumnGroup; }
+  int64_t getColumnUnit() const {
+    return sharers * columnGroups == 1 ? kMmaColumnStep : sharers * columnGroups * kColumnGroup;
+  }
 };
 
 /// The layout of MMA results. Packed in pairs, a 16-bit tile in this layout is also an MMA's left
@@ -110,6 +118,12 @@ constexpr int64_t Offset::*getCoordinate(Axis axis) {
 
 /// Whether different warps hold different rows, or columns.
 bool splitsWarps(DistributedAttr layout, Axis axis);
+
+/// What each of those values adds to a position.
+llvm::SmallVector<Offset> listOffsets(llvm::ArrayRef<Digit> digits);
+
+/// How far from the tile's start any thread's first element is, at most.
+Offset getLastOrigin(DistributedAttr layout);
 
 /// Each register's offset from its thread's first element.
 llvm::SmallVector<Offset> getRegisterOffsets(DistributedAttr layout);

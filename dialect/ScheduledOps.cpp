@@ -16,17 +16,19 @@ ScheduleAttr kiln::ir::getSchedule(Operation *op) {
 }
 
 bool kiln::ir::mayLoad(Operation *op) {
-  return runsIn(op, Role::Producer) ||
+  return runsIn(op, Role::Producer) || runsIn(op, Role::Copier) ||
          (runsIn(op, Role::Consumer) && !getSchedule(op).hasProducer());
 }
 
 bool kiln::ir::mayRead(Operation *op) {
-  return op->getParentOfType<WarpRoleOp>() && !runsIn(op, Role::Producer);
+  return op->getParentOfType<WarpRoleOp>() && !runsIn(op, Role::Producer) &&
+         !runsIn(op, Role::Copier);
 }
 
 Role kiln::ir::getFiller(Value channel) {
   for (Operation *user : channel.getUsers())
-    if (auto role = user->getParentOfType<WarpRoleOp>(); role && isa<AcquireOp, LendOp>(user))
+    if (auto role = user->getParentOfType<WarpRoleOp>();
+        role && isa<AcquireOp, LendOp, SendOp>(user))
       return role.getRole();
   return Role::Producer;
 }
@@ -64,6 +66,7 @@ static LogicalResult verifySwizzled(Operation *op, TileType tile) {
 LogicalResult AsyncCopyOp::verify() {
   TileType slot = getSlot().getType();
   return success(succeeded(verifyTileAccess(*this, getTensor().getType(), getOffsets(), slot)) &&
+                 succeeded(verifyCorner(*this, getWindowAttr(), slot)) &&
                  succeeded(verifySwizzled(*this, slot)) &&
                  succeeded(verifyAcquired(*this, getSlot())));
 }
@@ -105,8 +108,7 @@ LogicalResult ReceiveOp::verify() {
 LogicalResult AsyncMmaOp::verify() {
   if (!getResult().hasOneUse())
     return emitOpError("must be awaited exactly once");
-  return verifyMatrixProduct(*this, getLhs().getType(), getTransposeLhs(), getRhs().getType(),
-                             getTransposeRhs(), getType().getTile());
+  return verifyMatrixProduct(*this, getType().getTile());
 }
 
 LogicalResult AsyncStoreOp::verify() {

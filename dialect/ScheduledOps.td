@@ -16,6 +16,7 @@ def Kiln_WarpRoleOp : Kiln_Op<"warp_role", [HasParent<"KernelOp">, NoTerminator,
     |---|---|---|---|
     | `consumer` | The schedule's `consumers` warpgroups | Whatever no other role does | All |
     | `producer` | One warp of one more warpgroup | Loads, and finds the work | sm90, sm100 |
+    | `copier` | The warps of that which have no other role | Gathers short runs of rows by cp.async | sm90, sm100 |
     | `issuer` | One more warp of that for each team | Starts the MMAs | sm100 |
     | `corrector` | A warpgroup for each consumer | Rescales accumulators | sm100 |
 
@@ -77,16 +78,18 @@ def Kiln_ChannelOp : Kiln_Op<"channel", [HasParent<"KernelOp">, MemoryEffects<[M
 class Kiln_RunsIn<string role> : PredOpTrait<"it runs in the " # !tolower(role) # " role",
     CPred<"::kiln::ir::runsIn(&$_op, ::kiln::ir::Role::" # role # ")">>;
 class Kiln_LoaderOp<string mnemonic> : Kiln_Op<mnemonic,
-    [PredOpTrait<"it runs in the role that loads", CPred<"::kiln::ir::mayLoad(&$_op)">>]>;
+    [PredOpTrait<"it runs in a role that loads", CPred<"::kiln::ir::mayLoad(&$_op)">>]>;
 class Kiln_ReaderOp<string mnemonic, list<Trait> traits = []> : Kiln_Op<mnemonic, !listconcat(
     [PredOpTrait<"it runs in a role that reads", CPred<"::kiln::ir::mayRead(&$_op)">>], traits)>;
+class Kiln_RoleOp<string mnemonic> : Kiln_Op<mnemonic, [PredOpTrait<"it runs in a role",
+    CPred<"$_op.getParentOfType<::kiln::ir::WarpRoleOp>()">>]>;
 class Kiln_ConsumerOp<string mnemonic, list<Trait> traits = []>
     : Kiln_Op<mnemonic, !listconcat([Kiln_RunsIn<"Consumer">], traits)>;
 
 def Kiln_AcquireOp : Kiln_Op<"acquire", [Kiln_IsSlotOfChannel]> {
   let summary = "Waits until every reader has released the channel's next slot";
   let description = [{
-    One role fills a channel. If that is the consumers, each fills its own rows of every slot.
+    One role fills a channel. If that is the consumers, each fills its own part of every slot.
 
     ```mlir
     %slot = kiln.acquire %keys : <2, <128x128xbf16, #swizzled>>
@@ -104,7 +107,8 @@ def Kiln_AsyncCopyOp : Kiln_LoaderOp<"async_copy"> {
     kiln.async_copy %k[%b, %h, %column, %c0] into %slot : <?x?x?x128xbf16>, <128x128xbf16, #swizzled>
     ```
   }];
-  let arguments = (ins Kiln_GlobalType:$tensor, Variadic<I32>:$offsets, Kiln_SharedTile:$slot);
+  let arguments = (ins Kiln_GlobalType:$tensor, Variadic<I32>:$offsets, Kiln_SharedTile:$slot,
+                       OptionalAttr<Kiln_WindowAttr>:$window);
   let assemblyFormat = [{
     $tensor `[` $offsets `]` `into` $slot attr-dict `:` type($tensor) `,` type($slot)
   }];
@@ -114,7 +118,7 @@ def Kiln_AsyncCopyOp : Kiln_LoaderOp<"async_copy"> {
 def Kiln_WriteOp : Kiln_Op<"write"> {
   let summary = "Fills an acquired slot, or a borrowed one, from registers";
   let description = [{
-    Shared memory takes vectors, and the consumers' 16-bit matrices.
+    Shared memory takes vectors, and the consumers' e4m3 and 16-bit matrices.
 
     ```mlir
     kiln.write %ids into %slot : <1x128xi32, #lanes>, <1x128xi32, #linear>
@@ -188,19 +192,19 @@ def Kiln_BarrierOp : Kiln_ConsumerOp<"barrier"> {
   let assemblyFormat = "attr-dict";
 }
 
-def Kiln_SendOp : Kiln_LoaderOp<"send"> {
+def Kiln_SendOp : Kiln_RoleOp<"send"> {
   let summary = "Acquires a slot, fills it with scalars and commits it";
   let description = [{
     ```mlir
     kiln.send %found, %column to %notes : i1, i32 to <4, <1x2xi32, #linear>>
     ```
   }];
-  let arguments = (ins Variadic<AnyTypeOf<[I1, I32]>>:$values, Kiln_ChannelType:$channel);
+  let arguments = (ins Variadic<AnyTypeOf<[I1, I32, F32]>>:$values, Kiln_ChannelType:$channel);
   let assemblyFormat = "$values `to` $channel attr-dict `:` type($values) `to` type($channel)";
   let hasVerifier = 1;
 }
 
-def Kiln_ReceiveOp : Kiln_ReaderOp<"receive"> {
+def Kiln_ReceiveOp : Kiln_RoleOp<"receive"> {
   let summary = "Waits for a slot of scalars, reads them and releases it";
   let description = [{
     ```mlir
@@ -208,7 +212,7 @@ def Kiln_ReceiveOp : Kiln_ReaderOp<"receive"> {
     ```
   }];
   let arguments = (ins Kiln_ChannelType:$channel);
-  let results = (outs Variadic<AnyTypeOf<[I1, I32]>>:$values);
+  let results = (outs Variadic<AnyTypeOf<[I1, I32, F32]>>:$values);
   let assemblyFormat = "$channel attr-dict `:` type($channel) `->` type($values)";
   let hasVerifier = 1;
 }

@@ -142,6 +142,22 @@ def Kiln_CursorOp : Kiln_Op<"cursor", [RecursiveMemoryEffects, SingleBlock]> {
   let hasRegionVerifier = 1;
 }
 
+def Kiln_WithinOp : Kiln_Op<"within", [Pure, AllTypesMatch<["tiles", "result"]>]> {
+  let summary = "The tiles of a sequence that reach into a range of columns";
+  let description = [{
+    The sequence starts anew from the multiple of its width at or before `first`, which is not
+    negative, and stops at the first tile that starts at or after `end`. The mask's analysis never
+    sees the range, so one plan serves them all.
+
+    ```mlir
+    %chunk = kiln.within %tiles from %first to %end : <128>
+    ```
+  }];
+  let arguments = (ins Kiln_TilesType:$tiles, I32:$first, I32:$end);
+  let results = (outs Kiln_TilesType:$result);
+  let assemblyFormat = "$tiles `from` $first `to` $end attr-dict `:` type($tiles)";
+}
+
 def Kiln_TileLoopOp : Kiln_Op<"tile_loop",
     [RecursiveMemoryEffects, SingleBlock, RangedTypesMatchWith<
       "results have the initial values' types", "results", "inits", "$_self">]> {

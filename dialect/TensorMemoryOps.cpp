@@ -4,10 +4,7 @@
 using namespace mlir;
 using namespace kiln::ir;
 
-LogicalResult IssueOp::verify() {
-  return verifyMatrixProduct(*this, getLhs().getType(), getTransposeLhs(), getRhs().getType(),
-                             getTransposeRhs(), getSum().getType());
-}
+LogicalResult IssueOp::verify() { return verifyMatrixProduct(*this, getSum().getType()); }
 
 LogicalResult LendOp::verify() {
   if (!getChannel().getType().getSlot().getTensorMemory())

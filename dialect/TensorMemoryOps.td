@@ -17,8 +17,10 @@ def Kiln_IssueOp : Kiln_Op<"issue", [Kiln_RunsIn<"Issuer">]> {
         : <256x80xbf16, #tmem1>, <80x128xbf16, #swizzled>, <256x128xf32, #tmem2>
     ```
   }];
-  let arguments = (ins Kiln_StoredTile:$lhs, Kiln_SharedTile:$rhs, Kiln_TensorMemoryTile:$sum,
-                       UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs, UnitAttr:$add);
+  let arguments = !con((ins Kiln_StoredTile:$lhs, Kiln_SharedTile:$rhs, Kiln_TensorMemoryTile:$sum,
+                            UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs, UnitAttr:$add),
+                       Kiln_OperandWindows);
+  let extraClassDeclaration = Kiln_OperandParts;
   let assemblyFormat = [{
     (`add` $add^)? $lhs (`transposed` $transpose_lhs^)? `,` $rhs (`transposed` $transpose_rhs^)?
     `into` $sum attr-dict `:` type($lhs) `,` type($rhs) `,` type($sum)

@@ -9,11 +9,31 @@ using namespace kiln::ir;
 LogicalResult LoadOp::verify() {
   if (getChannel() && getChannel().getType().getSlot() != getType())
     return emitOpError("must give a slot of its channel");
-  return verifyTileAccess(*this, getTensor().getType(), getOffsets(), getType());
+  return success(
+      succeeded(verifyCorner(*this, getWindowAttr(), getType())) &&
+      succeeded(verifyTileAccess(*this, getTensor().getType(), getOffsets(), getType())));
+}
+
+LogicalResult DirectLoadOp::verify() {
+  if (getTensor().getDefiningOp<GatherOp>())
+    return emitOpError("cannot gather");
+  return success(
+      succeeded(verifyCorner(*this, getWindowAttr(), getType())) &&
+      succeeded(verifyTileAccess(*this, getTensor().getType(), getOffsets(), getType())));
+}
+
+LogicalResult AtomicOp::verify() {
+  GlobalType tensor = getTensor().getType();
+  if (!tensor.getElementType().isInteger(32) || std::ssize(getIndices()) != tensor.getRank())
+    return emitOpError("needs a tensor of i32, and an index for each of its dimensions");
+  return success();
 }
 
 LogicalResult StoreOp::verify() {
-  return verifyStore(*this, getTensor().getType(), getOffsets(), getTile().getType(), getAdd());
+  TileType tile = getTile().getType();
+  return success(
+      succeeded(verifyCorner(*this, getWindowAttr(), tile)) &&
+      succeeded(verifyStore(*this, getTensor().getType(), getOffsets(), tile, getAdd())));
 }
 
 LogicalResult ScatterOp::verify() {
@@ -33,7 +53,7 @@ LogicalResult ScatterOp::verify() {
 LogicalResult PrintOp::verify() {
   if (!getTile().getType().getElementType().isF32())
     return emitOpError("takes an f32 tile");
-  return success();
+  return verifyCorner(*this, getWindowAttr(), getTile().getType());
 }
 
 static Type getElementOf(Value tile) { return cast<TileType>(tile.getType()).getElementType(); }
@@ -114,6 +134,35 @@ LogicalResult ReduceOp::verify() {
 
 LogicalResult PrefixSumOp::verify() { return verifySummands(*this, getType()); }
 
+LogicalResult ToScalarOp::verify() {
+  if (getTile().getType().getShape() != Offset{1, 1})
+    return emitOpError("takes a tile of one element");
+  return success();
+}
+
+/// `window` lies in `whole`, and `part` can hold what is in it.
+static LogicalResult verifyPart(Operation *op, WindowAttr window, TileType whole, TileType part,
+                                bool transposed) {
+  Offset size = transposed ? window.getSize().transposed() : window.getSize();
+  if (part.getElementType() != whole.getElementType() || !size.isWithin(part.getShape()))
+    return op->emitOpError("needs at least ") << size.row << 'x' << size.column << " elements of "
+                                              << whole.getElementType() << ", not " << part;
+  return verifyWindow(op, window, whole);
+}
+
+LogicalResult SliceOp::verify() {
+  return verifyPart(*this, getWindow(), getTile().getType(), getType(), getTransposed());
+}
+
+OpFoldResult SliceOp::fold(FoldAdaptor) {
+  bool keepsPlaces = getWindow().getFirst() == Offset() && !getTransposed();
+  return keepsPlaces && getTile().getType() == getType() ? getTile() : Value();
+}
+
+LogicalResult InsertOp::verify() {
+  return verifyPart(*this, getWindow(), getType(), getTile().getType(), /*transposed=*/false);
+}
+
 LogicalResult InterleaveOp::verify() {
   TileType tile = getTile().getType();
   if (!isFloat8(tile.getElementType()) || tile.getColumns() % 16 != 0 ||
@@ -136,10 +185,7 @@ OpFoldResult TransposeOp::fold(FoldAdaptor) {
   return inner ? inner.getTile() : Value();
 }
 
-LogicalResult MmaOp::verify() {
-  return verifyMatrixProduct(*this, getLhs().getType(), getTransposeLhs(), getRhs().getType(),
-                             getTransposeRhs(), getType());
-}
+LogicalResult MmaOp::verify() { return verifyMatrixProduct(*this, getType()); }
 
 OpFoldResult MmaOp::fold(FoldAdaptor) {
   if (auto transpose = getLhs().getDefiningOp<TransposeOp>()) {

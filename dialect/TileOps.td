@@ -14,16 +14,20 @@ def Kiln_LoadOp : Kiln_Op<"load", [Pure, AttrSizedOperandSegments]> {
     `column` must be a multiple of 16 bytes. Once
     the load is given a channel, `via %channel`, its result is one of that channel's slots.
 
+    With a `window`, only its rows are read, and the others are unspecified. With `by_copiers`, the
+    copier warps do the work, in place of TMA.
+
     ```mlir
     %k = kiln.load %keys[%b, %h, %column, %c0] : <?x?x?x128xbf16> -> <128x128xbf16>
     ```
   }];
   let arguments = (ins Kiln_GlobalType:$tensor, Variadic<I32>:$offsets,
-                       Optional<Kiln_ChannelType>:$channel);
+                       Optional<Kiln_ChannelType>:$channel,
+                       OptionalAttr<Kiln_WindowAttr>:$window, UnitAttr:$by_copiers);
   let results = (outs Kiln_TileType:$result);
   let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$tensor,
-                                 "::mlir::ValueRange":$offsets),
-    [{ build($_builder, $_state, type, tensor, offsets, ::mlir::Value()); }]>];
+                                 "::mlir::ValueRange":$offsets, CArg<"::mlir::Value", "{}">:$channel),
+    [{ build($_builder, $_state, type, tensor, offsets, channel, nullptr, false); }]>];
   let assemblyFormat = [{
     $tensor `[` $offsets `]` attr-dict `:` type($tensor) `->` type($result)
     (`via` $channel^ `:` type($channel))?
@@ -31,18 +35,59 @@ def Kiln_LoadOp : Kiln_Op<"load", [Pure, AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Kiln_DirectLoadOp : Kiln_Op<"direct_load"> {
+  let summary = "A `kiln.load` from any column, which the consumers make straight into registers";
+  let description = [{
+    A tensor that a kernel also writes is loaded only like this, as `ordered`. Every load and store
+    of it then follows the block's earlier ones, and those that a `kiln.atomic` has made known. Only
+    the `window` is read, if there is one.
+
+    ```mlir
+    %part = kiln.direct_load ordered %parts[%split, %row, %column] : <?x?x?xf32> -> <128x64xf32>
+    ```
+  }];
+  let arguments = (ins Arg<Kiln_GlobalType, "", [MemRead]>:$tensor, Variadic<I32>:$offsets,
+                       UnitAttr:$ordered, OptionalAttr<Kiln_WindowAttr>:$window);
+  let results = (outs Kiln_RegisterTile:$result);
+  let assemblyFormat = [{
+    (`ordered` $ordered^)? $tensor `[` $offsets `]` attr-dict `:` type($tensor) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Kiln_AtomicOp : Kiln_Op<"atomic", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Changes a counter, once for the block, and gives its old value";
+  let description = [{
+    `add` adds `amount`. `count` adds 1, but goes back to 0 once the counter has reached `amount`.
+    Out of bounds, nothing changes and the result is -1.
+
+    It releases and acquires: what a block stored before its atomic is visible to the ordered loads
+    that follow any later atomic on that counter.
+
+    ```mlir
+    %earlier = kiln.atomic count %others, %arrivals[%i, %j] : <?x?xi32>
+    ```
+  }];
+  let arguments = (ins Kiln_Update:$update, I32:$amount, Kiln_GlobalType:$tensor,
+                       Variadic<I32>:$indices);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$update $amount `,` $tensor `[` $indices `]` attr-dict `:` type($tensor)";
+  let hasVerifier = 1;
+}
+
 def Kiln_StoreOp : Kiln_Op<"store"> {
   let summary = "Writes a tile to a tensor's last two dimensions";
   let description = [{
     `tensor[..., row + i, column + j] = tile[i, j]`, wherever that is in bounds. With `add`, each
-    f32 element is added to the tensor's, atomically.
+    f32 element is added to the tensor's, atomically. Only the `window` is stored, if there is one.
 
     ```mlir
     kiln.store %o, %out[%b, %h, %row, %c0] : <128x128xbf16>, <?x?x?x128xbf16>
     ```
   }];
   let arguments = (ins Kiln_RegisterTile:$tile, Arg<Kiln_GlobalType, "", [MemWrite]>:$tensor,
-                       Variadic<I32>:$offsets, UnitAttr:$add);
+                       Variadic<I32>:$offsets, UnitAttr:$add,
+                       OptionalAttr<Kiln_WindowAttr>:$window);
   let assemblyFormat = [{
     (`add` $add^)? $tile `,` $tensor `[` $offsets `]` attr-dict `:` type($tile) `,` type($tensor)
   }];
@@ -81,7 +126,8 @@ def Kiln_PrintOp : Kiln_Op<"print", [MemoryEffects<[MemWrite]>]> {
     kiln.print %scores if %first : <128x64xf32>
     ```
   }];
-  let arguments = (ins Kiln_RegisterTile:$tile, I1:$condition);
+  let arguments = (ins Kiln_RegisterTile:$tile, I1:$condition,
+                       OptionalAttr<Kiln_WindowAttr>:$window);
   let assemblyFormat = "$tile `if` $condition attr-dict `:` type($tile)";
   let hasVerifier = 1;
 }
@@ -192,6 +238,58 @@ def Kiln_PrefixSumOp : Kiln_Op<"prefix_sum", [Pure, AllTypesMatch<["tile", "resu
   let hasVerifier = 1;
 }
 
+def Kiln_ToScalarOp : Kiln_Op<"to_scalar", [Pure, TypesMatchWith<"the result is an element", "tile",
+    "result", "::llvm::cast<::kiln::ir::TileType>($_self).getElementType()">]> {
+  let summary = "The one element of a tile";
+  let description = [{
+    Any other role that needs it gets it from the consumers.
+
+    ```mlir
+    %count = kiln.to_scalar %total : <1x1xi32>
+    ```
+  }];
+  let arguments = (ins Kiln_RegisterTile:$tile);
+  let results = (outs AnyTypeOf<[I1, I32, F32]>:$result);
+  let assemblyFormat = "$tile attr-dict `:` type($tile)";
+  let hasVerifier = 1;
+}
+
+def Kiln_SliceOp : Kiln_Op<"slice", [Pure]> {
+  let summary = "Takes a window out of a tile";
+  let description = [{
+    `result[i, j] = tile[row + i, column + j]`, or if it is `transposed`, `tile[row + j, column + i]`.
+    The result may be larger than the window, and the rest of it is unspecified. It may have any
+    layout: elements that change their thread go through scratch.
+
+    ```mlir
+    %v = kiln.slice %kv <64 by 512 at 0, 0> : <64x576xbf16> -> <64x512xbf16>
+    ```
+  }];
+  let arguments = (ins Kiln_RegisterTile:$tile, Kiln_WindowAttr:$window, UnitAttr:$transposed);
+  let results = (outs Kiln_RegisterTile:$result);
+  let assemblyFormat = [{
+    $tile ` ` `` $window (`transposed` $transposed^)? attr-dict `:` type($tile) `->` type($result)
+  }];
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+
+def Kiln_InsertOp : Kiln_Op<"insert", [Pure, AllTypesMatch<["base", "result"]>]> {
+  let summary = "Replaces a window of a tile";
+  let description = [{
+    Within the window `result[row + i, column + j] = tile[i, j]`, and elsewhere the result is `base`.
+    `tile` may be larger than the window, and have any layout.
+
+    ```mlir
+    %both = kiln.insert %right into %left <64 by 32 at 0, 96> : <64x32xf32>, <64x128xf32>
+    ```
+  }];
+  let arguments = (ins Kiln_RegisterTile:$tile, Kiln_RegisterTile:$base, Kiln_WindowAttr:$window);
+  let results = (outs Kiln_TileType:$result);
+  let assemblyFormat = "$tile `into` $base ` ` `` $window attr-dict `:` type($tile) `,` type($base)";
+  let hasVerifier = 1;
+}
+
 def Kiln_InterleaveOp : Kiln_Op<"interleave", [Pure]> {
   let summary = "Reorders each 16 columns of an e4m3 tile, for an MMA's left operand";
   let description = [{
@@ -212,8 +310,8 @@ def Kiln_InterleaveOp : Kiln_Op<"interleave", [Pure]> {
 def Kiln_TransposeOp : Kiln_Op<"transpose", [Pure]> {
   let summary = "Exchanges a tile's rows and columns";
   let description = [{
-    Canonicalization folds it into the MMA that reads it. Otherwise it must be of a column, which
-    goes through shared memory to reach every warp.
+    Canonicalization folds it into the MMA that reads it. Otherwise a column goes through a channel
+    to reach every warp, and anything else becomes a `kiln.slice`.
 
     ```mlir
     %kt = kiln.transpose %k : <176x128xbf16> -> <128x176xbf16>
@@ -226,9 +324,18 @@ def Kiln_TransposeOp : Kiln_Op<"transpose", [Pure]> {
   let hasVerifier = 1;
 }
 
+defvar Kiln_OperandWindows = (ins OptionalAttr<Kiln_WindowAttr>:$lhs_window,
+                                  OptionalAttr<Kiln_WindowAttr>:$rhs_window);
+defvar Kiln_OperandParts = [{
+  /// What is multiplied of each operand.
+  TileType getLhsPart() { return getPart(getLhs().getType(), getLhsWindowAttr()); }
+  TileType getRhsPart() { return getPart(getRhs().getType(), getRhsWindowAttr()); }
+}];
+
 class Kiln_MatrixProductOp<string mnemonic, list<Trait> traits = []> : Kiln_Op<mnemonic, traits> {
-  let arguments = (ins Kiln_TileType:$lhs, Kiln_TileType:$rhs, Optional<Kiln_Accumulator>:$acc,
-                       UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs);
+  let arguments = !con((ins Kiln_TileType:$lhs, Kiln_TileType:$rhs, Optional<Kiln_Accumulator>:$acc,
+                            UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs), Kiln_OperandWindows);
+  let extraClassDeclaration = Kiln_OperandParts;
   let assemblyFormat = [{
     $lhs (`transposed` $transpose_lhs^)? `,` $rhs (`transposed` $transpose_rhs^)? (`plus` $acc^)?
     attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
@@ -241,7 +348,8 @@ def Kiln_MmaOp : Kiln_MatrixProductOp<"mma", [Pure,
   let summary = "Matrix product of 8- or 16-bit tiles, accumulated in f32";
   let description = [{
     `result = lhs * rhs + acc`; a missing `acc` is zero. In tensor memory, the result takes the
-    place of `acc`.
+    place of `acc`. Of an operand in shared memory, only its `lhs_window` or `rhs_window` is
+    multiplied, if it has one.
 
     ```mlir
     %s = kiln.mma %q, %k transposed : <128x64xbf16>, <176x64xbf16> -> <128x176xf32>

@@ -25,7 +25,7 @@ LogicalResult ReadOp::verify() {
   TileType result = getType();
   int64_t rows = getDiagonals() ? 1 : result.getRows();
   int64_t columns = result.getColumns() + (getDiagonals() ? result.getRows() - 1 : 0);
-  if (source.getElementType() != result.getElementType() || source.getRows() != rows ||
+  if (source.getElementType() != result.getElementType() || source.getRows() < rows ||
       source.getColumns() < columns)
     return emitOpError("needs a source of at least ")
            << rows << 'x' << columns << " elements of " << result.getElementType();

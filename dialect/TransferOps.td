@@ -10,16 +10,17 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Kiln_ForwardOp : Kiln_Op<"forward", [Pure, RangedTypesMatchWith<
     "results have the operands' types", "results", "values", "$_self">]> {
-  let summary = "Scalars that only the producer computes";
+  let summary = "Scalars that only one role computes";
   let description = [{
-    The identity. Consumers receive the results instead of repeating the work behind them.
+    The identity. The other roles receive the results instead of repeating the work behind them. That
+    one is the consumers for the result of a `kiln.to_scalar` or `kiln.atomic`, and else the producer.
 
     ```mlir
     %r:2 = kiln.forward %found, %column via %notes : i1, i32 via <4, <1x2xi32, #linear>>
     ```
   }];
-  let arguments = (ins Variadic<AnyTypeOf<[I1, I32]>>:$values, Kiln_ChannelType:$channel);
-  let results = (outs Variadic<AnyTypeOf<[I1, I32]>>:$results);
+  let arguments = (ins Variadic<AnyTypeOf<[I1, I32, F32]>>:$values, Kiln_ChannelType:$channel);
+  let results = (outs Variadic<AnyTypeOf<[I1, I32, F32]>>:$results);
   let assemblyFormat = "$values `via` $channel attr-dict `:` type($results) `via` type($channel)";
   let hasVerifier = 1;
 }
@@ -74,7 +75,7 @@ def Kiln_ReadOp : Kiln_Op<"read", [Pure]> {
   let summary = "Brings a tile from shared or tensor memory into registers";
   let description = [{
     `result[i, j] = source[i, j]`. With `diagonals` the source is a vector that holds one value
-    for each diagonal: `result[i, j] = source[0, j - i + rows - 1]`. The source may be wider than
+    for each diagonal: `result[i, j] = source[0, j - i + rows - 1]`. The source may be larger than
     what is read.
 
     ```mlir

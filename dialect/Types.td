@@ -41,6 +41,10 @@ def Kiln_TileType : Kiln_Type<"Tile", "tile"> {
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     int64_t getExtent(Axis axis) const { return axis == Axis::Row ? getRows() : getColumns(); }
+    Offset getShape() const { return {getRows(), getColumns()}; }
+    TileType withShape(Offset shape) const {
+      return get(shape.row, shape.column, getElementType(), getLayout());
+    }
     bool hasShapeOf(TileType other) const {
       return getRows() == other.getRows() && getColumns() == other.getColumns();
     }

@@ -52,6 +52,18 @@ LogicalResult verifyStore(Operation *op, GlobalType tensor, ValueRange offsets, 
   return verifyTileAccess(op, tensor, offsets, tile);
 }
 
+LogicalResult verifyWindow(Operation *op, WindowAttr window, TileType tile) {
+  if (window && !window.getEnd().isWithin(tile.getShape()))
+    return op->emitOpError("has a window that reaches past ") << tile;
+  return success();
+}
+
+LogicalResult verifyCorner(Operation *op, WindowAttr window, TileType tile) {
+  if (getFirst(window) != Offset())
+    return op->emitOpError("needs a window that starts at 0, 0");
+  return verifyWindow(op, window, tile);
+}
+
 LogicalResult verifyBroadcast(Operation *op, TileType input, TileType result) {
   for (Axis axis : {Axis::Row, Axis::Column})
     if (input.getExtent(axis) != 1 && input.getExtent(axis) != result.getExtent(axis))
@@ -75,9 +87,9 @@ LogicalResult verifyStagedVector(Operation *op, TileType vector, TileType slot) 
 }
 
 LogicalResult verifyExchangedMatrix(Operation *op, TileType matrix, TileType slot) {
-  if (getElementBytes(matrix.getElementType()) != 2 ||
+  if ((getElementBytes(matrix.getElementType()) != 2 && !isFloat8(matrix.getElementType())) ||
       slot != matrix.withLayout(SharedAttr::get(op->getContext(), kPanelBytes)))
-    return op->emitOpError("expects a 16-bit matrix and its swizzled shared form");
+    return op->emitOpError("expects an e4m3 or a 16-bit matrix and its swizzled shared form");
   return success();
 }
 
@@ -111,8 +123,7 @@ LogicalResult verifyMatrixProduct(Operation *op, TileType lhs, bool transposeLhs
     return op->emitOpError("multiplies two e4m3, two f16 or two bf16 tiles into f32");
 
   auto shapeOf = [](TileType tile, bool transposed) {
-    return transposed ? Offset{tile.getColumns(), tile.getRows()}
-                      : Offset{tile.getRows(), tile.getColumns()};
+    return transposed ? tile.getShape().transposed() : tile.getShape();
   };
   Offset a = shapeOf(lhs, transposeLhs);
   Offset b = shapeOf(rhs, transposeRhs);

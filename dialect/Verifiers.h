@@ -22,6 +22,10 @@ mlir::LogicalResult verifyTileAccess(mlir::Operation *op, GlobalType tensor,
 mlir::LogicalResult verifyStore(mlir::Operation *op, GlobalType tensor, mlir::ValueRange offsets,
                                 TileType tile, bool adds);
 
+/// `window` is null or lies within `tile`, and for the second, starts where that does.
+mlir::LogicalResult verifyWindow(mlir::Operation *op, WindowAttr window, TileType tile);
+mlir::LogicalResult verifyCorner(mlir::Operation *op, WindowAttr window, TileType tile);
+
 /// `input` broadcasts to the shape of `result` without moving between threads.
 mlir::LogicalResult verifyBroadcast(mlir::Operation *op, TileType input, TileType result);
 
@@ -36,5 +40,18 @@ mlir::LogicalResult verifyMessage(mlir::Operation *op, ChannelType channel, int6
 
 mlir::LogicalResult verifyMatrixProduct(mlir::Operation *op, TileType lhs, bool transposeLhs,
                                         TileType rhs, bool transposeRhs, TileType result);
+
+template <typename Op>
+mlir::LogicalResult verifyMatrixProduct(Op op, TileType result) {
+  for (auto [operand, window] : {std::pair(op.getLhs().getType(), op.getLhsWindowAttr()),
+                                 std::pair(op.getRhs().getType(), op.getRhsWindowAttr())}) {
+    if (window && operand.getLayout() && !operand.isShared())
+      return op.emitOpError("takes a window only of an operand in shared memory");
+    if (mlir::failed(verifyWindow(op, window, operand)))
+      return mlir::failure();
+  }
+  return verifyMatrixProduct(op, op.getLhsPart(), op.getTransposeLhs(), op.getRhsPart(),
+                             op.getTransposeRhs(), result);
+}
 
 } // namespace kiln::ir

@@ -12,7 +12,8 @@ TypedValue<GlobalType> kiln::ir::getViewed(Value tensor) {
 static LogicalResult verifyView(Operation *op, TypedValue<GlobalType> tensor) {
   if (getViewed(tensor) != tensor || tensor.getType().getRank() < 2)
     return op->emitOpError("needs a whole tensor with at least two dimensions");
-  if (!llvm::all_of(op->getUsers(), llvm::IsaPred<LoadOp, StoreOp, AsyncCopyOp, AsyncStoreOp>))
+  if (!llvm::all_of(op->getUsers(),
+                    llvm::IsaPred<LoadOp, DirectLoadOp, StoreOp, AsyncCopyOp, AsyncStoreOp>))
     return op->emitOpError("is only for loads and stores");
   return success();
 }

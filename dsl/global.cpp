@@ -121,9 +121,26 @@ struct GlobalAccess {
         {.op = Op::scatter, .operands = operands, .value = int64_t{takes_max}, .where = where});
   }
 
-  static void add_statement(trace::Node node) {
-    const NodePtr statement = make_in_kernel(std::move(node));
+  static Int add_atomic(const Global &matrix, const Int &row, const Int &column, const Int &amount,
+                        bool counts, Where where) {
+    const std::string_view name = detail::parameter_name(matrix.tensor_);
+    if (matrix.dtype() != DType::i32)
+      fail_at(where, "a counter is an i32, but '", name, "' holds ", name_of(matrix.dtype()));
+    if (matrix.rows_)
+      fail_at(where, "an atomic takes all the rows of '", name, "'; add to its row instead");
+    Address operands = address(matrix, row, column, where);
+    operands.insert(operands.begin(), amount.node());
+    return Int(add_statement({.op = Op::atomic,
+                              .type = Type::scalar(DType::i64),
+                              .operands = operands,
+                              .value = int64_t{counts},
+                              .where = where}));
+  }
+
+  static NodePtr add_statement(trace::Node node) {
+    NodePtr statement = make_in_kernel(std::move(node));
     trace::Scope::current()->add_statement(statement);
+    return statement;
   }
 
   static Value declare(std::string_view name, DType dtype, const Dims &shape, Where where) {
@@ -232,6 +249,17 @@ void store_add(const Global &matrix, const Int &row, const Int &column, const Ti
 void store_add_rows(const RowFinder &find, const Int &column, const Tile &tile, Where where) {
   store_found_rows([&](const Int &row) { return expect_sums(find(row), where); }, column, tile,
                    /*adds=*/true, where);
+}
+
+Int fetch_add(const Global &matrix, const Int &row, const Int &column, const Int &amount,
+              Where where) {
+  return GlobalAccess::add_atomic(matrix, row, column, amount, /*counts=*/false, where);
+}
+
+Bool arrives_last(const Global &matrix, const Int &row, const Int &column, const Int &expected,
+                  Where where) {
+  const Int others = clamp({expected, where}, 1, INT32_MAX) - 1;
+  return GlobalAccess::add_atomic(matrix, row, column, others, /*counts=*/true, where) == others;
 }
 
 void scatter_add(const Global &tensor, const Places &places, const Tile &values, Where where) {

@@ -21,14 +21,19 @@ namespace {
 /// rows count from the first, and that many stand for each.
 detail::TracedBody predicate_of(const Tiles &tiles, Where where, int copies = 1) {
   const auto body = [&](std::span<const Value> pair) {
-    const Int row(pair[0].node());
-    return tiles.visible.empty()
-               ? Bool(true, where)
-               : tiles.visible(copies == 1 ? row : tiles.rows.first + row / copies,
-                               Int(pair[1].node()));
+    const Int row(pair[0].node()), column(pair[1].node());
+    const Bool sees =
+        tiles.visible.empty()
+            ? Bool(true, where)
+            : tiles.visible(copies == 1 ? row : tiles.rows.first + row / copies, column);
+    return tiles.limits ? sees && column >= tiles.limits->first : sees;
   };
   using enum detail::ScalarType;
   return detail::trace_function("predicate", boolean, std::array{integer, integer}, body, where);
+}
+
+Int column_end_of(const Tiles &tiles) {
+  return tiles.limits ? min(tiles.column_end, tiles.limits->second) : tiles.column_end;
 }
 
 Node describe(const Tiles &tiles, Where where) {
@@ -37,7 +42,7 @@ Node describe(const Tiles &tiles, Where where) {
   return {.op = Op::visible_tiles,
           .type = {.kind = Type::Kind::tiles,
                    .columns = trace::checked_tile_extent(tiles.width, where)},
-          .operands = {tiles.rows.first.node(), tiles.row_end.node(), tiles.column_end.node(),
+          .operands = {tiles.rows.first.node(), tiles.row_end.node(), column_end_of(tiles).node(),
                        Bool(tiles.aligned, where).node()},
           .value = int64_t{tiles.rows.size},
           .region = predicate_of(tiles, where),
@@ -50,29 +55,83 @@ Int ask_of(const Tiles &tiles, Op question, std::vector<NodePtr> operands, Where
       {.op = question, .type = Type::scalar(DType::i64), .operands = operands, .where = where}));
 }
 
+/// What a loop over tiles that are not reversed visits. Their limits stay out of the predicate.
+NodePtr sequence_of(const Tiles &tiles, Where where) {
+  trace::checked_tile_extent(tiles.rows.size, where);
+  Tiles whole = tiles;
+  whole.limits.reset();
+  NodePtr sequence = make_in_kernel(describe(whole, where));
+  if (!tiles.limits)
+    return sequence;
+  return make_in_kernel(
+      {.op = Op::within,
+       .type = sequence->type,
+       .operands = {sequence, tiles.limits->first.node(), tiles.limits->second.node()},
+       .where = where});
+}
+
+/// The nodes of what a body returned, which must have the types of what it started with.
+std::vector<NodePtr> checked_state(const std::vector<Value> &before,
+                                   const std::vector<Value> &after, std::string_view owner,
+                                   Where where) {
+  std::vector<NodePtr> next;
+  for (const Value &value : after) {
+    const Type &type = before[next.size()].node()->type;
+    if (value.node()->type != type)
+      fail_at(where, "element ", next.size(), " of this ", owner, "'s state starts as ",
+              to_string(type), ", but the body returns ", to_string(value.node()->type));
+    next.push_back(value.node());
+  }
+  return next;
+}
+
+/// Makes a loop or a branch whose last operands are `state`, and gives the state after it.
+std::vector<Value> add_control(Node node, const std::vector<Value> &state) {
+  for (const Value &value : state)
+    node.operands.push_back(value.node());
+  const NodePtr control = make_in_kernel(std::move(node));
+  if (!control->region->statements.empty())
+    Scope::current()->add_statement(control);
+  std::vector<Value> results;
+  for (const Value &value : state)
+    results.emplace_back(trace::make_result(control, std::ssize(results), value.node()->type));
+  return results;
+}
+
 } // namespace
 
 struct LoopTracer {
-  static detail::TracedBody trace(const Tiles &tiles, const std::vector<Value> &initial,
-                                  const detail::LoopBody &body, Where where) {
+  /// A reversed loop counts its steps, and takes each back from the tile numbered `last`.
+  static detail::TracedBody trace(const Tiles &tiles, const std::optional<Int> &last,
+                                  const std::vector<Value> &initial, const detail::LoopBody &body,
+                                  Where where) {
     Scope scope(Scope::Kind::loop, "loop");
-    const Int first(scope.add_argument(Type::scalar(DType::i64), where));
-    const Bool partial(scope.add_argument(Type::scalar(DType::boolean), where));
+    Int first(scope.add_argument(Type::scalar(DType::i64), where));
+    Bool partial(scope.add_argument(Type::scalar(DType::boolean), where));
+    if (last) {
+      first = max(*last - first, 0) * tiles.width;
+      partial = !tiles.visible.empty() || first + tiles.width > tiles.column_end;
+    }
+    if (tiles.limits)
+      partial =
+          partial || first < tiles.limits->first || first + tiles.width > tiles.limits->second;
     std::vector<Value> carried;
     for (const Value &value : initial)
       carried.emplace_back(scope.add_argument(value.node()->type, where));
-
-    std::vector<NodePtr> next;
-    for (const Value &value : body(Columns(tiles, first, partial), carried)) {
-      const Type &before = initial[next.size()].node()->type;
-      if (value.node()->type != before)
-        fail_at(where, "element ", next.size(), " of this loop's state starts as ",
-                to_string(before), ", but the body returns ", to_string(value.node()->type));
-      next.push_back(value.node());
-    }
-    return scope.close(std::move(next), where);
+    return scope.close(
+        checked_state(initial, body(Columns(tiles, first, partial), carried), "loop", where),
+        where);
   }
 };
+
+Tiles within(const Tiles &tiles, const Int &first, const Int &end) {
+  constexpr int most =
+      1 << 30; // No tensor has as many columns, and a tile from there fits 32 bits.
+  const auto [least, limit] = tiles.limits.value_or(std::pair<Int, Int>(0, most));
+  Tiles limited = tiles;
+  limited.limits.emplace(clamp(first, least, limit), clamp(end, least, limit));
+  return limited;
+}
 
 Int visible_count(const Tiles &tiles, Where where) {
   return ask_of(tiles, Op::visible_count, {}, where);
@@ -102,27 +161,37 @@ Tile Columns::mask_copies(const Tile &tile, int copies, const AnyScalar &fill, W
       make_in_kernel({.op = Op::mask,
                       .type = type,
                       .operands = {tile.node(), first_row.node(), first.node(),
-                                   tiles_.column_end.node(), partial_.node(), element.node()},
+                                   column_end_of(tiles_).node(), partial_.node(), element.node()},
                       .region = predicate_of(tiles_, where, copies),
                       .where = where}));
 }
 
 std::vector<Value> detail::loop(const Tiles &tiles, const std::vector<Value> &initial,
                                 const LoopBody &body, Where where) {
-  trace::checked_tile_extent(tiles.rows.size, where);
-  Node node{
-      .op = Op::tile_loop, .operands = {make_in_kernel(describe(tiles, where))}, .where = where};
-  for (const Value &value : initial)
-    node.operands.push_back(value.node());
-  node.region = LoopTracer::trace(tiles, initial, body, where);
+  if (!tiles.is_reversed)
+    return add_control({.op = Op::tile_loop,
+                        .operands = {sequence_of(tiles, where)},
+                        .region = LoopTracer::trace(tiles, std::nullopt, initial, body, where),
+                        .where = where},
+                       initial);
+  const Int count = visible_count(tiles, where);
+  const Int last = nth_visible(tiles, count - 1, where) / tiles.width;
+  const Int steps = select(count > 0, last - nth_visible(tiles, 0, where) / tiles.width + 1, 0);
+  return add_control({.op = Op::tile_loop,
+                      .operands = {sequence_of(kiln::tiles(steps, 1), where)},
+                      .region = LoopTracer::trace(tiles, last, initial, body, where),
+                      .where = where},
+                     initial);
+}
 
-  const NodePtr loop = make_in_kernel(std::move(node));
-  if (!loop->region->statements.empty())
-    Scope::current()->add_statement(loop);
-  std::vector<Value> results;
-  for (const Value &value : initial)
-    results.emplace_back(trace::make_result(loop, std::ssize(results), value.node()->type));
-  return results;
+std::vector<Value> detail::when(const Bool &condition, const std::vector<Value> &otherwise,
+                                const std::function<std::vector<Value>()> &body, Where where) {
+  Node node{.op = Op::branch, .operands = {condition.node()}, .where = where};
+  {
+    Scope scope(Scope::Kind::loop, "branch");
+    node.region = scope.close(checked_state(otherwise, body(), "branch", where), where);
+  }
+  return add_control(std::move(node), otherwise);
 }
 
 void detail::work_loop(std::span<const Int> counts, const Int &section, const WorkBody &body,

@@ -1,6 +1,6 @@
 // The tile operations that compute each element by a scalar function.
 
-#include <kiln/tile.h>
+#include <kiln/loops.h>
 
 #include "dsl/fail.h"
 #include "dsl/scope.h"
@@ -179,16 +179,10 @@ Tile map_at(const Int &row, const Int &column, const Tile &tile,
 
 Tile map_at_if(const Bool &condition, const Int &row, const Int &column, const Tile &tile,
                const Function<Float(Float, Int, Int)> &element, Where where) {
-  const Tile unchanged = cast(tile, DType::f32, where);
-  trace::Node node{.op = Op::branch,
-                   .type = unchanged.node()->type,
-                   .operands = {condition.node(), unchanged.node()},
-                   .where = where};
-  {
-    trace::Scope scope(trace::Scope::Kind::loop, "branch");
-    node.region = scope.close({map_at(row, column, unchanged, element, where).node()}, where);
-  }
-  return Tile(trace::make_in_kernel(std::move(node)));
+  const auto change = [&](const Tile &values) {
+    return map_at(row, column, values, element, where);
+  };
+  return when(condition, cast(tile, DType::f32, where), change, where);
 }
 
 } // namespace kiln

@@ -1,9 +1,9 @@
 #pragma once
 
-// What tracing records. Values are the nodes of an immutable DAG, and only stores and the loops
-// that hold them are statements. The order in which C++ made the nodes is therefore never seen:
-// code is emitted depth-first from the statements, with each node in the scope in which it was
-// made.
+// What tracing records. Values are the nodes of an immutable DAG, and only writes and the loops
+// and branches that hold them are statements. The order in which C++ made the nodes between two
+// statements is therefore never seen: code is emitted depth-first from the statements, with each
+// node in the scope in which it was made.
 
 #include "dsl/trace.h"
 
@@ -11,6 +11,7 @@
 
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 namespace kiln::trace {
@@ -54,12 +55,16 @@ enum class Op {
   gather,         ///< tensor, vectors of indices..., a vector of ends {run}
   load,           ///< tensor, offsets...
   store,          ///< tile, tensor, offsets... {1 if it adds}
+  atomic,         ///< amount, tensor, indices... {1 to count up to the amount, 0 to add it}
   scatter,        ///< values, tensor, tiles of indices... {1 for the largest magnitude, 0 to add}
   map,            ///< tiles... (elements...)
-  branch,         ///< condition, tile (). Gives the region's result, or else the tile.
+  branch,         ///< condition, values... (). Gives the region's results, or else the values.
   reduce,         ///< tile {1 for maxima, 0 for sums}, over each axis on which the result is 1 long
   prefix_sum,     ///< tile {0 down the columns, 1 along the rows}
   print,          ///< tile, condition
+  to_scalar,      ///< tile
+  slice,          ///< tile, a constant row and column
+  insert,         ///< tile, base, a constant row and column
   interleave,     ///< tile
   transpose,      ///< tile
   dot,            ///< a, b, an optional addend
@@ -68,6 +73,7 @@ enum class Op {
                   ///< rescale and the next state.
   softmax_finish, ///< state. Gives the sum, the LSE and its remainder.
   visible_tiles,  ///< first row, row end, column end, aligned {rows} (row, column)
+  within,         ///< tiles, first, end
   visible_count,  ///< tiles
   nth_visible,    ///< tiles, n
   mask,           ///< tile, first row, first column, column end, partial, fill (row, column)
@@ -91,6 +97,7 @@ struct Node {
   std::shared_ptr<const Parameter> parameter;
   Where where;
   ScopeId scope = 0;
+  size_t earlier_statements = 0; ///< How many its scope had when it was made.
   int depth = 0; ///< The longest chain of nodes below it, which bounds all recursion.
 
   int64_t integer() const { return std::get<int64_t>(value); }
@@ -110,13 +117,28 @@ struct Region {
 /// Every node that the region needs, once, each after its operands and its own region's nodes.
 std::vector<const Node *> operands_first(const Region &region);
 
+/// The parameter behind a tensor or a view of one.
+inline const Node &viewed(const Node &tensor) {
+  return tensor.parameter ? tensor : *tensor.operands[0];
+}
+
+/// The parameters that these nodes write.
+std::unordered_set<const Node *> written_by(const std::vector<const Node *> &nodes);
+
 /// The nodes to emit in each of a kernel's regions. Arguments are not among them.
 class EmissionOrder {
 public:
   explicit EmissionOrder(const Kernel &kernel);
   const std::vector<const Node *> &of(const Region &region) { return nodes_[region.scope]; }
+  /// Whether the node loads a tensor that the kernel also writes.
+  bool is_ordered_load(const Node &node) const {
+    return node.op == Op::load && written_.contains(&viewed(*node.operands[0]));
+  }
 
 private:
+  void keep_between_statements(const Region &region);
+
+  std::unordered_set<const Node *> written_;
   std::unordered_map<ScopeId, std::vector<const Node *>> nodes_;
 };
 

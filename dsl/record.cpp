@@ -21,23 +21,13 @@ std::vector<Parameter> parameters_of(const std::vector<const Node *> &nodes) {
   return parameters;
 }
 
-bool writes(const Node *node) { return node->op == Op::store || node->op == Op::scatter; }
-
-const Node &viewed(const NodePtr &tensor) {
-  return tensor->parameter ? *tensor : *tensor->operands[0];
-}
-
-/// Loads are pure only because nothing that a kernel loads is ever stored to.
-void check_loads_are_pure(const std::vector<const Node *> &nodes) {
-  for (const Node *store : nodes) {
-    if (!writes(store))
-      continue;
-    for (const Node *load : nodes)
-      if (load->op == Op::load && &viewed(load->operands[0]) == &viewed(store->operands[1]))
-        fail_at(store->where, "this stores to '", viewed(store->operands[1]).parameter->name,
-                "', which is loaded at ", to_string(load->where),
-                "; a kernel's inputs and outputs must be different tensors");
-  }
+void check_gathers_are_pure(const std::vector<const Node *> &nodes,
+                            const std::unordered_set<const Node *> &written) {
+  for (const Node *load : nodes)
+    if (load->op == Op::load && load->operands[0]->op == Op::gather &&
+        written.contains(&viewed(*load->operands[0])))
+      fail_at(load->where, "load_runs cannot read '", viewed(*load->operands[0]).parameter->name,
+              "', which the kernel also writes; use `load`, or another tensor");
 }
 
 } // namespace
@@ -52,10 +42,11 @@ Kernel record(std::string_view name, const std::function<void()> &body) {
   Kernel kernel{.name = std::string(name), .body = scope.close({}, {})};
 
   const std::vector<const Node *> nodes = operands_first(*kernel.body);
-  if (std::ranges::none_of(nodes, writes))
+  const std::unordered_set<const Node *> written = written_by(nodes);
+  if (written.empty())
     throw Error(ErrorKind::trace,
                 concat("the kernel '", name, "' stores nothing, so it would do nothing"));
-  check_loads_are_pure(nodes);
+  check_gathers_are_pure(nodes, written);
   kernel.parameters = parameters_of(nodes);
   kernel.text = canonical_text(kernel);
   return kernel;

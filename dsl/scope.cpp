@@ -8,7 +8,7 @@
 namespace kiln::trace {
 namespace {
 
-constexpr int max_depth = 256;
+constexpr int max_depth = 384;
 
 std::atomic<ScopeId> scopes_opened = 0;
 thread_local Scope *innermost = nullptr;
@@ -60,6 +60,7 @@ NodePtr make(Node node) {
   for (const NodePtr &operand : node.operands)
     check_visible(*operand, node.where);
   node.scope = innermost ? innermost->id() : 0;
+  node.earlier_statements = innermost ? innermost->statements() : 0;
 
   node.depth = node.operands.empty() ? 0 : 1 + deepest(node.operands);
   if (node.region)

@@ -35,6 +35,7 @@ public:
 
   NodePtr add_argument(Type type, Where where);
   void add_statement(NodePtr statement) { region_.statements.push_back(std::move(statement)); }
+  size_t statements() const { return region_.statements.size(); }
   std::shared_ptr<const Region> close(std::vector<NodePtr> results, Where where);
 
 private:

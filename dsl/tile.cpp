@@ -5,6 +5,8 @@
 #include "dsl/text.h"
 #include "dsl/tile_types.h"
 
+#include <cmath>
+
 namespace kiln {
 
 using trace::fail_at;
@@ -19,13 +21,59 @@ namespace {
 std::string shape_of(const Tile &tile) { return to_string(tile.node()->type); }
 
 Type product_type(const Tile &a, const Tile &b, Where where) {
-  if (a.dtype() != b.dtype() || a.dtype() == DType::f32 || trace::widened(a.dtype()) != DType::f32)
-    fail_at(where, "dot multiplies two e4m3, two f16 or two bf16 tiles, not ", shape_of(a), " and ",
+  if (a.dtype() != b.dtype() || trace::widened(a.dtype()) != DType::f32)
+    fail_at(where, "dot multiplies two tiles of one float dtype, not ", shape_of(a), " and ",
             shape_of(b), "; cast them");
   if (a.columns() != b.rows())
     fail_at(where, "dot cannot multiply ", shape_of(a), " by ", shape_of(b),
             ": the inner extents differ");
   return Type::tile(a.rows(), b.columns(), DType::f32);
+}
+
+/// Three bf16 tiles whose sum is the f32 one, the largest first.
+std::array<Tile, 3> split_into_terms(const Tile &tile, Where where) {
+  // The tensor cores transpose for free.
+  if (tile.node()->op == Op::transpose) {
+    const auto [high, middle, low] = split_into_terms(Tile(tile.node()->operands[0]), where);
+    return {transpose(high, where), transpose(middle, where), transpose(low, where)};
+  }
+  const auto keep_finite = [](const Float &x) {
+    constexpr float largest = 0x1.fep127F; // Anything finite above this would round to infinity.
+    return select(abs(x) < INFINITY, clamp(x, -largest, largest), x);
+  };
+  const Tile high = cast(map(keep_finite, {tile, where}), DType::bf16, where);
+  const Tile rest = Operand<Tile>(tile, where) - high;
+  const Tile middle = cast(rest, DType::bf16, where);
+  return {high, middle, cast(Operand<Tile>(rest, where) - middle, DType::bf16, where)};
+}
+
+/// Sums the six products of terms that f32 resolves, the smallest first.
+Tile dot_in_f32(const Tile &a, const Tile &b, Where where) {
+  const std::array<Tile, 3> x = split_into_terms(a, where), y = split_into_terms(b, where);
+  Tile small = dot(x[2], y[0], where);
+  for (const auto &[i, j] : {std::pair{0, 2}, {1, 1}, {1, 0}, {0, 1}})
+    small = dot(x[i], y[j], small, where);
+  // The smaller terms of an infinity are NaN, and the largest product alone gives its result.
+  const auto drop_nan = [](const Float &sum) { return select(sum == sum, sum, 0); };
+  return dot(x[0], y[0], map(drop_nan, {small, where}), where);
+}
+
+Tile insert_at(const Tile &tile, const Tile &base, int row, int column, Where where) {
+  return Tile(make_in_kernel(
+      {.op = Op::insert,
+       .type = base.node()->type,
+       .operands = {tile.node(), base.node(), Int(row, where).node(), Int(column, where).node()},
+       .where = where}));
+}
+
+/// `second` goes at (`row`, `column`), which is just past `first` on one axis.
+Tile join_at(const Tile &first, const Tile &second, int row, int column, Where where) {
+  if (first.dtype() != second.dtype() ||
+      (row == 0 ? first.rows() != second.rows() : first.columns() != second.columns()))
+    fail_at(where, "cannot join ", shape_of(first), " and ", shape_of(second),
+            "; they need one dtype and equally many ", row == 0 ? "rows" : "columns");
+  const Tile base = zeros(row + second.rows(), column + second.columns(), first.dtype(), where);
+  return insert_at(second, insert_at(first, base, 0, 0, where), row, column, where);
 }
 
 } // namespace
@@ -41,6 +89,43 @@ Tile transpose(const Tile &tile, Where where) {
                               .type = Type::tile(tile.columns(), tile.rows(), tile.dtype()),
                               .operands = {tile.node()},
                               .where = where}));
+}
+
+Tile slice(const Tile &tile, int row, int column, int rows, int columns, Where where) {
+  const Type type = trace::tile_type(rows, columns, tile.dtype(), where);
+  if (row < 0 || column < 0 || row > tile.rows() - rows || column > tile.columns() - columns)
+    fail_at(where, "a slice of ", rows, 'x', columns, " from (", row, ", ", column,
+            ") is not within a tile of ", shape_of(tile));
+  // A transpose that comes last is free for a `dot`.
+  if (tile.node()->op == Op::transpose)
+    return transpose(slice(Tile(tile.node()->operands[0]), column, row, columns, rows, where),
+                     where);
+  return Tile(
+      make_in_kernel({.op = Op::slice,
+                      .type = type,
+                      .operands = {tile.node(), Int(row, where).node(), Int(column, where).node()},
+                      .where = where}));
+}
+
+Tile join_rows(const Tile &top, const Tile &bottom, Where where) {
+  return join_at(top, bottom, top.rows(), 0, where);
+}
+
+Tile join_columns(const Tile &left, const Tile &right, Where where) {
+  return join_at(left, right, 0, left.columns(), where);
+}
+
+Value detail::scalar_of(const Tile &tile, ScalarType type, Where where) {
+  if (tile.rows() != 1 || tile.columns() != 1)
+    fail_at(where, "only a tile of one element is a scalar, not ", shape_of(tile),
+            "; sum it or slice it");
+  const DType dtype = trace::widened(tile.dtype());
+  const Tile element = dtype == DType::f32 ? cast(tile, dtype, where) : tile;
+  const Value scalar(make_in_kernel({.op = Op::to_scalar,
+                                     .type = Type::scalar(dtype),
+                                     .operands = {element.node()},
+                                     .where = where}));
+  return trace::widen(scalar, type, where);
 }
 
 Tile interleave(const Tile &tile, Where where) {
@@ -104,10 +189,11 @@ void print(const Tile &tile, const Bool &when, Where where) {
 }
 
 Tile dot(const Tile &a, const Tile &b, Where where) {
-  return Tile(make_in_kernel({.op = Op::dot,
-                              .type = product_type(a, b, where),
-                              .operands = {a.node(), b.node()},
-                              .where = where}));
+  const Type type = product_type(a, b, where);
+  if (a.dtype() == DType::f32)
+    return dot_in_f32(a, b, where);
+  return Tile(make_in_kernel(
+      {.op = Op::dot, .type = type, .operands = {a.node(), b.node()}, .where = where}));
 }
 
 Tile dot(const Tile &a, const Tile &b, const Tile &addend, Where where) {
@@ -115,6 +201,8 @@ Tile dot(const Tile &a, const Tile &b, const Tile &addend, Where where) {
   if (addend.node()->type != type)
     fail_at(where, "dot cannot add a tile of ", shape_of(addend), " to a product of ",
             to_string(type));
+  if (a.dtype() == DType::f32)
+    return Operand<Tile>(addend, where) + dot_in_f32(a, b, where);
   return Tile(make_in_kernel({.op = Op::dot,
                               .type = type,
                               .operands = {a.node(), b.node(), addend.node()},

@@ -29,4 +29,14 @@ RowSplit splitRows(KernelOp kernel) {
   return blocks == 1 ? narrow : alone;
 }
 
+Offset padShape(ScheduleAttr schedule, Offset shape) {
+  int64_t groups = schedule.getColumnGroups(shape.row);
+  RowSplit split{.teams = schedule.getConsumers() / groups,
+                 .blocks = schedule.getBlocks(),
+                 .sharers = schedule.getRowSharers(),
+                 .columnGroups = groups};
+  auto pad = [](int64_t extent, int64_t unit) { return extent == 1 ? 1 : roundUp(extent, unit); };
+  return {pad(shape.row, split.getUnit()), pad(shape.column, split.getColumnUnit())};
+}
+
 } // namespace kiln::compiler

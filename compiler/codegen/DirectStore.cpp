@@ -2,6 +2,7 @@
 // each instruction fill whole sectors or lines.
 
 #include "compiler/codegen/Lowerings.h"
+#include "compiler/support/Ordering.h"
 #include "dialect/Layout.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -18,14 +19,17 @@ class DirectStore {
 public:
   DirectStore(Emitter &e, StoreOp op)
       : e(e), op(op), tile(op.getTile().getType()), tensor(getViewed(op.getTensor())),
-        columnDim(tensor.getType().getRank() - 1) {}
+        columnDim(tensor.getType().getRank() - 1), size(getSize(tile, op.getWindowAttr())) {}
 
   void emit() {
     e.signature.getUse(tensor).written = true;
+    if (isOrdered(tensor))
+      emitSyncConsumers(e);
     if (canStoreWide())
       return emitWide();
     Scalar stride(e.b, e.signature.getStride(tensor, columnDim));
-    if (!op.getAdd() || !op.getTensor().getDefiningOp<GatherOp>() || tile.getColumns() == 1)
+    if (!op.getAdd() || !op.getTensor().getDefiningOp<GatherOp>() || tile.getColumns() == 1 ||
+        op.getWindow())
       return emitStrided(stride);
     Scalar isInterleaved = stride.equals(kInterleavedRows);
     if (!countSafeColumns()) {
@@ -62,6 +66,8 @@ private:
     std::map<int64_t, SmallVector<Piece>> byRow;
     for (auto [index, value] : llvm::enumerate(registers)) {
       Offset offset = offsets[perPiece * index];
+      if (offset.row >= size.row || offset.column >= size.column)
+        continue;
       byRow[offset.row].push_back(
           {Scalar(e.b, value), threadColumn, offset.column, offset.column + lastThreadColumn});
     }
@@ -71,6 +77,8 @@ private:
       rows.push_back(
           {pieces, indices,
            e.holdsFirstCopy(layout) & emitInBounds(e, tensor, indices) & (indices.back() < end)});
+      if (row + getLastOrigin(layout).row >= size.row)
+        rows.back().exists = rows.back().exists & (threadRow < size.row - row);
     }
     return rows;
   }
@@ -165,7 +173,7 @@ private:
   /// Whole dense rows need no check per column, and their stores are aligned.
   bool canStoreWide() {
     if (!isPacked(tile) || tile.getRows() == 1 || !isZeroInteger(op.getOffsets().back()) ||
-        tensor.getType().getShape().back() != tile.getColumns())
+        tensor.getType().getShape().back() != tile.getColumns() || size.column != tile.getColumns())
       return false;
     e.signature.getUse(tensor).needs_aligned_rows = true;
     return true;
@@ -216,6 +224,8 @@ private:
       Scalar exists = piece.lastColumn < safeColumns
                           ? constantBool(e.b, true)
                           : (first + piece.column).isBelow(e.getExtent(tensor, columnDim));
+      if (op.getWindow() && piece.lastColumn >= size.column)
+        exists = exists & (piece.threadColumn < size.column - piece.column);
       e.emitIf(exists, [&] {
         if (op.getAdd())
           emitAtomic(e, LLVM::AtomicBinOp::fadd, address, piece.bits);
@@ -231,6 +241,8 @@ private:
   TileType tile;
   TypedValue<GlobalType> tensor;
   int64_t columnDim;
+  /// Of what is stored.
+  Offset size;
 };
 
 } // namespace

@@ -76,17 +76,20 @@ void Emitter::emitOp(Operation &op) {
   if ((!schedule.hasProducer() && sm80::emitOp(*this, op)) ||
       (schedule.hasTensorMemory() && sm100::emitOp(*this, op)))
     return;
+  if (auto choice = dyn_cast<arith::SelectOp>(op); choice && getTileType(choice))
+    return emitTileSelect(*this, choice);
   llvm::TypeSwitch<Operation *>(&op)
       .Case([](IndexOp) { /* Its map has set it. */ })
       .Case<CutOp, GatherOp>([](auto) { /* Loads and stores look through these. */ })
       .Case([&](scf::IfOp branch) { emitBranch(branch); })
       .Case([&](scf::WhileOp loop) { emitLoop(loop); })
-      .Case<AcquireOp, AsyncCopyOp, AsyncMmaOp, AsyncStoreOp, AwaitOp, BlockOp, BufferOp, ChannelOp,
-            CheckedOp, ColumnWindowOp, CommitOp, DrawTicketOp, ExtentOp, FindFirstOp, InterleaveOp,
-            LoadableOp, LookupOp, MapOp, PassTurnOp, PlanAddOp, PlanLoadOp, PlanSizeOp, PlanStoreOp,
-            ReadOp, ReceiveOp, ReleaseOp, RescaleOp, PrefixSumOp, PrintOp, ReduceOp, ScatterOp,
-            SendOp, SoftmaxFinishOp, SoftmaxInitOp, SoftmaxStepOp, StoreOp, TakeTurnOp, WaitOp,
-            WarpRoleOp, WriteOp>([&](auto known) { emit(*this, known); })
+      .Case<AcquireOp, AsyncCopyOp, AsyncMmaOp, AsyncStoreOp, AtomicOp, AwaitOp, BlockOp, BufferOp,
+            ChannelOp, CheckedOp, ColumnWindowOp, CommitOp, DirectLoadOp, DrawTicketOp, ExtentOp,
+            FindFirstOp, InsertOp, InterleaveOp, LoadableOp, LookupOp, MapOp, PassTurnOp, PlanAddOp,
+            PlanLoadOp, PlanSizeOp, PlanStoreOp, ReadOp, ReceiveOp, ReleaseOp, RescaleOp,
+            PrefixSumOp, PrintOp, ReduceOp, ScatterOp, SendOp, SliceOp, SoftmaxFinishOp,
+            SoftmaxInitOp, SoftmaxStepOp, StoreOp, TakeTurnOp, ToScalarOp, WaitOp, WarpRoleOp,
+            WriteOp>([&](auto known) { emit(*this, known); })
       .Default([&](Operation *scalar) { emitScalarOp(*this, *scalar); });
 }
 
@@ -292,7 +295,7 @@ void Emitter::emitIf(Value condition, function_ref<void()> body) {
 }
 
 void Emitter::emitIfElected(function_ref<void()> body) {
-  if (!schedule.hasProducer())
+  if (!abilities.electsLanes)
     return emitIf(getLane().equals(0), body);
   emitIf(NVVM::ElectSyncOp::create(b, b.getI1Type(), /*membermask=*/Value()), body);
 }

@@ -116,6 +116,7 @@ public:
   mlir::ImplicitLocOpBuilder b;
   Signature &signature;
   const ir::ScheduleAttr schedule;
+  const ir::Abilities abilities = schedule.getAbilities();
   /// What an op leaves to the MMAs that follow it, one for each of their steps.
   std::deque<std::function<void()>> postponed;
 

@@ -66,7 +66,7 @@ static Value emitWiden(Emitter &e, Value element) {
   Value pair = LLVM::BitcastOp::create(
       e.b, e.b.getI16Type(), isPaired ? Value(half.getVector()) : e.emitVector({element, element}));
   Value halves;
-  if (e.schedule.hasProducer()) {
+  if (e.abilities.convertsFloat8) {
     halves =
         e.emitIntrinsic("llvm.nvvm.e4m3x2.to.f16x2.rn", VectorType::get(2, e.b.getF16Type()), pair);
   } else {
@@ -89,7 +89,7 @@ Value emitFloat8Op(Emitter &e, Operation &op) {
     Value x = e.getScalar(round.getIn());
     if (!x.getType().isF32())
       x = arith::ExtFOp::create(b, b.getF32Type(), x);
-    if (!e.schedule.hasProducer())
+    if (!e.abilities.convertsFloat8)
       return emitRoundByBits(e, Real(b, x));
     return LLVM::TruncOp::create(b, b.getI8Type(), emitRoundPair(e, x, x));
   }

@@ -37,8 +37,9 @@ Scalar emitInBounds(Emitter &e, Value tensor, ArrayRef<Scalar> indices) {
   return inBounds;
 }
 
-void emitAtomic(Emitter &e, LLVM::AtomicBinOp kind, Value address, Value value) {
-  LLVM::AtomicRMWOp::create(e.b, kind, address, value, LLVM::AtomicOrdering::monotonic, "device");
+Value emitAtomic(Emitter &e, LLVM::AtomicBinOp kind, Value address, Value value) {
+  return LLVM::AtomicRMWOp::create(e.b, kind, address, value, LLVM::AtomicOrdering::monotonic,
+                                   "device");
 }
 
 void emit(Emitter &e, LookupOp op) {
@@ -52,7 +53,7 @@ void emit(Emitter &e, LookupOp op) {
                                    emitAddress(e, op.getTable(), indices));
   // The read-only path takes data that nothing writes while the kernel lives, and a kernel that
   // starts early lives beside the one before it.
-  load.setInvariant(!e.schedule.hasProducer());
+  load.setInvariant(!e.abilities.startsEarly);
   Value element = isBool ? Value(Scalar(e.b, load).differs(0)) : load.getResult();
   if (!op->getParentOfType<MapOp>() && op->getParentOfType<WarpRoleOp>()) {
     // An integer may decide a loop, which ptxas would otherwise have to treat as divergent. The
@@ -90,6 +91,28 @@ void emit(Emitter &e, DrawTicketOp op) {
       },
       [&](OpBuilder &, Location) { scf::YieldOp::create(b, Value(constantI32(b, 0))); });
   e.set(op, isOneWarp ? e.emitFromFirstLane(drawn.getResult(0)) : drawn.getResult(0));
+}
+
+/// The first barrier puts every consumer's stores before one thread's release, and the second puts
+/// that thread's acquire before their loads.
+void emit(Emitter &e, AtomicOp op) {
+  ImplicitLocOpBuilder &b = e.b;
+  e.signature.getUse(op.getTensor()).written = true;
+  SmallVector<Scalar> indices =
+      llvm::map_to_vector(op.getIndices(), [&](Value index) { return e.getScalar(index); });
+  Scalar exists = emitInBounds(e, op.getTensor(), indices);
+  Scratch scratch(e, op);
+  emitRound(e, exists & (e.getLane() | e.getWarp()).equals(0), [&] {
+    auto kind =
+        op.getUpdate() == Update::Add ? LLVM::AtomicBinOp::add : LLVM::AtomicBinOp::uinc_wrap;
+    LLVM::FenceOp::create(b, LLVM::AtomicOrdering::acq_rel, "device");
+    Value old =
+        emitAtomic(e, kind, emitAddress(e, op.getTensor(), indices), e.getScalar(op.getAmount()));
+    LLVM::FenceOp::create(b, LLVM::AtomicOrdering::acq_rel, "device");
+    LLVM::StoreOp::create(b, old, scratch.start);
+  });
+  Scalar old(b, e.emitFromFirstLane(LLVM::LoadOp::create(b, b.getI32Type(), scratch.start)));
+  e.set(op, Value(select(exists, old, -1)));
 }
 
 void emit(Emitter &e, PlanSizeOp op) {

@@ -45,7 +45,7 @@ LogicalResult lowerFunction(Operation *op, ScheduleAttr schedule, Entry &entry,
   Signature signature(function, entry, manifest);
   Emitter emitter(function, signature, schedule);
   Operation *prologueEnd = &body->back();
-  entry.starts_early = schedule.hasProducer();
+  entry.starts_early = schedule.getAbilities().startsEarly;
   // A kernel waits just before its roles, having touched only shared memory.
   if (entry.starts_early && isa<PlannerOp>(op))
     emitLaunchWait(emitter);

@@ -32,6 +32,7 @@ void emit(Emitter &e, ir::LookupOp op);
 void emitLaunchWait(Emitter &e);
 void emit(Emitter &e, ir::BlockOp op);
 void emit(Emitter &e, ir::DrawTicketOp op);
+void emit(Emitter &e, ir::AtomicOp op);
 void emit(Emitter &e, ir::PlanSizeOp op);
 void emit(Emitter &e, ir::PlanLoadOp op);
 void emit(Emitter &e, ir::PlanStoreOp op);
@@ -40,11 +41,15 @@ void emit(Emitter &e, ir::PlanAddOp op);
 mlir::Value emitAddress(Emitter &e, mlir::TypedValue<ir::GlobalType> tensor,
                         llvm::ArrayRef<Scalar> indices);
 Scalar emitInBounds(Emitter &e, mlir::Value tensor, llvm::ArrayRef<Scalar> indices);
-void emitAtomic(Emitter &e, mlir::LLVM::AtomicBinOp kind, mlir::Value address, mlir::Value value);
+mlir::Value emitAtomic(Emitter &e, mlir::LLVM::AtomicBinOp kind, mlir::Value address,
+                       mlir::Value value);
 
 // Faults.cpp
 void emit(Emitter &e, ir::CheckedOp op);
 void emit(Emitter &e, ir::FindFirstOp op);
+
+// DirectLoad.cpp
+void emit(Emitter &e, ir::DirectLoadOp op);
 
 // DirectStore.cpp
 void emit(Emitter &e, ir::StoreOp op);
@@ -57,8 +62,19 @@ void emit(Emitter &e, ir::MapOp op);
 void emit(Emitter &e, ir::ColumnWindowOp op);
 void emit(Emitter &e, ir::PrintOp op);
 void emit(Emitter &e, ir::RescaleOp op);
+void emit(Emitter &e, ir::ToScalarOp op);
+/// Canonicalization makes these of branches that only choose between two tiles.
+void emitTileSelect(Emitter &e, mlir::arith::SelectOp op);
 /// The same for the whole warp.
 Scalar emitAnyDiffersFromOne(Emitter &e, mlir::ValueRange factors);
+
+// Moves.cpp
+void emit(Emitter &e, ir::SliceOp op);
+void emit(Emitter &e, ir::InsertOp op);
+/// Whether the element at `offset` from this thread's first lies in `window`. A null one is the
+/// tile.
+Scalar emitIsWithin(Emitter &e, ir::DistributedAttr layout, ir::Offset offset,
+                    ir::WindowAttr window);
 
 // Reductions.cpp
 void emit(Emitter &e, ir::ReduceOp op);
@@ -71,8 +87,22 @@ Real maximumInLane(Emitter &e, mlir::ValueRange row);
 /// These two reach the lanes that share a row, which are those that hold copies of `vector`.
 Real sumLanes(Emitter &e, Real part, ir::TileType vector);
 Real findMaximum(Emitter &e, mlir::ValueRange row, ir::TileType vector);
+/// Combines the `parts` of a column over the warps that hold each of its rows.
+Values reduceColumnGroups(Emitter &e, mlir::Operation *op, ir::Reduction kind, const Values &parts,
+                          ir::TileType column);
 
 // Scratch.cpp
+struct Scratch {
+  Scratch(Emitter &e, mlir::Operation *op);
+
+  mlir::Value start;
+  int64_t bytes;
+};
+/// A barrier, which also orders the consumers' accesses to global memory.
+void emitSyncConsumers(Emitter &e);
+/// The threads for which `writes` holds fill scratch. All can read it after this, until the next
+/// round.
+void emitRound(Emitter &e, Scalar writes, llvm::function_ref<void()> write);
 /// For each of the 32-bit `values`, what the same lane of each of the `peers` warps has in its
 /// place. Lanes that differ only in digits of `lanes` that have no stride must hold the same
 /// values.
@@ -92,6 +122,10 @@ void emit(Emitter &e, ir::WriteOp op);
 /// Copies the columns [first, first + count) of a matrix to the start of a swizzled tile.
 void emitMatrixStore(Emitter &e, mlir::TypedValue<ir::TileType> tile, int64_t first, int64_t count,
                      mlir::Value buffer);
+
+/// The type of an element in memory, where a boolean is a byte, and the way back from that.
+mlir::Type getStoredType(mlir::Type element);
+mlir::Value emitFromStored(Emitter &e, mlir::Value stored, mlir::Type element);
 
 /// The address in a swizzled tile of a run-time position plus a constant one. The constant row is a
 /// multiple of 8, and the two columns share no bit within a panel.
@@ -135,7 +169,10 @@ namespace sm80 {
 bool emitOp(Emitter &e, mlir::Operation &op);
 
 // sm80/CpAsync.cpp
+/// The copiers of later GPUs use these too. The second waits until this thread's copies have
+/// landed.
 void emit(Emitter &e, ir::AsyncCopyOp op);
+void emitCopyDrain(Emitter &e);
 
 // sm80/MmaSync.cpp
 void emit(Emitter &e, ir::MmaOp op);

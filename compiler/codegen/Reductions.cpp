@@ -3,6 +3,7 @@
 // scratch.
 
 #include "compiler/codegen/Lowerings.h"
+#include "compiler/support/Scratch.h"
 #include "dialect/Layout.h"
 
 #include <map>
@@ -59,22 +60,29 @@ static SmallVector<Scalar> varyDigit(ArrayRef<Scalar> warps, int64_t weight, int
   return varied;
 }
 
-/// Combines the `parts` of a vector that the warps have found for their own shares of a tile.
-static Values reduceWarps(Emitter &e, Operation *op, Reduction kind, Values parts, TileType tile,
-                          TileType vector) {
+/// Combines the `parts` of a vector over the warps that differ only in digits that `areShares`
+/// picks.
+static Values reduceWarps(Emitter &e, Operation *op, Reduction kind, const Values &parts,
+                          TileType vector, function_ref<bool(size_t digit)> areShares) {
   SmallVector<Scalar> peers{e.getWarp()};
   int64_t weight = 1;
-  for (auto [before, after] :
-       llvm::zip(tile.getDistribution().getWarps(), vector.getDistribution().getWarps())) {
-    if (before != after)
-      peers = varyDigit(peers, weight, before.extent);
-    weight *= before.extent;
+  for (auto [index, digit] : llvm::enumerate(vector.getDistribution().getWarps())) {
+    if (areShares(index))
+      peers = varyDigit(peers, weight, digit.extent);
+    weight *= digit.extent;
   }
   if (peers.size() == 1)
     return parts;
   return llvm::map_to_vector(
       emitFromWarps(e, op, parts, vector.getDistribution().getLanes(), peers),
       [&](const Values &all) { return reduceRegisters(e, kind, all); });
+}
+
+Values reduceColumnGroups(Emitter &e, Operation *op, Reduction kind, const Values &parts,
+                          TileType column) {
+  return reduceWarps(e, op, kind, parts, column, [&](size_t digit) {
+    return column.getDistribution().getWarps()[digit].stride == Offset{};
+  });
 }
 
 Values gatherRow(TileType type, ValueRange elements, int64_t row) {
@@ -86,7 +94,10 @@ Values gatherRow(TileType type, ValueRange elements, int64_t row) {
 }
 
 Real sumInLane(Emitter &e, TileType type, ValueRange elements, int64_t row) {
-  return {e.b, reduceInLane(e, Reduction::Sum, type, gatherRow(type, elements, row))};
+  Value sum = reduceInLane(e, Reduction::Sum, type, gatherRow(type, elements, row));
+  if (isSharedByWarps(type))
+    sum = zeroIf(e, !isFirstCopy(e.getWarp(), type.getDistribution().getWarps()), sum);
+  return {e.b, sum};
 }
 
 Real sumLanes(Emitter &e, Real part, TileType vector) {
@@ -113,7 +124,10 @@ void emit(Emitter &e, ReduceOp op) {
   for (Offset offset : getRegisterOffsets(vector.getDistribution()))
     parts.push_back(
         reduceLanes(e, op.getKind(), reduceInLane(e, op.getKind(), tile, held[offset]), vector));
-  e.set(op, reduceWarps(e, op, op.getKind(), parts, tile, vector));
+  e.set(op, reduceWarps(e, op, op.getKind(), parts, vector, [&](size_t digit) {
+          return tile.getDistribution().getWarps()[digit] !=
+                 vector.getDistribution().getWarps()[digit];
+        }));
 }
 
 namespace {

@@ -148,15 +148,31 @@ void emit(Emitter &e, PrintOp op) {
     return other == op ? WalkResult::interrupt() : WalkResult::advance();
   });
   TileType tile = op.getTile().getType();
-  std::string text = llvm::formatv("// kiln.print {0}, {1}, {2}, $0, $1, $2;", site, tile.getRows(),
-                                   tile.getColumns());
+  Offset size = getSize(tile, op.getWindowAttr());
+  std::string text =
+      llvm::formatv("// kiln.print {0}, {1}, {2}, $0, $1, $2;", site, size.row, size.column);
   e.emitIf(e.getScalar(op.getCondition()) & e.holdsFirstCopy(tile.getDistribution()), [&] {
     auto [row, column] = e.getThreadOrigin(tile.getDistribution());
     for (auto [offset, element] :
          llvm::zip(getRegisterOffsets(tile.getDistribution()), e.get(op.getTile())))
-      e.emitAsm(text, {}, {}, {row + offset.row, column + offset.column, element});
+      e.emitIf(emitIsWithin(e, tile.getDistribution(), offset, op.getWindowAttr()), [&] {
+        e.emitAsm(text, {}, {}, {row + offset.row, column + offset.column, element});
+      });
   });
   e.emitReconverge();
+}
+
+/// It may decide a loop, which ptxas would otherwise have to treat as divergent.
+void emit(Emitter &e, ToScalarOp op) {
+  Value word = e.emitFromFirstLane(e.getScalar(op.getTile()).toI32());
+  e.set(op, emitFromStored(e, word, op.getType()));
+}
+
+void emitTileSelect(Emitter &e, arith::SelectOp op) {
+  Values chosen;
+  for (auto [x, y] : llvm::zip(e.get(op.getTrueValue()), e.get(op.getFalseValue())))
+    chosen.push_back(arith::SelectOp::create(e.b, e.getScalar(op.getCondition()), x, y));
+  e.set(op, chosen);
 }
 
 Scalar emitAnyDiffersFromOne(Emitter &e, ValueRange factors) {

@@ -1,5 +1,6 @@
 #include "compiler/codegen/Rings.h"
 
+#include "compiler/codegen/Lowerings.h"
 #include "dialect/Layout.h"
 
 using namespace mlir;
@@ -48,10 +49,10 @@ void emitMessageStore(Emitter &e, SendOp op, Value data) {
 
 void emitMessageLoad(Emitter &e, ReceiveOp op, Value data) {
   for (auto [index, value] : llvm::enumerate(op.getValues())) {
-    Value loaded = LLVM::LoadOp::create(e.b, e.b.getI32Type(), e.advance(data, 4 * index));
+    Type type = value.getType().isF32() ? value.getType() : e.b.getI32Type();
+    Value loaded = LLVM::LoadOp::create(e.b, type, e.advance(data, 4 * index));
     // These decide loops, which ptxas would otherwise have to treat as divergent.
-    Scalar word(e.b, e.emitFromFirstLane(loaded));
-    e.set(value, Value(value.getType().isInteger(1) ? word.differs(0) : word));
+    e.set(value, emitFromStored(e, e.emitFromFirstLane(loaded), value.getType()));
   }
 }
 

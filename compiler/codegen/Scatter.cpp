@@ -9,6 +9,7 @@
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/Real.h"
+#include "compiler/support/Ordering.h"
 #include "dialect/Layout.h"
 
 using namespace mlir;
@@ -26,6 +27,8 @@ public:
 
   void emit() {
     e.signature.getUse(op.getTensor()).written = true;
+    if (isOrdered(op.getTensor()))
+      emitSyncConsumers(e);
     SmallVector<Update> updates = combineRegisters();
     auto branch = scf::IfOp::create(b, emitPlacesDiffer(updates), /*withElseRegion=*/true);
     OpBuilder::InsertionGuard guard(b);
@@ -41,7 +44,7 @@ public:
       all.value = combine(all.value, update.value);
     // Which work items a block gets may vary, so nothing is held from one to the next.
     auto loop = op->getParentOfType<scf::WhileOp>();
-    if (loop && loop->getParentOfType<scf::WhileOp>())
+    if (loop && loop->getParentOfType<scf::WhileOp>() && !isOrdered(op.getTensor()))
       hold(all);
     else
       sendByWarp(all);

@@ -1,5 +1,6 @@
 // Moving values between the consumers' warps, through the kernel's scratch (see support/Scratch.h).
 
+#include "compiler/support/Scratch.h"
 #include "compiler/codegen/Lowerings.h"
 #include "dialect/Layout.h"
 
@@ -7,20 +8,13 @@ using namespace mlir;
 using namespace kiln::ir;
 
 namespace kiln::compiler {
-namespace {
 
 /// The earlier ones are the block's, and those at which the consumers take turns.
 constexpr int64_t kConsumerBarrier = 8;
-constexpr int64_t kWordBytes = 4;
 
-struct Scratch {
-  Scratch(Emitter &e, Operation *op)
-      : start(e.getShared(op->getParentOfType<KernelOp>().getScratchOffsetAttr().getInt())),
-        bytes(op->getParentOfType<KernelOp>().getScratchBytesAttr().getInt()) {}
-
-  Value start;
-  int64_t bytes;
-};
+Scratch::Scratch(Emitter &e, Operation *op)
+    : start(e.getShared(op->getParentOfType<KernelOp>().getScratchOffsetAttr().getInt())),
+      bytes(op->getParentOfType<KernelOp>().getScratchBytesAttr().getInt()) {}
 
 void emitSyncConsumers(Emitter &e) {
   NVVM::BarrierOp::create(e.b, Type(), constantI32(e.b, kConsumerBarrier),
@@ -28,14 +22,11 @@ void emitSyncConsumers(Emitter &e) {
                           /*reductionOp=*/nullptr, /*reductionPredicate=*/Value());
 }
 
-/// Scratch can be read after this, until the next round.
 void emitRound(Emitter &e, Scalar writes, function_ref<void()> write) {
   emitSyncConsumers(e);
   e.emitIf(writes, write);
   emitSyncConsumers(e);
 }
-
-} // namespace
 
 SmallVector<Values> emitFromWarps(Emitter &e, Operation *op, ValueRange values,
                                   ArrayRef<Digit> lanes, ArrayRef<Scalar> peers) {

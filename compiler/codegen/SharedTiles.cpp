@@ -24,11 +24,23 @@ Value emitSwizzledAddress(Emitter &e, Value base, TileType tile, Scalar row, Sca
                    (bytes / kPanelBytes * tile.getRows() + offset.row) * kPanelBytes);
 }
 
+/// The same for a thread's column in `layout`, which may be in any panel if warpgroups split it.
+static Value emitOwnAddress(Emitter &e, Value base, TileType shared, DistributedAttr layout,
+                            Scalar row, Scalar column, Offset offset) {
+  if (e.schedule.getRowSharers() > 1 || !splitsWarps(layout, Axis::Column))
+    return emitSwizzledAddress(e, base, shared, row, column, offset);
+  int64_t panel = getPanelColumns(shared);
+  if (layout.getWarps().back().stride.column % panel != 0)
+    column = column + std::exchange(offset.column, 0);
+  base = e.advance(base, column / panel * (shared.getRows() * kPanelBytes));
+  return emitSwizzledAddress(e, base, shared, row, column % panel, offset);
+}
+
 /// For ldmatrix and stmatrix, each lane names one 16-byte row of the 16 x 16 block at `offset`.
 static Value emitMatrixAddress(Emitter &e, Value base, TileType shared, DistributedAttr layout,
                                Offset offset) {
-  return emitSwizzledAddress(e, base, shared, e.getWarpRow(layout) + e.getLane() % 16,
-                             e.getWarpColumn(layout) + e.getLane() / 16 * 8, offset);
+  return emitOwnAddress(e, base, shared, layout, e.getWarpRow(layout) + e.getLane() % 16,
+                        e.getWarpColumn(layout) + e.getLane() / 16 * 8, offset);
 }
 
 static NVVM::LdStMatrixShapeAttr getMatrixShape(Emitter &e) {
@@ -58,7 +70,8 @@ static void emitWordStore(Emitter &e, TypedValue<TileType> tile, Value buffer) {
   auto [row, column] = e.getThreadOrigin(layout);
   for (auto [index, word] : llvm::enumerate(e.get(tile)))
     LLVM::StoreOp::create(
-        e.b, word, emitSwizzledAddress(e, buffer, tile.getType(), row, column, offsets[2 * index]));
+        e.b, word,
+        emitOwnAddress(e, buffer, tile.getType(), layout, row, column, offsets[2 * index]));
 }
 
 /// Each lane stores its pairs. In f32, neighbouring rows of one block of eight columns would meet
@@ -83,8 +96,9 @@ static void emitPairStore(Emitter &e, TypedValue<TileType> tile, int64_t first, 
     Value pair =
         isWide ? e.emitVector({choose(0), choose(1)}) : emitFloat8Pair(e, choose(0), choose(1));
     LLVM::StoreOp::create(e.b, pair,
-                          emitSwizzledAddress(e, buffer, type, row, column + swaps.toI32() * half,
-                                              {offset.row, offset.column - first}));
+                          emitOwnAddress(e, buffer, type, type.getDistribution(), row,
+                                         column + swaps.toI32() * half,
+                                         {offset.row, offset.column - first}));
   }
 }
 
@@ -107,8 +121,12 @@ void emitMatrixStore(Emitter &e, TypedValue<TileType> tile, int64_t first, int64
   }
 }
 
-static Type getStoredType(Type element) {
+Type getStoredType(Type element) {
   return element.isInteger(1) ? IntegerType::get(element.getContext(), 8) : getLoweredType(element);
+}
+
+Value emitFromStored(Emitter &e, Value stored, Type element) {
+  return element.isInteger(1) ? Value(Scalar(e.b, stored).differs(0)) : stored;
 }
 
 static bool isSwizzled(TileType tile) {
@@ -123,7 +141,8 @@ static Values emitRowLoad(Emitter &e, ReadOp op, Scalar row, Scalar column, Offs
   int64_t bytes = getElementBytes(element);
   Value address = e.get(op.getSource()).front();
   if (isSwizzled(source)) {
-    address = emitSwizzledAddress(e, address, source, row, column, offset);
+    address =
+        emitOwnAddress(e, address, source, op.getType().getDistribution(), row, column, offset);
   } else {
     // A diagonal is one step back for each row down, from a start that keeps it in range.
     int64_t rowStep = op.getDiagonals() ? -1 : source.getColumns();
@@ -135,18 +154,17 @@ static Values emitRowLoad(Emitter &e, ReadOp op, Scalar row, Scalar column, Offs
   Value loaded = LLVM::LoadOp::create(e.b, VectorType::get(count, getStoredType(element)), address,
                                       count * bytes);
   Values elements;
-  for (int64_t part = 0; part < count; ++part) {
-    Scalar stored(e.b, LLVM::ExtractElementOp::create(e.b, loaded, constantI32(e.b, part)));
-    elements.push_back(element.isInteger(1) ? stored.differs(0) : stored);
-  }
+  for (int64_t part = 0; part < count; ++part)
+    elements.push_back(emitFromStored(
+        e, LLVM::ExtractElementOp::create(e.b, loaded, constantI32(e.b, part)), element));
   return elements;
 }
 
 void emit(Emitter &e, ReadOp op) {
   TileType tile = op.getType();
   SmallVector<Offset> offsets = getRegisterOffsets(tile.getDistribution());
-  bool byMatrix =
-      isSwizzled(op.getSource().getType()) && isPacked(tile) && tile.getColumns() % 16 == 0;
+  bool byMatrix = isSwizzled(op.getSource().getType()) && isPacked(tile) && tile.getRows() > 1 &&
+                  tile.getColumns() % 16 == 0;
   // A thread holds its columns in pairs, which are aligned unless they follow diagonals.
   bool byPair = !op.getDiagonals() && tile.getColumns() > 1;
   size_t perLoad = byMatrix ? 8 : 1 + byPair;
@@ -174,7 +192,7 @@ void emit(Emitter &e, WriteOp op) {
   TileType tile = op.getTile().getType();
   Value slot = e.get(op.getSlot()).front();
   if (isSwizzled(op.getSlot().getType())) {
-    if (!e.schedule.hasProducer())
+    if (isPacked(tile) && !e.abilities.storesMatrices)
       return emitWordStore(e, op.getTile(), slot);
     emitMatrixStore(e, op.getTile(), 0, tile.getColumns(), op.getSlot());
     return emitProxyFence(e);

@@ -1,5 +1,5 @@
 // The online softmax. Its state is each row's largest scaled score, and a sum that stays spread
-// over the row's lanes until the end. A weight costs one FMA and one ex2:
+// over the row's threads until the end. A weight costs one FMA and one ex2:
 //
 //   weight = exp2(score * (scale * log2(e)) - shift)        shift = maximum * log2(e)
 //
@@ -10,6 +10,7 @@
 // such row skips the subtraction.
 
 #include "compiler/codegen/Lowerings.h"
+#include "compiler/support/Scratch.h"
 #include "dialect/Layout.h"
 
 #include "mlir/IR/Matchers.h"
@@ -124,8 +125,13 @@ private:
     Values factors;
     Values shifts;
     SmallVector<Real> bases;
-    for (const Row &row : rows) {
-      Real largest = findMaximum(e, row.scores, vector);
+    auto findLargest = [&](const Row &row) -> Value { return findMaximum(e, row.scores, vector); };
+    Values ofAllWarps;
+    if (isSharedByWarps(vector))
+      ofAllWarps =
+          reduceColumnGroups(e, op, Reduction::Max, llvm::map_to_vector(rows, findLargest), vector);
+    for (auto [index, row] : llvm::enumerate(rows)) {
+      Real largest(b, ofAllWarps.empty() ? findLargest(row) : ofAllWarps[index]);
       Real maximum = emitMaximum(row, largest * row.scale);
       Real shift = maximum * log2e;
       Real growth = row.maximum * log2e - shift;
@@ -174,16 +180,17 @@ private:
   }
 
   /// The first step runs once for each row, and a schedule that votes on nothing else does a few
-  /// subtractions faster than a vote.
+  /// subtractions faster than a vote. Warps that share their rows must all take the same path.
   bool isWorthBranching() {
-    return !op.getState().getDefiningOp<SoftmaxInitOp>() &&
+    return !isSharedByWarps(vector) && !op.getState().getDefiningOp<SoftmaxInitOp>() &&
            (e.schedule.getLazyRescale() != 0 || std::ssize(scores) > kFewScores);
   }
 
   /// Scores that are scaled already come from a score function, which may well keep them far below
   /// 0, the least bound. Without a three-way maximum, the bound saves too little.
   bool isWorthBounding() {
-    return slack != 0 && e.schedule.hasProducer() && !matchPattern(op.getScale(), m_OneFloat());
+    return slack != 0 && e.abilities.hasThreeWayMaximum &&
+           !matchPattern(op.getScale(), m_OneFloat());
   }
 
   Emitter &e;
@@ -212,12 +219,19 @@ void emit(Emitter &e, SoftmaxStepOp op) { SoftmaxStep(e, op).emit(); }
 void emit(Emitter &e, SoftmaxFinishOp op) {
   Values state = e.get(op.getState());
   size_t rows = state.size() / 2;
+  TileType vector = op.getState().getType().getVector();
+  auto sumRow = [&](Value part) -> Value { return sumLanes(e, Real(e.b, part), vector); };
+  Values ofAllWarps;
+  if (isSharedByWarps(vector))
+    ofAllWarps =
+        reduceColumnGroups(e, op, Reduction::Sum,
+                           llvm::map_to_vector(ArrayRef(state).drop_front(rows), sumRow), vector);
   Values sums;
   Values logs;
   Values remainders;
   for (size_t row = 0; row < rows; ++row) {
     Real maximum(e.b, state[row]);
-    Real sum = sumLanes(e, Real(e.b, state[rows + row]), op.getState().getType().getVector());
+    Real sum(e.b, ofAllWarps.empty() ? sumRow(state[rows + row]) : ofAllWarps[row]);
     Real logSum(e.b, emitLog2(e, sum));
     Real lse = fma(logSum, ln2, maximum);
     Real shiftError = fma(maximum, -log2e, maximum * log2e).unless(isHuge(maximum), 0.0);

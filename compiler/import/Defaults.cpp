@@ -19,7 +19,7 @@ static int chooseConsumers(KernelOp kernel) {
       return;
     auto tile = cast<TileType>((isa<StoreOp>(op) ? op->getOperand(0) : op->getResult(0)).getType());
     if (tile.getRows() > 1)
-      rows = std::gcd(rows, tile.getRows());
+      rows = std::gcd(rows, roundUp(tile.getRows(), kMmaRows));
   });
   for (int consumers : {2, 3})
     if (rows % (consumers * kMmaRows) == 0)
@@ -64,6 +64,20 @@ Schedule suggestSchedule(KernelOp kernel, Target target) {
           // Blocks that stride drift apart, and so does what they ask of DRAM.
           {"dynamic_order", 1},
           {"staged_store", hasWholeChunks(kernel) ? 2 : 0}};
+}
+
+std::vector<Schedule> listFallbacks(const Schedule &named) {
+  std::vector<Schedule> schedules{named};
+  for (const char *consumers : {"", "consumers=1", "consumers=2", "consumers=4"}) {
+    for (const char *stages : {"", "stages=2", "stages=1"}) {
+      Schedule schedule =
+          named.with_defaults(Schedule::parse(consumers)).with_defaults(Schedule::parse(stages));
+      if (std::ranges::find(schedules, schedule.to_string(), &Schedule::to_string) ==
+          schedules.end())
+        schedules.push_back(schedule);
+    }
+  }
+  return schedules;
 }
 
 } // namespace kiln::compiler

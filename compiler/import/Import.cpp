@@ -114,8 +114,9 @@ private:
     return op->getResults();
   }
 
-  SmallVector<Value> importBranch(const Node &node, Value condition, Value otherwise) {
-    auto branch = mlir::scf::IfOp::create(b, typeOf(node), condition, /*withElseRegion=*/true);
+  SmallVector<Value> importBranch(const Node &node, Value condition, ValueRange otherwise) {
+    auto branch = mlir::scf::IfOp::create(b, otherwise.getTypes(), condition,
+                                          /*addThenBlock=*/true, /*addElseBlock=*/true);
     mlir::OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToStart(branch.elseBlock());
     mlir::scf::YieldOp::create(b, otherwise);
@@ -123,6 +124,13 @@ private:
     importNodes(*node.region);
     mlir::scf::YieldOp::create(b, valuesOf(node.region->results));
     return branch.getResults();
+  }
+
+  /// A window of the size of `part`, from the constants that are the node's last two operands.
+  ir::WindowAttr windowOf(const Node &node, const Node &part) {
+    const auto corner = llvm::ArrayRef(node.operands).take_back(2);
+    return ir::WindowAttr::get(b.getContext(), ir::Offset{part.type.rows, part.type.columns},
+                               ir::Offset{corner[0]->integer(), corner[1]->integer()});
   }
 
   Value importParameter(const Node &node) {
@@ -165,10 +173,20 @@ private:
                                    ir::getGatheredType(llvm::cast<ir::GlobalType>(x[0].getType())),
                                    x[0], x.drop_front().drop_back(), x.back(), node.integer())};
     case Op::load:
+      if (order.is_ordered_load(node))
+        return {ir::DirectLoadOp::create(b, typeOf(node), x[0], positions(x.drop_front()),
+                                         /*ordered=*/true, /*window=*/nullptr)};
       return {ir::LoadOp::create(b, typeOf(node), x[0], positions(x.drop_front()))};
     case Op::store:
-      ir::StoreOp::create(b, x[0], x[1], positions(x.drop_front(2)), node.integer() != 0);
+      ir::StoreOp::create(b, x[0], x[1], positions(x.drop_front(2)), node.integer() != 0,
+                          /*window=*/nullptr);
       return {};
+    case Op::atomic: {
+      Value amount = position(x[0]);
+      return {ir::AtomicOp::create(b, i32,
+                                   node.integer() == 0 ? ir::Update::Add : ir::Update::Count,
+                                   amount, x[1], positions(x.drop_front(2)))};
+    }
     case Op::scatter:
       ir::ScatterOp::create(b, node.integer() == 0 ? ir::Combine::Add : ir::Combine::MaxAbs, x[0],
                             x[1], x.drop_front(2), ir::Variance::Element);
@@ -179,7 +197,7 @@ private:
     case Op::prefix_sum:
       return {ir::PrefixSumOp::create(b, x[0], axisOf(node))};
     case Op::print:
-      ir::PrintOp::create(b, x[0], x[1]);
+      ir::PrintOp::create(b, x[0], x[1], /*window=*/nullptr);
       return {};
     case Op::map: {
       auto elements = llvm::map_to_vector(
@@ -187,13 +205,21 @@ private:
       return withRegion(ir::MapOp::create(b, typeOf(node), x), node, elements);
     }
     case Op::branch:
-      return importBranch(node, x[0], x[1]);
+      return importBranch(node, x[0], x.drop_front());
+    case Op::to_scalar:
+      return {ir::ToScalarOp::create(b, x[0])};
+    case Op::slice:
+      return {ir::SliceOp::create(b, typeOf(node), x[0], windowOf(node, node))};
+    case Op::insert:
+      return {ir::InsertOp::create(b, x[0], x[1], windowOf(node, *node.operands[0]))};
     case Op::interleave:
       return {ir::InterleaveOp::create(b, typeOf(node), x[0])};
     case Op::transpose:
       return {ir::TransposeOp::create(b, typeOf(node), x[0])};
     case Op::dot:
-      return {ir::MmaOp::create(b, typeOf(node), x[0], x[1], x.size() > 2 ? x[2] : Value())};
+      return {ir::MmaOp::create(b, typeOf(node), x[0], x[1], x.size() > 2 ? x[2] : Value(),
+                                /*transpose_lhs=*/false, /*transpose_rhs=*/false,
+                                /*lhs_window=*/nullptr, /*rhs_window=*/nullptr)};
     case Op::softmax_init:
       return {ir::SoftmaxInitOp::create(b, typeOf(node))};
     case Op::softmax_step: {
@@ -209,6 +235,10 @@ private:
       return withRegion(ir::VisibleTilesOp::create(b, typeOf(node), node.integer(), at[0], at[1],
                                                    at[2], node.operands.back()->integer() != 0),
                         node, {i32, i32});
+    }
+    case Op::within: {
+      SmallVector<Value> limits = positions(x.drop_front());
+      return {ir::WithinOp::create(b, x[0], limits[0], limits[1])};
     }
     case Op::visible_count:
       return {ir::VisibleCountOp::create(b, i32, x[0])};

@@ -69,6 +69,14 @@ SetVector<Value> getInputs(Operation *op) {
   return inputs;
 }
 
+SmallVector<Value> listDefinedTiles(Operation *op) {
+  SmallVector<Value> defined(op->getResults());
+  for (Region &region : op->getRegions())
+    llvm::append_range(defined, region.getArguments());
+  llvm::erase_if(defined, [](Value value) { return !getTileType(value); });
+  return defined;
+}
+
 void replaceWithCursor(ImplicitLocOpBuilder &b, VisibleTilesOp tiles,
                        function_ref<SmallVector<Value>(Scalar from)> findNext) {
   b.setInsertionPoint(tiles);

@@ -29,6 +29,9 @@ std::optional<std::pair<mlir::Value, mlir::Value>> matchRowScaling(ir::MapOp map
 /// The operands of `op`, and the values from outside that its regions use.
 llvm::SetVector<mlir::Value> getInputs(mlir::Operation *op);
 
+/// The tiles and softmax states among the results of `op` and the arguments of its regions.
+llvm::SmallVector<mlir::Value> listDefinedTiles(mlir::Operation *op);
+
 /// Replaces `tiles` with a `kiln.cursor`. `findNext` emits its body with `b`.
 void replaceWithCursor(mlir::ImplicitLocOpBuilder &b, ir::VisibleTilesOp tiles,
                        llvm::function_ref<llvm::SmallVector<mlir::Value>(Scalar from)> findNext);

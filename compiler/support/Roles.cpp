@@ -29,6 +29,10 @@ int64_t countTeams(KernelOp kernel) {
   return 1;
 }
 
+int64_t countCopiers(KernelOp kernel) {
+  return countCopiers(findRole(kernel, Role::Issuer) ? countTeams(kernel) : 0);
+}
+
 bool isPerTeam(ChannelType channel) {
   TileType slot = channel.getSlot();
   return slot.getTensorMemory() || (slot.getColumns() == 1 && slot.getRows() > 1);

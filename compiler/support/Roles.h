@@ -17,6 +17,11 @@ int64_t countWarpgroups(ir::KernelOp kernel);
 /// The teams among which tensor memory is divided, or 1.
 int64_t countTeams(ir::KernelOp kernel);
 
+/// How many warps of the producer's warpgroup copy, beside so many issuers. It is a power of two,
+/// so that they can share a tile's runs evenly.
+constexpr int64_t countCopiers(int64_t issuers) { return issuers < 2 ? 2 : 1; }
+int64_t countCopiers(ir::KernelOp kernel);
+
 /// Whether each team touches only its own rows of a channel, and so has barriers of its own.
 bool isPerTeam(ir::ChannelType channel);
 

@@ -8,14 +8,29 @@
 
 namespace kiln::compiler {
 
-/// Every op can work with this much.
-constexpr int64_t kLeastScratchBytes = 4096;
+/// An op of any size can work with this much.
+constexpr int64_t kSureScratchBytes = 4096;
+/// Scratch holds each element in a word.
+constexpr int64_t kWordBytes = 4;
 
-/// The most that `op` or an op within it has a use for, once layouts are assigned. It is 0 if their
-/// elements stay in their warps.
-int64_t countScratchBytes(mlir::Operation *op);
+struct ScratchBytes {
+  int64_t least = 0;
+  /// With this much, more would save nothing.
+  int64_t most = 0;
+};
 
-/// Whether that may turn out to be more than 0, before layouts are assigned.
+/// For `op` and the ops within it, once layouts are assigned. Both are 0 if their elements stay in
+/// their warps.
+ScratchBytes countScratchBytes(mlir::Operation *op);
+
+/// Whether a kernel may turn out to need any, before layouts are assigned.
 bool mayNeedScratch(ir::KernelOp kernel);
+
+/// Whether `op` or an op within it has a barrier for all the consumers.
+bool waitsForConsumers(mlir::Operation *op);
+
+/// Whether several warps hold each row of a column, as they do beside a matrix that is split by
+/// columns.
+bool isSharedByWarps(ir::TileType column);
 
 } // namespace kiln::compiler

@@ -35,7 +35,11 @@ int64_t getChannelBytes(ChannelType channel) {
 
 int64_t getSpareBytes(KernelOp kernel) {
   ScheduleAttr schedule = kernel.getSchedule();
-  int64_t bytes = kMessageReserve + (mayNeedScratch(kernel) ? kLeastScratchBytes : 0);
+  int64_t bytes = kMessageReserve + (mayNeedScratch(kernel) ? kSureScratchBytes : 0);
+  kernel.walk([&](Operation *op) {
+    if (isa<ToScalarOp, AtomicOp>(op))
+      bytes += kMessageReserve;
+  });
   if (schedule.hasTensorMemory())
     bytes += kLoanReserve + schedule.getCorrection() * kFactorReserve;
   for (auto other : kernel.getOps<ChannelOp>())

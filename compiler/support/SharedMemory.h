@@ -18,7 +18,7 @@ llvm::SmallVector<mlir::Value> forwardToConsumers(mlir::ImplicitLocOpBuilder &b,
 /// The slots, and a "full" and an "empty" barrier for each.
 int64_t getChannelBytes(ir::ChannelType channel);
 
-/// What is left beside the channels and buffers declared so far, the least scratch, and the small
+/// What is left beside the channels and buffers declared so far, scratch, and the small
 /// channels that the work loop and the roles will need.
 int64_t getSpareBytes(ir::KernelOp kernel);
 

@@ -18,6 +18,7 @@ public:
   explicit Slice(mlir::Operation *scope, Filter needsInputs = nullptr)
       : scope(scope), needsInputs(std::move(needsInputs)) {}
 
+  bool isEmpty() const { return ops.empty(); }
   bool contains(mlir::Operation *op) const { return ops.contains(op); }
   bool contains(mlir::Value value) const { return values.contains(value); }
 

@@ -28,6 +28,16 @@ constexpr int64_t kWgmmaRegisters = 26;
 constexpr int64_t kCorrectorRegisters = 40;
 constexpr int64_t kMaxWarpgroups = 8;
 
+/// Where a channel or a buffer is first filled, for one term of a sum.
+std::string describeLine(Operation *allocation) {
+  std::optional<unsigned> line;
+  for (Operation *user : allocation->getUsers())
+    if (auto loc = dyn_cast<FileLineColLoc>(user->getLoc());
+        loc && isa<AcquireOp, AsyncStoreOp>(user))
+      line = std::min(line.value_or(loc.getLine()), loc.getLine());
+  return line ? ", line " + std::to_string(*line) : "";
+}
+
 LogicalResult allocateShared(KernelOp kernel) {
   struct Allocation {
     Operation *op;
@@ -60,19 +70,11 @@ LogicalResult allocateShared(KernelOp kernel) {
     else
       cast<BufferOp>(op).setOffset(bytes);
     bytes += count * getSharedBytes(tile);
-    terms += llvm::formatv("{0} x {1} ({2}x{3}) + ", count, getSharedBytes(tile), tile.getRows(),
-                           tile.getColumns());
-  }
-  ScheduleAttr schedule = kernel.getSchedule();
-  if (int64_t scratch = countScratchBytes(kernel); scratch > 0) {
-    if (schedule.getBlocks() > 1)
-      return emitScheduleError(kernel)
-             << "a pair of blocks cannot combine the rows of a tile; set pair=0";
-    kernel.setScratchOffset(std::exchange(bytes, bytes + scratch));
-    kernel.setScratchBytes(scratch);
-    terms += llvm::formatv("{0} (scratch) + ", scratch);
+    terms += llvm::formatv("{0} x {1} ({2}x{3}{4}) + ", count, getSharedBytes(tile), tile.getRows(),
+                           tile.getColumns(), describeLine(op));
   }
   int64_t tileBytes = bytes;
+  ScheduleAttr schedule = kernel.getSchedule();
   for (auto channel : kernel.getOps<ChannelOp>()) {
     if (!schedule.hasProducer())
       break;
@@ -81,13 +83,22 @@ LogicalResult allocateShared(KernelOp kernel) {
     bytes += sets * 2 * channel.getType().getDepth() * kBarrierBytes;
   }
   // The last word takes the address that allocating tensor memory returns.
-  if (findRole(kernel, Role::Issuer))
-    bytes += kBarrierBytes;
-  if (int64_t capacity = getTarget(schedule).shared_bytes; bytes > capacity)
-    return emitScheduleError(kernel)
-           << "it needs " << terms << bytes - tileBytes << " (barriers) = " << bytes
-           << " bytes of shared memory, and a block has " << capacity
-           << "; use smaller tiles or fewer stages";
+  int64_t lastBytes = findRole(kernel, Role::Issuer) ? kBarrierBytes : 0;
+  terms += llvm::formatv("{0} (barriers)", bytes + lastBytes - tileBytes);
+
+  int64_t capacity = getTarget(schedule).shared_bytes;
+  if (auto [least, most] = countScratchBytes(kernel); least > 0) {
+    int64_t scratch = roundUp(std::clamp(capacity - bytes - lastBytes, least, most), kBarrierBytes);
+    kernel.setScratchOffset(std::exchange(bytes, bytes + scratch));
+    kernel.setScratchBytes(scratch);
+    terms += llvm::formatv(" + {0} (scratch)", scratch);
+  }
+  bytes += lastBytes;
+  std::string sum = llvm::formatv("it needs {0} = {1} bytes of shared memory, and a block has {2}",
+                                  terms, bytes, capacity);
+  if (bytes > capacity)
+    return emitScheduleError(kernel) << sum << "; use smaller tiles or fewer stages";
+  emitRemark(kernel.getLoc(), sum);
   kernel.setSharedBytes(bytes);
   return success();
 }
@@ -133,7 +144,9 @@ int64_t chooseProducerRegisters(KernelOp kernel) {
 LogicalResult checkInstructions(KernelOp kernel) {
   int64_t available = getLaunchRegisters(countWarpgroups(kernel));
   WalkResult walk = kernel.walk([&](AsyncMmaOp mma) -> WalkResult {
-    int64_t columns = getMmaColumns(mma.getRhs().getType(), mma.getTransposeRhs());
+    int64_t groups = kernel.getSchedule().getColumnGroups(mma.getType().getTile().getRows());
+    int64_t columns =
+        std::min(getMmaColumns(mma.getRhsPart(), mma.getTransposeRhs()) / groups, kMmaMaxColumns);
     int64_t needed = columns / 2 + (mma.getLhs().getType().isShared() ? 0 : 4) + kWgmmaRegisters;
     if (needed <= available)
       return success();
@@ -164,13 +177,16 @@ LogicalResult splitRegisters(KernelOp kernel) {
 
   for (auto role : kernel.getOps<WarpRoleOp>()) {
     SmallVector<int64_t> matrices = findPeakMatrices(role);
-    if (int64_t needed = llvm::sum_of(matrices) + kScalarRegisters; needed > consumer) {
-      InFlightDiagnostic error = emitScheduleError(kernel) << "a consumer thread needs ";
-      for (int64_t size : matrices)
-        error << size << " + ";
-      return error << kScalarRegisters << " (scalars) = " << needed << " registers and has "
-                   << consumer << "; use smaller tiles or fewer consumers";
-    }
+    int64_t needed = llvm::sum_of(matrices) + kScalarRegisters;
+    std::string sum = "a consumer thread needs ";
+    for (int64_t size : matrices)
+      sum += std::to_string(size) + " + ";
+    sum += llvm::formatv("{0} (scalars) = {1} registers and has {2}", kScalarRegisters, needed,
+                         consumer);
+    if (needed > consumer)
+      return emitScheduleError(kernel) << sum << "; use smaller tiles or fewer consumers";
+    if (!matrices.empty())
+      emitRemark(kernel.getLoc(), sum);
     // Two warpgroups already have all the registers that a thread can address.
     if (schedule.hasProducer() && warpgroups > 2)
       role.setRegisters(role.getRole() == Role::Consumer    ? consumer
@@ -183,6 +199,11 @@ LogicalResult splitRegisters(KernelOp kernel) {
 struct AllocateResources : impl::AllocateResourcesBase<AllocateResources> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
+    if (kernel.getSchedule().getBlocks() > 1 && waitsForConsumers(kernel)) {
+      emitScheduleError(kernel) << "a pair of blocks cannot move elements between warps, or order "
+                                   "its loads and stores; set pair=0";
+      return signalPassFailure();
+    }
     if (failed(allocateShared(kernel)) || failed(splitRegisters(kernel)) ||
         failed(checkInstructions(kernel)))
       signalPassFailure();

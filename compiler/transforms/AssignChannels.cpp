@@ -43,6 +43,13 @@ FailureOr<Halved> chooseHalving(LoadOp load) {
   if (getSchedule(load).getBlocks() == 1 || load.use_empty())
     return Halved::None;
   auto wanted = llvm::map_to_vector(load->getUses(), getHalving);
+  auto takesPart = [](Operation *user) {
+    auto mma = dyn_cast<MmaOp>(user);
+    return mma && (mma.getLhsWindow() || mma.getRhsWindow());
+  };
+  if (wanted[0] != Halved::None && (load.getWindow() || llvm::any_of(load->getUsers(), takesPart)))
+    return emitScheduleError(load) << "a pair of blocks cannot share a tile that is padded or "
+                                      "sliced; set pair=0";
   if (!llvm::all_equal(wanted))
     return emitScheduleError(load) << "a pair of blocks cannot share a tile that is used in two "
                                       "ways; set pair=0";
@@ -54,26 +61,34 @@ FailureOr<Halved> chooseHalving(LoadOp load) {
   return wanted[0];
 }
 
+/// Whether a `kiln.read` of its operand's top left gives the slice.
+bool takesCorner(SliceOp slice) {
+  return slice.getWindow().getFirst() == Offset() && !slice.getTransposed() &&
+         slice.getType().getShape().isWithin(slice.getTile().getType().getShape());
+}
+
 LogicalResult assignChannel(LoadOp load, KernelOp kernel) {
   FailureOr<Halved> halved = chooseHalving(load);
   if (failed(halved))
     return failure();
   TileType tile = load.getType();
   TileType slot = tile.withLayout(SharedAttr::get(load.getContext(), kPanelBytes, *halved));
-  if (int64_t rows = getLocalTile(slot).getRows(); rows > kMaxBoxRows || rows % 8 != 0)
-    return emitScheduleError(load)
-           << "a loaded tile has a multiple of 8 rows up to " << kMaxBoxRows << ", not " << rows;
-
+  if (tile.getRows() % 8 != 0)
+    return load.emitOpError("needs a multiple of 8 rows: pad its tile first");
   if (!startsOnChunk(load.getOffsets(), tile.getElementType()))
-    return emitError(load.getLoc(), "a load's first column must provably be a multiple of ")
+    return emitError(load.getLoc(), "the first column of load_runs must provably be a multiple of ")
            << kChunkBytes / getElementBytes(tile.getElementType())
            << "; write it as a multiple of a constant";
 
   ImplicitLocOpBuilder b(load.getLoc(), load);
   int64_t depth = load->getParentOfType<TileLoopOp>() ? kernel.getSchedule().getRingDepth() : 1;
   Value shared = LoadOp::create(b, slot, load.getTensor(), load.getOffsets(),
-                                declareChannel(kernel, ChannelType::get(depth, slot)));
+                                declareChannel(kernel, ChannelType::get(depth, slot)),
+                                load.getWindowAttr(), load.getByCopiers());
   load.getResult().replaceUsesWithIf(shared, isMmaOperand);
+  for (Operation *user : llvm::to_vector(load->getUsers()))
+    if (auto slice = dyn_cast<SliceOp>(user); slice && takesCorner(slice))
+      IRRewriter(slice).replaceOp(slice, ReadOp::create(b, slice.getType(), shared));
   if (!load.use_empty())
     load.replaceAllUsesWith(ReadOp::create(b, tile, shared).getResult());
   load.erase();
@@ -85,7 +100,7 @@ void exchangeOperands(MmaOp mma, KernelOp kernel, DenseMap<Value, Value> &exchan
   auto share = [&](OpOperand &operand) {
     Value value = operand.get();
     auto tile = cast<TileType>(value.getType());
-    if (tile.isShared() || isFloat8(tile.getElementType()))
+    if (tile.isShared())
       return;
     Value &slot = exchanged[value];
     if (!slot) {
@@ -94,10 +109,16 @@ void exchangeOperands(MmaOp mma, KernelOp kernel, DenseMap<Value, Value> &exchan
       auto ring =
           ChannelType::get(1, tile.withLayout(SharedAttr::get(b.getContext(), kPanelBytes)));
       slot = ExchangeOp::create(b, value, declareChannel(kernel, ring));
+      emitRemark(mma.getLoc()) << "a computed " << tile.getRows() << 'x' << tile.getColumns()
+                               << " operand of this dot goes through shared memory";
     }
     operand.set(slot);
   };
-  if (mma.getTransposeLhs() || kernel.getSchedule().getRowSharers() > 1)
+  // In registers, a warp must hold whole rows, and e4m3 only in an order of its own.
+  ScheduleAttr schedule = kernel.getSchedule();
+  if (mma.getTransposeLhs() || mma.getLhsWindow() ||
+      schedule.getRowSharers() * schedule.getColumnGroups(mma.getType().getRows()) > 1 ||
+      (isFloat8(mma.getLhsPart().getElementType()) && !mma.getLhs().getDefiningOp<InterleaveOp>()))
     share(mma.getLhsMutable());
   share(mma.getRhsMutable());
 }
@@ -116,8 +137,9 @@ void exchangeColumn(TransposeOp transpose, KernelOp kernel) {
 struct AssignChannels : impl::AssignChannelsBase<AssignChannels> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
-    if (kernel.walk([&](LoadOp load) -> WalkResult { return assignChannel(load, kernel); })
-            .wasInterrupted())
+    SmallVector<LoadOp> loads;
+    kernel.walk([&](LoadOp load) { loads.push_back(load); });
+    if (llvm::any_of(loads, [&](LoadOp load) { return failed(assignChannel(load, kernel)); }))
       return signalPassFailure();
     DenseMap<Value, Value> exchanged;
     kernel.walk([&](MmaOp mma) { exchangeOperands(mma, kernel, exchanged); });

@@ -1,16 +1,23 @@
 // Gives every register tile a layout (see Layout.h), and refuses shapes that the tensor cores
 // cannot take.
 //
-// MMAs anchor the layouts: their results are split over the consumers by rows. Every other op
-// keeps an element in its thread, so every other consumer tile is that layout or a projection of
-// it, and its shape says which. No conversion is ever inserted. The exceptions are an interleaved
-// operand, and a vector that is staged or gathered by, which is dealt round the lanes of one warp.
-// Where there is no producer, the warps share the staging.
+// A matrix is laid out as an MMA's result. The consumers divide its rows as far as they go round,
+// and then its columns, so its height alone says how, and the same holds for a column. A row has no
+// height. It takes the layout of the matrices that it is broadcast against, and where its uses
+// disagree, each gets a `kiln.slice` to the layout that it needs.
+//
+// The exceptions are an interleaved operand, and a vector that is staged or gathered by, which is
+// dealt round the lanes of the warps that do that.
 
 #include "compiler/analysis/RowSplit.h"
 #include "compiler/support/Diagnostics.h"
+#include "compiler/support/Move.h"
+#include "compiler/support/Regions.h"
+#include "compiler/support/Roles.h"
 #include "compiler/transforms/Passes.h"
 #include "dialect/Layout.h"
+
+#include <map>
 
 using namespace mlir;
 using namespace kiln::ir;
@@ -23,95 +30,187 @@ namespace kiln::compiler {
 namespace {
 
 LogicalResult checkShapes(MmaOp mma) {
-  TileType rhs = mma.getRhs().getType();
+  TileType lhs = mma.getLhsPart();
+  TileType rhs = mma.getRhsPart();
   TileType result = mma.getType();
-  if (isFloat8(rhs.getElementType()) &&
-      (!rhs.isShared() || !mma.getTransposeRhs() || mma.getTransposeLhs() ||
-       !(mma.getLhs().getType().isShared() || mma.getLhs().getDefiningOp<InterleaveOp>())))
-    return emitError(mma.getLoc(), "in e4m3, a dot multiplies a load or an interleaved tile by the "
-                                   "transpose of a load");
-  if (!rhs.isShared() || (mma.getTransposeLhs() && !mma.getLhs().getType().isShared()))
+  if (!rhs.isShared() || (mma.getTransposeLhs() && !lhs.isShared()))
     return mma.emitOpError("needs its right operand, and a transposed left one, in a channel");
+  if (isFloat8(rhs.getElementType()) &&
+      (!mma.getTransposeRhs() || mma.getTransposeLhs() ||
+       !(lhs.isShared() || mma.getLhs().getDefiningOp<InterleaveOp>())))
+    return mma.emitOpError(
+        "in e4m3, multiplies a slot or an interleaved tile by a transposed slot");
   int64_t depth = mma.getTransposeRhs() ? rhs.getColumns() : rhs.getRows();
   int64_t step = kMmaDepthBytes / getElementBytes(rhs.getElementType());
-  if (depth % step != 0)
-    return emitScheduleError(mma) << "a dot sums over a multiple of " << step << " elements, not "
-                                  << depth;
-  if (result.getRows() == 1 || result.getColumns() == 1 || result.getColumns() > kMmaMaxColumns)
-    return emitScheduleError(mma) << "a dot gives a matrix of at most " << kMmaMaxColumns
-                                  << " columns, not " << result.getRows() << 'x'
-                                  << result.getColumns();
+  if (depth % step != 0 || result.getRows() == 1 || result.getColumns() == 1)
+    return mma.emitOpError("needs to sum over a multiple of ")
+           << step << " elements, into a matrix: pad its tiles first";
+  if (getSchedule(mma).getBlocks() > 1 && result.getColumns() > kMmaMaxColumns)
+    return emitScheduleError(mma) << "a pair of blocks takes a dot of at most " << kMmaMaxColumns
+                                  << " columns, not " << result.getColumns() << "; set pair=0";
   return success();
 }
 
-LogicalResult assignLayout(Value value, Operation *owner, RowSplit split) {
-  auto state = dyn_cast<SoftmaxType>(value.getType());
-  TileType tile = state ? state.getVector() : dyn_cast<TileType>(value.getType());
-  if (!tile || tile.getLayout())
-    return success();
+bool isRegisterRow(Value value) {
+  auto tile = dyn_cast<TileType>(value.getType());
+  return tile && tile.isInRegisters() && tile.getRows() == 1;
+}
 
-  MLIRContext *context = value.getContext();
-  if (tile.getRows() == 1 && llvm::any_of(value.getUsers(), llvm::IsaPred<StageOp, GatherOp>)) {
-    ScheduleAttr schedule = getSchedule(owner);
-    bool needsOneWarp =
-        schedule.hasProducer() || llvm::any_of(value.getUsers(), llvm::IsaPred<GatherOp>);
-    int64_t warps = needsOneWarp ? 1 : schedule.getConsumers() * kWarpgroupWarps;
-    value.setType(tile.withLayout(getVectorLayout(context, tile.getColumns(), warps)));
+class LayoutAssigner {
+public:
+  explicit LayoutAssigner(KernelOp kernel)
+      : kernel(kernel), schedule(kernel.getSchedule()), byRows(splitRows(kernel)) {}
+
+  LogicalResult run() {
+    kernel.walk([&](MapOp map) { unshareRow(map); });
+    SmallVector<Operation *> ops;
+    kernel.getBody()->walk([&](Operation *op) { ops.push_back(op); });
+    for (Operation *op : llvm::reverse(ops))
+      chooseRowSplit(op);
+    for (Operation *op : ops)
+      if (failed(check(op)) || llvm::any_of(listDefinedTiles(op), [&](Value value) {
+            return failed(assignLayout(value, op));
+          }))
+        return failure();
+    for (Operation *op : ops)
+      for (OpOperand &use : op->getOpOperands())
+        convertRow(use);
     return success();
   }
-  if (tile.getRows() != 1 && tile.getRows() % split.getUnit() != 0)
-    return emitScheduleError(owner)
-           << split.teams * split.teamWarpgroups << " consumers"
-           << (split.blocks > 1 ? " in each block of a pair" : "") << " need a multiple of "
-           << split.getUnit() << " rows, not " << tile.getRows();
-  if (tile.getColumns() != 1 && tile.getColumns() % split.getColumnUnit() != 0)
-    return emitScheduleError(owner) << "a tile has a multiple of " << split.getColumnUnit()
-                                    << " columns, not " << tile.getColumns();
-  auto getLayout = isa<InterleaveOp>(owner) ? getByteOperandLayout : getAccumulatorLayout;
-  tile = tile.withLayout(getLayout(context, tile.getRows(), tile.getColumns(), split));
-  value.setType(state ? Type(SoftmaxType::get(tile)) : tile);
-  return success();
-}
 
-LogicalResult assignLayouts(Operation *op, RowSplit split) {
-  if (isa<TransposeOp>(op))
-    return emitError(
-        op->getLoc(),
-        "only an operand of a dot, or a column, can be transposed, since this would move a matrix "
-        "between warps; load it the other way round, or multiply it by an identity");
-  if (isa<InterleaveOp>(op) && !llvm::all_of(op->getUsers(), llvm::IsaPred<MmaOp>))
-    return emitError(op->getLoc(), "only the left operand of a dot can be interleaved; give its "
-                                   "other uses the tile as it was");
-  if (split.sharers > 1 && isa<SoftmaxStepOp, ScatterOp, InterleaveOp>(op))
-    return emitScheduleError(op) << "this needs each row in one warp; set split_columns=0";
-  if (auto mma = dyn_cast<MmaOp>(op); mma && failed(checkShapes(mma)))
-    return failure();
+private:
+  /// Round how many warps a user needs a row to be dealt, or 0 if it takes a matrix's layout.
+  int64_t countDealtWarps(Operation *user) const {
+    if (isa<StageOp>(user))
+      return schedule.hasProducer() ? 1 : schedule.getConsumers() * kWarpgroupWarps;
+    if (!isa<GatherOp>(user))
+      return 0;
+    bool isCopiers = llvm::all_of(user->getUsers(), [](Operation *access) {
+      return isa<LoadOp>(access) && cast<LoadOp>(access).getByCopiers();
+    });
+    bool hasIssuers = schedule.hasTensorMemory() && holdsAny<MmaOp>(kernel);
+    return isCopiers ? countCopiers(hasIssuers ? byRows.teams : 0) : 1;
+  }
 
-  SmallVector<Value> defined(op->getResults());
-  for (Region &region : op->getRegions())
-    llvm::append_range(defined, region.getArguments());
-  return success(llvm::all_of(
-      defined, [&](Value value) { return succeeded(assignLayout(value, op, split)); }));
-}
+  /// A row that is dealt round some warps is laid out for that alone, so other users get a copy.
+  void unshareRow(MapOp map) const {
+    if (map.getType().getRows() != 1)
+      return;
+    std::map<int64_t, SmallVector<OpOperand *>, std::greater<>> byWarps;
+    for (OpOperand &use : map->getUses())
+      byWarps[countDealtWarps(use.getOwner())].push_back(&use);
+    for (const auto &[warps, uses] : llvm::drop_begin(byWarps, byWarps.empty() ? 0 : 1)) {
+      Value copy = OpBuilder(map).clone(*map)->getResult(0);
+      for (OpOperand *use : uses)
+        use->set(copy);
+    }
+  }
 
-/// A row that one warp stages or gathers by is laid out for that alone, so other users get a copy.
-void unshareRow(MapOp map) {
-  auto needsOneWarp = llvm::IsaPred<StageOp, GatherOp>;
-  if (map.getType().getRows() != 1 || llvm::none_of(map->getUsers(), needsOneWarp) ||
-      llvm::all_of(map->getUsers(), needsOneWarp))
-    return;
-  map->replaceUsesWithIf(OpBuilder(map).clone(*map)->getResults(),
-                         [&](OpOperand &use) { return !needsOneWarp(use.getOwner()); });
+  RowSplit getSplit(Value value) const {
+    int64_t rows = getTileType(value).getRows();
+    RowSplit split = byRows;
+    split.columnGroups = schedule.getColumnGroups(rows);
+    split.teams /= split.columnGroups;
+    return rowSplits.lookup_or(value, split);
+  }
+
+  /// How a use needs a row to be split, unless any way will do.
+  std::optional<RowSplit> findNeededSplit(OpOperand &use) const {
+    Operation *user = use.getOwner();
+    if (isa<MapOp, ColumnWindowOp>(user))
+      return getSplit(user->getResult(0));
+    if (isa<SliceOp, StoreOp, PrintOp, ToScalarOp, WriteOp, StageOp, GatherOp>(user) ||
+        (isa<InsertOp>(user) && use.getOperandNumber() == 0))
+      return std::nullopt;
+    return byRows;
+  }
+
+  /// The users of `op` have been seen.
+  void chooseRowSplit(Operation *op) {
+    if (op->getNumResults() != 1 || !isRegisterRow(op->getResult(0)))
+      return;
+    SmallVector<RowSplit> needed;
+    if (auto reduce = dyn_cast<ReduceOp>(op); reduce && !isRegisterRow(reduce.getTile()))
+      needed.push_back(getSplit(reduce.getTile()));
+    else if (isa<MapOp, ColumnWindowOp, ReadOp, SliceOp, DirectLoadOp>(op))
+      for (OpOperand &use : op->getUses())
+        if (std::optional<RowSplit> split = findNeededSplit(use))
+          needed.push_back(*split);
+    if (!needed.empty() && llvm::all_equal(needed))
+      rowSplits[op->getResult(0)] = needed.front();
+  }
+
+  void convertRow(OpOperand &use) {
+    std::optional<RowSplit> split = isRegisterRow(use.get()) ? findNeededSplit(use) : std::nullopt;
+    if (!split || *split == getSplit(use.get()))
+      return;
+    ImplicitLocOpBuilder b(use.getOwner()->getLoc(), use.getOwner());
+    TileType row = getTileType(use.get());
+    use.set(SliceOp::create(
+        b, row.withLayout(getAccumulatorLayout(b.getContext(), 1, row.getColumns(), *split)),
+        use.get(), WindowAttr::get(b.getContext(), row.getShape())));
+  }
+
+  LogicalResult check(Operation *op) const {
+    if (isa<TransposeOp>(op))
+      return op->emitOpError("has no layout: pad tiles and assign channels first");
+    if (byRows.sharers > 1 && isa<SoftmaxStepOp, ScatterOp, InterleaveOp>(op))
+      return emitScheduleError(op) << "this needs each row in one warp; set split_columns=0";
+    if (auto interleave = dyn_cast<InterleaveOp>(op)) {
+      if (getSplit(interleave).columnGroups > 1)
+        return emitScheduleError(op) << "this needs 64 rows for each consumer; use fewer consumers";
+      if (!llvm::all_of(op->getUsers(), llvm::IsaPred<MmaOp>))
+        return emitError(op->getLoc(),
+                         "only the left operand of a dot can be interleaved, with a "
+                         "multiple of 32 columns; give other uses the tile as it was");
+    }
+    auto mma = dyn_cast<MmaOp>(op);
+    return mma ? checkShapes(mma) : success();
+  }
+
+  LogicalResult assignLayout(Value value, Operation *owner) const {
+    TileType tile = getTileType(value);
+    if (tile.getLayout())
+      return success();
+    MLIRContext *context = value.getContext();
+    if (int64_t warps = value.use_empty() ? 0 : countDealtWarps(*value.user_begin());
+        tile.getRows() == 1 && warps > 0) {
+      value.setType(tile.withLayout(getVectorLayout(context, tile.getColumns(), warps)));
+      return success();
+    }
+    RowSplit split = getSplit(value);
+    if (tile.getRows() != 1 && tile.getRows() % split.getUnit() != 0)
+      return emitScheduleError(owner)
+             << schedule.getConsumers() << " consumers"
+             << (split.blocks > 1 ? " in each block of a pair" : "") << " need a multiple of "
+             << split.getUnit() << " rows, not " << tile.getRows();
+    if (tile.getColumns() != 1 && tile.getColumns() % split.getColumnUnit() != 0)
+      return emitScheduleError(owner) << "a tile has a multiple of " << split.getColumnUnit()
+                                      << " columns, not " << tile.getColumns();
+    auto getLayout = isa<InterleaveOp>(owner) ? getByteOperandLayout : getAccumulatorLayout;
+    setTileType(value,
+                tile.withLayout(getLayout(context, tile.getRows(), tile.getColumns(), split)));
+    return success();
+  }
+
+  KernelOp kernel;
+  ScheduleAttr schedule;
+  RowSplit byRows;
+  /// The rows that are not split as `byRows` says.
+  DenseMap<Value, RowSplit> rowSplits;
+};
+
+void reportMove(Operation *op) {
+  if (std::optional<Move> move = Move::of(op); move && !move->staysInThreads())
+    emitRemark(op->getLoc()) << move->from.getRows() << 'x' << move->from.getColumns()
+                             << " elements move between threads, through shared memory";
 }
 
 struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
   void runOnOperation() override {
-    getOperation().walk(unshareRow);
-    RowSplit split = splitRows(getOperation());
-    if (getOperation()
-            .walk([&](Operation *op) -> WalkResult { return assignLayouts(op, split); })
-            .wasInterrupted())
-      signalPassFailure();
+    if (failed(LayoutAssigner(getOperation()).run()))
+      return signalPassFailure();
+    getOperation().walk(reportMove);
   }
 };
 

@@ -6,10 +6,13 @@
 //   any other result       is read just before its first use. An accumulator is added in registers.
 //   left operand           is deposited where it is computed.
 //
+// If the columns run out, tiles of one type that are never live together share theirs.
+//
 // This runs before loops are peeled, so that all copies of an MMA share their columns.
 
 #include "compiler/analysis/RowSplit.h"
 #include "compiler/support/Diagnostics.h"
+#include "compiler/support/Lifetimes.h"
 #include "compiler/support/Regions.h"
 #include "compiler/transforms/Passes.h"
 
@@ -27,7 +30,7 @@ namespace {
 
 constexpr int64_t kColumnAlignment = 16;
 
-int64_t getWidth(MmaOp mma) { return getMmaColumns(mma.getRhs().getType(), mma.getTransposeRhs()); }
+int64_t getWidth(MmaOp mma) { return getMmaColumns(mma.getRhsPart(), mma.getTransposeRhs()); }
 
 bool isAccumulator(OpOperand &use) {
   return isa<MmaOp>(use.getOwner()) && use.getOperandNumber() == 2;
@@ -76,6 +79,8 @@ public:
       if (!mma.getType().getTensorMemory())
         placeResult(mma);
     });
+    if (used > kTensorMemoryColumns)
+      shareColumns();
     if (used <= kTensorMemoryColumns)
       return success();
     return emitScheduleError(kernel) << "it needs " << llvm::join(terms, " + ") << " = " << used
@@ -93,6 +98,43 @@ private:
     int64_t column = std::exchange(used, used + pieces * width);
     return tile.withLayout(
         TensorMemoryAttr::get(kernel.getContext(), column, width, split.mmaRows, split.teams));
+  }
+
+  /// Allocates again. Each type so far is one tile, with all the values that it takes.
+  void shareColumns() {
+    struct Tenant {
+      SmallVector<Value> values;
+      Lifetime lifetime;
+    };
+    llvm::MapVector<TileType, Tenant> tenants;
+    Lifetimes lifetimes(kernel);
+    kernel.walk([&](Operation *op) {
+      for (Value value : listDefinedTiles(op)) {
+        if (!getTensorMemory(value))
+          continue;
+        Tenant &tenant = tenants[getTileType(value)];
+        tenant.values.push_back(value);
+        if (auto result = dyn_cast<OpResult>(value))
+          tenant.lifetime.extend(lifetimes.of(result));
+      }
+    });
+
+    used = 0;
+    terms.clear();
+    SmallVector<std::pair<TileType, Lifetime>> places;
+    for (const auto &[type, tenant] : tenants) {
+      int64_t width = type.getTensorMemory().getWidth();
+      auto *place = llvm::find_if(places, [&](const auto &taken) {
+        return taken.first.withLayout({}) == type.withLayout({}) &&
+               taken.first.getTensorMemory().getWidth() == width &&
+               !taken.second.overlaps(tenant.lifetime);
+      });
+      if (place == places.end())
+        place = &places.emplace_back(allocate(tenant.values.front(), width), Lifetime());
+      place->second.extend(tenant.lifetime);
+      for (Value value : tenant.values)
+        value.setType(place->first);
+    }
   }
 
   /// Moves a result to `type`, from where its users read it.

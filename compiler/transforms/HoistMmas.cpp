@@ -10,8 +10,9 @@
 // Waves suit ping-pong, where the other consumer's MMAs cover the scalar work and each turn costs.
 // The last form keeps the traced order within a wave, which here gives the store two MMAs to run
 // under. Where MMAs are synchronous, it also leaves the store in front of them.
-// Stores keep their order, and nothing that a kernel loads is ever stored to.
+// Stores keep their order, and a loop with an ordered access (see Ordering.h) stays as it is.
 
+#include "compiler/support/Ordering.h"
 #include "compiler/support/Regions.h"
 #include "compiler/transforms/Passes.h"
 
@@ -89,6 +90,11 @@ private:
 void hoistMmas(TileLoopOp loop) {
   if (!loop.getOps<TileLoopOp>().empty())
     return;
+  if (hasOrderedAccess(loop)) {
+    emitRemark(loop.getLoc(), "early_mmas has no effect on this loop, which has an atomic or "
+                              "touches a tensor that the kernel both loads and writes");
+    return;
+  }
   Placer placer(*loop.getBody());
   SmallVector<Goal> goals = findGoals(*loop.getBody());
   ScheduleAttr schedule = getSchedule(loop);

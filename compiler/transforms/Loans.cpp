@@ -80,7 +80,8 @@ void Loans::issue(ImplicitLocOpBuilder &b, MmaOp mma, IRMapping &mapping) {
     drain(b, *tile);
   Value lhs = touched.size() > 1 ? touched[1]->buffer : mapping.lookup(mma.getLhs());
   auto issued = IssueOp::create(b, lhs, mapping.lookup(mma.getRhs()), touched[0]->buffer,
-                                mma.getTransposeLhs(), mma.getTransposeRhs(), bool(mma.getAcc()));
+                                mma.getTransposeLhs(), mma.getTransposeRhs(), bool(mma.getAcc()),
+                                mma.getLhsWindowAttr(), mma.getRhsWindowAttr());
   for (Tile *tile : touched)
     tile->latestMma = issued;
 }

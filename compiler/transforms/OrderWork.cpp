@@ -93,8 +93,12 @@ struct OrderWork : impl::OrderWorkBase<OrderWork> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
     auto loops = kernel.getOps<WorkLoopOp>();
-    auto isStore = llvm::IsaPred<StoreOp, AsyncStoreOp, ScatterOp, PrintOp, TileLoopOp>;
-    if (!llvm::hasSingleElement(loops) || llvm::any_of(*kernel.getBody(), isStore)) {
+    bool strays = false;
+    kernel.walk([&](Operation *op) {
+      strays |= isa<StoreOp, AsyncStoreOp, ScatterOp, AtomicOp, PrintOp, TileLoopOp>(op) &&
+                !op->getParentOfType<WorkLoopOp>();
+    });
+    if (!llvm::hasSingleElement(loops) || strays) {
       emitError(kernel.getLoc(),
                 "a kernel needs exactly one work loop, around its loops and stores");
       return signalPassFailure();

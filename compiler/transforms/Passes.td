@@ -16,6 +16,14 @@ def FoldScales : Kiln_Pass<"kiln-fold-scales"> {
   let summary = "Merge the factors that multiply every element of a tile";
 }
 
+def ChooseEngines : Kiln_Pass<"kiln-choose-engines"> {
+  let summary = "Choose for each load between TMA, cp.async and direct loads";
+}
+
+def PadTiles : Kiln_Pass<"kiln-pad-tiles"> {
+  let summary = "Grow every tile to a shape that the threads and the tensor cores can take";
+}
+
 def AssignChannels : Kiln_Pass<"kiln-assign-channels"> {
   let summary = "Give every load a ring in shared memory";
 }
@@ -47,6 +55,10 @@ def SplitMaps : Kiln_Pass<"kiln-split-maps"> {
 
 def HoistMmas : Kiln_Pass<"kiln-hoist-mmas"> {
   let summary = "Start each MMA of a tile loop as early as its operands allow";
+}
+
+def ShareRings : Kiln_Pass<"kiln-share-rings"> {
+  let summary = "Let tiles that are never live together share a ring, if shared memory is short";
 }
 
 def UseSpareRoom : Kiln_Pass<"kiln-use-spare-room"> {

@@ -11,9 +11,10 @@
 // loop, loads in the order in which slots come free. What uses the result of the tail's MMA goes
 // after late(j) if it can, so as not to wait for it.
 //
-// Without a producer nothing is rotated, and an iteration starts by finding the next tile, so that
-// kiln-prefetch-loads can fetch it.
+// A remark says why a loop with MMAs is not rotated. Without a producer none is, and an iteration
+// starts by finding the next tile, so that kiln-prefetch-loads can fetch it.
 
+#include "compiler/support/Ordering.h"
 #include "compiler/support/Regions.h"
 #include "compiler/support/Scalar.h"
 #include "compiler/transforms/Passes.h"
@@ -76,6 +77,18 @@ bool canBeCarried(Value value) {
       value.getDefiningOp());
 }
 
+/// Whether two ops each put a new value in the same columns.
+bool sharesTensorMemory(Block &body) {
+  DenseSet<Type> filled;
+  bool shares = false;
+  body.walk([&](Operation *op) {
+    auto mma = dyn_cast<MmaOp>(op);
+    if ((isa<DepositOp>(op) || (mma && !mma.getAcc())) && getTensorMemory(op->getResult(0)))
+      shares |= !filled.insert(op->getResult(0).getType()).second;
+  });
+  return shares;
+}
+
 /// The head's MMAs that do not need the previous tail, and what they do need.
 OpSet findEarly(TileLoopOp loop, const OpSet &tail) {
   Block &body = *loop.getBody();
@@ -114,31 +127,55 @@ OpSet findAftermath(TileLoopOp loop, const OpSet &tail) {
 class Pipeliner {
 public:
   Pipeliner(TileLoopOp loop, CursorOp cursor)
-      : loop(loop), cursor(cursor), body(*loop.getBody()), b(loop.getLoc(), loop) {}
+      : loop(loop), cursor(cursor), within(loop.getTiles().getDefiningOp<WithinOp>()),
+        body(*loop.getBody()), b(loop.getLoc(), loop) {}
 
   void run(int lag) {
-    if (lag > 0)
+    bool rotates = lag > 0 && !body.getOps<MmaOp>().empty();
+    if (rotates) {
       tail = findTail(body, /*withAccumulator=*/lag > 1);
-    SmallVector<Value> first = inlineBlock(b, *cursor.getBody(), Value(constantI32(b, 0)));
-    loop.replaceAllUsesWith(canRotate() ? emitRotated(first) : emitPlain(first));
+      if (StringRef obstacle = findObstacle(); !obstacle.empty()) {
+        emitRemark(loop.getLoc()) << "lag=" << lag << " has no effect on this loop: " << obstacle;
+        rotates = false;
+      }
+    }
+    int64_t width = cursor.getType().getWidth();
+    SmallVector<Value> first =
+        emitFind(within ? Scalar(b, within.getFirst()) / width * width : constantI32(b, 0));
+    loop.replaceAllUsesWith(rotates ? emitRotated(first) : emitPlain(first));
     loop.erase();
   }
 
 private:
-  bool canRotate() {
+  /// Why the loop cannot be rotated, or nothing.
+  StringRef findObstacle() {
     if (tail.empty())
-      return false;
-    // Tensor memory holds one value of each tile, which early(j) would replace before tail(j - 1).
+      return "it has only one dot";
+    if (hasOrderedAccess(loop))
+      return "it has an atomic, or touches a tensor that the kernel both loads and writes";
+    if (sharesTensorMemory(body))
+      return "its tiles share tensor memory";
     OpSet early = findEarly(loop, tail);
-    return llvm::all_of(findCrossing(body, tail), [&](Value value) {
-      return canBeCarried(value) &&
-             !(getTensorMemory(value) && early.contains(value.getDefiningOp()));
-    });
+    for (Value value : findCrossing(body, tail)) {
+      if (!canBeCarried(value))
+        return "its last dot needs a tile in shared memory that is computed, or has an earlier use";
+      // Tensor memory holds one value of each tile, which early(j) would replace before tail(j -
+      // 1).
+      if (getTensorMemory(value) && early.contains(value.getDefiningOp()))
+        return "its last dot needs a tile in tensor memory that the next iteration starts with";
+    }
+    return "";
+  }
+
+  SmallVector<Value> emitFind(Scalar from) {
+    SmallVector<Value> tile = inlineBlock(b, *cursor.getBody(), Value(from));
+    if (within)
+      tile[0] = Scalar(b, tile[0]) & (Scalar(b, tile[1]) < within.getEnd());
+    return tile;
   }
 
   SmallVector<Value> emitNext(Value column) {
-    return inlineBlock(b, *cursor.getBody(),
-                       Value(Scalar(b, column) + cursor.getType().getWidth()));
+    return emitFind(Scalar(b, column) + cursor.getType().getWidth());
   }
 
   /// `step` maps a tile's (column, partial) and the state to the next cursor values and state.
@@ -230,6 +267,7 @@ private:
 
   TileLoopOp loop;
   CursorOp cursor;
+  WithinOp within;
   Block &body;
   ImplicitLocOpBuilder b;
   OpSet tail;
@@ -251,7 +289,8 @@ struct PipelineLoops : impl::PipelineLoopsBase<PipelineLoops> {
     KernelOp kernel = getOperation();
     ScheduleAttr schedule = kernel.getSchedule();
     WalkResult result = kernel.walk([&](TileLoopOp loop) -> WalkResult {
-      auto cursor = loop.getTiles().getDefiningOp<CursorOp>();
+      auto within = loop.getTiles().getDefiningOp<WithinOp>();
+      auto cursor = (within ? within.getTiles() : loop.getTiles()).getDefiningOp<CursorOp>();
       if (!cursor)
         return loop.emitOpError("needs a cursor: solve or plan its mask first");
       Pipeliner(loop, cursor).run(schedule.hasProducer() ? schedule.getLag() : 0);
@@ -259,6 +298,7 @@ struct PipelineLoops : impl::PipelineLoopsBase<PipelineLoops> {
     });
     if (result.wasInterrupted())
       return signalPassFailure();
+    kernel.walk([](WithinOp within) { within.erase(); });
     kernel.walk([](CursorOp cursor) { cursor.erase(); });
     kernel.walk(sinkLoads);
   }

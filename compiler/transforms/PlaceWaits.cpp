@@ -30,6 +30,14 @@ bool replacesOperand(Operation &op, MmaOp mma) {
          llvm::is_contained(op.getResultTypes(), mma.getLhs().getType());
 }
 
+/// Whether `op` takes a slot of a ring that `mma` reads. That may be the very same slot.
+bool reusesRing(Operation &op, MmaOp mma) {
+  return isa<AcquireOp, WaitOp>(op) && llvm::any_of(mma.getOperands(), [&](Value operand) {
+           auto wait = operand.getDefiningOp<WaitOp>();
+           return wait && wait.getChannel() == op.getOperand(0);
+         });
+}
+
 void placeAwaits(Block &block, bool takeTurns) {
   struct InFlight {
     MmaOp original;
@@ -54,12 +62,13 @@ void placeAwaits(Block &block, bool takeTurns) {
     SetVector<Value> inputs = getInputs(&op);
     bool drains = op.hasTrait<OpTrait::IsTerminator>() || holdsAny<MmaOp, AsyncMmaOp>(&op);
     while (llvm::any_of(inFlight, [&](InFlight mma) {
-      return drains || inputs.contains(mma.original) || replacesOperand(op, mma.original);
+      return drains || inputs.contains(mma.original) || replacesOperand(op, mma.original) ||
+             reusesRing(op, mma.original);
     }))
       awaitOldest();
 
     // An exchange waits for the other consumers, who may need the turn to get there.
-    if (isa<AcquireOp>(op) || countScratchBytes(&op) > 0)
+    if (isa<AcquireOp>(op) || waitsForConsumers(&op))
       openRun = nullptr;
     auto mma = dyn_cast<MmaOp>(op);
     if (!mma)
@@ -71,7 +80,8 @@ void placeAwaits(Block &block, bool takeTurns) {
       TakeTurnOp::create(b);
     inFlight.push_back(
         {mma, AsyncMmaOp::create(b, PendingType::get(mma.getType()), mma.getLhs(), mma.getRhs(),
-                                 mma.getAcc(), mma.getTransposeLhs(), mma.getTransposeRhs())});
+                                 mma.getAcc(), mma.getTransposeLhs(), mma.getTransposeRhs(),
+                                 mma.getLhsWindowAttr(), mma.getRhsWindowAttr())});
     if (takeTurns)
       openRun = PassTurnOp::create(b);
   }

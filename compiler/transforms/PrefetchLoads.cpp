@@ -36,7 +36,7 @@ struct Fill {
         commit(commit) {}
 
   TypedValue<ChannelType> getChannel() { return acquire.getChannel(); }
-  /// Loops are not peeled here, so a channel has only one.
+  /// Loops are not peeled here, so a channel that a loop loads has only one.
   Operation *getWait() { return *llvm::find_if(getChannel().getUsers(), llvm::IsaPred<WaitOp>); }
 
   AcquireOp acquire;
@@ -128,12 +128,17 @@ private:
     return slice;
   }
 
-  /// A computed tile is exchanged where it is. Nothing else is made from tiles of several rows.
+  /// A computed tile is exchanged where it is, and a fill stays after whatever it needs from memory
+  /// that is not a table.
   bool canMove(Fill fill, const IRMapping &known) {
     if (auto write = dyn_cast<WriteOp>(fill.move); write && write.getTile().getType().getRows() > 1)
       return false;
     Slice slice = getSlice(fill);
-    return llvm::all_of(body.getArguments(), [&](Value carried) {
+    bool readsMemory = false;
+    body.walk([&](Operation *op) {
+      readsMemory |= isa<WaitOp, DirectLoadOp, AtomicOp>(op) && slice.contains(op);
+    });
+    return !readsMemory && llvm::all_of(body.getArguments(), [&](Value carried) {
       return !slice.contains(carried) || known.contains(carried);
     });
   }

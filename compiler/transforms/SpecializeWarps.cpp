@@ -6,14 +6,17 @@
 //   kiln.exchange    acquire, write, commit         wait
 //   kiln.forward     send                           receive
 //
-// The consumers compute an exchange, and the producer the others. They get what the stores need,
-// stopping at the cut, and it gets what the cut ops that they reach need. On sm80 the consumers are
-// the only role, and take both sides. Loans.h says what becomes of ops on tensor memory.
+// The consumers compute an exchange, and forward the scalars that come of tiles and atomics. The
+// copiers make the loads that are marked for them, and the producer computes the other cut ops. The
+// consumers get what the stores need, stopping at the cut, and each role what its cut ops need. On
+// sm80 the consumers are the only role, and take both sides. Loans.h says what becomes of ops on
+// tensor memory.
 //
 // Every role keeps the loops and branches around its ops, so all meet the channels in the order of
 // the sequential kernel, and none can wait for ever. Scalar code that several need is in each.
 
 #include "compiler/support/Regions.h"
+#include "compiler/support/SharedMemory.h"
 #include "compiler/support/Slice.h"
 #include "compiler/transforms/Loans.h"
 #include "compiler/transforms/Passes.h"
@@ -32,13 +35,29 @@ namespace {
 
 bool isCut(Operation *op) { return isa<LoadOp, StageOp, ExchangeOp, ForwardOp>(op); }
 
+bool isConsumersScalar(Operation *op) { return isa_and_present<ToScalarOp, AtomicOp>(op); }
+
 /// The one role that needs an op's inputs, if the others that have the op do not.
 std::optional<Role> findSource(Operation *op) {
-  if (isa<ExchangeOp, DepositOp, RescaleOp>(op))
+  if (isa<ExchangeOp, DepositOp, RescaleOp>(op) ||
+      (isa<ForwardOp>(op) && isConsumersScalar(op->getOperand(0).getDefiningOp())))
     return Role::Consumer;
+  if (auto load = dyn_cast<LoadOp>(op); load && load.getByCopiers())
+    return Role::Copier;
   if (isCut(op))
     return getSchedule(op).hasProducer() ? Role::Producer : Role::Consumer;
   return std::nullopt;
+}
+
+/// Its channel goes again if no other role turns out to need the scalar.
+void forwardFromConsumers(Operation *op) {
+  if (!isConsumersScalar(op) || !getSchedule(op).hasProducer())
+    return;
+  ImplicitLocOpBuilder b(op->getLoc(), op);
+  b.setInsertionPointAfter(op);
+  Value scalar = op->getResult(0);
+  Value forwarded = forwardToConsumers(b, op->getParentOfType<KernelOp>(), scalar).front();
+  scalar.replaceAllUsesExcept(forwarded, forwarded.getDefiningOp());
 }
 
 /// The producer is one warp, which waits for each table read. Computed together, the vectors of a
@@ -62,7 +81,7 @@ public:
 
   void run() {
     kernel.walk([&](Operation *op) {
-      if (isa<StoreOp, AsyncStoreOp, ScatterOp, PrintOp>(op))
+      if (isa<StoreOp, AsyncStoreOp, ScatterOp, AtomicOp, PrintOp>(op))
         slices.at(Role::Consumer).add(op);
       for (Role role : loans.listRoles(op))
         slices.at(role).add(op);
@@ -71,8 +90,7 @@ public:
       continue;
 
     for (Role role : kRoles)
-      if (role == Role::Producer ? kernel.getSchedule().hasProducer()
-                                 : role == Role::Consumer || loans.needs(role))
+      if (isNeeded(role))
         build(role);
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*kernel.getBody())))
       if (!isa<WarpRoleOp>(op) && op.use_empty())
@@ -81,10 +99,20 @@ public:
   }
 
 private:
+  bool isNeeded(Role role) {
+    if (role == Role::Producer)
+      return kernel.getSchedule().hasProducer();
+    if (role == Role::Copier)
+      return !slices.at(role).isEmpty();
+    return role == Role::Consumer || loans.needs(role);
+  }
+
   bool reads(Role role, Operation *cut) const {
     const Slice &slice = slices.at(role);
-    return role != Role::Producer &&
-           (isa<ExchangeOp>(cut) ? slice.contains(cut->getResult(0)) : slice.contains(cut));
+    if (isa<ExchangeOp>(cut))
+      return slice.contains(cut->getResult(0));
+    bool onlyFills = isa<ForwardOp>(cut) || role != Role::Consumer;
+    return slice.contains(cut) && !(onlyFills && findSource(cut) == role);
   }
 
   bool isRead(Operation *cut) const {
@@ -142,7 +170,7 @@ private:
     Value slot = AcquireOp::create(b, channel);
     if (auto load = dyn_cast<LoadOp>(cut))
       AsyncCopyOp::create(b, mapping.lookupOrDefault(load.getTensor()),
-                          lookUp(load.getOffsets(), mapping), slot);
+                          lookUp(load.getOffsets(), mapping), slot, load.getWindowAttr());
     else
       WriteOp::create(b, mapping.lookup(cut->getOperand(0)), slot);
     CommitOp::create(b, slot);
@@ -184,6 +212,7 @@ struct SpecializeWarps : impl::SpecializeWarpsBase<SpecializeWarps> {
     });
     if (result.wasInterrupted())
       return signalPassFailure();
+    getOperation().walk(forwardFromConsumers);
     Specializer(getOperation()).run();
   }
 };

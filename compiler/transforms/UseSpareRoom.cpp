@@ -13,6 +13,7 @@
 
 #include "compiler/analysis/Alignment.h"
 #include "compiler/analysis/IntegerRanges.h"
+#include "compiler/support/Ordering.h"
 #include "compiler/support/Scalar.h"
 #include "compiler/support/SharedMemory.h"
 #include "compiler/transforms/Passes.h"
@@ -42,7 +43,9 @@ void deepenRing(LoadOp load, KernelOp kernel) {
 
 bool canStoreByTma(StoreOp store) {
   TileType tile = store.getTile().getType();
-  if (store.getTensor().getDefiningOp<GatherOp>() || tile.getElementType().isInteger())
+  if (store.getTensor().getDefiningOp<GatherOp>() || tile.getElementType().isInteger() ||
+      store.getWindow() || isOrdered(store.getTensor()) ||
+      getSchedule(store).getColumnGroups(tile.getRows()) > 1)
     return false;
   if ((getElementBytes(tile.getElementType()) > 2 && !store.getAdd()) || tile.getRows() == 1 ||
       tile.getColumns() == 1 || !startsOnChunk(store.getOffsets(), tile.getElementType()))
@@ -96,7 +99,7 @@ void stageStore(StoreOp store, KernelOp kernel) {
 /// (see Wgmma.cpp), which saves nothing. `lag` spares it that for the loop's last MMA.
 bool wouldBeCopied(MmaOp user, TileLoopOp loop) {
   ScheduleAttr schedule = getSchedule(loop);
-  if (schedule.getSm() != 90)
+  if (schedule.getAbilities().multiplier != Multiplier::Wgmma)
     return false;
   auto mmas = llvm::to_vector(loop.getOps<MmaOp>());
   return llvm::any_of(ArrayRef(mmas).drop_back(schedule.getLag() != 0), [&](MmaOp mma) {
@@ -110,7 +113,8 @@ void keepOperandsInRegisters(TileLoopOp loop) {
     return;
   for (auto mma : loop.getOps<MmaOp>()) {
     auto load = mma.getLhs().getDefiningOp<LoadOp>();
-    if (!load || loop->isAncestor(load) || mma.getTransposeLhs() ||
+    if (!load || loop->isAncestor(load) || mma.getTransposeLhs() || mma.getLhsWindow() ||
+        getSchedule(loop).getColumnGroups(mma.getType().getRows()) > 1 ||
         isFloat8(load.getType().getElementType()) || wouldBeCopied(mma, loop))
       continue;
     OpBuilder b(loop);

@@ -2,7 +2,8 @@
 // channels or touch a slot that it does not hold, provided that all roles take the same branches.
 //
 //   - Any two roles meet the channels between them in the same order, under the same nesting of
-//     loops and branches. A loan of tensor memory may be made early, so each is matched alone.
+//     loops and branches. A loan of tensor memory may be made early, and what the consumers
+//     fill is waited for late, so each such channel is matched alone.
 //     Consumers that load for themselves wait only at barriers, and so in any order.
 //   - Every slot is handed back exactly once on every path, is not used afterwards, and is not
 //     still being read by an MMA. A role holds no more slots than their ring has.
@@ -147,13 +148,13 @@ LogicalResult verifyKernel(KernelOp kernel) {
   if (!kernel.getSchedule().hasProducer())
     return success();
 
-  for (Role reader : llvm::drop_begin(kRoles)) {
+  for (Role reader : kRoles) {
     std::map<Role, SmallVector<Value>> byFiller;
     for (auto channel : kernel.getOps<ChannelOp>()) {
       bool isUnread = llvm::none_of(kRoles, [&](Role role) { return isReadBy(channel, role); });
-      if (!isUnread && !isReadBy(channel, reader))
+      if (isUnread ? reader != Role::Consumer : !isReadBy(channel, reader))
         continue;
-      if (!channel.getType().getSlot().getTensorMemory())
+      if (!channel.getType().getSlot().getTensorMemory() && getFiller(channel) != Role::Consumer)
         byFiller[getFiller(channel)].push_back(channel);
       else if (failed(verifyTraffic(kernel, reader, channel.getResult())))
         return failure();

@@ -33,6 +33,37 @@ inline Kernel linear_gelu(int outputs) {
   });
 }
 
+/// out = x w^T, for an output too small to fill the GPU. Each of `splits` work items sums a part of
+/// the inputs, and the last to finish adds the parts up, always in the same order. `arrivals` has a
+/// zero for each tile of the output, and is left so.
+inline Kernel split_product(int splits) {
+  const Global X("x", DType::bf16, {dynamic, dynamic}), W("w", DType::bf16, {dynamic, dynamic});
+  const Global Out("out", DType::bf16, {dynamic, dynamic});
+  const Global Parts("parts", DType::f32, {splits, dynamic, dynamic});
+  const Global Arrivals("arrivals", DType::i32, {dynamic, dynamic});
+  constexpr int m = 64, n = 64, k = 64;
+
+  return Kernel("split_product", [&] {
+    const Int share = (X.extent(1) + splits * k - 1) / (splits * k) * k;
+    const auto work = [&](Int split, Int i, Int j) {
+      const Range rows{i * m, m}, columns{j * n, n};
+      const auto multiply = [&](const Columns &inner, const Tile &acc) {
+        return dot(load(X, rows, inner), transpose(load(W, columns, inner)), acc);
+      };
+      const Tiles own = within(tiles(X.extent(1), k), split * share, (split + 1) * share);
+      store(Parts[split], rows.first, columns.first, loop(own, zeros(m, n), multiply));
+
+      when(arrives_last(Arrivals, i, j, splits), [&] {
+        const auto add = [&](const Columns &part, const Tile &sum) {
+          return sum + load(Parts[part.first], rows, columns);
+        };
+        store(Out, rows.first, columns.first, loop(tiles(splits, 1), zeros(m, n), add));
+      });
+    };
+    work_loop({splits, (X.extent(0) + m - 1) / m, (W.extent(0) + n - 1) / n}, 1, work);
+  });
+}
+
 /// q = x wq^T, k = x wk^T and v = x wv^T, which share each tile of x.
 inline Kernel qkv_projections(int outputs) {
   const auto weight = [&](const char *name) {

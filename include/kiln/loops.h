@@ -1,10 +1,12 @@
 #pragma once
 
-// The tile language's two loops. Each body is a C++ function that is called once, to trace it.
+// The tile language's loops and branches. Each body is a C++ function that is called once, to trace
+// it.
 
 #include <kiln/tile.h>
 
 #include <functional>
+#include <optional>
 #include <tuple>
 #include <vector>
 
@@ -13,7 +15,7 @@ namespace kiln {
 /// Whether a row sees a column.
 using Predicate = Function<Bool(Int, Int)>;
 
-/// The ranges of columns that a `loop` visits, in rising order.
+/// The ranges of columns that a `loop` visits.
 struct Tiles {
   Predicate visible; ///< Empty if all is visible.
   Range rows;
@@ -21,6 +23,8 @@ struct Tiles {
   Int column_end;
   int width;
   bool aligned = false; ///< Whether each range must start at a multiple of `width`.
+  std::optional<std::pair<Int, Int>> limits = {}; ///< The first column and the end: see `within`.
+  bool is_reversed = false;
 };
 
 /// All of [0, `extent`), in ranges of `width`.
@@ -31,6 +35,17 @@ inline Tiles tiles(const Int &extent, int width) { return {{}, {0, 1}, 1, extent
 inline Tiles visible_tiles(const Predicate &visible, const Range &rows, const Int &row_end,
                            const Int &column_end, int width) {
   return {visible, rows, row_end, column_end, width};
+}
+
+/// The same tiles with the columns outside [`first`, `end`) hidden. These limits are not part of
+/// the predicate, so they may change from one loop to the next at no cost in planning.
+KILN_API Tiles within(const Tiles &tiles, const Int &first, const Int &end);
+
+/// From the last range to the first. They start at multiples of their width, and only those before
+/// the first and after the last column of `nth_visible` are skipped.
+inline Tiles reversed(Tiles tiles) {
+  tiles.is_reversed = !tiles.is_reversed;
+  return tiles;
 }
 
 /// How many columns are in a set that has every column that one of the rows sees. The set follows
@@ -69,6 +84,8 @@ KILN_API void work_loop(std::span<const Int> counts, const Int &section, const W
                         Where where);
 KILN_API std::vector<Value> loop(const Tiles &tiles, const std::vector<Value> &initial,
                                  const LoopBody &body, Where where);
+KILN_API std::vector<Value> when(const Bool &condition, const std::vector<Value> &otherwise,
+                                 const std::function<std::vector<Value>()> &body, Where where);
 
 template <class... T>
 std::tuple<T...> typed(std::span<const Value> values) {
@@ -114,6 +131,36 @@ std::tuple<State...> loop(const Tiles &tiles, const std::tuple<State...> &state,
 template <class Body>
 Tile loop(const Tiles &tiles, const Tile &state, const Body &body, Where where = Where::current()) {
   return std::get<0>(loop(tiles, std::tuple<Tile>(state), body, where));
+}
+
+/// `body(State...)`, which returns a tuple, if `condition` holds, and otherwise `state` as it is.
+template <std::derived_from<Value>... State, class Body>
+std::tuple<State...> when(const Bool &condition, const std::tuple<State...> &state,
+                          const Body &body, Where where = Where::current()) {
+  const auto untyped_body = [&] {
+    return detail::untyped(std::tuple<State...>(std::apply(body, state)));
+  };
+  return detail::typed<State...>(
+      detail::when(condition, detail::untyped(state), untyped_body, where));
+}
+
+/// The same for one tile.
+template <class Body>
+Tile when(const Bool &condition, const Tile &state, const Body &body,
+          Where where = Where::current()) {
+  return std::get<0>(when(condition, std::tuple<Tile>(state), body, where));
+}
+
+/// The same for a body that only stores.
+inline void when(const Bool &condition, const std::function<void()> &body,
+                 Where where = Where::current()) {
+  when(
+      condition, std::tuple(),
+      [&] {
+        body();
+        return std::tuple();
+      },
+      where);
 }
 
 } // namespace kiln

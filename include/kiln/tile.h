@@ -72,7 +72,9 @@ private:
   std::optional<std::pair<Int, Int>> rows_; ///< The first, and the end.
 };
 
-/// Elements past the matrix's end load as zeros, and are not stored.
+/// Elements past the matrix's end load as zeros, and are not stored. A kernel may load a tensor
+/// that it also writes: a work item's loads and stores of that one take effect in the order of the
+/// calls.
 KILN_API Tile load(const Global &matrix, const Range &rows, const Range &columns,
                    Where where = Where::current());
 /// Casts the tile to the matrix's dtype and writes it from (`row`, `column`).
@@ -95,6 +97,17 @@ KILN_API void store_add(const Global &matrix, const Int &row, const Int &column,
 /// The same, to where `find` says that each row is.
 KILN_API void store_add_rows(const RowFinder &find, const Int &column, const Tile &tile,
                              Where where = Where::current());
+
+/// Adds to an element of an i32 matrix, once for the work item, and gives what it held, or -1 if it
+/// is out of bounds. Later loads see what any work item stored before an earlier call on that
+/// element.
+KILN_API Int fetch_add(const Global &matrix, const Int &row, const Int &column, const Int &amount,
+                       Where where = Where::current());
+/// Whether this is the last of `expected` calls on an element of an i32 matrix. If so, later loads
+/// see what each caller stored before its call. It never waits. The element must be 0 before the
+/// first call, and is 0 again after the last.
+KILN_API Bool arrives_last(const Global &matrix, const Int &row, const Int &column,
+                           const Int &expected, Where where = Where::current());
 
 /// An element of a tensor for each element of a tile that starts at (`row`, `column`).
 struct Places {
@@ -120,8 +133,18 @@ KILN_API Tile zeros(int rows, int columns, Where where = Where::current());
 KILN_API Tile zeros(int rows, int columns, DType dtype, Where where = Where::current());
 /// To i32, a float rounds toward zero and saturates, and NaN gives 0. Only zero becomes false.
 KILN_API Tile cast(const Tile &tile, DType dtype, Where where = Where::current());
-/// For an operand of a `dot`, or for a column.
+
+// These move elements between threads, at a cost that the kernel's remarks report. An operand of a
+// `dot` is transposed for free, and so is a load sliced for one, at multiples of 16 rows and 64
+// columns.
+
 KILN_API Tile transpose(const Tile &tile, Where where = Where::current());
+/// The `rows` x `columns` elements from (`row`, `column`), which must all be within the tile.
+KILN_API Tile slice(const Tile &tile, int row, int column, int rows, int columns,
+                    Where where = Where::current());
+/// The rows of `top`, and then those of `bottom`.
+KILN_API Tile join_rows(const Tile &top, const Tile &bottom, Where where = Where::current());
+KILN_API Tile join_columns(const Tile &left, const Tile &right, Where where = Where::current());
 
 // Sums and maxima of floats are f32, and those of integers and booleans are i32.
 
@@ -143,11 +166,11 @@ KILN_API Tile column_prefix_sums(const Tile &tile, Where where = Where::current(
 KILN_API void print(const Tile &tile, const Bool &when = true, Where where = Where::current());
 
 /// Reorders each 16 columns, so that column 8a + 2b + c moves to 4b + 2a + c (for a and c below 2).
-/// A computed e4m3 tile must pass through this to be the left operand of a `dot`, where it is free.
+/// It is only for the left operand of a `dot` in e4m3, which in this order stays in registers.
 KILN_API Tile interleave(const Tile &tile, Where where = Where::current());
 
-/// The f32 product of two tiles of one dtype other than f32, plus `addend`. In e4m3, `b` must be
-/// transposed and `a` must not, and the sum keeps only about 13 bits.
+/// The f32 product of two tiles of one float dtype, plus `addend`. In e4m3 the sum keeps only about
+/// 13 bits. In f32 it is as accurate as f32 arithmetic, and takes six products in bf16.
 KILN_API Tile dot(const Tile &a, const Tile &b, Where where = Where::current());
 KILN_API Tile dot(const Tile &a, const Tile &b, const Tile &addend, Where where = Where::current());
 
@@ -155,6 +178,7 @@ namespace detail {
 
 KILN_API Tile map(const ScalarBody &element, std::initializer_list<ScalarType> parameters,
                   std::initializer_list<Tile> tiles, Where where);
+KILN_API Value scalar_of(const Tile &tile, ScalarType type, Where where);
 /// Each operand is a tile or a scalar.
 KILN_API Tile apply_to_elements(ScalarOp op, std::initializer_list<Value> operands, Where where);
 
@@ -188,6 +212,14 @@ Tile map(const Element &element, const Operand<Tile> &tile, const More &...more)
     return detail::map(body, {detail::scalar_type<detail::ArgumentOf<Element, I>>...},
                        {tile, more...}, tile.where);
   }(std::make_index_sequence<1 + sizeof...(More)>());
+}
+
+/// The element of a 1 x 1 tile, as a Bool, an Int or a Float. It may steer loops, branches and
+/// loads.
+template <class T>
+  requires std::same_as<T, Bool> || std::same_as<T, Int> || std::same_as<T, Float>
+T scalar_of(const Tile &tile, Where where = Where::current()) {
+  return T(detail::scalar_of(tile, detail::scalar_type<T>, where).node());
 }
 
 /// The tile of `element(row, column)`. Its dtype follows the function's result, as in `map`.

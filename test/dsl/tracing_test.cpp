@@ -30,9 +30,9 @@ Bool chain_of(int depth, Int x) {
 }
 
 TEST(Limits, BoundDepth) {
-  EXPECT_NO_THROW(Mask([](const Position &p) { return chain_of(256, p.k); }));
+  EXPECT_NO_THROW(Mask([](const Position &p) { return chain_of(384, p.k); }));
   EXPECT_THAT([] { Mask([](const Position &p) { return chain_of(1'000'000, p.k); }); },
-              throws(malformed, __FILE__, "256 operations deep"));
+              throws(malformed, __FILE__, "384 operations deep"));
 }
 
 TEST(Limits, BoundSize) {

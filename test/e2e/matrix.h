@@ -37,6 +37,14 @@ inline Matrix operator*(const Matrix &a, const Matrix &b) {
           }};
 }
 
+inline Matrix transpose(const Matrix &x) {
+  return {x.columns, x.rows, [&](int i, int j) { return x(j, i); }};
+}
+
+inline Matrix slice(const Matrix &x, int row, int column, int rows, int columns) {
+  return {rows, columns, [&](int i, int j) { return x(row + i, column + j); }};
+}
+
 /// Integers from -2 to 2, in no order.
 inline Matrix sample(int rows, int columns, unsigned seed = 0) {
   std::minstd_rand random(seed + 1);
@@ -94,8 +102,8 @@ protected:
                  const std::string &schedule = "") {
     bindings_.clear();
     outputs_.clear();
-    const Kernel kernel("tiles", [&] { work_loop({items}, 1, body); }, Schedule::parse(schedule));
-    kernel.launch(bindings_);
+    kernel_.emplace("tiles", [&] { work_loop({items}, 1, body); }, Schedule::parse(schedule));
+    kernel_->launch(bindings_);
     for (const auto &[tensor, expected, where] : outputs_) {
       const std::vector<float> got = memory.values(tensor);
       const auto [wrong, wanted] = std::ranges::mismatch(got, expected.values);
@@ -105,6 +113,12 @@ protected:
             << expected.rows << 'x' << expected.columns << " is " << *wrong << ", not " << *wanted
             << ", with the schedule '" << schedule << "'";
     }
+  }
+
+  /// What the compiler made of the last kernel at one stage.
+  std::string stage(std::string_view name) const {
+    const std::vector<Stage> stages = kernel_->stages();
+    return std::ranges::find(stages, name, &Stage::name)->text;
   }
 
   static constexpr double untouched = 96;
@@ -117,6 +131,7 @@ private:
     Where where;
   };
 
+  std::optional<Kernel> kernel_;
   std::vector<Binding> bindings_;
   std::vector<Output> outputs_;
 };

@@ -288,9 +288,10 @@ TEST_F(OwnKernels, CannotScatterToTheWrongKindOfTensor) {
   EXPECT_THAT(scattering(Floats, 1), throws(ErrorKind::trace, "2 dimensions", "1 indices"));
 }
 
-TEST_F(OwnKernels, CannotLoadFromInsideAChunk) {
+TEST_F(OwnKernels, CannotGatherFromInsideAChunk) {
   const Tensor out = memory.output(DType::f32, {128, 64});
-  const auto body = [&] { store(Floats, 0, 0, load(In, rows, {1, 64})); };
+  const auto find = [&](const Int &row) { return In.rows(row, 16); };
+  const auto body = [&] { store(Floats, 0, 0, load_runs(find, rows, 16, {1, 64})); };
   EXPECT_THAT([&] { run(body, Floats = out); },
               throws(ErrorKind::compile, line(-2), "multiple of 8"));
 }
@@ -364,7 +365,6 @@ TEST_F(OwnKernels, ReportMistakesAtTheirLineWithARemedy) {
   };
   refuses(ErrorKind::trace, "only an extent of 1 broadcasts", [&] { return x() + zeros(128, 8); });
   refuses(ErrorKind::trace, "return it from there", [&] { return leaking() + 1; });
-  refuses(ErrorKind::compile, "load it the other way", [&] { return transpose(x()) + 1; });
 }
 
 /// TMA would write to the end of the row's last 16 bytes.

@@ -198,7 +198,11 @@ TEST(Schedule, ThatCannotFitIsRefused) {
               throws(ErrorKind::schedule, "shared memory"));
   EXPECT_THAT(run_with("tile_m=128, consumers=1, ping_pong=0, tile_n=16"),
               throws(ErrorKind::schedule, "registers"));
-  EXPECT_THAT(run_with("tile_m=64, consumers=2"), throws(ErrorKind::schedule, "64"));
+}
+
+TEST(Schedule, MayHaveMoreConsumersThanBlocksOfRows) {
+  const Attention attention({masks::causal()}, {.schedule = {{"tile_m", 64}, {"consumers", 2}}});
+  EXPECT_TRUE(is_right(attention, {.q_len = 100, .k_len = 200, .dim = 128}));
 }
 
 } // namespace

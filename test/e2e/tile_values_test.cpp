@@ -63,8 +63,8 @@ TEST_F(TileValues, NeverNarrow) {
 }
 
 TEST_F(TileValues, SumAlongEitherAxis) {
-  run([&] { expect_all_sums(spread(256, 8), DType::i32); });
-  run([&] { expect_all_sums(spread(192, 24), DType::f32); });
+  run([&] { expect_all_sums(spread(250, 7), DType::i32); });
+  run([&] { expect_all_sums(spread(150, 21), DType::f32); }, "consumers=2");
   run([&] { expect_all_sums(spread(64, 64), DType::f32); }, "consumers=1,split_columns=1");
 }
 

@@ -24,11 +24,10 @@ static Scalar countArrivals(Emitter &e, ChannelOp op, Role role) {
   int64_t teams = countTeams(op.getParentOp());
   int64_t sets = isPerTeam(op.getType()) ? teams : 1;
   bool isShared = spansPair(e, op.getType().getSlot());
-  if (role == Role::Producer)
-    return constantI32(e.b, 1);
   if (role == Role::Issuer)
     return (isShared ? constantI32(e.b, 1) : e.getRank() ^ 1) * (teams / sets);
-  return constantI32(e.b, e.schedule.getConsumers() * kWarpgroupWarps / sets * (isShared ? 2 : 1));
+  return constantI32(e.b, compiler::countArrivals(op, role) *
+                              (isShared && role != Role::Producer ? 2 : 1));
 }
 
 static bool emit(Emitter &e, ChannelOp op) {

@@ -30,18 +30,18 @@ void emitArriveAfterMmas(Emitter &e, Value barrier, bool inBothBlocks) {
 }
 
 /// The shape, types and operand orders of an instruction.
-static int64_t getInstructionDescriptor(IssueOp op, int64_t blocks) {
+static int64_t getInstructionDescriptor(IssueOp op, int64_t blocks, int64_t columns) {
   constexpr int64_t f32 = 1;
   int64_t type = op.getRhs().getType().getElementType().isBF16() ? 1 : 0;
   int64_t rows = getTensorMemory(op.getSum()).getMmaRows() * blocks;
-  int64_t columns = getMmaColumns(op.getRhs().getType(), op.getTransposeRhs());
   return f32 << 4 | type << 7 | type << 10 | int64_t{op.getTransposeLhs()} << 15 |
          int64_t{!op.getTransposeRhs()} << 16 | columns / 8 << 17 | rows / 16 << 24;
 }
 
 void emit(Emitter &e, IssueOp op) {
   ImplicitLocOpBuilder &b = e.b;
-  TileType lhsType = op.getLhs().getType();
+  TileType lhsType = op.getLhsPart();
+  int64_t columns = getMmaColumns(op.getRhsPart(), op.getTransposeRhs());
   TensorMemoryAttr sum = getTensorMemory(op.getSum());
   int64_t blocks = e.schedule.getBlocks();
   int64_t pieces = op.getSum().getType().getRows() / blocks / sum.getMmaRows() / sum.getTeams();
@@ -52,28 +52,33 @@ void emit(Emitter &e, IssueOp op) {
                        kTensorMemorySpace);
   };
 
-  SharedOperand rhs(e, op.getRhs(), op.getTransposeRhs(), constantI32(b, 0));
+  SharedOperand rhs(e, op.getRhs(), op.getRhsWindowAttr(), op.getTransposeRhs(), constantI32(b, 0));
   std::optional<SharedOperand> sharedLhs;
   if (lhsType.isShared())
-    sharedLhs.emplace(e, op.getLhs(), !op.getTransposeLhs(), firstPiece * pieceBlocks);
+    sharedLhs.emplace(e, op.getLhs(), op.getLhsWindowAttr(), !op.getTransposeLhs(),
+                      firstPiece * pieceBlocks);
   auto kind =
       isFloat8(lhsType.getElementType()) ? NVVM::Tcgen05MMAKind::F8F6F4 : NVVM::Tcgen05MMAKind::F16;
 
+  auto emitSum = [&](int64_t piece, int64_t first) {
+    int64_t descriptor =
+        getInstructionDescriptor(op, blocks, std::min(columns - first, kMmaMaxColumns));
+    for (int64_t step = 0; step < countMmaSteps(lhsType, op.getTransposeLhs()); ++step) {
+      Value lhs = sharedLhs ? sharedLhs->getDescriptor(piece * pieceBlocks, step)
+                            : getPiece(lhsType.getTensorMemory(), piece, step * kMmaDepthBytes / 4);
+      NVVM::Tcgen05MMAOp::create(b, kind, getGroup(e), NVVM::Tcgen05MMACollectorOp::DISCARD,
+                                 /*aShift=*/false, getPiece(sum, piece, first), lhs,
+                                 rhs.getDescriptor(first / kMmaRows, step),
+                                 constantI32(b, descriptor),
+                                 constantBool(b, op.getAdd() || step > 0),
+                                 /*scaleInputD=*/Value(), /*disableOutputLane=*/Value());
+    }
+  };
   emitFenceAfterSync(e);
   e.emitIfElected([&] {
-    for (int64_t piece = 0; piece < pieces; ++piece) {
-      for (int64_t step = 0; step < countMmaSteps(lhsType, op.getTransposeLhs()); ++step) {
-        Value lhs = sharedLhs
-                        ? sharedLhs->getDescriptor(piece * pieceBlocks, step)
-                        : getPiece(lhsType.getTensorMemory(), piece, step * kMmaDepthBytes / 4);
-        NVVM::Tcgen05MMAOp::create(b, kind, getGroup(e), NVVM::Tcgen05MMACollectorOp::DISCARD,
-                                   /*aShift=*/false, getPiece(sum, piece, 0), lhs,
-                                   rhs.getDescriptor(0, step),
-                                   constantI32(b, getInstructionDescriptor(op, blocks)),
-                                   constantBool(b, op.getAdd() || step > 0),
-                                   /*scaleInputD=*/Value(), /*disableOutputLane=*/Value());
-      }
-    }
+    for (int64_t piece = 0; piece < pieces; ++piece)
+      for (int64_t first = 0; first < columns; first += kMmaMaxColumns)
+        emitSum(piece, first);
   });
 }
 

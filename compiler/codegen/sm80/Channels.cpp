@@ -29,8 +29,7 @@ static void emit(Emitter &e, ReceiveOp op) {
 }
 
 static void emit(Emitter &e, BarrierOp) {
-  LLVM::CallIntrinsicOp::create(e.b, e.b.getStringAttr("llvm.nvvm.cp.async.wait.all"),
-                                ValueRange());
+  emitCopyDrain(e);
   e.emitSyncBlocks();
 }
 

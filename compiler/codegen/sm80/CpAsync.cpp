@@ -1,8 +1,9 @@
 // Tile copies by cp.async, into the same swizzled panels that TMA fills on later GPUs. Eight
-// threads take a row of a panel, 16 bytes each, and the block sweeps down the rows. Whatever is out
-// of bounds is given a source of no bytes, and so becomes zeros.
+// threads take a row of a panel, 16 bytes each, and the copying warps sweep down the rows. Whatever
+// is out of bounds is given a source of no bytes, and so becomes zeros.
 
 #include "compiler/codegen/Lowerings.h"
+#include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -14,6 +15,7 @@ namespace kiln::compiler::sm80 {
 namespace {
 
 constexpr int64_t kRowThreads = kPanelBytes / kChunkBytes;
+constexpr int64_t kWarpSweepRows = kWarpSize / kRowThreads;
 
 /// Consecutive rows of a tensor.
 struct Run {
@@ -26,12 +28,13 @@ struct Run {
 
 class Copy {
 public:
-  Copy(Emitter &e, AsyncCopyOp op)
+  /// This is warp number `warp` of the `warps` that copy.
+  Copy(Emitter &e, AsyncCopyOp op, Scalar warp, int64_t warps)
       : e(e), b(e.b), op(op), tile(op.getSlot().getType()), tensor(getViewed(op.getTensor())),
         rowDim(tensor.getType().getRank() - 2),
         elementBytes(getElementBytes(tile.getElementType())),
-        sweepRows(e.schedule.getConsumers() * kWarpgroupSize / kRowThreads),
-        threadRow(e.getWarp() * (kWarpSize / kRowThreads) + e.getLane() / kRowThreads),
+        rows(getSize(tile, op.getWindowAttr()).row), sweepRows(warps * kWarpSweepRows),
+        threadRow(warp * kWarpSweepRows + e.getLane() / kRowThreads),
         threadColumn(e.getLane() % kRowThreads * (kChunkBytes / elementBytes)),
         rowBytes(Scalar(b, e.signature.getStride(tensor, rowDim)) * elementBytes) {}
 
@@ -45,7 +48,7 @@ public:
                                           [&](Value offset) { return e.getScalar(offset); }),
                       cut ? std::optional(e.getScalar(cut.getEnd())) : std::nullopt);
     Scalar address = run.address + threadRow.toI64() * rowBytes;
-    for (int64_t first = 0; first < tile.getRows(); first += sweepRows) {
+    for (int64_t first = 0; first < rows; first += sweepRows) {
       emitRow(first, address, (run.row + threadRow + first).isBelow(run.end));
       address = address + rowBytes * sweepRows;
     }
@@ -63,12 +66,13 @@ private:
             select(emitInBounds(e, tensor, indices.drop_back()), end, 0)};
   }
 
-  /// Every warp has found all the runs, 32 to a register. A thread asks the lane that has its
-  /// row's.
+  /// What a lane knows of the run that it has found.
+  struct Found {
+    Scalar low, high, rows;
+  };
+
+  /// Each register of the gather's vectors has 32 runs. A thread asks the lane that has its row's.
   void emitRuns(GatherOp gather) {
-    struct Found {
-      Scalar low, high, rows;
-    };
     SmallVector<Found> found;
     for (size_t index = 0; index < e.get(gather.getEnds()).size(); ++index) {
       auto read = [&](Value vector) { return Scalar(b, e.get(vector)[index]); };
@@ -76,12 +80,20 @@ private:
       found.push_back({run.address.toI32(), (run.address >> 32).toI32(),
                        select(run.end > 0, run.end - run.row, 0)});
     }
-
     auto length = static_cast<int64_t>(gather.getRun());
-    for (int64_t first = 0; first < tile.getRows(); first += sweepRows) {
+    if (DistributedAttr layout = gather.getEnds().getType().getDistribution();
+        splitsWarps(layout, Axis::Column))
+      emitOwnRuns(found, length, layout);
+    else
+      emitSharedRuns(found, length);
+  }
+
+  /// Every warp has found all the runs.
+  void emitSharedRuns(ArrayRef<Found> found, int64_t length) {
+    for (int64_t first = 0; first < rows; first += sweepRows) {
       Scalar run = (threadRow + first) / length;
-      int64_t last = std::min(first + sweepRows, tile.getRows()) - 1;
-      auto ask = [&](Scalar Found::*part) {
+      int64_t last = std::min(first + sweepRows, rows) - 1;
+      emitRowOfRun(first, threadRow, first, run, length, [&](Scalar Found::*part) {
         std::optional<Scalar> answer;
         for (int64_t index = first / length / kWarpSize; index <= last / length / kWarpSize;
              ++index) {
@@ -89,12 +101,34 @@ private:
           answer = answer ? select(run < index * kWarpSize, *answer, offered) : offered;
         }
         return *answer;
-      };
-      Scalar low(b, arith::ExtUIOp::create(b, b.getI64Type(), ask(&Found::low)));
-      Scalar within = threadRow + first - run * length;
-      emitRow(first, (ask(&Found::high).toI64() << 32 | low) + within.toI64() * rowBytes,
-              within < ask(&Found::rows));
+      });
     }
+  }
+
+  /// Each warp has found runs of its own, and copies all their rows.
+  void emitOwnRuns(ArrayRef<Found> found, int64_t length, DistributedAttr layout) {
+    Scalar laneRow = e.getLane() / kRowThreads;
+    threadRow = e.getWarpColumn(layout) * length + laneRow;
+    sweepRows = listOffsets(layout.getWarps()).back().column * length + kWarpSweepRows;
+    for (auto [offset, runs] : llvm::zip(getRegisterOffsets(layout), found)) {
+      int64_t start = offset.column * length;
+      for (int64_t row = 0; row < std::min(kWarpSize * length, rows - start);
+           row += kWarpSweepRows) {
+        Scalar run = (laneRow + row) / length;
+        emitRowOfRun(start + row, laneRow, row, run, length, [&](Scalar Found::*part) {
+          return Scalar(b, e.emitFromLane(runs.*part, run));
+        });
+      }
+    }
+  }
+
+  /// `emitRow`, for a row that is `own + shift` past the start of the runs that `run` numbers.
+  void emitRowOfRun(int64_t first, Scalar own, int64_t shift, Scalar run, int64_t length,
+                    function_ref<Scalar(Scalar Found::*)> ask) {
+    Scalar low(b, arith::ExtUIOp::create(b, b.getI64Type(), ask(&Found::low)));
+    Scalar within = own + shift - run * length;
+    emitRow(first, (ask(&Found::high).toI64() << 32 | low) + within.toI64() * rowBytes,
+            within < ask(&Found::rows));
   }
 
   /// How much of the chunk at `column + start` is within a row. Unless that is all or nothing, a
@@ -119,17 +153,17 @@ private:
     Value source = e.toPointer(address + column.toI64() * elementBytes, kGlobalSpace);
     for (int64_t start = 0; start < tile.getColumns(); start += getPanelColumns(tile)) {
       Scalar bytes = select(isInBounds, countBytes(column, start), 0);
-      Value destination = emitSwizzledAddress(e, e.get(op.getSlot()).front(), tile, threadRow,
-                                              threadColumn, {first, start});
+      Value destination =
+          emitSwizzledAddress(e, e.get(op.getSlot()).front(), tile, threadRow + first % 8,
+                              threadColumn, {first - first % 8, start});
       auto copy = [&] {
         NVVM::CpAsyncOp::create(b, destination, e.advance(source, start * elementBytes),
                                 kChunkBytes, NVVM::LoadCacheModifierKind::CG, bytes);
       };
-      if (first + sweepRows <= tile.getRows() && start + getPanelColumns(tile) <= tile.getColumns())
+      if (first + sweepRows <= rows && start + getPanelColumns(tile) <= tile.getColumns())
         copy();
       else
-        e.emitIf((threadRow < tile.getRows() - first) & (threadColumn < tile.getColumns() - start),
-                 copy);
+        e.emitIf((threadRow < rows - first) & (threadColumn < tile.getColumns() - start), copy);
     }
   }
 
@@ -140,6 +174,8 @@ private:
   TypedValue<GlobalType> tensor;
   int64_t rowDim;
   int64_t elementBytes;
+  int64_t rows;
+  /// No `threadRow` reaches this.
   int64_t sweepRows;
   Scalar threadRow;
   Scalar threadColumn;
@@ -148,6 +184,16 @@ private:
 
 } // namespace
 
-void emit(Emitter &e, AsyncCopyOp op) { Copy(e, op).emit(); }
+void emitCopyDrain(Emitter &e) {
+  LLVM::CallIntrinsicOp::create(e.b, e.b.getStringAttr("llvm.nvvm.cp.async.wait.all"),
+                                ValueRange());
+}
+
+void emit(Emitter &e, AsyncCopyOp op) {
+  if (!runsIn(op, Role::Copier))
+    return Copy(e, op, e.getWarp(), e.schedule.getConsumers() * kWarpgroupWarps).emit();
+  int64_t warps = countCopiers(op->getParentOfType<KernelOp>());
+  Copy(e, op, e.getWarp() % warps, warps).emit();
+}
 
 } // namespace kiln::compiler::sm80

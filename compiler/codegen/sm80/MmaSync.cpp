@@ -3,6 +3,7 @@
 // once for all the warp's blocks of 16 rows.
 
 #include "compiler/codegen/Lowerings.h"
+#include "compiler/support/Ordering.h"
 #include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
@@ -18,9 +19,10 @@ enum class Order { Down, Across };
 /// An operand in a swizzled tile, of which this warp takes the rows or columns from `first`.
 class Fragments {
 public:
-  Fragments(Emitter &e, TypedValue<TileType> tile, bool isKMajor, Order order, Scalar first)
-      : e(e), tile(tile.getType()), isKMajor(isKMajor), base(e.get(tile).front()), row(first),
-        column(first) {
+  Fragments(Emitter &e, TypedValue<TileType> tile, WindowAttr window, bool isKMajor, Order order,
+            Scalar first)
+      : e(e), tile(tile.getType()), corner(getFirst(window)), isKMajor(isKMajor),
+        base(e.get(tile).front()), row(first), column(first) {
     Scalar near = e.getLane() / 8 % 2;
     Scalar far = e.getLane() / 16;
     row = e.getLane() % 8 + (order == Order::Down ? near : far) * 8;
@@ -38,7 +40,7 @@ public:
   /// `count` words of the sum's step `step`, for the rows or columns of the result from `at`.
   Values load(int64_t at, int64_t step, int64_t count) {
     int64_t depth = step * kMmaDepthBytes / getElementBytes(tile.getElementType());
-    Offset offset = isKMajor ? Offset{at, depth} : Offset{depth, at};
+    Offset offset = corner + (isKMajor ? Offset{at, depth} : Offset{depth, at});
     return emitMatrixLoad(e, emitSwizzledAddress(e, base, tile, row, column, offset), count,
                           !isKMajor);
   }
@@ -46,6 +48,7 @@ public:
 private:
   Emitter &e;
   TileType tile;
+  Offset corner;
   bool isKMajor;
   Value base;
   Scalar row;
@@ -90,29 +93,29 @@ void emitInstruction(Emitter &e, ValueRange lhs, ValueRange rhs, MutableArrayRef
 size_t countFollowingSteps(Operation *op) {
   size_t steps = 0;
   while ((op = op->getNextNode()) && !isa<StoreOp, ScatterOp>(op) &&
-         !holdsAny<MmaOp, StoreOp, ScatterOp>(op))
+         !holdsAny<MmaOp, StoreOp, ScatterOp>(op) && !hasOrderedAccess(op))
     if (auto mma = dyn_cast<MmaOp>(op))
-      steps += countMmaSteps(mma.getLhs().getType(), mma.getTransposeLhs());
+      steps += countMmaSteps(mma.getLhsPart(), mma.getTransposeLhs());
   return steps;
 }
 
 void emit(Emitter &e, MmaOp op) {
   TileType result = op.getType();
-  TileType lhsType = op.getLhs().getType();
+  TileType lhsType = op.getLhsPart();
   Type element = lhsType.getElementType();
   int64_t sharers = e.schedule.getRowSharers();
-  int64_t columns = result.getColumns() / sharers;
+  int64_t columns = result.getColumns() / sharers / e.schedule.getColumnGroups(result.getRows());
   SmallVector<Offset> offsets = getRegisterOffsets(result.getDistribution());
   int64_t blocks = std::ssize(offsets) / (columns / 2);
   int64_t steps = countMmaSteps(lhsType, op.getTransposeLhs());
 
   // A left fragment goes along the result first, and a right one along the sum.
-  Fragments rhs(e, op.getRhs(), op.getTransposeRhs(),
+  Fragments rhs(e, op.getRhs(), op.getRhsWindowAttr(), op.getTransposeRhs(),
                 op.getTransposeRhs() ? Order::Across : Order::Down,
                 e.getWarpColumn(result.getDistribution()));
   std::optional<Fragments> sharedLhs;
   if (lhsType.isShared())
-    sharedLhs.emplace(e, op.getLhs(), !op.getTransposeLhs(),
+    sharedLhs.emplace(e, op.getLhs(), op.getLhsWindowAttr(), !op.getTransposeLhs(),
                       op.getTransposeLhs() ? Order::Across : Order::Down,
                       e.getWarpRow(result.getDistribution()));
   Values registers = e.get(op.getLhs());

@@ -2,6 +2,7 @@
 
 #include "compiler/support/Roles.h"
 #include "compiler/support/SharedMemory.h"
+#include "dialect/Layout.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -30,6 +31,14 @@ Slot getSlot(Emitter &e, Channel channel, Scalar index) {
 
 Value getEmptyBarrier(Emitter &e, Slot slot, Channel channel) {
   return e.advance(slot.full, channel.getType().getDepth() * kBarrierBytes);
+}
+
+int64_t countArrivals(ChannelOp op, Role role) {
+  if (role == Role::Producer)
+    return 1;
+  if (role == Role::Copier)
+    return countCopiers(op.getParentOp()) * (getFiller(op) == role ? kWarpSize : 1);
+  return getSchedule(op).getConsumers() * kWarpgroupWarps / countSets(op);
 }
 
 void emitBarrierInit(Emitter &e, ChannelOp op, Scalar full, Scalar empty) {

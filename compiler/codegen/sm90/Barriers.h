@@ -19,6 +19,10 @@ Slot getSlot(Emitter &e, mlir::Value slot);
 Slot getSlot(Emitter &e, Channel channel, Scalar index);
 mlir::Value getEmptyBarrier(Emitter &e, Slot slot, Channel channel);
 
+/// How many arrivals a role other than the issuer makes at one of a channel's barriers: one for
+/// each warp, but where the copiers fill it, one for each lane.
+int64_t countArrivals(ir::ChannelOp op, ir::Role role);
+
 /// Gives all of a channel's barriers their counts of arrivals.
 void emitBarrierInit(Emitter &e, ir::ChannelOp op, Scalar full, Scalar empty);
 

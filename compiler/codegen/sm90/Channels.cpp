@@ -11,9 +11,12 @@ using namespace kiln::ir;
 namespace kiln::compiler {
 
 void emit(Emitter &e, ChannelOp op) {
-  Scalar consumerWarps = constantI32(e.b, e.schedule.getConsumers() * kWarpgroupWarps);
-  emitBarrierInit(e, op, getFiller(op) == Role::Consumer ? consumerWarps : constantI32(e.b, 1),
-                  consumerWarps);
+  int64_t readers = 0;
+  for (Role role : kRoles)
+    if (isReadBy(op, role))
+      readers += countArrivals(op, role);
+  emitBarrierInit(e, op, constantI32(e.b, countArrivals(op, getFiller(op))),
+                  constantI32(e.b, std::max<int64_t>(readers, 1)));
 }
 
 static void emitArrive(Emitter &e, Value barrier) {
@@ -27,14 +30,22 @@ void emit(Emitter &e, AcquireOp op) {
 
 void emit(Emitter &e, CommitOp op) {
   Value full = getSlot(e, op.getSlot()).full;
-  if (llvm::any_of(op.getSlot().getUsers(), llvm::IsaPred<AsyncCopyOp>))
-    emitExpectBytes(e, full, getSharedBytes(op.getSlot().getType()));
-  else
-    emitWarpArrive(e, full);
+  auto copies = llvm::make_filter_range(op.getSlot().getUsers(), llvm::IsaPred<AsyncCopyOp>);
+  if (copies.empty())
+    return emitWarpArrive(e, full);
+  if (!runsIn(op, Role::Copier)) {
+    WindowAttr window = cast<AsyncCopyOp>(*copies.begin()).getWindowAttr();
+    return emitExpectBytes(e, full, getSharedBytes(getPart(op.getSlot().getType(), window)));
+  }
+  // Each lane's arrival takes place once its own copies have landed.
+  NVVM::CpAsyncMBarrierArriveOp::create(e.b, full, /*noinc=*/true);
 }
 
 void emit(Emitter &e, WaitOp op) {
   Slot slot = emitNextSlot(e, op.getChannel(), Side::Read);
+  // cp.async writes in the generic proxy, and its thread never learns when. So the reader fences.
+  if (getFiller(op.getChannel()) == Role::Copier)
+    emitProxyFence(e);
   e.set(op, {slot.data, slot.full});
 }
 
@@ -63,7 +74,10 @@ void emit(Emitter &e, ReleaseOp op) {
 void emit(Emitter &e, SendOp op) {
   Slot slot = emitNextSlot(e, op.getChannel(), Side::Fill);
   e.emitIfElected([&] {
-    emitMessageStore(e, op, slot.data);
+    if (runsIn(op, Role::Consumer))
+      e.emitIf(e.getWarp().equals(0), [&] { emitMessageStore(e, op, slot.data); });
+    else
+      emitMessageStore(e, op, slot.data);
     emitArrive(e, slot.full);
   });
 }

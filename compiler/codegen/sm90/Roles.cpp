@@ -1,6 +1,6 @@
 // Warp roles and their turns. A block's warpgroups are the consumers, then any correctors, and last
 // the producer's. There the first warp is the producer and the next are the issuers, if there are
-// any. The rest exist only to give up their registers.
+// any. The last are the copiers, if there are any. The rest exist only to give up their registers.
 
 #include "compiler/support/Roles.h"
 #include "compiler/codegen/Lowerings.h"
@@ -81,6 +81,12 @@ static void emitLastWarpgroup(Emitter &e, KernelOp kernel) {
     e.setTeam(e.getWarp() - (first + 1));
     e.emitIf(e.getTeam().isBelow(countTeams(kernel)) & e.getRank().equals(0),
              [&] { e.emitBlock(*issuer.getBody()); });
+  }
+  if (WarpRoleOp copier = findRole(kernel, Role::Copier)) {
+    e.emitIf(e.getWarp() >= first + kWarpgroupWarps - countCopiers(kernel), [&] {
+      e.emitBlock(*copier.getBody());
+      sm80::emitCopyDrain(e);
+    });
   }
 }
 

@@ -8,7 +8,11 @@ namespace kiln::compiler {
 /// the tile's contiguous one, and *MN-major* if it is the other.
 class SharedOperand {
 public:
-  SharedOperand(Emitter &e, mlir::TypedValue<ir::TileType> tile, bool isKMajor, Scalar firstBlock);
+  SharedOperand(Emitter &e, mlir::TypedValue<ir::TileType> tile, ir::WindowAttr window,
+                bool isKMajor, Scalar firstBlock);
+
+  /// Moves on by some rows or columns of the product: a multiple of 8 if K-major, and else of 64.
+  void skip(Scalar count);
 
   /// The descriptor of step `step` of the sum, from the `block`-th 64 rows of the product.
   mlir::Value getDescriptor(int64_t block, int64_t step) const;
@@ -20,6 +24,10 @@ private:
   int64_t panelBytes;
   bool isKMajor;
   int64_t version;
+  /// From the start of the tile to that of the window, in bytes along the product and steps of the
+  /// sum.
+  int64_t firstBytes;
+  int64_t firstStep;
   Scalar low;
 };
 

@@ -68,6 +68,12 @@ static Value reinterpret(Emitter &e, Value pointer, unsigned space) {
 /// Copies a box of each panel to the slot's rows from `row`. Both halves of a pair's tile count
 /// their bytes at the leader's barrier.
 static void emitBoxes(Emitter &e, AsyncCopyOp op, ValueRange outer, int64_t boxRows, Scalar row) {
+  if (boxRows > kMaxBoxRows) {
+    emitBoxes(e, op, outer, kMaxBoxRows, row);
+    Values rest(outer);
+    rest.front() = Scalar(e.b, rest.front()) + kMaxBoxRows;
+    return emitBoxes(e, op, rest, boxRows - kMaxBoxRows, row + kMaxBoxRows);
+  }
   TileType tile = getLocalTile(op.getSlot().getType());
   Slot slot = getSlot(e, op.getSlot());
   NVVM::CTAGroupKindAttr group;
@@ -94,7 +100,7 @@ static void emitBoxes(Emitter &e, AsyncCopyOp op, ValueRange outer, int64_t boxR
 /// registers, so one lane issues them all, a few at a time to overlap their latencies. The swizzle
 /// follows the address, so a run may land on any row.
 static void emitRuns(Emitter &e, AsyncCopyOp op, GatherOp gather) {
-  TileType whole = op.getSlot().getType();
+  TileType whole = getPart(op.getSlot().getType(), op.getWindowAttr());
   int64_t rows = getLocalTile(whole).getRows();
   Scalar firstRow = getLocalOrigin(e, whole).first;
   auto run = static_cast<int64_t>(gather.getRun());
@@ -126,13 +132,16 @@ static void emitRuns(Emitter &e, AsyncCopyOp op, GatherOp gather) {
 }
 
 void emit(Emitter &e, AsyncCopyOp op) {
+  if (runsIn(op, Role::Copier))
+    return sm80::emit(e, op);
   if (auto gather = op.getTensor().getDefiningOp<GatherOp>())
     return emitRuns(e, op, gather);
   e.emitIfElected([&] {
     Scalar firstRow = getLocalOrigin(e, op.getSlot().getType()).first;
     Place place = getPlace(e, op.getTensor(), op.getOffsets(), firstRow);
     emitBoxes(e, op, emitOuterCoordinates(e, op.getTensor(), place),
-              getLocalTile(op.getSlot().getType()).getRows(), constantI32(e.b, 0));
+              getLocalTile(getPart(op.getSlot().getType(), op.getWindowAttr())).getRows(),
+              constantI32(e.b, 0));
   });
 }
 
@@ -150,7 +159,7 @@ void emitMapPrefetches(Emitter &e) {
 }
 
 void emitProxyFence(Emitter &e) {
-  if (!e.schedule.hasProducer())
+  if (!e.abilities.hasTma)
     return;
   NVVM::FenceProxyOp::create(
       e.b, NVVM::ProxyKind::async_shared,

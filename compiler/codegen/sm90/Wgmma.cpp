@@ -22,8 +22,8 @@ static std::string listOperands(size_t first, size_t count) {
 }
 
 /// One instruction. `lhs` is a descriptor or four registers. An empty `acc` is zero.
-static Values emitWgmma(Emitter &e, AsyncMmaOp op, ValueRange lhs, Value rhs, ValueRange acc) {
-  int64_t columns = op.getType().getTile().getColumns();
+static Values emitWgmma(Emitter &e, AsyncMmaOp op, int64_t columns, ValueRange lhs, Value rhs,
+                        ValueRange acc) {
   size_t count = columns / 2;
   bool lhsIsShared = lhs.size() == 1;
   Type element = op.getLhs().getType().getElementType();
@@ -58,9 +58,11 @@ static bool startsUnder(AsyncMmaOp other, AsyncMmaOp op) {
 /// they are in flight together, and forget that the next iteration of a loop needs the first again.
 static bool wouldLoseOperand(AsyncMmaOp op) {
   auto isRival = [&](AsyncMmaOp other) {
+    int64_t mine = op.getType().getTile().getColumns();
+    int64_t theirs = other.getType().getTile().getColumns();
     return other != op && !other.getLhs().getType().isShared() &&
-           other.getType().getTile().getColumns() == op.getType().getTile().getColumns() &&
-           !startsUnder(other, op) && !startsUnder(op, other);
+           (mine == theirs || std::max(mine, theirs) > kMmaMaxColumns) && !startsUnder(other, op) &&
+           !startsUnder(op, other);
   };
   bool found = false;
   for (auto loop = op->getParentOfType<LoopLikeOpInterface>();
@@ -80,37 +82,57 @@ static Values emitCopies(Emitter &e, ValueRange registers) {
 
 void emit(Emitter &e, AsyncMmaOp op) {
   TileType result = op.getType().getTile();
-  TileType lhsType = op.getLhs().getType();
-  int64_t blocks = result.getRows() / e.schedule.getConsumers() / kMmaRows;
+  TileType lhsType = op.getLhsPart();
+  int64_t columnGroups = e.schedule.getColumnGroups(result.getRows());
+  int64_t rowGroups = e.schedule.getConsumers() / columnGroups;
+  int64_t blocks = result.getRows() / rowGroups / kMmaRows;
+  int64_t columns = result.getColumns() / columnGroups;
   int64_t steps = countMmaSteps(lhsType, op.getTransposeLhs());
 
-  SharedOperand rhs(e, op.getRhs(), op.getTransposeRhs(), constantI32(e.b, 0));
+  SharedOperand rhs(e, op.getRhs(), op.getRhsWindowAttr(), op.getTransposeRhs(),
+                    constantI32(e.b, 0));
+  if (columnGroups > 1)
+    rhs.skip(e.getWarpColumn(result.getDistribution()));
   std::optional<SharedOperand> sharedLhs;
   Values lhs;
   if (lhsType.isShared())
-    sharedLhs.emplace(e, op.getLhs(), !op.getTransposeLhs(),
-                      e.getWarp() / kWarpgroupWarps * blocks);
+    sharedLhs.emplace(e, op.getLhs(), op.getLhsWindowAttr(), !op.getTransposeLhs(),
+                      columnGroups > 1 ? e.getWarpRow(result.getDistribution()) / kMmaRows
+                                       : e.getWarp() / kWarpgroupWarps * blocks);
   else
     lhs = wouldLoseOperand(op) ? emitCopies(e, e.get(op.getLhs())) : e.pin(e.get(op.getLhs()));
 
-  SmallVector<Values> acc(blocks);
-  if (op.getAcc())
-    for (auto [index, value] : llvm::enumerate(e.pin(e.get(op.getAcc()))))
-      acc[index / (result.getColumns() / 2)].push_back(value);
+  // What one instruction computes of the result.
+  struct Part {
+    int64_t block;
+    int64_t firstColumn;
+    int64_t columns;
+    Values acc;
+  };
+  SmallVector<Part> parts;
+  Values addend = op.getAcc() ? e.pin(e.get(op.getAcc())) : Values();
+  for (int64_t block = 0; block < blocks; ++block) {
+    for (int64_t first = 0; first < columns; first += kMmaMaxColumns) {
+      parts.push_back({block, first, std::min(columns - first, kMmaMaxColumns), {}});
+      if (!addend.empty())
+        llvm::append_range(parts.back().acc, ArrayRef(addend).slice((block * columns + first) / 2,
+                                                                    parts.back().columns / 2));
+    }
+  }
 
   NVVM::WgmmaFenceAlignedOp::create(e.b);
   for (int64_t step = 0; step < steps; ++step) {
-    for (int64_t block = 0; block < blocks; ++block) {
+    for (auto &[block, firstColumn, width, acc] : parts) {
       Values operand = sharedLhs ? Values{sharedLhs->getDescriptor(block, step)}
                                  : Values(ArrayRef(lhs).slice(4 * (block * steps + step), 4));
-      acc[block] = emitWgmma(e, op, operand, rhs.getDescriptor(0, step), acc[block]);
+      acc = emitWgmma(e, op, width, operand, rhs.getDescriptor(firstColumn / kMmaRows, step), acc);
     }
   }
   NVVM::WgmmaGroupSyncAlignedOp::create(e.b);
 
   Values pending;
-  for (const Values &block : acc)
-    pending.append(block);
+  for (const Part &part : parts)
+    pending.append(part.acc);
   e.set(op, pending);
 }
 

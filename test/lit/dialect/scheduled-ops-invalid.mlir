@@ -77,14 +77,14 @@ kiln.kernel @k() schedule <> {
 
 !slot = !kiln.tile<8x8xf16, #kiln.shared<swizzle = 128>>
 %t, %i, %slot = "test.values"() : () -> (!kiln.tensor<?x?xf16>, i32, !slot)
-// expected-error @+1 {{it runs in the role that loads}}
+// expected-error @+1 {{it runs in a role that loads}}
 kiln.async_copy %t[%i, %i] into %slot : <?x?xf16>, !slot
 
 // -----
 
 !words = !kiln.tile<1x2xi32, #kiln.shared<swizzle = 0>>
 %i, %c = "test.values"() : () -> (i32, !kiln.channel<4, !words>)
-// expected-error @+1 {{it runs in the role that loads}}
+// expected-error @+1 {{it runs in a role}}
 kiln.send %i, %i to %c : i32, i32 to <4, !words>
 
 // -----
@@ -109,7 +109,7 @@ kiln.release %slot : !slot
 
 !words = !kiln.tile<1x2xi32, #kiln.shared<swizzle = 0>>
 %c = "test.value"() : () -> !kiln.channel<4, !words>
-// expected-error @+1 {{it runs in a role that reads}}
+// expected-error @+1 {{it runs in a role}}
 kiln.receive %c : <4, !words> -> i32, i32
 
 // -----
@@ -383,7 +383,7 @@ kiln.async_store %a, %t[%i, %i] via %buffer : <8x8xf16>, <?x?xf16>, <8x8xf16, #l
 kiln.kernel @k() schedule <> {
   kiln.warp_role consumer {
     %v, %slot = "test.values"() : () -> (!kiln.tile<2x2xi32>, !words)
-    // expected-error @+1 {{expects a 16-bit matrix and its swizzled shared form}}
+    // expected-error @+1 {{expects an e4m3 or a 16-bit matrix and its swizzled shared form}}
     kiln.write %v into %slot : <2x2xi32>, !words
   }
 }

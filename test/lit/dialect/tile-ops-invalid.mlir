@@ -314,3 +314,58 @@ kiln.interleave %a : <8x16xf16> -> <8x16xf16>
 %state, %s, %c = "test.values"() : () -> (!kiln.softmax<<8x1xf32>>, !kiln.tile<8x8xf32>, f32)
 // expected-error @+1 {{needs scales of '!kiln.tile<8x1xf32>'}}
 kiln.softmax_step %state, %s scale %c times %s : !kiln.tile<8x8xf32> : <<8x1xf32>>, <8x8xf32>
+
+// -----
+
+// expected-error @+1 {{a window cannot be empty, or start before its tile}}
+"test.use"() {window = #kiln.window<0 by 8 at 0, 0>} : () -> ()
+
+// -----
+
+%a = "test.value"() : () -> !kiln.tile<8x8xf32>
+// expected-error @+1 {{has a window that reaches past}}
+kiln.slice %a <4 by 4 at 5, 0> : <8x8xf32> -> <4x4xf32>
+
+// -----
+
+%a = "test.value"() : () -> !kiln.tile<8x8xf32>
+// expected-error @+1 {{needs at least 4x2 elements of 'f32'}}
+kiln.slice %a <2 by 4 at 0, 0> transposed : <8x8xf32> -> <2x4xf32>
+
+// -----
+
+%a, %b = "test.values"() : () -> (!kiln.tile<8x8xf16>, !kiln.tile<8x8xf32>)
+// expected-error @+1 {{needs at least 4x4 elements of 'f32'}}
+kiln.insert %a into %b <4 by 4 at 0, 0> : <8x8xf16>, <8x8xf32>
+
+// -----
+
+%a = "test.value"() : () -> !kiln.tile<8x1xf32>
+// expected-error @+1 {{takes a tile of one element}}
+kiln.to_scalar %a : <8x1xf32>
+
+// -----
+
+%a, %t, %i = "test.values"() : () -> (!kiln.tile<8x8xf32>, !kiln.tensor<?x?xf32>, i32)
+// expected-error @+1 {{needs a window that starts at 0, 0}}
+kiln.store %a, %t[%i, %i] {window = #kiln.window<4 by 4 at 1, 0>} : <8x8xf32>, <?x?xf32>
+
+// -----
+
+%t, %i = "test.values"() : () -> (!kiln.tensor<?x?xf32>, i32)
+// expected-error @+1 {{needs a tensor of i32, and an index for each of its dimensions}}
+kiln.atomic add %i, %t[%i, %i] : <?x?xf32>
+
+// -----
+
+%t, %i, %rows = "test.values"() : () -> (!kiln.tensor<?x?xf32>, i32, !kiln.tile<1x32xi32>)
+%runs = kiln.gather %t[%rows] below %rows run 1 : <?x?xf32>[!kiln.tile<1x32xi32>], <1x32xi32> -> <?x?xf32>
+// expected-error @+1 {{cannot gather}}
+kiln.direct_load %runs[%i, %i] : <?x?xf32> -> <8x8xf32>
+
+// -----
+
+!row = !kiln.tile<1x32xf16, #kiln.distributed<registers = [], lanes = [32 by (0, 1)], warps = []>>
+%a, %b = "test.values"() : () -> (!row, !kiln.tile<16x8xf16>)
+// expected-error @+1 {{takes a window only of an operand in shared memory}}
+kiln.mma %a, %b {lhs_window = #kiln.window<1 by 16 at 0, 0>} : !row, <16x8xf16> -> <1x8xf32>

@@ -8,9 +8,9 @@ kiln.forward %i via %c : i32 via <4, !words>
 // -----
 
 !words = !kiln.tile<1x2xi32, #kiln.shared<swizzle = 0>>
-%x, %c = "test.values"() : () -> (f32, !kiln.channel<4, !words>)
+%x, %c = "test.values"() : () -> (i64, !kiln.channel<4, !words>)
 // expected-error @+1 {{must be variadic of 1-bit signless integer or 32-bit signless integer}}
-kiln.forward %x, %x via %c : f32, f32 via <4, !words>
+kiln.forward %x, %x via %c : i64, i64 via <4, !words>
 
 // -----
 
@@ -64,5 +64,5 @@ kiln.read %v diagonals : <1x14xf32, #linear> -> <8x8xf32>
 
 !slot = !kiln.tile<8x8xf32, #kiln.shared<swizzle = 128>>
 %a, %c = "test.values"() : () -> (!kiln.tile<8x8xf32>, !kiln.channel<1, !slot>)
-// expected-error @+1 {{expects a 16-bit matrix and its swizzled shared form}}
+// expected-error @+1 {{expects an e4m3 or a 16-bit matrix and its swizzled shared form}}
 kiln.exchange %a via %c : <8x8xf32> via <1, !slot>

@@ -1,4 +1,5 @@
-// RUN: %{opt} %s --kiln-allocate-resources --split-input-file --verify-diagnostics | FileCheck %s
+// RUN: %{opt} %s --kiln-allocate-resources --split-input-file --verify-diagnostics=only-expected \
+// RUN:   | FileCheck %s
 
 #swizzled = #kiln.shared<swizzle = 128>
 #linear = #kiln.shared<swizzle = 0>
@@ -10,6 +11,7 @@
 // CHECK-NEXT: kiln.channel slots 40960 barriers 41024
 // CHECK-NEXT: kiln.channel slots 0 barriers 41088
 // CHECK-NEXT: kiln.buffer at 32768
+// expected-remark @+1 {{it needs 2 x 16384 (64x72) + 1 x 8192 (64x64) + 4 x 16 (1x3) + 96 (barriers) = 41120 bytes}}
 kiln.kernel @shared_memory() schedule <> {
   %notes = kiln.channel : <4, <1x3xi32, #linear>>
   %tiles = kiln.channel : <2, <64x72xf16, #swizzled>>

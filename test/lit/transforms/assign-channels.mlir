@@ -45,8 +45,9 @@ kiln.kernel @only_the_factors_of_an_mma_stay_shared(%t: !tensor, %u: !kiln.tenso
 // CHECK-NEXT: %[[SHARED:.*]] = kiln.exchange %[[A]] via %[[RING]]
 // CHECK-NEXT: kiln.mma %[[A]], %[[SHARED]] :
 // CHECK-NEXT: kiln.mma %[[SHARED]] transposed, %[[SHARED]] :
-kiln.kernel @computed_operands_are_exchanged_once() schedule <> {
+kiln.kernel @computed_operands_are_exchanged_once() schedule <consumers = 1> {
   %a = "test.value"() : () -> !tile
+  // expected-remark @+1 {{a computed 64x64 operand of this dot goes through shared memory}}
   %b = kiln.mma %a, %a : !tile, !tile -> !acc
   %c = kiln.mma %a transposed, %a : !tile, !tile -> !acc
 }
@@ -71,17 +72,9 @@ kiln.kernel @aligned_columns(%t: !tensor, %u: !kiln.tensor<?x?xf32>, %i: i32) sc
 
 // -----
 
-kiln.kernel @too_tall(%t: !kiln.tensor<?x?xf16>) schedule <> {
-  %c0 = arith.constant 0 : i32
-  // expected-error @+1 {{the schedule does not fit: a loaded tile has a multiple of 8 rows up to 256, not 264}}
-  %a = kiln.load %t[%c0, %c0] : <?x?xf16> -> <264x64xf16>
-}
-
-// -----
-
 kiln.kernel @ragged_rows(%t: !kiln.tensor<?x?xf16>) schedule <> {
   %c0 = arith.constant 0 : i32
-  // expected-error @+1 {{a multiple of 8 rows up to 256, not 12}}
+  // expected-error @+1 {{needs a multiple of 8 rows: pad its tile first}}
   %a = kiln.load %t[%c0, %c0] : <?x?xf16> -> <12x64xf16>
 }
 
@@ -90,7 +83,7 @@ kiln.kernel @ragged_rows(%t: !kiln.tensor<?x?xf16>) schedule <> {
 kiln.kernel @an_unknown_column(%t: !kiln.tensor<?x?xf16>, %j: i32) schedule <> {
   %c8 = arith.constant 8 : i32
   %column = arith.addi %j, %c8 : i32
-  // expected-error @+1 {{a load's first column must provably be a multiple of 8; write it as a multiple of a constant}}
+  // expected-error @+1 {{the first column of load_runs must provably be a multiple of 8; write it as a multiple of a constant}}
   %a = kiln.load %t[%j, %column] : <?x?xf16> -> <64x64xf16>
 }
 

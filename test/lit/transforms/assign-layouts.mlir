@@ -47,6 +47,22 @@ kiln.kernel @two_mmas_for_each_warpgroup() schedule <consumers = 2> {
   }
 }
 
+// Two warpgroups share 64 rows by columns. So do the sums of those, which a taller tile needs whole.
+// CHECK-LABEL: @too_few_rows
+// CHECK:      "test.value"{{.*}}4 by (0, 8)], {{.*}}warps = [4 by (16, 0), 2 by (0, 32)]>>
+// CHECK:      %[[SUMS:.*]] = kiln.reduce {{.*}}warps = [4 by (0, 0), 2 by (0, 32)]>>
+// CHECK-NEXT: %[[WHOLE:.*]] = kiln.slice %[[SUMS]] {{.*}}warps = [4 by (0, 0), 2 by (0, 0)]>>
+// CHECK-NEXT: kiln.map(%[[WHOLE]])
+kiln.kernel @too_few_rows() schedule <consumers = 2> {
+  %x = "test.value"() : () -> !kiln.tile<64x64xf32>
+  %sums = kiln.reduce sum %x : <64x64xf32> -> <1x64xf32>
+  // expected-remark @+1 {{1x64 elements move between threads, through shared memory}}
+  %tall = kiln.map(%sums) : (!kiln.tile<1x64xf32>) -> !kiln.tile<128x64xf32> {
+  ^bb0(%sum: f32):
+    kiln.yield %sum : f32
+  }
+}
+
 // CHECK-LABEL: @a_vector_with_another_use_is_computed_twice
 // CHECK: %[[SPREAD:.*]] = kiln.map{{.*}}lanes = [4 by (0, 2)
 // CHECK: %[[STAGED:.*]] = kiln.map{{.*}}lanes = [32 by (0, 1)]
@@ -69,7 +85,7 @@ kiln.kernel @a_staged_vector_is_in_one_warp() schedule <> {
 
 // -----
 
-kiln.kernel @rows() schedule <consumers = 3> {
+kiln.kernel @rows() schedule <sm = 100, consumers = 3> {
   // expected-error @+1 {{the schedule does not fit: 3 consumers need a multiple of 192 rows, not 128}}
   %a = "test.value"() : () -> !kiln.tile<128x64xf32>
 }
@@ -86,16 +102,16 @@ kiln.kernel @columns() schedule <> {
 !slot = !kiln.tile<128x24xf16, #kiln.shared<swizzle = 128>>
 kiln.kernel @depth() schedule <> {
   %a = "test.value"() : () -> !slot
-  // expected-error @+1 {{the schedule does not fit: a dot sums over a multiple of 16 elements, not 24}}
+  // expected-error @+1 {{needs to sum over a multiple of 16 elements, into a matrix: pad its tiles first}}
   %c = kiln.mma %a, %a transposed : !slot, !slot -> <128x128xf32>
 }
 
 // -----
 
 !slot = !kiln.tile<384x16xf16, #kiln.shared<swizzle = 128>>
-kiln.kernel @width() schedule <> {
+kiln.kernel @width() schedule <sm = 100, pair = 1> {
   %a = "test.value"() : () -> !slot
-  // expected-error @+1 {{the schedule does not fit: a dot gives a matrix of at most 256 columns, not 384x384}}
+  // expected-error @+1 {{a pair of blocks takes a dot of at most 256 columns, not 384}}
   %c = kiln.mma %a, %a transposed : !slot, !slot -> <384x384xf32>
 }
 
@@ -129,7 +145,7 @@ kiln.kernel @softmax_of_shared_rows() schedule <sm = 80, split_columns = 1> {
 
 kiln.kernel @transpose() schedule <> {
   %a = "test.value"() : () -> !kiln.tile<128x128xf16>
-  // expected-error @+1 {{only an operand of a dot, or a column, can be transposed}}
+  // expected-error @+1 {{has no layout: pad tiles and assign channels first}}
   %b = kiln.transpose %a : <128x128xf16> -> <128x128xf16>
 }
 
@@ -138,7 +154,7 @@ kiln.kernel @transpose() schedule <> {
 !slot = !kiln.tile<128x128xf8E4M3FN, #kiln.shared<swizzle = 128>>
 kiln.kernel @e4m3_that_is_not_interleaved() schedule <> {
   %a, %b = "test.values"() : () -> (!kiln.tile<128x128xf8E4M3FN>, !slot)
-  // expected-error @+1 {{in e4m3, a dot multiplies a load or an interleaved tile by the transpose of a load}}
+  // expected-error @+1 {{in e4m3, multiplies a slot or an interleaved tile by a transposed slot}}
   %c = kiln.mma %a, %b transposed : <128x128xf8E4M3FN>, !slot -> <128x128xf32>
 }
 

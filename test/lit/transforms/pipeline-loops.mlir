@@ -26,6 +26,7 @@ kiln.kernel @plain() schedule <lag = 1> {
     %found, %start, %partial = "test.find"(%from) : (i32) -> (i1, i32, i1)
     kiln.yield %found, %start, %partial : i1, i32, i1
   }
+  // expected-remark @+1 {{lag=1 has no effect on this loop: it has only one dot}}
   %sum = kiln.tile_loop %tiles : <64> carrying(%zeros) : !acc {
   ^bb0(%column: i32, %partial: i1, %acc: !acc):
     "test.visit"(%column, %partial) : (i32, i1) -> ()
@@ -163,6 +164,7 @@ kiln.kernel @not_if_one_load_feeds_both_mmas(%t: !tensor) schedule <lag = 1> {
   ^bb0(%from: i32):
     kiln.yield %flag, %from, %flag : i1, i32, i1
   }
+  // expected-remark @+1 {{lag=1 has no effect on this loop: its last dot needs a tile in shared memory}}
   kiln.tile_loop %tiles : <64> {
   ^bb0(%column: i32, %partial: i1):
     %b = kiln.load %t[%column, %column] : !tensor -> !tile

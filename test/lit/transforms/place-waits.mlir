@@ -19,15 +19,33 @@
 // CHECK-NEXT: kiln.release %[[V]]
 // CHECK-NEXT: "test.use"(%[[O]])
 kiln.kernel @awaits_are_late_and_releases_early() schedule <> {
+  %keys = kiln.channel : !ring
+  %values = kiln.channel : !ring
+  kiln.warp_role consumer {
+    %k = kiln.wait %keys : !ring
+    %s = kiln.mma %k, %k transposed : !slot, !slot -> !acc
+    %v = kiln.wait %values : !ring
+    %o = kiln.mma %v, %v : !slot, !slot -> !acc
+    "test.unrelated"() : () -> ()
+    "test.use"(%s) : (!acc) -> ()
+    "test.use"(%o) : (!acc) -> ()
+  }
+}
+
+// The ring's next slot may be the one that the MMA still reads.
+// CHECK-LABEL: @one_ring_for_two_tiles
+// CHECK:      kiln.async_mma
+// CHECK-NEXT: kiln.await
+// CHECK-NEXT: kiln.release
+// CHECK-NEXT: kiln.wait
+// CHECK-NEXT: kiln.release
+kiln.kernel @one_ring_for_two_tiles() schedule <> {
   %ring = kiln.channel : !ring
   kiln.warp_role consumer {
     %k = kiln.wait %ring : !ring
     %s = kiln.mma %k, %k transposed : !slot, !slot -> !acc
     %v = kiln.wait %ring : !ring
-    %o = kiln.mma %v, %v : !slot, !slot -> !acc
-    "test.unrelated"() : () -> ()
     "test.use"(%s) : (!acc) -> ()
-    "test.use"(%o) : (!acc) -> ()
   }
 }
 

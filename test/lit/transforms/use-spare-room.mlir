@@ -39,7 +39,7 @@ kiln.kernel @limits_are_granted_in_order_while_they_fit(%in: !tensor, %out: !ten
 // CHECK:     kiln.async_store {{.*}} via %[[ONE]] : <128x40xf16>
 // CHECK:     kiln.async_store add {{.*}} via %[[TWO]] : <64x64xf32>
 kiln.kernel @staged_stores(%t: !tensor, %u: !kiln.tensor<?x40xf16>, %sums: !kiln.tensor<?x?xf32>)
-    schedule <staged_store = 2> {
+    schedule <consumers = 1, staged_store = 2> {
   %c0 = arith.constant 0 : i32
   %wide, %ragged, %floats = "test.values"()
       : () -> (!kiln.tile<64x256xf16>, !kiln.tile<128x40xf16>, !acc)
@@ -53,7 +53,7 @@ kiln.kernel @staged_stores(%t: !tensor, %u: !kiln.tensor<?x40xf16>, %sums: !kiln
 // CHECK-NOT:     kiln.buffer
 // CHECK-COUNT-3: kiln.store
 kiln.kernel @stores_that_cannot_be_staged(%t: !tensor, %u: !kiln.tensor<?x?xf32>)
-    schedule <staged_store = 2> {
+    schedule <consumers = 1, staged_store = 2> {
   %c0 = arith.constant 0 : i32
   %ragged, %floats, %vector = "test.values"() : () -> (!kiln.tile<64x40xf16>, !acc, !kiln.tile<1x64xf16>)
   kiln.store %ragged, %t[%c0, %c0] : <64x40xf16>, !tensor
@@ -65,7 +65,7 @@ kiln.kernel @stores_that_cannot_be_staged(%t: !tensor, %u: !kiln.tensor<?x?xf32>
 // CHECK-LABEL: @offsets_that_cannot_be_staged
 // CHECK-NOT:     kiln.buffer
 // CHECK-COUNT-2: kiln.store
-kiln.kernel @offsets_that_cannot_be_staged(%t: !tensor, %any: i32) schedule <staged_store = 2> {
+kiln.kernel @offsets_that_cannot_be_staged(%t: !tensor, %any: i32) schedule <consumers = 1, staged_store = 2> {
   %c0 = arith.constant 0 : i32
   %c4 = arith.constant 4 : i32
   %a = "test.value"() : () -> !tile
@@ -77,7 +77,7 @@ kiln.kernel @offsets_that_cannot_be_staged(%t: !tensor, %any: i32) schedule <sta
 // CHECK: %[[MATRIX:.*]] = arith.minui %arg1
 // CHECK: kiln.async_store %{{.*}}, %arg0[%[[MATRIX]],
 kiln.kernel @any_matrix_can_be_staged(%t: !kiln.tensor<?x?x64xf16>, %any: i32)
-    schedule <staged_store = 2> {
+    schedule <consumers = 1, staged_store = 2> {
   %c0 = arith.constant 0 : i32
   %a = "test.value"() : () -> !tile
   kiln.store %a, %t[%any, %c0, %c0] : !tile, !kiln.tensor<?x?x64xf16>
@@ -86,7 +86,7 @@ kiln.kernel @any_matrix_can_be_staged(%t: !kiln.tensor<?x?x64xf16>, %any: i32)
 // CHECK-LABEL: @no_staging_unless_asked
 // CHECK-NOT: kiln.buffer
 // CHECK:     kiln.store
-kiln.kernel @no_staging_unless_asked(%t: !tensor) schedule <> {
+kiln.kernel @no_staging_unless_asked(%t: !tensor) schedule <consumers = 1> {
   %c0 = arith.constant 0 : i32
   %a = "test.value"() : () -> !tile
   kiln.store %a, %t[%c0, %c0] : !tile, !tensor
@@ -99,7 +99,7 @@ kiln.kernel @no_staging_unless_asked(%t: !tensor) schedule <> {
 // CHECK-NEXT: %[[COPY:.*]] = kiln.read %[[A]]
 // CHECK:      kiln.mma %[[COPY]], %[[A]] :
 // CHECK-NEXT: kiln.mma %[[A]] transposed, %[[A]] :
-kiln.kernel @register_operand(%t: !tensor, %i: i32) schedule <register_operand = 1> {
+kiln.kernel @register_operand(%t: !tensor, %i: i32) schedule <consumers = 1, register_operand = 1> {
   %c0 = arith.constant 0 : i32
   %tiles = "test.value"() : () -> !kiln.tiles<64>
   %a = kiln.load %t[%i, %c0] : !tensor -> !tile
@@ -115,7 +115,7 @@ kiln.kernel @register_operand(%t: !tensor, %i: i32) schedule <register_operand =
 // The products are equally wide, though their left operands are not.
 // CHECK-LABEL: @not_if_it_would_be_copied
 // CHECK-NOT: kiln.read
-kiln.kernel @not_if_it_would_be_copied(%t: !tensor) schedule <register_operand = 1> {
+kiln.kernel @not_if_it_would_be_copied(%t: !tensor) schedule <consumers = 1, register_operand = 1> {
   %c0 = arith.constant 0 : i32
   %tiles = "test.value"() : () -> !kiln.tiles<64>
   %a = kiln.load %t[%c0, %c0] : !tensor -> !tile
@@ -134,7 +134,7 @@ kiln.kernel @not_if_it_would_be_copied(%t: !tensor) schedule <register_operand =
 // CHECK: %[[A:.*]] = kiln.load
 // CHECK: kiln.mma %[[A]], %[[A]] plus
 kiln.kernel @not_if_the_loop_needs_the_registers(%t: !tensor, %u: !kiln.tensor<?x?xf32>)
-    schedule <register_operand = 1> {
+    schedule <consumers = 1, register_operand = 1> {
   %c0 = arith.constant 0 : i32
   %tiles = "test.value"() : () -> !kiln.tiles<64>
   %a = kiln.load %t[%c0, %c0] : !tensor -> !tile

@@ -1,0 +1,82 @@
+// If a kernel's rings do not fit in shared memory, this lets tiles of one type share a ring
+// wherever they are never live together. A ring hands out its slots in the kernel's order, so
+// sharing needs no other synchronization.
+//
+// Two loads of one loop keep their own rings, since sharing would halve how far they are fetched
+// ahead. So does whatever a later pass moves: a loop's tiles under `lag`, and its loads without a
+// producer.
+
+#include "compiler/support/Lifetimes.h"
+#include "compiler/support/Roles.h"
+#include "compiler/transforms/Passes.h"
+#include "dialect/Layout.h"
+
+using namespace mlir;
+using namespace kiln::ir;
+
+namespace kiln::compiler {
+
+#define GEN_PASS_DEF_SHARERINGS
+#include "compiler/transforms/Passes.h.inc"
+
+namespace {
+
+int64_t countSlotBytes(KernelOp kernel) {
+  int64_t bytes = 0;
+  for (auto channel : kernel.getOps<ChannelOp>())
+    bytes += channel.getType().getDepth() * getSharedBytes(channel.getType().getSlot());
+  return bytes;
+}
+
+Lifetime findSlotLifetime(Operation *fill, const Lifetimes &lifetimes) {
+  Lifetime lifetime = lifetimes.of(fill->getOpResult(0));
+  for (Operation *user : fill->getUsers())
+    if (auto read = dyn_cast<ReadOp>(user); read && read.getFusedMap())
+      lifetime.extend(lifetimes.of(read->getOpResult(0)));
+  return lifetime;
+}
+
+bool canShareRing(Operation *a, Operation *b, const Lifetimes &lifetimes) {
+  if (!isa<LoadOp, ExchangeOp>(a) || a->getName() != b->getName() ||
+      a->getResult(0).getType() != b->getResult(0).getType() ||
+      findSlotLifetime(a, lifetimes).overlaps(findSlotLifetime(b, lifetimes)))
+    return false;
+  ScheduleAttr schedule = getSchedule(a);
+  auto first = a->getParentOfType<TileLoopOp>();
+  auto second = b->getParentOfType<TileLoopOp>();
+  bool inOneLoop = first && second && (first->isAncestor(second) || second->isAncestor(first));
+  if (isa<ExchangeOp>(a))
+    return !inOneLoop || schedule.getLag() == 0;
+  return !inOneLoop && (schedule.hasProducer() || (!first && !second)) &&
+         cast<LoadOp>(a).getByCopiers() == cast<LoadOp>(b).getByCopiers();
+}
+
+struct ShareRings : impl::ShareRingsBase<ShareRings> {
+  void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    Lifetimes lifetimes(kernel);
+    SmallVector<ChannelOp> kept;
+    for (ChannelOp channel : llvm::to_vector(kernel.getOps<ChannelOp>())) {
+      if (countSlotBytes(kernel) < getTarget(kernel.getSchedule()).shared_bytes)
+        return;
+      auto *host = llvm::find_if(kept, [&](ChannelOp other) {
+        return channel->hasOneUse() && !other->use_empty() &&
+               llvm::all_of(other->getUsers(), [&](Operation *fill) {
+                 return canShareRing(fill, *channel->user_begin(), lifetimes);
+               });
+      });
+      if (host == kept.end()) {
+        kept.push_back(channel);
+        continue;
+      }
+      emitRemark(channel->user_begin()->getLoc())
+          << "this tile shares its shared memory with another, so that the kernel fits";
+      if (channel.getType().getDepth() > host->getType().getDepth())
+        host->getResult().setType(channel.getType());
+      IRRewriter(channel).replaceOp(channel, host->getResult());
+    }
+  }
+};
+
+} // namespace
+} // namespace kiln::compiler
