@@ -216,7 +216,7 @@ TEST_F(TileShapes, GatherShortRunsInALoop) {
       const Tile scores = dot(queries, transpose(load_runs(find, range, run, {0, 80})));
       return dot(cast(scores, bf16), load_runs(find, range, run, {0, 80}), acc);
     };
-    expect(loop(tiles(count, 48), zeros(64, 80), step), q * transpose(keys) * keys);
+    expect(loop(tiles(count, run == 1 ? 112 : 48), zeros(64, 80), step), q * transpose(keys) * keys);
   };
   run([&] { body(4); }, "stages=1");
   run([&] { body(1); }, "lag=1");
