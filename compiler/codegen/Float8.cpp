@@ -85,9 +85,19 @@ Value emitFloat8Op(Emitter &e, Operation &op) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op); constant && isFloat8(constant.getType()))
     return arith::ConstantIntOp::create(
         b, b.getI8Type(), cast<FloatAttr>(constant.getValue()).getValue().bitcastToAPInt());
-  if (auto round = dyn_cast<arith::TruncFOp>(op); round && isFloat8(round.getType())) {
-    Value x = e.getScalar(round.getIn());
-    if (!x.getType().isF32())
+  if (auto choice = dyn_cast<arith::SelectOp>(op); choice && isFloat8(choice.getType()))
+    return select(e.getScalar(choice.getCondition()), e.getScalar(choice.getTrueValue()),
+                  e.getScalar(choice.getFalseValue()));
+  if (isa<arith::TruncFOp, arith::SIToFPOp, arith::UIToFPOp>(op) &&
+      isFloat8(op.getResult(0).getType())) {
+    Value x = e.getScalar(op.getOperand(0));
+    if (isa<arith::SIToFPOp>(op))
+      x = arith::SIToFPOp::create(b, b.getF32Type(), x);
+    else if (isa<arith::UIToFPOp>(op))
+      x = arith::UIToFPOp::create(b, b.getF32Type(), x);
+    else if (x.getType().isF64())
+      x = arith::TruncFOp::create(b, b.getF32Type(), x);
+    else if (!x.getType().isF32())
       x = arith::ExtFOp::create(b, b.getF32Type(), x);
     if (!e.abilities.convertsFloat8)
       return emitRoundByBits(e, Real(b, x));

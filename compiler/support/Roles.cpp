@@ -35,7 +35,8 @@ int64_t countCopiers(KernelOp kernel) {
 
 bool isPerTeam(ChannelType channel) {
   TileType slot = channel.getSlot();
-  return slot.getTensorMemory() || (slot.getColumns() == 1 && slot.getRows() > 1);
+  bool isLinear = slot.getLayout() == SharedAttr::get(slot.getContext(), 0);
+  return slot.getTensorMemory() || (isLinear && slot.getColumns() == 1 && slot.getRows() > 1);
 }
 
 } // namespace kiln::compiler

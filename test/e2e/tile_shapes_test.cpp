@@ -102,6 +102,8 @@ TEST_F(TileShapes, MultiplyAnyShapes) {
     run([&] { expect_product(5, 23, 3, bf16, false, false); }, schedule);
     run([&] { expect_product(70, 32, 24, f16, true, true); }, schedule);
   }
+  // A loaded column is for all of sm100's teams.
+  run([&] { expect_product(16, 1, 8, bf16, false, false); }, "consumers=4");
   run([&] { expect_product(1, 16, 1, bf16, false, true); });
   run([&] { expect_product(64, 16, 328, bf16, false, false); });
   run([&] { expect_product(64, 16, 272, bf16, false, true); });
@@ -216,7 +218,8 @@ TEST_F(TileShapes, GatherShortRunsInALoop) {
       const Tile scores = dot(queries, transpose(load_runs(find, range, run, {0, 80})));
       return dot(cast(scores, bf16), load_runs(find, range, run, {0, 80}), acc);
     };
-    expect(loop(tiles(count, run == 1 ? 112 : 48), zeros(64, 80), step), q * transpose(keys) * keys);
+    expect(loop(tiles(count, run == 1 ? 112 : 48), zeros(64, 80), step),
+           q * transpose(keys) * keys);
   };
   run([&] { body(4); }, "stages=1");
   run([&] { body(1); }, "lag=1");

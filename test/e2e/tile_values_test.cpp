@@ -49,6 +49,8 @@ TEST_F(TileValues, FollowTheTypesOfAMapsFunction) {
     expect(x + (1 << 30) - (1 << 30), a);
     expect(cast(y * 0.75, DType::i32), each([](double, double f) { return std::trunc(f * 0.75); }));
     expect(cast(y * 1e20, DType::i32) == INT32_MAX, each([](double, double f) { return f > 0; }));
+    expect(cast(x, DType::e4m3), a);
+    expect(cast(is_less, DType::e4m3), each([](double i, double f) { return i < f; }));
     const Matrix truths = each([](double, double f) { return f != 0; });
     store(output(truths, DType::boolean), 0, 0, y);
     expect(!input(truths, DType::boolean), each([](double, double f) { return f == 0; }));

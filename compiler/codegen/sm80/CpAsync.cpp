@@ -81,19 +81,18 @@ private:
                        select(run.end > 0, run.end - run.row, 0)});
     }
     auto length = static_cast<int64_t>(gather.getRun());
-    if (DistributedAttr layout = gather.getEnds().getType().getDistribution();
-        splitsWarps(layout, Axis::Column))
-      emitOwnRuns(found, length, layout);
+    if (runsIn(op, Role::Copier))
+      emitRunsInLoops(found, length, gather.getEnds().getType().getDistribution());
     else
-      emitSharedRuns(found, length);
+      emitRunsUnrolled(found, length);
   }
 
   /// Every warp has found all the runs.
-  void emitSharedRuns(ArrayRef<Found> found, int64_t length) {
+  void emitRunsUnrolled(ArrayRef<Found> found, int64_t length) {
     for (int64_t first = 0; first < rows; first += sweepRows) {
       Scalar run = (threadRow + first) / length;
       int64_t last = std::min(first + sweepRows, rows) - 1;
-      emitRowOfRun(first, threadRow, first, run, length, [&](Scalar Found::*part) {
+      emitRowOfRun(first, threadRow, run, length, [&](Scalar Found::*part) {
         std::optional<Scalar> answer;
         for (int64_t index = first / length / kWarpSize; index <= last / length / kWarpSize;
              ++index) {
@@ -105,28 +104,38 @@ private:
     }
   }
 
-  /// Each warp has found runs of its own, and copies all their rows.
-  void emitOwnRuns(ArrayRef<Found> found, int64_t length, DistributedAttr layout) {
-    Scalar laneRow = e.getLane() / kRowThreads;
-    threadRow = e.getWarpColumn(layout) * length + laneRow;
-    sweepRows = listOffsets(layout.getWarps()).back().column * length + kWarpSweepRows;
+  /// The copiers have few registers, and ptxas would keep each unrolled row's numbers in them. A
+  /// warp copies the rows of the runs that only it has found, or else its share of them.
+  void emitRunsInLoops(ArrayRef<Found> found, int64_t length, DistributedAttr layout) {
+    int64_t sharers = splitsWarps(layout, Axis::Column) ? 1 : sweepRows / kWarpSweepRows;
+    int64_t share = kWarpSize * length / sharers;
+    Scalar begin = e.getWarp() % sharers * share;
+    sweepRows = roundUp(rows, 2 * kWarpSweepRows) - kWarpSweepRows;
     for (auto [offset, runs] : llvm::zip(getRegisterOffsets(layout), found)) {
-      int64_t start = offset.column * length;
-      for (int64_t row = 0; row < std::min(kWarpSize * length, rows - start);
-           row += kWarpSweepRows) {
-        Scalar run = (laneRow + row) / length;
-        emitRowOfRun(start + row, laneRow, row, run, length, [&](Scalar Found::*part) {
-          return Scalar(b, e.emitFromLane(runs.*part, run));
-        });
-      }
+      Scalar start = (e.getWarpColumn(layout) + offset.column) * length;
+      auto emitEightRows = [&](OpBuilder &, Location, Value first, ValueRange) {
+        Scalar own = e.getLane() / kRowThreads + first;
+        threadRow = start + own;
+        for (int64_t shift : {int64_t{0}, kWarpSweepRows}) {
+          Scalar run = (own + shift) / length;
+          emitRowOfRun(shift, own, run, length, [&](Scalar Found::*part) {
+            return Scalar(b, e.emitFromLane(runs.*part, run));
+          });
+        }
+        e.emitReconverge();
+        scf::YieldOp::create(b);
+      };
+      Scalar end = min(begin + share, start.constant(rows) - start);
+      scf::ForOp::create(b, begin, end, start.constant(2 * kWarpSweepRows), ValueRange(),
+                         emitEightRows);
     }
   }
 
-  /// `emitRow`, for a row that is `own + shift` past the start of the runs that `run` numbers.
-  void emitRowOfRun(int64_t first, Scalar own, int64_t shift, Scalar run, int64_t length,
+  /// `emitRow`, for a row that is `own + first` past the start of the runs that `run` numbers.
+  void emitRowOfRun(int64_t first, Scalar own, Scalar run, int64_t length,
                     function_ref<Scalar(Scalar Found::*)> ask) {
     Scalar low(b, arith::ExtUIOp::create(b, b.getI64Type(), ask(&Found::low)));
-    Scalar within = own + shift - run * length;
+    Scalar within = own + first - run * length;
     emitRow(first, (ask(&Found::high).toI64() << 32 | low) + within.toI64() * rowBytes,
             within < ask(&Found::rows));
   }
