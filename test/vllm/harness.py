@@ -47,7 +47,7 @@ class Request:
 
 class Runner:
     def __init__(self, config, *layers):
-        self.config, self.layers = config, layers
+        self.config, self.layers = config, list(layers)
         dtype = layers[0].kv_cache_torch_dtype
         spec = AttentionSpec(block_size=BLOCK, num_kv_heads=KV_HEADS, head_size=DIM, dtype=dtype)
         names = [layer.layer_name for layer in layers]

@@ -3,6 +3,7 @@
 import importlib
 import operator
 import sys
+from unittest import mock
 
 import numpy
 import pytest
@@ -50,7 +51,7 @@ def config(folder):
         attention_config=AttentionConfig(backend="CUSTOM"),
         cache_config=CacheConfig(block_size=BLOCK),
         scheduler_config=SchedulerConfig(
-            max_model_len=LONGEST, max_num_batched_tokens=128, max_num_seqs=4,
+            max_model_len=LONGEST, max_num_batched_tokens=256, max_num_seqs=4,
             is_encoder_decoder=False,
         ),
     )  # fmt: skip
@@ -182,15 +183,29 @@ def test_cross_attention(config):
     assert_attends(out[1:2], q[1:2], k[30:], v[30:])
 
 
-def test_a_step_follows_its_tensors_as_a_graph_would(config):
-    runner = Runner(config, make_layer(config), make_layer(config, 1))
-    captured = runner.describe([4, 4, 4])
-    step = runner.builder.build_for_cudagraph_capture(captured)
-    check_step(runner, captured, step, mask=causal)
-    later = runner.describe([1, 10, 1])
+def advance_in_place(runner, common, counts):
+    later = runner.describe(counts)
     for name in ("query_start_loc", "seq_lens", "slot_mapping"):
-        getattr(captured, name).copy_(getattr(later, name))
-    check_step(runner, captured, step, mask=causal)
+        getattr(common, name).copy_(getattr(later, name))
+
+
+def test_each_pass_plans_once_for_the_lengths_that_it_finds(config):
+    runner = Runner(config, *(make_layer(config, index) for index in range(3)))
+    common = runner.describe([4, 4, 4])
+    step = runner.builder.build_for_cudagraph_capture(common)
+    with mock.patch.object(
+        kiln.Attention, "plan", autospec=True, side_effect=kiln.Attention.plan
+    ) as plan:
+        check_step(runner, common, step, mask=causal)
+        advance_in_place(runner, common, [1, 10, 1])
+        check_step(runner, common, step, mask=causal)
+    assert plan.call_count == 2
+
+    # A drafter may have another layer for each of its steps.
+    del runner.layers[0]
+    advance_in_place(runner, common, [6, 3, 3])
+    runner.builder.update_draft_decode_metadata(step)
+    check_step(runner, common, step, mask=causal)
     kiln.check()
 
 

@@ -107,9 +107,10 @@ class KilnImpl(AttentionImpl):
                 scales = Scales(None, *map(per_head, factors))
         else:
             k, v, sequences = packed(key), packed(value), Sequences(offsets, offsets)
-        self.attention(layer, step.causal)(
-            packed(query), k, v, scale=self.scale, sinks=self.sinks, sequences=sequences,
-            scales=scales, out=packed(output),
+        attend, q = self.attention(layer, step.causal), packed(query)
+        attend(
+            q, k, v, scale=self.scale, sinks=self.sinks, sequences=sequences, scales=scales,
+            plan=step.plan(layer.layer_name, attend, q, k, v, sequences), out=packed(output),
         )  # fmt: skip
         return output
 

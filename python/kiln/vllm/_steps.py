@@ -1,6 +1,6 @@
 """What the layers that share a page table are told of each step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,7 +15,10 @@ from vllm.v1.attention.backend import (
     CommonAttentionMetadata,
 )
 
+from .._attention import Attention
 from .._library import check, lib
+from .._plan import Plan
+from .._sequences import Sequences
 
 _MANY_TOKENS = 4096  # No longer prompt runs other kernels.
 _TABLE_MULTIPLE = 128  # vLLM's page tables have room for a multiple of this many tokens.
@@ -31,11 +34,23 @@ class Step:
     slot_mapping: Tensor
     num_actual_tokens: int
     causal: bool
+    plans: dict[object, tuple[str, Plan]] = field(default_factory=dict)  # And who made each.
+
+    def plan(
+        self, layer: str, attend: Attention, q: Tensor, k: Tensor, v: Tensor, sequences: Sequences
+    ) -> Plan:
+        """The first layer of each kind plans for the rest, so a graph plans at each replay.
+
+        The builder could not: a drafter may replay a graph for shapes that were never built.
+        """
+        key = attend, q.shape
+        if key not in self.plans or self.plans[key][0] == layer:
+            self.plans[key] = layer, attend.plan(q, k, v, sequences=sequences)
+        return self.plans[key][1]
 
 
 class KilnBuilder(AttentionMetadataBuilder):
-    # Kernels depend on shapes alone, and read vLLM's own tensors. So a graph serves any lengths,
-    # and there is nothing to renew between a drafter's steps.
+    # Launches depend on shapes alone, and read vLLM's own tensors, so a graph serves any lengths.
     _cudagraph_support = AttentionCGSupport.ALWAYS
     supports_draft_decode_metadata_update = True
 
@@ -79,7 +94,7 @@ class KilnBuilder(AttentionMetadataBuilder):
         )
 
     def update_draft_decode_metadata(self, metadata: Step) -> None:
-        pass
+        metadata.plans.clear()
 
     def _directions(self, layer: Any) -> tuple[bool, ...]:
         """The values of `causal` that the layer's steps can have."""
@@ -101,7 +116,7 @@ class KilnBuilder(AttentionMetadataBuilder):
         dim, v_dim = layer.head_size, layer.head_size_v
         cache = zeros(2, kv_heads, spec.block_size, dim + v_dim, dtype=spec.dtype)
         many = min(limits.max_num_batched_tokens, _MANY_TOKENS)
-        for tokens, count in (many, 1), (2, 1), (limits.max_num_seqs, limits.max_num_seqs):
+        for tokens, count in (many, 1), (limits.max_num_seqs, limits.max_num_seqs):
             query, output = (zeros(tokens, heads, d, dtype=layer.dtype) for d in (dim, v_dim))
             key, value = (zeros(tokens, kv_heads, d, dtype=layer.dtype) for d in (dim, v_dim))
             slots = zeros(tokens, dtype=torch.int64) - 1

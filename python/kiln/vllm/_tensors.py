@@ -51,8 +51,8 @@ def _describe(
 ) -> tuple[kiln_append_call, list[kiln_tensor]]:
     if len(_calls) >= _MOST_CALLS:
         _calls.clear()
-    count, call = len(slots), kiln_append_call()  # Padding may have no slots.
-    tensors = {"new_k": packed(key[:count]), "new_v": packed(value[:count]), "slots": slots}
+    count, call = min(len(key), len(slots)), kiln_append_call()  # vLLM may pad either.
+    tensors = {"new_k": packed(key[:count]), "new_v": packed(value[:count]), "slots": slots[:count]}
     tensors |= zip(("k_scales", "v_scales"), map(per_head, scales), strict=False)
     tensors |= zip(("k", "v"), keys_and_values(cache, key.shape[2]), strict=True)
     return call, list(fill(call, tensors).values())
