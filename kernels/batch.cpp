@@ -12,6 +12,16 @@ namespace {
 /// The reciprocal of a page size is a fraction of this.
 constexpr int64_t fixed_point_one = int64_t{1} << 31;
 
+/// The last index up to `last` that `holds` for, or 0, by a binary search of `steps` halvings.
+Int last_where(const Int &last, int steps, const std::function<Bool(const Int &)> &holds) {
+  Int found = 0;
+  for (int step = steps - 1; step >= 0; --step) {
+    const Int later = min(found + (int64_t{1} << step), last);
+    found = select(holds(later), later, found);
+  }
+  return found;
+}
+
 /// The page table's column for `key`, and the key's row in that page.
 std::pair<Int, Int> divide_into(const Pages &pages, const Int &key) {
   if (!pages.reciprocal)
@@ -24,15 +34,6 @@ std::pair<Int, Int> divide_into(const Pages &pages, const Int &key) {
 }
 
 } // namespace
-
-Int last_where(const Int &last, int steps, const std::function<Bool(const Int &)> &holds) {
-  Int found = 0;
-  for (int step = steps - 1; step >= 0; --step) {
-    const Int later = min(found + (int64_t{1} << step), last);
-    found = select(holds(later), later, found);
-  }
-  return found;
-}
 
 Token find_token(const TableOf<Int, 1> &offsets, const Int &batch, const Int &rows, int steps,
                  const Int &row) {

@@ -64,9 +64,6 @@ struct Token {
   Bool is_in_sequence() const { return index >= 0 && index < count; }
 };
 
-/// The last index up to `last` that `holds` for, or 0, by a binary search of `steps` halvings.
-Int last_where(const Int &last, int steps, const std::function<Bool(const Int &)> &holds);
-
 /// Finds the sequence of `row` among `batch`, in `steps` halvings. Offsets clamp to `rows`.
 Token find_token(const TableOf<Int, 1> &offsets, const Int &batch, const Int &rows, int steps,
                  const Int &row);

@@ -15,6 +15,11 @@ auto ceil_divide(const Integer &a, int b) {
   return (a + (b - 1)) / b;
 }
 
+/// a / b, for a count and a divisor of at least 1 that fit 32 bits. It is a fraction of the code.
+inline Int quotient(const Int &a, const Int &b) {
+  return clamp(a, 0, INT32_MAX) / clamp(b, 1, INT32_MAX);
+}
+
 /// The shape of a Global of [batch, heads, length, `dim`].
 inline Dims by_heads(int64_t dim) { return {dynamic, dynamic, dynamic, dim}; }
 

@@ -96,8 +96,11 @@ constexpr CommonRow forward_common[] = {
 
 constexpr ForwardRow forward_rows[] = {
     // With more than 128 rows, a decode's products would take longer than its loads. A polynomial would
-    // make a row's bits depend on its place in the tile. These two are estimates, and were never timed.
-    {sm90,   mixed,               64, {.tile_n = 128, .stages = 4}},
+    // make a row's bits depend on its place in the tile. A producer that follows a work list would spill
+    // in its loop with 40 registers. These rows were never timed.
+    {sm90,   mixed,               64, {.tile_n = 128, .stages = 4, .producer_registers = 56}},
+    {sm90,   mixed,              128, {.tile_n = 128, .register_operand = 1, .producer_registers = 56}},
+    {sm90,   mixed,              256, {.tile_n = 64, .producer_registers = 56}},
     {sm100,  mixed,              128, {.tile_m = 128, .tile_n = 128, .stages = 2}},
     // A plain call's work items are equally long, so its rows take one head at a time. To dim 64 the
     // softmax takes as long as the MMAs, and a third and a fourth consumer help to hide it.

@@ -90,16 +90,18 @@ void follow_work_list(const Variant &variant, const ShapeClass &shape, TileRows 
   const SplitOutput output(shape);
   const WorkList list;
 
+  // This changes no value, but lets the compiler keep sums of them in 32 bits.
+  const auto narrow = [](const Int &index) { return clamp(index, 0, longest_sequence); };
   const auto work = [&](Int place, Int piece) {
     const ListedItem item = list.item(place);
     Sequence sequence = in.batch.segment(item.segment);
-    sequence.first_token = clamp(item.first_token, 0, longest_sequence);
-    const Queries queries{in, sequence, clamp(item.first_head, 0, longest_sequence), rows};
+    sequence.first_token = narrow(item.first_token);
+    const Queries queries{in, sequence, narrow(item.first_head), rows};
     // Only the last stores wait for this check.
     const Int first = checked_plan(item.first_part_row, sequence.b, sequence.queries.length,
                                    sequence.keys.length, item.q_length, item.k_length);
-    attend_to_split(variant, schedule, queries, {item.first_key, item.end_key}, piece, output,
-                    {first >= 0, 0, first, sequence.queries.length});
+    attend_to_split(variant, schedule, queries, {narrow(item.first_key), narrow(item.end_key)},
+                    piece, output, {first >= 0, 0, first, sequence.queries.length});
   };
   work_loop({list.item_count(), value_pieces(shape)}, value_pieces(shape), work);
 }

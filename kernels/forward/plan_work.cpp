@@ -48,8 +48,11 @@ public:
             ceil_divide(keys, width_) * width_};
   }
 
-  Float cost(const SegmentWork &work) const {
-    return Float(work.items) * Float(work.keys) * static_cast<float>(value_pieces(in.shape));
+  /// It also checks the segment's offsets and length.
+  Float cost(const Int &s) const {
+    const SegmentWork work = work_of(s);
+    return Float(work.items) * Float(in.batch.checked_segment(work.keys, s)) *
+           static_cast<float>(value_pieces(in.shape));
   }
 
   SegmentCounts count(const SegmentWork &work, const Float &total_cost) const {
@@ -60,17 +63,12 @@ public:
             queries, splits};
   }
 
-  ListedItem list_item(const WorkList &list, const Int &place) const {
-    const auto [is_heavy, number] = interleave_kinds(list.totals(), place);
-    const auto start_of = [&](const Int &s) {
-      return select(is_heavy, list.before(s).heavy_items, list.before(s).light_items);
-    };
-    const Int s = last_where(in.batch.segments() - 1, sequence_bits,
-                             [&](const Int &each) { return start_of(each) <= number; });
+  /// Item `own` of segment `s`.
+  ListedItem list_item(const WorkList &list, const Int &s, const Int &own) const {
     const SegmentWork work = work_of(s);
     const Sequence &sequence = work.sequence;
-    const Int splits = splits_of(list, s), own = number - start_of(s), split = own / work.items;
-    const auto [tile, head_tile] = order_tiles(work, own % work.items);
+    const Int splits = splits_of(list, s), split = quotient(own, work.items);
+    const auto [tile, head_tile] = order_tiles(work, own - split * work.items);
     const auto [first_key, end_key] =
         split_keys(visible_keys(sequence, tile, head_tile), split, splits);
     const Int part = list.before(s).part_rows + split * sequence.queries.length * heads();
@@ -84,18 +82,24 @@ public:
             select(splits > 1, part, -1)};
   }
 
-  ListedQuery list_query(const WorkList &list, const Int &number) const {
-    const Int s = last_where(in.batch.segments() - 1, sequence_bits, [&](const Int &each) {
-      return list.before(each).split_queries <= number;
-    });
+  ListedQuery list_query(const WorkList &list, const Int &s, const Int &own) const {
     const Span span = in.batch.segment(s).queries;
-    const Int own = number - list.before(s).split_queries;
-    return {span.batch,
-            own / span.length,
-            span.first + own % span.length,
-            splits_of(list, s),
-            list.before(s).part_rows + own,
+    const Int head = quotient(own, span.length), token = span.first + own - head * span.length;
+    return {span.batch,           head, token, splits_of(list, s), list.before(s).part_rows + own,
             span.length * heads()};
+  }
+
+  /// Whether the item at `place` is heavy, and its number among those of its kind. Heavy items come
+  /// in bursts that fill half of the blocks, so that memory and the tensor cores are both busy
+  /// while a burst still finds its keys in the L2 cache. A quarter of the light ones even out the
+  /// end.
+  std::pair<Bool, Int> interleave_kinds(const SegmentCounts &totals, const Int &place) const {
+    const Int burst = max(blocks_ / 2, 1), bursts = quotient(totals.heavy_items + burst - 1, burst);
+    const Int period = burst + quotient(totals.light_items - totals.light_items / 4, bursts);
+    const Int periods = quotient(place, period), rest = place - periods * period;
+    const Int heavy = min(periods * burst + min(rest, burst), totals.heavy_items);
+    const Bool is_heavy = rest < burst && heavy < totals.heavy_items;
+    return {is_heavy, select(is_heavy, heavy, place - heavy)};
   }
 
   const ForwardInputs in;
@@ -125,31 +129,20 @@ private:
     // If all items were like this one, each block would merge `share / keys` of them.
     const Bool is_worth_merging = gain * keys > merge_cost * rows * share;
     // Two items for each block even out as well as more would.
-    const Int most = 2 * blocks_ / max(work.items * value_pieces(in.shape), 2);
+    const Int most = quotient(2 * blocks_, max(work.items * value_pieces(in.shape), 2));
     return select(is_worth_merging, max(min(Int(keys / least), most), 1), 1);
-  }
-
-  /// Whether the item at `place` is heavy, and its number among those of its kind. Heavy items come
-  /// in bursts that fill half of the blocks, so that memory and the tensor cores are both busy
-  /// while a burst still finds its keys in the L2 cache. A quarter of the light ones even out the
-  /// end.
-  std::pair<Bool, Int> interleave_kinds(const SegmentCounts &totals, const Int &place) const {
-    const Int burst = max(blocks_ / 2, 1), bursts = (totals.heavy_items + burst - 1) / burst;
-    const Int period = burst + (totals.light_items - totals.light_items / 4) / max(bursts, 1);
-    const Int heavy = min(place / period * burst + min(place % period, burst), totals.heavy_items);
-    const Bool is_heavy = place % period < burst && heavy < totals.heavy_items;
-    return {is_heavy, select(is_heavy, heavy, place - heavy)};
   }
 
   /// The tile of queries and of heads for item `i` of a split. The heads whose keys fit a section
   /// of the L2 cache run together, from the last tile, which is usually the longest, to the first.
   std::pair<Int, Int> order_tiles(const SegmentWork &work, const Int &i) const {
     const ShapeClass &shape = in.shape;
-    const Int key_heads = section_bytes_ / (int64_t{2} * (shape.dim + shape.v_dim)) / work.keys;
+    const Int key_heads = quotient(section_bytes_ / (int64_t{2} * (shape.dim + shape.v_dim)),
+                                   work.sequence.keys.length);
     const Int section = clamp(key_heads, 1, heads()) * (shape.group / rows_.heads);
-    const Int first = i / (section * work.tiles) * section, rest = i - first * work.tiles;
-    const Int size = min(section, head_tiles() - first);
-    return {work.tiles - 1 - rest / size, first + rest % size};
+    const Int first = quotient(i, section * work.tiles) * section, rest = i - first * work.tiles;
+    const Int size = min(section, head_tiles() - first), tile = quotient(rest, size);
+    return {work.tiles - 1 - tile, first + rest - tile * size};
   }
 
   const Mask &mask_;
@@ -166,11 +159,33 @@ Int column_of(const WorkListRow &row, const Int &column) {
   return value;
 }
 
-/// Writes `rows` of a table of the work list, as far as `count`.
-template <class Row>
-void store_list(const Global &table, const Range &rows, const Int &count, const Row &row_at) {
-  const auto element = [&](Int row, Int column) { return column_of(row_at(row).row(), column); };
-  store(table.rows(0, count), rows.first, 0, tabulate(rows, {0, work_list_columns}, element));
+Tile column_numbers() {
+  return tabulate({0, 1}, {0, work_list_columns}, [](Int, Int column) { return column; });
+}
+
+/// The segment that holds each of `numbers`, in the numbering of that column of "segment_starts"
+/// which `kinds` names.
+Tile find_segments(const WorkList &list, const Tile &kinds, const Tile &numbers) {
+  // The logarithm is inexact, and a spare step does no harm.
+  const Int last = list.segments() - 1, steps = clamp(Int(log2(Float(last + 1))) + 2, 0, 30);
+  const auto halve = [&](const Columns &step, const Tile &found) {
+    const auto advance = [&](Int s, Int kind, Int number) {
+      const Int later = min(s + (Int(1) << (steps - 1 - step.first)), last);
+      return select(list.before(later, kind) <= number, later, s);
+    };
+    return map(advance, found, kinds, numbers);
+  };
+  return loop(tiles(steps, 1), zeros(numbers.rows(), 1, DType::i32), halve);
+}
+
+/// The rows of a list for `numbers`. `describe` takes a segment, and a number within it.
+template <class Describe>
+Tile list_rows(const WorkList &list, const Tile &kinds, const Tile &numbers,
+               const Describe &describe) {
+  const auto element = [&](Int s, Int kind, Int number, Int column) {
+    return column_of(describe(s, number - list.before(s, kind)).row(), column);
+  };
+  return map(element, find_segments(list, kinds, numbers), kinds, numbers, column_numbers());
 }
 
 } // namespace
@@ -182,19 +197,16 @@ void split_segments(const Mask &mask, const ShapeClass &shape, TileRows rows,
   const Tiles all = tiles(Starts.extent(0), segments_per_step);
 
   const auto add_costs = [&](const Columns &segments, const Tile &sum) {
-    const auto cost = [&](Int s) { return planner.cost(planner.work_of(s)); };
-    return sum + column_sums(tabulate(segments, cost));
+    return sum + column_sums(tabulate(segments, [&](Int s) { return planner.cost(s); }));
   };
   work_loop({1}, 1, [&](Int) {
     const Tile total_cost = loop(all, zeros(1, 1), add_costs);
     const auto number = [&](const Columns &segments, const Tile &before) {
       const auto count = [&](Int s, Int column, Float total) {
-        const SegmentCounts counts = planner.count(planner.work_of(s), total);
-        return planner.in.batch.checked_segment(column_of(counts.row(), column), s);
+        return column_of(planner.count(planner.work_of(s), total).row(), column);
       };
       const Tile counts =
-          map(count, tabulate(segments, [](Int s) { return s; }),
-              tabulate({0, 1}, {0, work_list_columns}, [](Int, Int c) { return c; }), total_cost);
+          map(count, tabulate(segments, [](Int s) { return s; }), column_numbers(), total_cost);
       store(Starts, segments.first, 0, before + column_prefix_sums(counts) - counts);
       return before + column_sums(counts);
     };
@@ -210,8 +222,18 @@ void list_work(const Mask &mask, const ShapeClass &shape, TileRows rows, const S
   const Global Queries("listed_queries", DType::i32, {dynamic, work_list_columns});
   const Int items = list.item_count(), queries = list.query_count();
   work_loop({ceil_divide(max(items, queries), m)}, 1, [&](Int tile) {
-    store_list(Items, {tile * m, m}, items, [&](Int i) { return planner.list_item(list, i); });
-    store_list(Queries, {tile * m, m}, queries, [&](Int i) { return planner.list_query(list, i); });
+    const Range rows{tile * m, m};
+    const auto kind_at = [&](const Int &i) { return planner.interleave_kinds(list.totals(), i); };
+    const Tile kinds = tabulate(rows, [&](Int i) {
+      return select(kind_at(i).first, SegmentCounts::heavy_column, SegmentCounts::light_column);
+    });
+    store(Items.rows(0, items), rows.first, 0,
+          list_rows(list, kinds, tabulate(rows, [&](Int i) { return kind_at(i).second; }),
+                    [&](Int s, Int own) { return planner.list_item(list, s, own); }));
+    store(Queries.rows(0, queries), rows.first, 0,
+          list_rows(list, tabulate(rows, [](Int) { return Int(SegmentCounts::query_column); }),
+                    tabulate(rows, [](Int i) { return i; }),
+                    [&](Int s, Int own) { return planner.list_query(list, s, own); }));
   });
 }
 

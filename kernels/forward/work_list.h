@@ -25,6 +25,8 @@ constexpr int most_part_rows_per_block = 256;
 /// What a segment has of each thing that is numbered. In "segment_starts", it is what all earlier
 /// segments have.
 struct SegmentCounts {
+  static constexpr int light_column = 0, heavy_column = 1, query_column = 3;
+
   Int light_items; ///< Those with few rows, which memory bounds.
   Int heavy_items; ///< Those with many, which the tensor cores bound.
   Int part_rows;
@@ -64,6 +66,8 @@ struct ListedQuery {
 /// It declares parameters, so a kernel has at most one.
 class WorkList {
 public:
+  Int segments() const { return segments_; }
+  Int before(const Int &s, const Int &column) const { return starts_(s, column); }
   SegmentCounts before(const Int &s) const {
     return {starts_(s, 0), starts_(s, 1), starts_(s, 2), starts_(s, 3), starts_(s, 4)};
   }
