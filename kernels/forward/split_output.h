@@ -43,15 +43,21 @@ public:
                                         Int(queries.exists(row) && part.exists));
       };
     };
+    // Every piece of the values finds the same totals, and only the first writes them.
+    const auto once = [&](const RowFinder &find) -> RowFinder {
+      if (value_pieces(in.shape) == 1)
+        return find;
+      return [find, &column](const Int &row) { return find(row).rows(0, Int(column == 0)); };
+    };
 
     const auto &[acc, gain, softmax] = attended;
     const OnlineSoftmax::Totals totals = softmax.finish();
     const auto [factor, lse] = queries.normalize(totals);
     if (in.shape.writes_lse)
-      store_rows(in_result(in.LSE), 0, lse);
+      store_rows(once(in_result(in.LSE)), 0, lse);
     const Tile partial = acc * (gain / totals.sum), remainder = softmax.lse_remainder();
-    store_rows(in_part(part_lse_), 0, totals.lse);
-    store_rows(in_part(part_remainder_), 0, remainder);
+    store_rows(once(in_part(part_lse_)), 0, totals.lse);
+    store_rows(once(in_part(part_remainder_)), 0, remainder);
     store_rows(in_part(part_out_), column, partial);
     store_rows(in_result(in.O), column, acc * (factor * gain));
   }
