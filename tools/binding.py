@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 INCLUDE = Path(__file__).resolve().parents[1] / "include"
-SOURCE = "#include <kiln/kiln.h>\n#include <kiln/allocator.h>\n"
+HEADERS = [path for path in sorted(INCLUDE.glob("kiln/*.h")) if 'extern "C"' in path.read_text()]
+SOURCE = "".join(f"#include <kiln/{path.name}>\n" for path in HEADERS)
 PREFACE = '''\
 """The C API. tools/binding.py writes this file from the headers, so do not edit it."""
 

@@ -222,12 +222,12 @@ Intervals::Intervals(const IntervalFunction &function, const Bindings *bindings)
   }
 }
 
-void Intervals::evaluate(const PairSet &pairs) {
+void Intervals::evaluate(const PairSet &pairs, std::span<const Interval> others) {
   pairs_ = pairs;
   for (size_t index = 0; const auto &[node, operands] : function_.steps_) {
     Linear &value = values_[index++];
-    if (node->op == Op::argument)
-      value = field(operands[0]);
+    if (const size_t other = operands[0] - position_fields; node->op == Op::argument)
+      value = other < others.size() ? Linear{settle(*node, others[other])} : field(operands[0]);
     if (node->op != Op::scalar)
       continue;
     value = apply(*node, values_[operands[0]], values_[operands[1]], values_[operands[2]]);

@@ -25,6 +25,8 @@ struct Interval {
   bool operator==(const Interval &) const = default;
 };
 
+constexpr int position_fields = 7;
+
 struct PairSet {
   Interval b, h, q, k;
   Interval distance; ///< k - q
@@ -36,7 +38,7 @@ struct PairSet {
   bool operator==(const PairSet &) const = default;
 };
 
-/// A region whose arguments are Position's fields. Any other argument is unknown.
+/// A region whose first arguments are Position's fields.
 class IntervalFunction {
 public:
   explicit IntervalFunction(std::shared_ptr<const trace::Region> region);
@@ -60,7 +62,8 @@ public:
   /// fit.
   Intervals(const IntervalFunction &function, const Bindings *bindings);
 
-  void evaluate(const PairSet &pairs);
+  /// `others` bound the arguments that follow the fields. Any further one is unknown.
+  void evaluate(const PairSet &pairs, std::span<const Interval> others = {});
   Interval result(size_t index) const { return bounds(values_[function_.results_[index]]); }
 
   /// The scalars and extents that the function reads.

@@ -128,6 +128,11 @@ Picture::Picture(const Mask &mask, const PictureFrame &frame, const Bindings &bi
   visible_pairs_ = visible_pairs;
 }
 
+Picture::Picture(const PictureFrame &frame, std::vector<TileKind> tiles, int64_t visible_pairs)
+    : frame_(frame), rows_(ceil_divide(frame.q_len, frame.tile_q)),
+      columns_(ceil_divide(frame.k_len, frame.tile_k)), visible_pairs_(visible_pairs),
+      tiles_(std::move(tiles)) {}
+
 TileKind Picture::tile(int64_t row, int64_t column) const {
   if (row < 0 || row >= rows_ || column < 0 || column >= columns_)
     fail_argument("a picture of ", rows_, " x ", columns_, " tiles has no tile (", row, ", ",

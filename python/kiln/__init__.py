@@ -5,6 +5,7 @@ from . import _huggingface, compat, distributed
 from ._attention import Attention, attention
 from ._cache import append, quantize, rotate_queries
 from ._errors import ArgumentError, Error, TraceError
+from ._explain import Explanation, explain
 from ._faults import check
 from ._library import lib as _lib
 from ._memory import release_memory
@@ -18,6 +19,7 @@ __all__ = [
     "ArgumentError",
     "Attention",
     "Error",
+    "Explanation",
     "Plan",
     "Prefix",
     "Rotary",
@@ -30,6 +32,7 @@ __all__ = [
     "check_sequences",
     "compat",
     "distributed",
+    "explain",
     "merge",
     "quantize",
     "release_memory",

@@ -128,6 +128,13 @@ class kiln_allocator(c.Structure):
         ("reclaim", kiln_allocator_reclaim), ("follows_captures", c.c_int32),
         ("frees_on_host", c.c_int32),)
 
+class kiln_explanation(c.Structure):
+    _fields_ = (("size", c.c_size_t), ("tile_q", c.c_int64), ("tile_k", c.c_int64),
+        ("tiles", c.c_int64), ("visited", c.c_int64), ("partial", c.c_int64),
+        ("longest_row", c.c_int64), ("is_exact", c.c_int64), ("useful", c.c_double),
+        ("line_share", c.c_double), ("costliest_line", c.c_char_p), ("text", c.c_char_p),
+        ("svg", c.c_char_p),)
+
 # Each function's result, and then its parameters.
 SIGNATURES: dict[str, list[Any]] = {
     "kiln_last_error": [c.c_char_p],
@@ -195,4 +202,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "kiln_stats": [c.c_int, c.POINTER(kiln_counters)],
     "kiln_set_allocator": [c.c_int, c.POINTER(kiln_allocator)],
     "kiln_release_memory": [c.c_int],
+    "kiln_explain": [c.c_int, c.POINTER(kiln_call), c.c_int64, c.c_int64,
+        c.POINTER(kiln_explanation)],
+    "kiln_count_tiles": [c.c_int, c.POINTER(kiln_call), c.c_int64, c.POINTER(kiln_tensor)],
 }

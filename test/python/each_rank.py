@@ -47,16 +47,20 @@ class Replicated(torch.autograd.Function):
 
 
 class Unsharded(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, x: unshard(x, 2))
-    backward = staticmethod(lambda ctx, gradient: shard(gradient, 2))
+    @staticmethod
+    def forward(ctx, x, deal):
+        ctx.deal = deal
+        return unshard(x, 2, deal=deal)
+
+    backward = staticmethod(lambda ctx, gradient: (shard(gradient, 2, deal=ctx.deal), None))
 
 
-def on_shards(attend, qkv, **options):
+def on_shards(attend, qkv, deal=None, **options):
     """From whole tensors to whole results, as one device would go."""
-    results = attend(*(shard(Replicated.apply(x), 2) for x in qkv), **options)
+    results = attend(*(shard(Replicated.apply(x), 2, deal=deal) for x in qkv), deal=deal, **options)
     if isinstance(results, tuple):
-        return tuple(map(Unsharded.apply, results))
-    return Unsharded.apply(results)
+        return tuple(Unsharded.apply(x, deal) for x in results)
+    return Unsharded.apply(results, deal)
 
 
 def problem(q_len=Q_LEN, kv_len=KV_LEN, heads=2, **options):

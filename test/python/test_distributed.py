@@ -11,14 +11,14 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from support import DEVICE, causal, check, inputs, kernels_loaded, needs_gpu, plain
+from support import DEVICE, TEST_ALL, causal, check, inputs, kernels_loaded, needs_gpu, plain
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import kiln
 from kiln.distributed import all_to_all_attention, ring_attention
 
 
-def torchrun(ranks, folder, **environment):
+def torchrun(ranks, folder, file="each_rank.py", **environment):
     """The ranks meet through files, since PyTorch's TCP store would listen on every interface."""
     environment |= {
         "GLOO_SOCKET_IFNAME": "lo",
@@ -30,14 +30,7 @@ def torchrun(ranks, folder, **environment):
         *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
         *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder}/agent"),
         *("--local-addr=127.0.0.1", f"--log-dir={folder}"),
-        *(
-            "-m",
-            "pytest",
-            "-xq",
-            "-p",
-            "no:cacheprovider",
-            Path(__file__).with_name("each_rank.py"),
-        ),
+        *("-m", "pytest", "-xq", "-p", "no:cacheprovider", Path(__file__).with_name(file)),
     ]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.count(" passed") == ranks, done.stdout + done.stderr
@@ -46,6 +39,11 @@ def torchrun(ranks, folder, **environment):
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_ranks_on_the_emulator(ranks, tmp_path):
     torchrun(ranks, tmp_path, CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 8] if TEST_ALL else [2])
+def test_dealt_ranks_on_the_emulator(ranks, tmp_path):
+    torchrun(ranks, tmp_path, "each_dealt_rank.py", CUDA_VISIBLE_DEVICES="")
 
 
 @needs_gpu

@@ -5,7 +5,7 @@
 
 #include <kiln/cache.h>
 #include <kiln/device.h>
-#include <kiln/picture.h>
+#include <kiln/explain.h>
 #include <kiln/stats.h>
 
 #include <algorithm>
@@ -35,6 +35,15 @@ std::ostream &line(std::string_view label) {
 void print_invented(const Values &values) {
   if (!values.invented.empty())
     line("invented") << values.invented.substr(1) << '\n';
+}
+
+/// Nothing if `path` is empty.
+void write_svg(const std::string &path, const Picture &picture, const Problem &problem) {
+  std::string title = problem.variant;
+  for (const std::string &name : problem.masks)
+    title += (title.empty() ? "" : " and ") + name;
+  if (!path.empty())
+    write(path, picture.svg(title.empty() ? "no mask" : title));
 }
 
 double host_seconds(const std::function<void()> &work) {
@@ -205,12 +214,24 @@ int show(const Problem &problem, const ShowOptions &options) {
                   values.on_host().bindings);
   write("", picture.text());
   print_invented(values);
-  if (!options.svg.empty()) {
-    std::string title = problem.variant;
-    for (const std::string &name : problem.masks)
-      title += (title.empty() ? "" : " and ") + name;
-    write(options.svg, picture.svg(title.empty() ? "no mask" : title));
-  }
+  write_svg(options.svg, picture, problem);
+  return 0;
+}
+
+int explain(Problem problem, const SliceOptions &options) {
+  problem.kv_heads = problem.kv_heads ? problem.kv_heads : problem.heads;
+  problem.v_dim = problem.v_dim ? problem.v_dim : problem.dim;
+  Values values(problem.seed);
+  const Attention attention(make_variant(problem, values),
+                            {.schedule = Schedule::parse(problem.schedule)});
+  const Placed tables = values.on_host();
+  add_attention_tensors(problem, values);
+  const Explanation found =
+      kiln::explain(attention, attention_arguments(problem, values.shapes_only()), tables.bindings,
+                    options.b, options.h);
+  write("", found.text());
+  print_invented(values);
+  write_svg(options.svg, found.picture, problem);
   return 0;
 }
 

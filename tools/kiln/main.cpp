@@ -72,17 +72,37 @@ void add_serving_options(CLI::App &command, Problem &problem) {
       ->check(extent);
 }
 
-void add_attention_options(CLI::App &command, Problem &problem, int64_t &length) {
+/// The options that decide a plain call's tiles, but for those that `export` takes lists of.
+void add_tiling_options(CLI::App &command, Problem &problem, int64_t &length) {
   add_mask_options(command, problem, length);
   command.add_option("-s,--score", problem.scores, "NAME[:PARAMETER=VALUE,...]; several chain");
   add_setting(command, "-b,--batch", problem.batch, "Sequences", extent);
   add_setting(command, "--heads", problem.heads, "Query heads", positive);
   command.add_option("--v-dim", problem.v_dim, "V's head dim, if not --dim")->check(positive);
+  command.add_option("--schedule", problem.schedule, "OPTION=VALUE,...: changes to the default");
+}
+
+void add_class_options(CLI::App &command, Problem &problem) {
+  command.add_option("--kv-heads", problem.kv_heads, "Key and value heads, if fewer")
+      ->check(positive);
+  add_setting(command, "-d,--dim", problem.dim, "Head dim", positive);
+  add_setting(command, "--dtype", problem.dtype, "Of the inputs and the output; e4m3 gives bf16",
+              dtype);
+  add_target_option(command);
+}
+
+void add_slice_options(CLI::App &command, SliceOptions &options) {
+  command.add_option("--sequence", options.b, "Which of the batch")->check(extent);
+  command.add_option("--head", options.h, "Which head")->check(extent);
+  command.add_option("--svg", options.svg, "Also write the picture to this file");
+}
+
+void add_attention_options(CLI::App &command, Problem &problem, int64_t &length) {
+  add_tiling_options(command, problem, length);
   command.add_option("--scale", problem.scale, "The scores' scale, if not 1/sqrt(dim)");
   command.add_flag("--sinks", problem.sinks, "Add a random sink logit for each head");
   command.add_option("--dropout", problem.dropout, "The probability of dropping a weight");
   command.add_flag("--no-lse", problem.no_lse, "Do not write the LSE");
-  command.add_option("--schedule", problem.schedule, "OPTION=VALUE,...: changes to the default");
   add_serving_options(command, problem);
   add_backward_options(command, problem);
 }
@@ -90,10 +110,7 @@ void add_attention_options(CLI::App &command, Problem &problem, int64_t &length)
 /// For the commands that take one shape class.
 void add_kernel_options(CLI::App &command, Problem &problem, int64_t &length) {
   add_attention_options(command, problem, length);
-  command.add_option("--kv-heads", problem.kv_heads, "Key and value heads, if fewer")
-      ->check(positive);
-  add_setting(command, "-d,--dim", problem.dim, "Head dim", positive);
-  add_target_option(command);
+  add_class_options(command, problem);
   command.add_flag("--specialize", problem.specialize, "Compile the shapes and scalars in");
 
   CLI::Option *gemm = command.add_option("--gemm", problem.gemm, "M,N,K: a GEMM, not attention")
@@ -113,9 +130,6 @@ void add_kernel_options(CLI::App &command, Problem &problem, int64_t &length) {
   command.add_option("--epilogue", problem.epilogue, "What the GEMM applies to its sums")
       ->check(CLI::IsMember({"none", "bias_relu", "bias_gelu"}))
       ->needs(gemm);
-  command.add_option("--dtype", problem.dtype, "Of the inputs and the output; e4m3 gives bf16")
-      ->check(dtype)
-      ->capture_default_str();
 }
 
 void add_export_options(CLI::App &command, ExportOptions &options) {
@@ -209,9 +223,14 @@ int main(int argc, char **argv) {
   add_mask_options(show_command, problem, length);
   add_setting(show_command, "--tile-q", show_options.tile_q, "Queries in a tile", positive);
   add_setting(show_command, "--tile-k", show_options.tile_k, "Keys in a tile", positive);
-  show_command.add_option("--sequence", show_options.b, "Which of the batch")->check(extent);
-  show_command.add_option("--head", show_options.h, "Which head")->check(extent);
-  show_command.add_option("--svg", show_options.svg, "Also write the picture to this file");
+  add_slice_options(show_command, show_options);
+
+  SliceOptions explain_options;
+  CLI::App &explain_command =
+      *app.add_subcommand("explain", "Say what work a mask leaves, and what of it is useful");
+  add_tiling_options(explain_command, problem, length);
+  add_class_options(explain_command, problem);
+  add_slice_options(explain_command, explain_options);
 
   try {
     app.parse(argc, argv);
@@ -233,6 +252,8 @@ int main(int argc, char **argv) {
       return compile(problem, compile_options);
     if (tune_command)
       return tune(problem, tuning_options);
+    if (explain_command)
+      return explain(problem, explain_options);
     if (export_command)
       return export_kernels(problem, export_options);
     return run_command ? run(problem, run_options) : show(problem, show_options);

@@ -69,12 +69,16 @@ struct SelftestOptions {
   double timeout = 120; ///< Seconds for each case.
 };
 
-struct ShowOptions {
-  int64_t tile_q = 128;
-  int64_t tile_k = 128;
+/// For the commands that look at one head of one sequence.
+struct SliceOptions {
   int64_t b = 0;
   int64_t h = 0;
   std::string svg;
+};
+
+struct ShowOptions : SliceOptions {
+  int64_t tile_q = 128;
+  int64_t tile_k = 128;
 };
 
 /// The file gets every combination of the lists' values.
@@ -96,6 +100,7 @@ int run(const Problem &problem, const RunOptions &options);
 int tune(const Problem &problem, const TuningOptions &options);
 int selftest(const SelftestOptions &options);
 int show(const Problem &problem, const ShowOptions &options);
+int explain(Problem problem, const SliceOptions &options);
 int export_kernels(Problem problem, const ExportOptions &options);
 int cache(const std::string &action);
 

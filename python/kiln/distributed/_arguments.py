@@ -65,15 +65,23 @@ def checked_shards(ranks: Ranks, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tenso
     return q, k, v
 
 
-def terms_of(shards: Sequence[Tensor], trace: Trace, options: Options) -> dict[str, str]:
+def terms_of(
+    shards: Sequence[Tensor], sinks: Tensor | None, trace: Trace, options: Options
+) -> dict[str, str]:
     """Where these agree, whatever a launch refuses on one rank it refuses on all."""
     scale, return_lse, deterministic = options
     if not (scale is None or isinstance(scale, numbers.Real)):
         raise ArgumentError("scale must be a number; to learn one, multiply by it in `score`")
     named = dict(zip("qkv", shards, strict=True))
     tensors = named | {f"captured tensor {place}": x for place, x in enumerate(trace.tables)}
+    tensors |= {} if sinks is None else {"sinks": sinks}
     check_local(**tensors)
     refuse_tangents(*tensors.values())
+    if sinks is not None and sinks.shape != shards[0].shape[1:2]:
+        raise ArgumentError(
+            f"sinks must have the shape [{shards[0].shape[1]}], one for each query head, not "
+            f"{list(sinks.shape)}"
+        )
     for name, x in tensors.items():
         if x.device != trace.device:
             raise ArgumentError(
@@ -85,6 +93,7 @@ def terms_of(shards: Sequence[Tensor], trace: Trace, options: Options) -> dict[s
         "the functions' numbers": str([*trace.integers[trace.index_count :], *trace.reals]),
         "the functions' tensors": ", ".join(map(describe, trace.tables)),
         "the contents of the functions' tensors": ", ".join(map(checksum, trace.tables)),
+        "sinks": "None" if sinks is None else f"{describe(sinks)} {checksum(sinks)}",
         "scale": str(None if scale is None else float(scale)),
         "return_lse": str(bool(return_lse)),
         "deterministic": str(bool(deterministic or torch.are_deterministic_algorithms_enabled())),

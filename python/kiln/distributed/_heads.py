@@ -16,7 +16,7 @@ from .._tracing.recorder import INT
 from ._agreement import agreement, all_or_none, describe
 from ._arguments import Options
 from ._ranks import Ranks
-from ._shards import cut, join
+from ._shards import Chunks, cut, join
 
 
 def remap(ranks: Ranks, q: Tensor, k: Tensor) -> Remap:
@@ -31,13 +31,13 @@ def remap(ranks: Ranks, q: Tensor, k: Tensor) -> Remap:
     return lambda trace, own: {"h": trace.apply("add", INT, own["h"], trace.index(first))}
 
 
-def _to_heads(ranks: Ranks, x: Tensor) -> Tensor:
+def _to_heads(ranks: Ranks, chunks: Chunks, x: Tensor) -> Tensor:
     by_rank = x.unflatten(1, (ranks.count, x.shape[1] // ranks.count)).transpose(0, 1)
-    return join(ranks.all_to_all(by_rank), 2)
+    return join(ranks.all_to_all(by_rank), 2, chunks)
 
 
-def _to_tokens(ranks: Ranks, x: Any) -> Tensor:
-    by_rank = torch.stack([cut(x, 2, rank, ranks.count) for rank in range(ranks.count)])
+def _to_tokens(ranks: Ranks, chunks: Chunks, x: Any) -> Tensor:
+    by_rank = torch.stack([cut(x, 2, chunks, rank) for rank in range(ranks.count)])
     return torch.cat(ranks.all_to_all(by_rank).unbind(), 1)
 
 
@@ -47,13 +47,13 @@ class _HeadsFunction(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, settings: Any, *tensors: Tensor) -> Any:
-        ranks, trace, (scale, return_lse, ctx.deterministic) = settings
-        q, k, v = (_to_heads(ranks, x) for x in tensors[:3])
-        ctx.ranks, ctx.options, tables = ranks, (scale, 0.0, None), tensors[3:]
+        ranks, chunks, trace, (scale, return_lse, ctx.deterministic) = settings
+        q, k, v = (_to_heads(ranks, chunks, x) for x in tensors[:3])
+        ctx.sharding, ctx.options, tables = (ranks, chunks), (scale, 0.0, None), tensors[3:]
         with all_or_none(ranks, "all_to_all_attention"):
             ctx.variant = variant_of(trace)
             out, lse = _launch.forward(ctx.variant, q, k, v, None, tables, ctx.options, (), True)
-        results = [_to_tokens(ranks, x) for x in ((out, lse) if return_lse else (out,))]
+        results = [_to_tokens(ranks, chunks, x) for x in ((out, lse) if return_lse else (out,))]
         # The traded copies have no history, so this empty tensor carries the node's own.
         anchor = q.new_empty(0)
         ctx.save_for_backward(anchor, out, lse, q, k, v, *tables)
@@ -62,28 +62,31 @@ class _HeadsFunction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, _: Tensor, *incoming: Tensor) -> Any:
         anchor, out, lse, q, k, v, *tables = ctx.saved_tensors
-        ranks, call = ctx.ranks, "the backward of all_to_all_attention"
+        (ranks, chunks), call = ctx.sharding, "the backward of all_to_all_attention"
         learned = ctx.variant.kernels.program.learned_tables(ctx.needs_input_grad[4:])
 
         def work() -> list[Tensor]:
             with agreement(ranks, call) as terms:
                 terms["the output"] = describe(incoming[0])
-            dout, *dlse = (_to_heads(ranks, x) for x in incoming)
+            dout, *dlse = (_to_heads(ranks, chunks, x) for x in incoming)
             with all_or_none(ranks, call):
                 gradients = _launch.backward(
                     ctx.variant, dout, dlse[0] if dlse else None, out, lse, q, k, v, None, tables,
                     ctx.options, (), learned, ctx.deterministic,
                 )  # fmt: skip
-            return [_to_tokens(ranks, x) for x in gradients[:3]] + gradients[3:]
+            return [_to_tokens(ranks, chunks, x) for x in gradients[:3]] + gradients[3:]
 
         own, of_tables = spread(first_derivatives(work, anchor, *incoming), False, learned, tables)
         return None, *own[:3], *of_tables
 
 
-def attend(ranks: Ranks, trace: Trace, q: Tensor, k: Tensor, v: Tensor, options: Options) -> Any:
+def attend(
+    ranks: Ranks, chunks: Chunks, trace: Trace, q: Tensor, k: Tensor, v: Tensor, options: Options
+) -> list[Tensor]:
+    """The output, and the LSE if the options ask for it."""
     # Ranks whose query heads are of one group each need that group's keys.
     copies = ranks.count // math.gcd(k.shape[1], ranks.count)
     if copies > 1:
         k, v = k.repeat_interleave(copies, 1), v.repeat_interleave(copies, 1)
-    _, *results = _HeadsFunction.apply((ranks, trace, options), q, k, v, *trace.tables)
-    return tuple(results) if options.return_lse else results[0]
+    _, *results = _HeadsFunction.apply((ranks, chunks, trace, options), q, k, v, *trace.tables)
+    return list(results)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,27 @@ from .._errors import ArgumentError
 def _as_bytes(x: Tensor) -> Tensor:
     """No back end's collectives take every dtype."""
     return x.view(-1).view(torch.uint8)
+
+
+@contextlib.contextmanager
+def _arriving(
+    transfers: Sequence[Any], received: list[Tensor], like: Sequence[Tensor]
+) -> Iterator[None]:
+    """After the body, waits for the transfers, and moves what they brought to where it is used."""
+    try:
+        yield
+    finally:  # An error that every rank meets then leaves the group usable.
+        for transfer in transfers:
+            transfer.wait()
+    received[:] = [x.to(own.device) for x, own in zip(received, like, strict=True)]
+
+
+class Trade(NamedTuple):
+    """A tensor whose rows go to the ranks in order, and how many go to and come from each."""
+
+    rows: Tensor
+    sent: list[int]
+    received: list[int]
 
 
 class Ranks:
@@ -80,9 +102,18 @@ class Ranks:
             for tag, x in enumerate(buffers)
         ]
         transfers = dist.batch_isend_irecv(operations) if operations else []
-        try:
+        with _arriving(transfers, received, tensors):
             yield received
-        finally:  # An error that every rank meets then leaves the group usable.
-            for transfer in transfers:
-                transfer.wait()
-        received[:] = [x.to(like.device) for x, like in zip(received, tensors, strict=True)]
+
+    @contextlib.contextmanager
+    def trading(self, trades: Sequence[Trade]) -> Iterator[list[Tensor]]:
+        """Makes these trades while the body runs. After it, the list holds what each brought."""
+        sent = [self._ready(trade.rows) for trade in trades]
+        received, transfers = [], []
+        for x, trade in zip(sent, trades, strict=True):
+            received.append(x.new_empty(sum(trade.received), *x.shape[1:]))
+            coming, going = (rows.flatten(1).view(torch.uint8) for rows in (received[-1], x))
+            counts = trade.received, trade.sent
+            transfers.append(dist.all_to_all_single(coming, going, *counts, self._group, True))
+        with _arriving(transfers, received, [trade.rows for trade in trades]):
+            yield received
