@@ -50,6 +50,14 @@ bool growsWithRow(const Clauses &clauses, Value q, Value k) {
   });
 }
 
+/// Whether `value` is computed from `index` other than through a table, whose order is its own.
+bool followsIndex(Value value, Value index, DenseSet<Value> &visited) {
+  Operation *op = value.getDefiningOp();
+  return value == index ||
+         (op && !isa<LookupOp>(op) && visited.insert(value).second &&
+          llvm::any_of(getInputs(op), [&](Value input) { return followsIndex(input, index, visited); }));
+}
+
 /// Blocks finish together if the longest work items go first.
 void reverseTileOrder(WorkLoopOp loop) {
   auto b = ImplicitLocOpBuilder::atBlockBegin(loop.getLoc(), loop.getBody());
@@ -75,7 +83,9 @@ struct SolveMasks : impl::SolveMasksBase<SolveMasks> {
       std::optional<Clauses> clauses = mask.solve({predicate.getTerminator()->getOperand(0)});
       if (!clauses)
         return;
-      if (auto loop = tiles->getParentOfType<WorkLoopOp>(); loop && growsWithRow(*clauses, q, k))
+      auto loop = tiles->getParentOfType<WorkLoopOp>();
+      if (DenseSet<Value> visited; loop && growsWithRow(*clauses, q, k) &&
+          followsIndex(tiles.getRowStart(), loop.getBody()->getArgument(0), visited))
         growing.insert(loop);
 
       ImplicitLocOpBuilder b(tiles.getLoc(), tiles);

@@ -291,6 +291,23 @@ kiln.kernel @later_rows_see_more_and_go_first(%n: i32) schedule <> {
   }
 }
 
+// CHECK-LABEL: @a_table_keeps_its_order
+// CHECK:      ^bb0(%[[ITEM:.*]]: i32):
+// CHECK-NEXT: kiln.lookup %{{.*}}[%[[ITEM]]]
+// CHECK:      "test.use"(%{{.*}}, %[[ITEM]])
+kiln.kernel @a_table_keeps_its_order(%n: i32, %rows: !kiln.tensor<?xi32>) schedule <> {
+  kiln.work_loop [%n] section %n {
+  ^bb0(%item: i32):
+    %row = kiln.lookup %rows[%item] : <?xi32>[i32]
+    %tiles = kiln.visible_tiles 1 rows at %row below %n, columns below %n : <64> {
+    ^bb0(%q: i32, %k: i32):
+      %sees = arith.cmpi sle, %k, %q : i32
+      kiln.yield %sees : i1
+    }
+    "test.use"(%tiles, %item) : (!kiln.tiles<64>, i32) -> ()
+  }
+}
+
 // CHECK-LABEL: @later_rows_see_less
 // CHECK:      ^bb0(%[[TILE:.*]]: i32, %[[HEAD:.*]]: i32):
 // CHECK:      "test.use"(%{{.*}}, %[[TILE]], %[[HEAD]])
