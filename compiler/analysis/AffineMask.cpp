@@ -30,12 +30,13 @@ std::optional<Junction> matchJunction(Literal literal) {
                   {Literal{op->getOperand(0), holds}, Literal{op->getOperand(1), holds}}};
 }
 
-AffineMask::AffineMask(Block &predicate, ArrayRef<Value> variables)
-    : column(predicate.getArgument(1)), variables(variables),
+AffineMask::AffineMask(Block &predicate, ArrayRef<Value> variables, Quotients quotients)
+    : column(predicate.getArgument(1)), variables(variables), quotients(quotients),
       dependent(variables.begin(), variables.end()) {
-  for (Operation &op : predicate)
-    if (llvm::any_of(getInputs(&op), [&](Value input) { return dependent.contains(input); }))
-      dependent.insert_range(op.getResults());
+  predicate.walk([&](Operation *op) {
+    if (llvm::any_of(getInputs(op), [&](Value input) { return dependent.contains(input); }))
+      dependent.insert_range(op->getResults());
+  });
 }
 
 std::optional<Clauses> AffineMask::solve(Literal literal) {
@@ -100,9 +101,12 @@ std::optional<Clauses> AffineMask::solveLimit(LinearForm limit) {
   if (nonlinear == limit.terms.end())
     return Clauses{Clause{{}, {limit}}};
 
-  // A maximum is small enough if both its operands are, and a minimum if either is.
   auto [term, coefficient] = *nonlinear;
   Operation *op = term.getDefiningOp();
+  if (auto quotient = dyn_cast<ir::FloorDivOp>(op); quotient && quotients == Quotients::Solved)
+    return solveQuotient(limit, quotient);
+
+  // A maximum is small enough if both its operands are, and a minimum if either is.
   auto isSmall = [&](Value operand) { return ranges.get(operand).isWithin(kLinearLimit); };
   if (--stepsLeft < 0 || !isa<arith::MaxSIOp, arith::MinSIOp, math::AbsIOp>(op) ||
       !llvm::all_of(op->getOperands(), isSmall) || std::abs(coefficient) != 1)
@@ -114,6 +118,26 @@ std::optional<Clauses> AffineMask::solveLimit(LinearForm limit) {
             isa<math::AbsIOp>(op) ? -coefficient : coefficient);
   return combine(isa<arith::MinSIOp>(op) == (coefficient < 0), solveLimit(first),
                  solveLimit(limit));
+}
+
+/// `x / d + rest <= 0` is `x + d * rest < d`, and `rest - x / d <= 0` is `d * rest - x <= 0`.
+std::optional<Clauses> AffineMask::solveQuotient(LinearForm limit, ir::FloorDivOp quotient) {
+  int64_t sign = limit.terms.lookup(quotient);
+  limit.terms.erase(quotient);
+  // The scaled form must stay as far from overflow as any other.
+  auto [divisor, most] = ranges.get(quotient.getRhs());
+  auto isTooLarge = [&](int64_t number, int64_t bound) {
+    return std::abs(number) > bound / divisor;
+  };
+  if (--stepsLeft < 0 || std::abs(sign) != 1 || divisor < 1 || divisor != most ||
+      divisor > kMaxCoefficient || !ranges.get(quotient.getLhs()).isWithin(kLinearLimit) ||
+      isTooLarge(limit.constant, kLinearLimit) ||
+      llvm::any_of(
+          limit.terms,
+          [&](const auto &entry) { return isTooLarge(entry.second, kMaxCoefficient); }))
+    return std::nullopt;
+  LinearForm scaled{{}, sign > 0 ? 1 - divisor : 0};
+  return solveLimit(scaled.add(limit, divisor).add(linearizer.get(quotient.getLhs()), sign));
 }
 
 std::optional<Clauses> AffineMask::combine(bool isAnd, std::optional<Clauses> lhs,

@@ -46,10 +46,14 @@ struct ColumnRange {
   mlir::Value upper;
 };
 
+/// Whether to solve a comparison with a quotient by a constant, as in `k / 64 == block`.
+enum class Quotients { Opaque, Solved };
+
 class AffineMask {
 public:
   /// `predicate` takes (q, k) and yields whether q sees k.
-  AffineMask(mlir::Block &predicate, llvm::ArrayRef<mlir::Value> variables);
+  AffineMask(mlir::Block &predicate, llvm::ArrayRef<mlir::Value> variables,
+             Quotients quotients = Quotients::Opaque);
 
   bool dependsOnVariables(mlir::Value value) const { return dependent.contains(value); }
 
@@ -68,11 +72,13 @@ public:
 private:
   std::optional<Clauses> solveComparison(mlir::arith::CmpIOp comparison, bool holds);
   std::optional<Clauses> solveLimit(LinearForm limit);
+  std::optional<Clauses> solveQuotient(LinearForm limit, ir::FloorDivOp quotient);
   std::optional<Clauses> combine(bool isAnd, std::optional<Clauses> lhs,
                                  std::optional<Clauses> rhs);
 
   mlir::Value column;
   llvm::SmallVector<mlir::Value, 2> variables;
+  Quotients quotients;
   llvm::DenseSet<mlir::Value> dependent;
   IntegerRanges ranges;
   Linearizer linearizer{ranges};

@@ -6,9 +6,6 @@ using namespace mlir;
 
 namespace kiln::compiler {
 
-/// With `kLinearLimit`, keeps every product of a coefficient and a term within 64 bits.
-constexpr int64_t kMaxCoefficient = int64_t{1} << 20;
-
 LinearForm &LinearForm::add(const LinearForm &other, int64_t factor) {
   constant += factor * other.constant;
   for (auto [term, coefficient] : other.terms)

@@ -17,6 +17,8 @@ struct LinearForm {
 
 /// Forms are built only from values this small, so that evaluating one in i64 cannot overflow.
 constexpr int64_t kLinearLimit = int64_t{1} << 40;
+/// With `kLinearLimit`, keeps every product of a coefficient and a term within 64 bits.
+constexpr int64_t kMaxCoefficient = int64_t{1} << 20;
 
 /// Writes integers as linear forms, exactly: it looks through a sum, a constant multiple or a cast
 /// only where that provably does not wrap. Everything else is a term.

@@ -1,5 +1,7 @@
 #include "compiler/planning/Intervals.h"
 
+#include "compiler/planning/Simt.h"
+
 using namespace mlir;
 using namespace kiln::ir;
 
@@ -49,9 +51,24 @@ private:
       Scalar single(b, mask.emit(b, value, item));
       return {{single, single}, constantBool(b, true)};
     }
+    if (const Union *terms = mask.getUnions().find(value))
+      return bounded(evaluateUnion(*terms));
     Operation *op = value.getDefiningOp();
     std::optional<Interval> interval = value.getType().isInteger() ? applyRule(op) : std::nullopt;
     return interval ? bounded(*interval) : evaluateSingle(op);
+  }
+
+  Interval evaluateUnion(const Union &terms) {
+    Scalar none = constantBool(b, false);
+    State last = emitWhile(
+        {constantI32(b, 0), none, none}, [&](const State &state) { return state[0] < terms.count; },
+        [&](const State &state) {
+          Evaluator inside = *this; // What it emits is not visible after the loop.
+          inside.item.map(terms.index, Value(state[0]));
+          Interval term = inside.get(terms.term);
+          return State{state[0] + 1, state[1] | term.low, state[2] | term.high};
+        });
+    return {last[1], last[2]};
   }
 
   Estimate evaluateSingle(Operation *op) {

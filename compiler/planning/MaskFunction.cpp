@@ -23,6 +23,10 @@ std::optional<MaskFunction> MaskFunction::analyze(VisibleTilesOp tiles) {
   mask.tiles = tiles;
   mask.loop = tiles->getParentOfType<WorkLoopOp>();
   mask.counter = findCounter(tiles);
+  mask.unions = rollUnions(*tiles.getBody());
+  for (const Union &loop : mask.unions.loops)
+    for (Value number : loop.numbers)
+      mask.dependences[number] = kTerm;
   mask.result = tiles.getBody()->getTerminator()->getOperand(0);
   if (!mask.loop || mask.loop.getCounts().size() > 32)
     return std::nullopt;
@@ -47,7 +51,9 @@ MaskFunction::Dependences MaskFunction::findDependences(Value value) {
   if (auto found = dependences.find(value); found != dependences.end())
     return found->second;
   Dependences found = 0;
-  if (Operation *op = value.getDefiningOp()) {
+  if (const Union *terms = unions.find(value)) {
+    found = findDependences(terms->term) & ~kTerm;
+  } else if (Operation *op = value.getDefiningOp()) {
     if (op->getNumRegions() != 0 || isa<ForwardOp>(op) || !isMemoryEffectFree(op))
       found = kOther;
     for (Value operand : op->getOperands())
@@ -72,12 +78,15 @@ void MaskFunction::findRoots(Value value, DenseSet<Value> &visited) {
     return;
   // Floats have no intervals, and a narrow value has a cheaper one than its widened copy.
   Operation *op = value.getDefiningOp();
-  bool canBeRoot = value.getType().isInteger() && !isa_and_present<arith::ExtSIOp>(op);
   Dependences on = dependences.lookup(value);
+  bool canBeRoot =
+      value.getType().isInteger() && !isa_and_present<arith::ExtSIOp>(op) && (on & kTerm) == 0;
   if (canBeRoot && (on & kColumn) == 0)
     rowRoots.insert(value);
   else if (canBeRoot && (on & (kRow | kTile)) == 0)
     columnRoots.insert(value);
+  else if (const Union *terms = unions.find(value))
+    findRoots(terms->term, visited);
   else
     for (Value operand : op->getOperands())
       findRoots(operand, visited);

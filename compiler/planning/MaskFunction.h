@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dialect/Dialect.h"
+#include "compiler/planning/Unions.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -15,12 +15,14 @@ namespace kiln::compiler {
 /// made of, and needs interval arithmetic only for the few ops that combine them.
 class MaskFunction {
 public:
-  /// Nothing if the mask depends on more than that, or its lengths vary with the work item.
+  /// Nothing if the mask depends on more than that, or its lengths vary with the work item. It
+  /// rolls the predicate's unions either way.
   static std::optional<MaskFunction> analyze(ir::VisibleTilesOp tiles);
 
   ir::VisibleTilesOp getOp() const { return tiles; }
   ir::WorkLoopOp getLoop() const { return loop; }
   mlir::Value getResult() const { return result; }
+  const Unions &getUnions() const { return unions; }
 
   llvm::ArrayRef<mlir::Value> getRowRoots() const { return rowRoots.getArrayRef(); }
   llvm::ArrayRef<mlir::Value> getColumnRoots() const { return columnRoots.getArrayRef(); }
@@ -48,9 +50,10 @@ public:
   mlir::Value emit(mlir::OpBuilder &b, mlir::Value value, mlir::IRMapping &known) const;
 
 private:
-  /// A set of these bits, and of `kTile << n` for the n-th work index.
+  /// A set of these bits, and of `kTile << n` for the n-th work index. `kTerm` is a union's index.
   using Dependences = uint64_t;
-  static constexpr Dependences kOther = 1, kRow = 2, kColumn = 4, kCounter = 8, kTile = 16;
+  static constexpr Dependences kOther = 1, kRow = 2, kColumn = 4, kCounter = 8, kTerm = 16,
+                               kTile = 32;
 
   Dependences findDependences(mlir::Value value);
   void findRoots(mlir::Value value, llvm::DenseSet<mlir::Value> &visited);
@@ -58,6 +61,7 @@ private:
   ir::VisibleTilesOp tiles;
   ir::WorkLoopOp loop;
   std::optional<SliceIndex> counter;
+  Unions unions;
   mlir::Value result;
   llvm::DenseMap<mlir::Value, Dependences> dependences;
   llvm::SetVector<mlir::Value> rowRoots;

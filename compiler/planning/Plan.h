@@ -3,13 +3,14 @@
 // The words of a plan. A *row* of the plan is one tile of queries in one slice (see
 // MaskFunction.h), and a *group* is 32 column tiles.
 //
+//   numbers     those of the mask's unions, if it has any (see Unions.h)
 //   bits        row x group x 2            a word of visible tiles, and a word of full ones
 //   counts      row                        how many tiles are visible
 //   order       row                        each slice's query tiles, longest first
 //   summaries   slice x (tile + group)     each column root's minimum and maximum there
 //
-// That is two bits per tile and otherwise linear in the lengths. The kernel reads only bits and
-// order.
+// That is two bits per tile and otherwise linear in the lengths. The kernel reads only numbers,
+// bits and order.
 
 #include "compiler/planning/Intervals.h"
 
@@ -33,12 +34,14 @@ public:
     return slice * queryTiles.toI64() + tile.toI64();
   }
   Scalar emitVisibleAddress(Scalar row, Scalar group) const {
-    return (row * groups.toI64() + group.toI64()) * 2;
+    return (row * groups.toI64() + group.toI64()) * 2 + countNumbers();
   }
   Scalar emitFullAddress(Scalar row, Scalar group) const {
     return emitVisibleAddress(row, group) + 1;
   }
-  Scalar emitCountAddress(Scalar row) const { return rows * groups.toI64() * 2 + row; }
+  Scalar emitCountAddress(Scalar row) const {
+    return rows * groups.toI64() * 2 + row + countNumbers();
+  }
   Scalar emitOrderAddress(Scalar row) const { return emitCountAddress(rows + row); }
 
   /// Summary `index` is that of a column tile, or past `columnTiles`, that of a group.
@@ -57,6 +60,7 @@ public:
   Scalar rows;
 
 private:
+  size_t countNumbers() const { return mask.getUnions().numbers.size(); }
   Scalar emitSummaryAddress(Scalar slice, Scalar index) const;
 
   mlir::ImplicitLocOpBuilder &b;

@@ -76,6 +76,15 @@ Intervals reduceOverWarp(const Intervals &ranges) {
   });
 }
 
+void emitList(const Planner &p) {
+  emitIf(p.block.equals(0) & emitThread(p.b).equals(0), [&] {
+    IRMapping known = p.arguments;
+    for (auto [address, number] : llvm::enumerate(p.mask.getUnions().numbers))
+      PlanStoreOp::create(p.b, Scalar(p.b, p.mask.emit(p.b, number, known)).toI32(),
+                          constantI64(p.b, static_cast<int64_t>(address)));
+  });
+}
+
 /// A block for each group of each slice.
 void emitSummarize(const Planner &p) {
   const Plan &plan = p.plan;
@@ -267,6 +276,8 @@ void addPlanner(const MaskFunction &mask, StringRef job, void (*emitBody)(const 
 } // namespace
 
 void emitPlanners(const MaskFunction &mask) {
+  if (!mask.getUnions().numbers.empty())
+    addPlanner(mask, "list", emitList);
   if (!mask.getColumnRoots().empty())
     addPlanner(mask, "summarize", emitSummarize);
   addPlanner(mask, "classify", emitClassify);

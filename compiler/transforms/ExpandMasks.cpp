@@ -3,9 +3,12 @@
 // the size that separate loops would need.
 //
 // Every part of the mask that is affine in the column, whatever it does with the row, becomes a
-// `kiln.column_window`, whose limits are computed once per row.
+// `kiln.column_window`, whose limits are computed once per row. A union of many such parts (see
+// Unions.h) becomes a loop that gathers each row's columns as bits.
 
 #include "compiler/analysis/AffineMask.h"
+#include "compiler/planning/Simt.h"
+#include "compiler/planning/Unions.h"
 #include "compiler/support/Regions.h"
 #include "compiler/support/Scalar.h"
 #include "compiler/transforms/Passes.h"
@@ -22,6 +25,14 @@ namespace {
 
 Scalar emitPosition(ImplicitLocOpBuilder &b, Value start, Axis axis) {
   return Scalar(b, start) + IndexOp::create(b, axis).getResult();
+}
+
+constexpr int64_t kWordColumns = 64;
+
+/// The i64 whose bits below `count` are set.
+Scalar emitLowBits(Scalar count) {
+  Scalar ones = constantI64(count.getBuilder(), -1);
+  return select(count >= kWordColumns, ones, !(ones << clamp(count, 0, kWordColumns - 1).toI64()));
 }
 
 /// Builds the visibility of each element inside `map`, which is the mask's replacement.
@@ -41,7 +52,9 @@ public:
     bool stopsAtEnd;
   };
 
-  Part emitPredicate() {
+  Part emitPredicate(const Unions &unions) {
+    for (const Union &terms : unions.loops)
+      perElement.map(terms.result, Value(emitUnion(terms)));
     return expand({predicate.getTerminator()->getOperand(0)}, /*isWhole=*/true);
   }
   Scalar emitBeforeEnd() { return emitWindow(Clause()); }
@@ -76,24 +89,80 @@ private:
     return {literal.holds ? value : !value, false};
   }
 
-  Scalar emitWindow(const Clause &clause) {
-    TileType tile = mask.getType();
-    ImplicitLocOpBuilder outside(mask.getLoc(), map);
+  /// The clause's range in each row, as two columns. `known` maps any numbers of a union's term.
+  ColumnRange emitLimits(ImplicitLocOpBuilder &outside, AffineMask &solver, const Clause &clause,
+                         const IRMapping &known = {}) {
     auto emitLimit = [&](Value ColumnRange::*side) -> Value {
-      auto type = TileType::get(tile.getRows(), 1, b.getI32Type());
+      auto type = TileType::get(mask.getType().getRows(), 1, b.getI32Type());
       return MapOp::create(outside, type, ValueRange(), [&](OpBuilder &, ValueRange) {
-        IRMapping perRow;
+        IRMapping perRow = known;
         perRow.map(predicate.getArgument(0), emitPosition(outside, mask.getRow(), Axis::Row));
         auto resolve = [&](Value term, int64_t) {
           return cloneSlice(outside, term, mask.getPredicate(), perRow);
         };
-        return affine.emitRange(outside, clause, mask.getColumnEnd(), resolve).*side;
+        return solver.emitRange(outside, clause, mask.getColumnEnd(), resolve).*side;
       });
     };
-    Value lower = emitLimit(&ColumnRange::lower);
-    Value upper = emitLimit(&ColumnRange::upper);
-    return {b, map.addInput(ColumnWindowOp::create(outside, tile.withElement(b.getI1Type()), lower,
-                                                   upper, mask.getColumn()))};
+    return {emitLimit(&ColumnRange::lower), emitLimit(&ColumnRange::upper)};
+  }
+
+  Scalar emitWindow(const Clause &clause) {
+    ImplicitLocOpBuilder outside(mask.getLoc(), map);
+    auto [lower, upper] = emitLimits(outside, affine, clause);
+    auto type = mask.getType().withElement(b.getI1Type());
+    return {b, map.addInput(ColumnWindowOp::create(outside, type, lower, upper, mask.getColumn()))};
+  }
+
+  /// Columns of words, in which each row has a bit for each of the tile's columns that it sees.
+  State emitUnionWords(const Union &terms) {
+    ImplicitLocOpBuilder outside(mask.getLoc(), map);
+    AffineMask solver(predicate, predicate.getArgument(1), Quotients::Solved);
+    Clauses clauses = *solver.solve({terms.term});
+    auto type = TileType::get(mask.getType().getRows(), 1, b.getI64Type());
+    Scalar none(outside, MapOp::create(outside, type, ValueRange(), [&](OpBuilder &, ValueRange) {
+                  return constantI64(outside, 0);
+                }));
+    auto addRange = [&](Value words, ColumnRange range, int64_t offset) {
+      auto function = [&](OpBuilder &, ValueRange row) -> Value {
+        Scalar first = Scalar(outside, mask.getColumn()) + offset;
+        auto below = [&](Value limit) { return emitLowBits(Scalar(outside, limit) - first); };
+        return (below(row[2]) & !below(row[1])) | row[0];
+      };
+      return Scalar(outside, MapOp::create(outside, type,
+                                           ValueRange{words, range.lower, range.upper}, function));
+    };
+
+    // The loop's state is the words, and then the term's index.
+    State initial(llvm::divideCeil(mask.getType().getColumns(), kWordColumns), none);
+    initial.push_back(constantI32(outside, 0));
+    State last = emitWhile(
+        initial, [&](const State &state) { return state.back() < terms.count; },
+        [&](State state) {
+          IRMapping known;
+          known.map(terms.index, Value(state.back()));
+          for (Value number : terms.numbers)
+            cloneSlice(outside, number, mask.getPredicate(), known);
+          for (const Clause &clause : clauses) {
+            ColumnRange range = emitLimits(outside, solver, clause, known);
+            for (int64_t word = 0; word + 1 < std::ssize(state); ++word)
+              state[word] = addRange(state[word], range, word * kWordColumns);
+          }
+          state.back() = state.back() + 1;
+          return state;
+        });
+    last.pop_back();
+    return last;
+  }
+
+  Scalar emitUnion(const Union &terms) {
+    Scalar column(b, IndexOp::create(b, Axis::Column));
+    std::optional<Scalar> own;
+    for (int64_t first = 0; Value words : emitUnionWords(terms)) {
+      Scalar word(b, map.addInput(words));
+      own = own ? select(column >= first, word, *own) : word;
+      first += kWordColumns;
+    }
+    return ((*own >> (column & (kWordColumns - 1)).toI64()).toI32() & 1).differs(0);
   }
 
   MaskOp mask;
@@ -126,9 +195,10 @@ Value emitFill(MaskOp mask, Value tile, Value condition,
 }
 
 void expandMask(MaskOp mask) {
+  Unions unions = mask->hasAttr(kHasPlannedNumbers) ? rollUnions(*mask.getBody()) : Unions();
   bool stopsAtEnd = false;
   Value masked = emitFill(mask, mask.getTile(), mask.getPartial(), [&](Expansion &expansion) {
-    Expansion::Part part = expansion.emitPredicate();
+    Expansion::Part part = expansion.emitPredicate(unions);
     stopsAtEnd = part.stopsAtEnd;
     return part.visible;
   });

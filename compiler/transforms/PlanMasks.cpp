@@ -79,6 +79,19 @@ void followPlan(const MaskFunction &mask) {
   });
 }
 
+/// Tells kiln-expand-masks which masks would find their unions' numbers in the plan.
+void shareNumbers(const MaskFunction &planned) {
+  const Unions &unions = planned.getUnions();
+  if (unions.loops.empty())
+    return;
+  planned.getLoop().walk([&](MaskOp mask) {
+    auto trial = cast<MaskOp>(OpBuilder(mask).clone(*mask));
+    if (rollUnions(*trial.getBody()).numbers == unions.numbers)
+      mask->setAttr(kHasPlannedNumbers, UnitAttr::get(mask.getContext()));
+    trial.erase();
+  });
+}
+
 void visitEveryTile(VisibleTilesOp tiles) {
   ImplicitLocOpBuilder b(tiles.getLoc(), tiles);
   replaceWithCursor(b, tiles, [&](Scalar from) -> SmallVector<Value> {
@@ -99,6 +112,7 @@ struct PlanMasks : impl::PlanMasksBase<PlanMasks> {
       }
       mask->boundSizes();
       emitPlanners(*mask);
+      shareNumbers(*mask);
       followPlan(*mask);
       hasPlan = true;
     }

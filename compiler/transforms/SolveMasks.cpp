@@ -53,9 +53,10 @@ bool growsWithRow(const Clauses &clauses, Value q, Value k) {
 /// Whether `value` is computed from `index` other than through a table, whose order is its own.
 bool followsIndex(Value value, Value index, DenseSet<Value> &visited) {
   Operation *op = value.getDefiningOp();
-  return value == index ||
-         (op && !isa<LookupOp>(op) && visited.insert(value).second &&
-          llvm::any_of(getInputs(op), [&](Value input) { return followsIndex(input, index, visited); }));
+  return value == index || (op && !isa<LookupOp>(op) && visited.insert(value).second &&
+                            llvm::any_of(getInputs(op), [&](Value input) {
+                              return followsIndex(input, index, visited);
+                            }));
 }
 
 /// Blocks finish together if the longest work items go first.
@@ -84,7 +85,8 @@ struct SolveMasks : impl::SolveMasksBase<SolveMasks> {
       if (!clauses)
         return;
       auto loop = tiles->getParentOfType<WorkLoopOp>();
-      if (DenseSet<Value> visited; loop && growsWithRow(*clauses, q, k) &&
+      if (DenseSet<Value> visited;
+          loop && growsWithRow(*clauses, q, k) &&
           followsIndex(tiles.getRowStart(), loop.getBody()->getArgument(0), visited))
         growing.insert(loop);
 
