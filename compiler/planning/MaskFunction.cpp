@@ -1,5 +1,6 @@
 #include "compiler/planning/MaskFunction.h"
 
+#include "compiler/analysis/LinearForm.h"
 #include "compiler/planning/HostBounds.h"
 #include "compiler/support/Regions.h"
 
@@ -113,6 +114,17 @@ void MaskFunction::boundSizes() {
 void MaskFunction::mapSizesToBounds(OpBuilder &b, IRMapping &known) const {
   for (auto [size, bound] : sizesAndBounds)
     known.map(size, emit(b, bound, known));
+}
+
+bool MaskFunction::readsAlongRows() const {
+  Block &predicate = *getOp().getBody();
+  IntegerRanges ranges;
+  Linearizer linearizer(ranges);
+  return llvm::any_of(predicate.getOps<LookupOp>(), [&](LookupOp lookup) {
+    Value last = lookup.getIndices().back();
+    return (dependences.lookup(lookup) & ~dependences.lookup(last) & kColumn) != 0 &&
+           linearizer.get(last).terms.lookup(predicate.getArgument(0)) == 1;
+  });
 }
 
 Value MaskFunction::emit(OpBuilder &b, Value value, IRMapping &known) const {

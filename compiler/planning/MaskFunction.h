@@ -31,6 +31,10 @@ public:
     return (dependences.lookup(value) & (kRow | kColumn)) == 0;
   }
 
+  /// Whether the mask reads a table for each pair, in which the next row's element is the next in
+  /// memory. A kernel whose rows are keys reads `table[q, k]` that way.
+  bool readsAlongRows() const;
+
   /// An index, other than the tile, that the mask depends on: one of the work loop's, or the
   /// counter of a loop around the mask. Work items that differ only in the rest share a row of the
   /// plan.

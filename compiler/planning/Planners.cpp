@@ -157,22 +157,27 @@ private:
     });
   }
 
-  /// Works inwards from the first and the last row, and stops at the first sign of a partial tile,
-  /// which usually shows in those two.
+  /// Works inwards from the first and the last line, and stops at the first sign of a partial tile,
+  /// which usually shows in those two. The lanes share a line, which is a row unless a table lies
+  /// the other way: each lane would then read a sector of its own.
   Interval evaluateElements(const Span &columns) {
     Block &predicate = *p.mask.getOp().getBody();
+    bool byColumn = p.mask.readsAlongRows();
+    const Span &lines = byColumn ? columns : queries;
+    const Span &along = byColumn ? queries : columns;
     State last = emitWhile(
         {constantI32(p.b, 0), constantBool(p.b, true), constantBool(p.b, false)},
         [&](const State &state) {
-          return (state[0] * 2 <= queries.last - queries.first) & (state[1] | !state[2]);
+          return (state[0] * 2 <= lines.last - lines.first) & (state[1] | !state[2]);
         },
         [&](const State &state) {
-          Scalar step = clamp(state[0], 0, queries.size - 1);
+          Scalar step = clamp(state[0], 0, lines.size - 1);
           Interval visible{state[1], state[2]};
-          for (Scalar q : {queries.first + step, queries.last - step}) {
-            for (Scalar k : columns.dealTo(p.lane)) {
+          for (Scalar line : {lines.first + step, lines.last - step}) {
+            for (Scalar at : along.dealTo(p.lane)) {
               IRMapping known = item;
-              known.map(predicate.getArguments(), ValueRange{q, k});
+              known.map(predicate.getArgument(byColumn ? 1 : 0), Value(line));
+              known.map(predicate.getArgument(byColumn ? 0 : 1), Value(at));
               Scalar sees(p.b, p.mask.emit(p.b, p.mask.getResult(), known));
               visible = hull(visible, {sees, sees});
             }

@@ -205,3 +205,29 @@ kiln.kernel @bounded(%sizes: !kiln.tensor<?xi32>, %keep: !kiln.tensor<?x?xi1>) s
     "test.use"(%tiles) : (!kiln.tiles<64>) -> ()
   }
 }
+
+// -----
+
+// The lanes go the way in which the table is dense, which here is along the rows.
+// CHECK-LABEL: kiln.planner @transposed_summarize
+// CHECK-LABEL: kiln.planner @transposed_classify
+// CHECK:         scf.while {{.*}} : (i32, i1, i1)
+// CHECK:         kiln.lookup %{{.*}}[%[[COLUMN:[^,]*]], %{{.*}}]
+// CHECK-NOT:     kiln.lookup
+// CHECK:         kiln.lookup %{{.*}}[%[[COLUMN]], %{{.*}}]
+// CHECK-LABEL: kiln.planner @transposed_rank
+// CHECK-LABEL: kiln.kernel @transposed
+kiln.kernel @transposed(%keep: !kiln.tensor<?x?xi1>) schedule <> {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c128 = arith.constant 128 : i32
+  kiln.work_loop [%c1] section %c1 {
+  ^bb0(%tile: i32):
+    %tiles = kiln.visible_tiles 64 rows at %c0 below %c128, columns below %c128 : <64> {
+    ^bb0(%row: i32, %column: i32):
+      %sees = kiln.lookup %keep[%column, %row] : <?x?xi1>[i32, i32]
+      kiln.yield %sees : i1
+    }
+    "test.use"(%tiles) : (!kiln.tiles<64>) -> ()
+  }
+}
