@@ -40,7 +40,7 @@ def make_model(folder):
     """Its layers take turns at a window, and all cap their scores."""
     config = transformers.Gemma2Config(
         vocab_size=256, hidden_size=64, intermediate_size=64, num_hidden_layers=4,
-        num_attention_heads=2, num_key_value_heads=1, head_dim=32, query_pre_attn_scalar=16,
+        num_attention_heads=4, num_key_value_heads=1, head_dim=32, query_pre_attn_scalar=16,
         sliding_window=24, attn_logit_softcapping=4.0, max_position_embeddings=160,
         initializer_range=0.2,
     )  # fmt: skip
@@ -61,7 +61,7 @@ def make_model(folder):
 def add_example(attention, arguments, keywords):
     """The example's score function only adds, so transformers can take it as a mask."""
     given = keywords["attention_mask"]
-    h, q_idx, kv_idx = torch.meshgrid(*map(torch.arange, (2, *given.shape[2:])), indexing="ij")
+    h, q_idx, kv_idx = torch.meshgrid(*map(torch.arange, (4, *given.shape[2:])), indexing="ij")
     bias = example.score(given, 0, h, q_idx, kv_idx)
     keywords["attention_mask"] = bias.masked_fill(~example.mask(0, h, q_idx, kv_idx), -torch.inf)
 

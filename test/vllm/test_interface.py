@@ -11,7 +11,7 @@ import torch
 import transformers
 import vllm
 from harness import BLOCK, DIM, E4M3, HEADS, LONGEST, SCALE, Runner, make_cache, make_layer
-from support import assert_accurate, kernels_loaded, plain
+from support import TEST_ALL, assert_accurate, kernels_loaded, plain
 from vllm.config import AttentionConfig, CacheConfig, ModelConfig, SchedulerConfig, VllmConfig
 from vllm.model_executor.layers.attention import (
     Attention,
@@ -26,7 +26,9 @@ import kiln
 import kiln_vllm_plugin
 
 # Prompts; then a chunk beside a decode and a draft's check; then only decodes.
-STEPS = [37, 5, 18], [1, 70, 3], [1, 1, 1]
+STEPS = [22, 5, 2], [1, 25, 3], [1, 1, 1]
+# Only a budget above 32 tokens needs the kernels for many rows, which would double the compiling.
+SMALL_BUDGET, LARGE_BUDGET = 32, 256
 SLOPES = torch.tensor([0.4, 0.2, 0.1, 0.05])
 SINKS = torch.nn.Parameter(torch.tensor([2.0, -1.0, 0.5, 4.0]).bfloat16())
 
@@ -51,8 +53,8 @@ def config(folder):
         attention_config=AttentionConfig(backend="CUSTOM"),
         cache_config=CacheConfig(block_size=BLOCK),
         scheduler_config=SchedulerConfig(
-            max_model_len=LONGEST, max_num_batched_tokens=256, max_num_seqs=4,
-            is_encoder_decoder=False,
+            max_model_len=LONGEST, max_num_seqs=4, is_encoder_decoder=False,
+            max_num_batched_tokens=LARGE_BUDGET if TEST_ALL else SMALL_BUDGET,
         ),
     )  # fmt: skip
 
@@ -67,10 +69,6 @@ def near(b, h, q_idx, kv_idx, q_pos):
 
 def recent(b, h, q_idx, kv_idx, q_pos):
     return (kv_idx <= q_pos) & (q_pos - kv_idx < 20)
-
-
-def alibi(s, b, h, q_idx, kv_idx, q_pos):
-    return s - SLOPES[h] * (q_pos - kv_idx).abs()
 
 
 def assert_attends(out, q, k, v, **options):
@@ -101,31 +99,25 @@ def check_step(runner, common, step=None, *, stored=lambda k, v: (k, v), each=No
 
 def check_steps(runner, fields=(), **options):
     at_start = kernels_loaded()
-    for counts in STEPS:
+    is_large = runner.config.scheduler_config.max_num_batched_tokens == LARGE_BUDGET
+    for counts in (*STEPS, [100, 1]) if is_large else STEPS:
         check_step(runner, runner.describe(counts, **dict(fields)), **options)
     kiln.check()
     assert kernels_loaded() == at_start
 
 
-@pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        pytest.param({}, {}, id="plain"),
-        pytest.param(
-            {"per_layer_sliding_window": 20, "sinks": SINKS},
-            {"mask": recent, "sinks": SINKS.detach()},
-            id="window and sinks",
-        ),
-        pytest.param(
-            {"logits_soft_cap": 2.0, "alibi_slopes": SLOPES.tolist()},
-            {"score": lambda s, b, h, i, j, q_pos: alibi(2 * (s / 2).tanh(), b, h, i, j, q_pos)},
-            id="soft cap and ALiBi",
-        ),
-    ],
-)
-def test_decoders(config, options, expected):
-    layers = [make_layer(config, index, **options) for index in range(2)]
-    check_steps(Runner(config, *layers), **{"mask": causal} | expected)
+def test_a_plain_decoder(config):
+    config.scheduler_config.max_num_batched_tokens = LARGE_BUDGET
+    check_steps(Runner(config, make_layer(config), make_layer(config, 1)), mask=causal)
+
+
+def test_a_window_a_soft_cap_alibi_and_sinks(config):
+    def score(s, b, h, q_idx, kv_idx, q_pos):
+        return 2 * (s / 2).tanh() - SLOPES[h] * (q_pos - kv_idx)
+
+    options = {"per_layer_sliding_window": 20, "logits_soft_cap": 2.0, "sinks": SINKS}
+    layers = [make_layer(config, i, alibi_slopes=SLOPES.tolist(), **options) for i in range(2)]
+    check_steps(Runner(config, *layers), mask=recent, score=score, sinks=SINKS.detach())
 
 
 def test_every_layout_of_the_cache(config):
@@ -154,20 +146,20 @@ def test_a_shared_fp8_cache_has_the_scales_of_its_writer(config):
 
 def test_a_drafter_may_look_ahead(config):
     config.attention_config.use_non_causal = True
-    runner = Runner(config, make_layer(config, per_layer_sliding_window=20))
-    check_steps(runner, {"causal": False}, mask=near)
+    check_steps(Runner(config, make_layer(config)), {"causal": False})
 
 
 def test_an_encoder(config):
     options = {"alibi_slopes": SLOPES.tolist(), "use_alibi_sqrt": True}
+    options["per_layer_sliding_window"] = 20
     runner = Runner(config, make_layer(config, kind=EncoderOnlyAttention, **options))
     at_start = kernels_loaded()
 
     def score(s, b, h, q_idx, kv_idx):
         return s - SLOPES[h] * (q_idx - kv_idx).abs().sqrt()
 
-    for counts in [90, 1, 50], [1, 2]:
-        check_step(runner, runner.describe(counts), score=score)
+    for counts in [24, 1, 4], [1, 2]:
+        check_step(runner, runner.describe(counts), mask=near, score=score)
         for request in runner.requests:
             request.seen, request.length = {}, 0
     assert kernels_loaded() == at_start
