@@ -38,6 +38,21 @@ bool reusesRing(Operation &op, MmaOp mma) {
          });
 }
 
+/// Whether `op` can end only once the other consumers have come as far. A slot that they must
+/// release counts, and in a loop any ring may come round to one.
+bool dependsOnOtherConsumers(Operation &op) {
+  auto isEarlierWait = [&](Operation *user) {
+    Operation *place = op.getBlock()->findAncestorOpInBlock(*user);
+    return isa<WaitOp>(user) && place && place->isBeforeInBlock(&op);
+  };
+  bool depends = waitsForConsumers(&op);
+  op.walk([&](Operation *inner) {
+    depends |= isa<AcquireOp, SendOp, scf::WhileOp>(inner) ||
+               (isa<WaitOp>(inner) && llvm::any_of(inner->getOperand(0).getUsers(), isEarlierWait));
+  });
+  return depends;
+}
+
 void placeAwaits(Block &block, bool takeTurns) {
   struct InFlight {
     MmaOp original;
@@ -67,8 +82,8 @@ void placeAwaits(Block &block, bool takeTurns) {
     }))
       awaitOldest();
 
-    // An exchange waits for the other consumers, who may need the turn to get there.
-    if (isa<AcquireOp>(op) || waitsForConsumers(&op))
+    // The others may need the turn to get there.
+    if (openRun && dependsOnOtherConsumers(op))
       openRun = nullptr;
     auto mma = dyn_cast<MmaOp>(op);
     if (!mma)

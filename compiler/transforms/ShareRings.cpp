@@ -7,6 +7,7 @@
 // producer.
 
 #include "compiler/support/Lifetimes.h"
+#include "compiler/support/Regions.h"
 #include "compiler/support/Roles.h"
 #include "compiler/transforms/Passes.h"
 #include "dialect/Layout.h"
@@ -28,10 +29,12 @@ int64_t countSlotBytes(KernelOp kernel) {
   return bytes;
 }
 
+/// A read may take place within its map, or be moved into the loop or branch that uses it.
 Lifetime findSlotLifetime(Operation *fill, const Lifetimes &lifetimes) {
   Lifetime lifetime = lifetimes.of(fill->getOpResult(0));
   for (Operation *user : fill->getUsers())
-    if (auto read = dyn_cast<ReadOp>(user); read && read.getFusedMap())
+    if (auto read = dyn_cast<ReadOp>(user);
+        read && (read.getFusedMap() || isa_and_present<scf::IfOp, TileLoopOp>(findFirstUser(read))))
       lifetime.extend(lifetimes.of(read->getOpResult(0)));
   return lifetime;
 }

@@ -54,6 +54,23 @@ TEST_F(TileEffects, SteerLoopsAndLoadsByATilesValue) {
     run(body, schedule);
 }
 
+/// Between the products, each consumer waits for something that the other must first take part in.
+TEST_F(TileEffects, PassTheTurnBeforeWaitingForTheOtherConsumer) {
+  const Matrix a = sample(128, 16, 1), b = sample(48, 16, 2);
+  const auto body = [&](bool loops) {
+    const Global B = global(b, bf16);
+    const Tile x = input(a, bf16), first = dot(x, load(B, {0, 16}, {0, 16}));
+    const auto add = [&](const Columns &, const Tile &sum) { return sum + input(a); };
+    const Tile left = loops ? cast(loop(tiles(6, 1), zeros(128, 16), add) / 6, bf16) : x;
+    const Int row =
+        loops ? Int(32) : scalar_of<Int>(input({1, 1, [](int, int) { return 32; }}, i32));
+    const Matrix both(16, 16, [&](int i, int j) { return b(i, j) + b(32 + i, j); });
+    expect(first + dot(left, load(B, {row, 16}, {0, 16})), a * both);
+  };
+  for (const bool loops : {false, true})
+    run([&] { body(loops); }, "ping_pong=1");
+}
+
 /// Each visit appends a byte: its first column plus its count of visible columns, less 1.
 TEST_F(TileEffects, LoopBackwardsAndWithinLimits) {
   const Table<bool, 1> shown("shown");
