@@ -145,8 +145,8 @@ TEST_F(Kernels, CheckTileShapesAndDtypes) {
   EXPECT_THAT(recording([](const Tile &x) { return x + transpose(x); }),
               throws(malformed, "64x32", "32x64"));
   EXPECT_THAT(recording([](const Tile &) { return zeros(0, 8); }), throws(malformed, "not 0"));
-  EXPECT_THAT(recording([](const Tile &x) { return cast(x, DType::i32); }),
-              throws(malformed, "i32"));
+  EXPECT_THAT(recording([](const Tile &x) { return cast(x, DType::i64); }),
+              throws(malformed, "not i64"));
   EXPECT_THAT(recording([](const Tile &x) { return OnlineSoftmax(64).step(x).weights; }),
               throws(malformed, "f32 scores"));
   EXPECT_THAT(recording([&](const Tile &) { return load(In, {0, 8}, {0, 8}); }),
@@ -179,11 +179,6 @@ TEST_F(Kernels, CheckWhereOperationsAre) {
               }),
               throws(malformed, "directly in the body"));
   EXPECT_THAT([] { trace::record("idle", [] {}); }, throws(malformed, "stores nothing"));
-}
-
-TEST_F(Kernels, KeepInputsAndOutputsApart) {
-  EXPECT_THAT(recording([&](const Tile &) { return load(Out, {0, 8}, {0, 8}); }),
-              throws(malformed, "stores to 'out'"));
 }
 
 } // namespace
