@@ -1,6 +1,5 @@
 #include "capi/call.h"
 #include "runtime/device/cuda_device.h"
-#include "support/words.h"
 
 #include <kiln/export.h>
 #include <kiln/faults.h>
@@ -27,11 +26,6 @@ void expect_on_host(const Sequences &sequences) {
         std::pair(k_lengths, "k_lengths"), std::pair(page_table, "page_table")})
     if (tensor)
       expect_on_host(*tensor, name);
-}
-
-std::vector<std::string> split_targets(const char *targets) {
-  const std::vector<std::string_view> names = split(targets ? targets : "", ", ");
-  return {names.begin(), names.end()};
 }
 
 kiln_status create_plan(const kiln_call *call, PlanScope scope, kiln_plan **result) {

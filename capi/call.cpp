@@ -1,6 +1,7 @@
 #include "capi/call.h"
 
 #include "runtime/device/cuda_device.h"
+#include "support/words.h"
 
 namespace kiln::c_api {
 namespace {
@@ -26,21 +27,6 @@ DType dtype_of(const kiln_tensor &tensor, std::string_view name) {
   fail_argument("'", name, "' has the DLPack dtype (code ", int{code}, ", bits ", int{bits},
                 ", lanes ", lanes,
                 "); convert it to bool, i32, i64, f16, bf16, f32, f64 or e4m3fn");
-}
-
-Binding to_binding(const kiln_binding &binding) {
-  const std::string_view name = not_null(binding.name, "a binding's name");
-  switch (binding.kind) {
-  case KILN_BIND_INTEGER:
-    return {name, binding.integer};
-  case KILN_BIND_REAL:
-    return {name, binding.real};
-  case KILN_BIND_TENSOR:
-    return {name, to_tensor(binding.tensor, name)};
-  default:
-    fail_argument("the binding '", name, "' has the kind ", binding.kind,
-                  "; set it to KILN_BIND_INTEGER, KILN_BIND_REAL or KILN_BIND_TENSOR");
-  }
 }
 
 template <class List>
@@ -82,6 +68,26 @@ Tensor to_leading_tensor(const kiln_tensor *tensor, std::string_view name) {
     fail_argument("'", name, "' is marked as on a CUDA device, but the driver has no memory at ",
                   result.data(), "; it may have been freed");
   return result;
+}
+
+Binding to_binding(const kiln_binding &binding) {
+  const std::string_view name = not_null(binding.name, "a binding's name");
+  switch (binding.kind) {
+  case KILN_BIND_INTEGER:
+    return {name, binding.integer};
+  case KILN_BIND_REAL:
+    return {name, binding.real};
+  case KILN_BIND_TENSOR:
+    return {name, to_tensor(binding.tensor, name)};
+  default:
+    fail_argument("the binding '", name, "' has the kind ", binding.kind,
+                  "; set it to KILN_BIND_INTEGER, KILN_BIND_REAL or KILN_BIND_TENSOR");
+  }
+}
+
+std::vector<std::string> split_targets(const char *targets) {
+  const std::vector<std::string_view> names = split(targets ? targets : "", ", ");
+  return {names.begin(), names.end()};
 }
 
 Variant to_variant(const kiln_variant *variant) {

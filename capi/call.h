@@ -15,6 +15,10 @@ inline std::optional<Tensor> to_optional(const kiln_tensor *tensor, std::string_
   return tensor ? std::optional(to_tensor(tensor, name)) : std::nullopt;
 }
 
+Binding to_binding(const kiln_binding &binding);
+/// From a list such as "sm80,sm90", or null.
+std::vector<std::string> split_targets(const char *targets);
+
 /// These two take null for the default.
 Variant to_variant(const kiln_variant *variant);
 AttentionOptions to_options(const kiln_options *options);

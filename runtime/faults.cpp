@@ -21,6 +21,7 @@ static_assert(Fault::most_details == fault_details &&
 struct KnownFaults {
   Mutex mutex;
   std::map<int64_t, Fault::Describe> by_code;
+  std::map<int64_t, std::string> names;
 };
 
 /// A fault may be reported long after its kernel is gone, so none is ever forgotten.
@@ -59,6 +60,13 @@ Fault::Fault(std::string_view name, const Describe &describe) {
   KnownFaults &known = known_faults();
   const std::scoped_lock lock(known.mutex);
   known.by_code.try_emplace(code_, describe);
+  known.names.try_emplace(code_, name);
+}
+
+std::optional<std::string> runtime::name_of_fault(int64_t code) {
+  KnownFaults &known = known_faults();
+  const std::scoped_lock lock(known.mutex);
+  return known.names.contains(code) ? std::optional(known.names.at(code)) : std::nullopt;
 }
 
 void runtime::throw_recorded_fault() { for_each_fault_record(throw_fault_of); }

@@ -27,11 +27,9 @@ std::atomic<uint64_t> emulated_launches = 0;
 std::atomic<bool> compiling_is_forbidden = false;
 
 compiler::Compiled compile(const trace::Kernel &kernel, const compiler::Options &options) {
-  const std::string_view variable = environment("KILN_NO_COMPILE");
-  if (const bool is_set = !variable.empty() && variable != "0"; is_set || compiling_is_forbidden)
+  if (const char *forbidder = what_forbids_compiling())
     throw Error(ErrorKind::compile,
-                concat("the kernel '", kernel.name, "' needs compiling, which ",
-                       is_set ? "KILN_NO_COMPILE" : "forbid_compiling",
+                concat("the kernel '", kernel.name, "' needs compiling, which ", forbidder,
                        " forbids; load an exported file, or fill the disk cache first"));
   const NoFork no_fork;
   compiler::Compiled compiled;
@@ -147,6 +145,13 @@ Program &LazyPrograms::hold(std::shared_ptr<Program> program) {
 std::shared_ptr<Program> adopt(const compiler::Compiled &compiled, Target target) {
   return programs().get(digest({serialize(compiled), facts_of(target).name}),
                         [&] { return std::make_shared<Program>(compiled, target); });
+}
+
+const char *what_forbids_compiling() {
+  const std::string_view variable = environment("KILN_NO_COMPILE");
+  if (!variable.empty() && variable != "0")
+    return "KILN_NO_COMPILE";
+  return compiling_is_forbidden ? "forbid_compiling" : nullptr;
 }
 
 std::vector<Stage> compile_stages(const trace::Kernel &kernel, const Schedule &schedule,

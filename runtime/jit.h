@@ -80,6 +80,9 @@ private:
 /// The program for code from an exported file. Equal code gives the same program.
 std::shared_ptr<Program> adopt(const compiler::Compiled &compiled, Target target);
 
+/// The name of the setting that does, or null.
+const char *what_forbids_compiling();
+
 /// Runs the compiler, whatever the caches hold.
 std::vector<Stage> compile_stages(const trace::Kernel &kernel, const Schedule &schedule,
                                   Target target);

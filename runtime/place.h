@@ -39,4 +39,7 @@ private:
 /// each device.
 void throw_recorded_fault();
 
+/// That of the Fault with this code, if this process has made one.
+std::optional<std::string> name_of_fault(int64_t code);
+
 } // namespace kiln::runtime

@@ -25,6 +25,9 @@ ServingFiles &serving_files() {
 LoadedFile::LoadedFile(const std::string &path) : path_(path) {
   const auto [version, body] = runtime::read_export(path);
   contents_ = version == 1 ? parse_version_1(body, path) : runtime::parse_export(body, path);
+  if (!contents_.routines.empty())
+    fail_argument("'", path, "' holds the routine '", contents_.routines[0].name,
+                  "', and none of attention's kernels; load it as a Routine");
   variant_ = parse_variant(contents_.variant, path + " (variant)");
   if (contents_.targets.empty())
     fail_argument("'", path, "' has no kernels for a target that this Kiln knows, only for",

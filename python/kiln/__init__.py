@@ -7,6 +7,7 @@ from ._cache import append, quantize, rotate_queries
 from ._errors import ArgumentError, Error, TraceError
 from ._explain import Explanation, explain
 from ._faults import check
+from ._kernel import Kernel
 from ._library import lib as _lib
 from ._memory import release_memory
 from ._merge import merge
@@ -20,6 +21,7 @@ __all__ = [
     "Attention",
     "Error",
     "Explanation",
+    "Kernel",
     "Plan",
     "Prefix",
     "Rotary",

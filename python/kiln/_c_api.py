@@ -22,6 +22,7 @@ KILN_DL_FLOAT8_E4M3FN = 10
     KILN_OP_RINT, KILN_OP_FMOD, KILN_OP_EXPM1, KILN_OP_LOG2, KILN_OP_LOG10, KILN_OP_LOG1P,
     KILN_OP_ATAN2, KILN_OP_TO_DOUBLE, KILN_OP_ROUND_TO_F16, KILN_OP_ROUND_TO_BF16) = range(50)
 (KILN_BIND_INTEGER, KILN_BIND_REAL, KILN_BIND_TENSOR) = 1, 2, 3
+(KILN_ROLE_INPUT, KILN_ROLE_OUTPUT, KILN_ROLE_IN_PLACE) = range(3)
 
 class kiln_tensor_device(c.Structure):
     _fields_ = (("device_type", c.c_int32), ("device_id", c.c_int32),)
@@ -128,6 +129,22 @@ class kiln_allocator(c.Structure):
         ("reclaim", kiln_allocator_reclaim), ("follows_captures", c.c_int32),
         ("frees_on_host", c.c_int32),)
 
+class kiln_routine(c.Structure): ...
+
+class kiln_source_options(c.Structure):
+    _fields_ = (("size", c.c_size_t), ("name", c.c_char_p), ("constants", c.POINTER(c.c_char_p)),
+        ("constant_count", c.c_size_t), ("schedule", c.c_char_p), ("flags", c.POINTER(c.c_char_p)),
+        ("flag_count", c.c_size_t),)
+
+class kiln_routine_parameter(c.Structure):
+    _fields_ = (("name", c.c_char_p), ("dtype", c.c_char_p), ("role", c.c_int32),
+        ("is_table", c.c_int32), ("rank", c.c_int32), ("extents", c.POINTER(c.c_int64)),
+        ("shape", c.POINTER(c.c_char_p)),)
+
+class kiln_routine_description(c.Structure):
+    _fields_ = (("name", c.c_char_p), ("fingerprint", c.c_char_p),
+        ("parameters", c.POINTER(kiln_routine_parameter)), ("parameter_count", c.c_size_t),)
+
 class kiln_explanation(c.Structure):
     _fields_ = (("size", c.c_size_t), ("tile_q", c.c_int64), ("tile_k", c.c_int64),
         ("tiles", c.c_int64), ("visited", c.c_int64), ("partial", c.c_int64),
@@ -202,6 +219,18 @@ SIGNATURES: dict[str, list[Any]] = {
     "kiln_stats": [c.c_int, c.POINTER(kiln_counters)],
     "kiln_set_allocator": [c.c_int, c.POINTER(kiln_allocator)],
     "kiln_release_memory": [c.c_int],
+    "kiln_routine_load": [c.c_int, c.c_char_p, c.POINTER(kiln_source_options),
+        c.POINTER(c.POINTER(kiln_routine))],
+    "kiln_routine_destroy": [c.c_int, c.POINTER(kiln_routine)],
+    "kiln_routine_backward": [c.c_int, c.POINTER(kiln_routine), c.POINTER(c.POINTER(kiln_routine))],
+    "kiln_routine_describe": [c.c_int, c.POINTER(kiln_routine),
+        c.POINTER(c.POINTER(kiln_routine_description))],
+    "kiln_routine_shape": [c.c_int, c.POINTER(kiln_routine), c.c_char_p, c.POINTER(kiln_binding),
+        c.c_size_t, c.POINTER(c.c_int64)],
+    "kiln_routine_launch": [c.c_int, c.POINTER(kiln_routine), c.POINTER(kiln_binding), c.c_size_t,
+        c.c_void_p],
+    "kiln_routine_export": [c.c_int, c.POINTER(kiln_routine), c.c_char_p, c.c_char_p],
+    "kiln_routine_report": [c.c_int, c.POINTER(kiln_routine), c.POINTER(c.c_char_p)],
     "kiln_explain": [c.c_int, c.POINTER(kiln_call), c.c_int64, c.c_int64,
         c.POINTER(kiln_explanation)],
     "kiln_count_tiles": [c.c_int, c.POINTER(kiln_call), c.c_int64, c.POINTER(kiln_tensor)],

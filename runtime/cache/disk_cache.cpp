@@ -70,7 +70,7 @@ bool is_kilns(std::string_view name) {
   name = name.substr(0, name.find(draft_suffix));
   return name.find_first_not_of("0123456789abcdef") == digest_length &&
          (name.substr(digest_length) == ".kernel" || name.substr(digest_length) == ".image" ||
-          name.substr(digest_length) == ".schedule");
+          name.substr(digest_length) == ".schedule" || name.substr(digest_length) == ".source");
 }
 
 /// The most recently used first. Other processes may add and remove files meanwhile.

@@ -121,6 +121,18 @@ bool is_sound(const Recipe &recipe, const Recipe::Step &step) {
 
 bool is_consistent(const ExportedKernel &kernel) { return KernelCheck(kernel).passes(); }
 
+bool is_consistent(const Interface &interface) {
+  ExportedKernel whole;
+  for (const Interface::Parameter &parameter : interface.parameters)
+    whole.parameters.push_back(parameter.declared);
+  const KernelCheck check(whole);
+  return std::ranges::all_of(interface.parameters, [&](const Interface::Parameter &parameter) {
+    return check(parameter.declared) && std::ranges::all_of(parameter.shape, check) &&
+           (parameter.shape.empty() ? !parameter.is_output
+                                    : parameter.shape.size() == parameter.declared.extents.size());
+  });
+}
+
 bool is_consistent(const Recipe &recipe) {
   const int known = static_cast<int>(recipe.values.size());
   for (int index = 0; index < known; ++index)

@@ -3,6 +3,7 @@
 // An exported file holds all that its calls need, so that nothing is traced or compiled again. Its
 // first line has its version and a checksum, and json.h has the form of the rest.
 
+#include "runtime/export/interface.h"
 #include "runtime/recipes/recipe.h"
 
 #include <map>
@@ -13,6 +14,8 @@ struct Exported {
   std::string variant; ///< As a saved variant's text.
   std::map<Target, std::vector<Recipe>> targets;
   std::string unknown_targets; ///< Those that reading passed over, each after a space.
+  /// In place of a variant: a user's routine, and then any backward of it.
+  std::vector<Interface> routines;
 };
 
 /// A kernel as a file holds it.
@@ -31,6 +34,7 @@ struct ExportedKernel {
 /// only that a file is as it was written, and not that Kiln wrote it. Its PTX is not judged.
 bool is_consistent(const ExportedKernel &kernel);
 bool is_consistent(const Recipe &recipe);
+bool is_consistent(const Interface &interface);
 
 void write_export(const std::string &path, const Exported &exported);
 

@@ -57,6 +57,9 @@ namespace kiln::runtime {
 KILN_JSON(ExportedKernel, name, parameters, compiled)
 KILN_JSON(Recipe::Value, kind, name, source, dtype, sizes)
 KILN_JSON(Recipe::Limit, amount, most, message)
+KILN_JSON(Interface::Parameter, declared, file, line, is_written, is_output, is_zeroed, shape)
+KILN_JSON(Interface::Check, fault, place, details)
+KILN_JSON(Interface, name, fingerprint, parameters, kernels, checks)
 
 namespace {
 
@@ -124,13 +127,19 @@ std::string serialize(const Exported &exported) {
   for (const auto &[target, recipes] : exported.targets)
     for (const Recipe &recipe : recipes)
       targets[std::string(facts_of(target).name)].push_back(write_recipe(recipe));
-  return print_json({{"variant", exported.variant}, {"targets", std::move(targets)}});
+  return print_json({{"variant", exported.variant},
+                     {"routines", exported.routines},
+                     {"targets", std::move(targets)}});
 }
 
 Exported parse_export(std::string_view text, const std::string &path) {
   try {
     const Json json = parse_json(text);
     Exported exported{json.at("variant").get<std::string>()};
+    json.value("routines", Json::array()).get_to(exported.routines);
+    if (exported.routines.size() > 2 ||
+        !std::ranges::all_of(exported.routines, [](auto &each) { return is_consistent(each); }))
+      refuse_damaged(path, "a routine's numbers");
     for (const auto &[name, recipes] : json.at("targets").get_ref<const Json::object_t &>()) {
       if (const std::optional<Target> target = find_target(name))
         for (const Json &recipe : recipes)

@@ -15,7 +15,7 @@ for library in archive/lib*/libkiln{,_runtime}.so; do
   if grep -vE '\[(libstdc\+\+|libm|libgcc_s|libc|ld-linux[^.]*)\.so' needed; then exit 1; fi
   nm -DC --defined-only "$library" | cut -d' ' -f3- >exported
   if grep -vE '^((typeinfo|typeinfo name|vtable) for )?kiln(::|_)' exported; then exit 1; fi
-  grep kiln_ exported | sort | diff - <(grep -ohE '\bkiln_\w+\(' "$source"/include/kiln/{kiln,allocator}.h | tr -d '(' | sort)
+  grep kiln_ exported | sort | diff - <(grep -ohE '\bkiln_\w+\(' "$source"/include/kiln/{kiln,allocator,routine_c,survey}.h | tr -d '(' | sort)
 done
 small=$(echo archive/lib*/libkiln_runtime.so)
 (($(stat -c %s "$small") < 3000000))
@@ -38,5 +38,6 @@ for variant in strided window; do
 done
 
 cmake --install "$build" --prefix "$work/wheel" --component python >/dev/null
-[[ $(find wheel ! -type d) == wheel/kiln/libkiln.so ]]
+diff -r wheel/kiln/include/kiln "$source/include/kiln"
+[[ $(find wheel ! -type d ! -path '*/include/*') == wheel/kiln/libkiln.so ]]
 says 'no symbols' nm wheel/kiln/libkiln.so

@@ -20,3 +20,5 @@ package=$(venv/bin/python -c 'import kiln; print(kiln.__path__[0])')
 [[ $package == "$work"/venv/* && -f $package/py.typed && -f $package/libkiln.so ]]
 cp "$source/examples/pytorch_training.py" .
 venv/bin/python pytorch_training.py
+cp "$source/test/python/own_kernels.cpp" .
+venv/bin/python -c 'import kiln; kiln.Kernel("own_kernels.cpp", "chain").export("chain.kiln")'

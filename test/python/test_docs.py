@@ -58,9 +58,12 @@ def test_a_block_runs(page, source, tmp_path, monkeypatch):
     if any(call in source for call in CANNOT_RUN):
         pytest.skip("compiled, but not run")
     monkeypatch.chdir(tmp_path)
+    # A block marked c++ is a whole file, which its first line names.
+    for text, name in re.findall(r"^```c\+\+\n(// (\S+)\n.*?)^```$", page.read_text(), re.M | re.S):
+        Path(name).write_text(text)
     names = names_taken_for_granted()
     exec(code, names)
     if "out" in names:
         assert names["out"].shape == names["q"].shape and names["out"].isfinite().all()
-    if ".backward()" in source:
+    if ".backward()" in source and "bias" in source:
         assert names["bias"].grad.any()

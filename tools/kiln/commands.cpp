@@ -1,3 +1,4 @@
+#include "commands.h"
 #include "workload.h"
 
 #include "support/message.h"
@@ -15,9 +16,7 @@
 #include <iostream>
 
 namespace kiln::cli {
-namespace {
 
-/// To standard output if `path` is empty.
 void write(const std::string &path, const std::string &text) {
   std::ofstream file;
   if (!path.empty())
@@ -26,7 +25,6 @@ void write(const std::string &path, const std::string &text) {
     fail_argument("cannot write ", path.empty() ? "the output" : path);
 }
 
-/// Starts a line of `run`'s report, and shows the lines before it.
 std::ostream &line(std::string_view label) {
   return std::cout << std::flush << std::left << std::setw(label_width) << label
                    << std::setprecision(3);
@@ -38,7 +36,7 @@ void print_invented(const Values &values) {
 }
 
 /// Nothing if `path` is empty.
-void write_svg(const std::string &path, const Picture &picture, const Problem &problem) {
+static void write_svg(const std::string &path, const Picture &picture, const Problem &problem) {
   std::string title = problem.variant;
   for (const std::string &name : problem.masks)
     title += (title.empty() ? "" : " and ") + name;
@@ -46,13 +44,12 @@ void write_svg(const std::string &path, const Picture &picture, const Problem &p
     write(path, picture.svg(title.empty() ? "no mask" : title));
 }
 
-double host_seconds(const std::function<void()> &work) {
+static double host_seconds(const std::function<void()> &work) {
   auto start = std::chrono::steady_clock::now();
   work();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-/// The mean over 60 ms of launches, after 10 ms of them.
 double seconds_per_launch(const Device &device, const std::function<void()> &launch) {
   auto mean_over = [&](double seconds, double estimate) {
     int count = static_cast<int>(std::clamp(seconds / std::max(estimate, 1e-9), 1.0, 1000.0));
@@ -82,8 +79,6 @@ void print_counters(double needed_flops) {
       print("", name, bytes);
 }
 
-} // namespace
-
 Device find_device(const std::string &name) {
   if (name == "best")
     return Device::best();
@@ -101,23 +96,34 @@ int compile(const Problem &problem, const CompileOptions &options) {
   Values values(problem.seed);
   std::unique_ptr<Workload> workload = make_workload(problem, values);
   std::vector<Kernel> kernels = workload->kernels(values.shapes_only());
-  size_t chosen = problem.backward ? options.backward_kernel : 0;
+  if (options.report) {
+    std::string text;
+    for (const Kernel &kernel : kernels)
+      text += Routine(kernel).report();
+    write(options.output, text);
+    return 0;
+  }
+  if (options.kernel && !problem.backward)
+    fail_argument("--kernel requires --backward, or a file");
+  // A backward's main kernel follows the two that prepare.
+  size_t chosen = options.kernel.value_or(problem.backward ? 2 : 0);
   if (chosen >= kernels.size())
     fail_argument("there is no kernel ", chosen, "; this backward pass has ", kernels.size(),
                   ", and --kernel counts from 0");
-  std::vector<Stage> stages = kernels[chosen].stages();
+  write_stage(kernels[chosen].stages(), options);
+  return 0;
+}
+
+void write_stage(const std::vector<Stage> &stages, const CompileOptions &options) {
   std::string names;
   for (const Stage &stage : stages)
     names += stage.name + '\n';
-  if (options.list_stages) {
-    write(options.output, names);
-    return 0;
-  }
+  if (options.list_stages)
+    return write(options.output, names);
   auto stage = std::ranges::find(stages, options.stage, &Stage::name);
   if (stage == stages.end())
     fail_argument("there is no stage '", options.stage, "'; --list-stages shows them");
   write(options.output, stage->text);
-  return 0;
 }
 
 int run(const Problem &problem, const RunOptions &options) {

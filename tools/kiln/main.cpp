@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <iostream>
+#include <set>
 
 using namespace kiln::cli;
 
@@ -153,6 +154,27 @@ void add_export_options(CLI::App &command, ExportOptions &options) {
   command.add_flag("--hadamard", options.hadamard, "Also quantize with the Hadamard rotation");
 }
 
+void add_file_options(CLI::App &command, Problem &problem) {
+  CLI::Option *file =
+      command.add_option("file", problem.file, "Your own kernels, as C++ or exported");
+  command.add_option("--routine", problem.source.name, "Which of the file's")->needs(file);
+  command.add_option("--constant", problem.source.constants, "NAME=VALUE; to tune, several values")
+      ->needs(file);
+  command
+      .add_option("--flag", problem.source.flags, "For the C++ compiler, as in --flag=-Iinclude")
+      ->needs(file);
+}
+
+void refuse_attention_options(const CLI::App &command) {
+  const std::set<std::string> general{
+      "file",       "--routine", "--constant", "--flag",   "--bind",       "--length",
+      "--seed",     "--device",  "--target",   "--trials", "--output",     "--backward",
+      "--schedule", "--stage",   "--kernel",   "--report", "--list-stages"};
+  for (const CLI::Option *option : command.parse_order())
+    if (!general.contains(option->get_name()))
+      throw CLI::ExcludesError("a file", option->get_name());
+}
+
 } // namespace
 
 int main(int argc, char **argv) {
@@ -170,9 +192,12 @@ int main(int argc, char **argv) {
   compile_command.add_option("-o,--output", compile_options.output,
                              "A file, if not standard output");
   add_kernel_options(compile_command, problem, length);
-  add_setting(compile_command, "--kernel", compile_options.backward_kernel,
-              "Which of the backward's kernels, from 0", extent)
-      ->needs("--backward");
+  compile_command
+      .add_option("--kernel", compile_options.kernel, "Which of a backward's or a file's, from 0")
+      ->check(extent);
+  compile_command
+      .add_flag("--report", compile_options.report, "Each kernel's resources and remarks instead")
+      ->excludes("--stage", "--list-stages", "--kernel");
 
   RunOptions run_options;
   CLI::App &run_command = *app.add_subcommand("run", "Compile, run, check and time a kernel");
@@ -211,6 +236,9 @@ int main(int argc, char **argv) {
   add_export_options(export_command, export_options);
   add_attention_options(export_command, problem, length);
 
+  for (CLI::App *command : {&compile_command, &run_command, &tune_command, &export_command})
+    add_file_options(*command, problem);
+
   std::string cache_action = "list";
   CLI::App &cache_command = *app.add_subcommand("cache", "List or clear the disk cache");
   cache_command.add_option("action", cache_action)
@@ -248,6 +276,14 @@ int main(int argc, char **argv) {
       problem.q_len = length;
     if (command.count("--k-len") == 0)
       problem.k_len = length;
+    if (!problem.file.empty()) {
+      refuse_attention_options(command);
+      problem.source.schedule = problem.schedule;
+      return compile_command ? compile_routine(problem, compile_options)
+             : tune_command  ? tune_routine(problem, tuning_options)
+             : run_command   ? run_routine(problem, run_options)
+                             : export_routine(problem, export_options);
+    }
     if (compile_command)
       return compile(problem, compile_options);
     if (tune_command)

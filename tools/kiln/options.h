@@ -1,6 +1,7 @@
 #pragma once
 
 #include <kiln/device.h>
+#include <kiln/routine.h>
 
 #include <cstdint>
 #include <optional>
@@ -42,6 +43,9 @@ struct Problem {
   std::vector<int64_t> gemm; ///< M, N and K, for a GEMM in place of attention.
   std::string epilogue = "none";
 
+  std::string file; ///< A routine of the user's own, in place of attention.
+  SourceOptions source;
+
   std::string schedule;
   bool specialize = false;
   uint64_t seed = 0;
@@ -51,7 +55,8 @@ struct CompileOptions {
   std::string stage = "ptx";
   std::string output;
   bool list_stages = false;
-  size_t backward_kernel = 2; ///< The main one, which follows the two that prepare.
+  bool report = false;
+  std::optional<size_t> kernel;
 };
 
 struct RunOptions {
@@ -103,6 +108,12 @@ int show(const Problem &problem, const ShowOptions &options);
 int explain(Problem problem, const SliceOptions &options);
 int export_kernels(Problem problem, const ExportOptions &options);
 int cache(const std::string &action);
+
+/// The same, for a problem with a `file`.
+int compile_routine(const Problem &problem, const CompileOptions &options);
+int run_routine(const Problem &problem, const RunOptions &options);
+int tune_routine(const Problem &problem, const TuningOptions &options);
+int export_routine(const Problem &problem, const ExportOptions &options);
 
 /// `name` is best, emulator, cuda or cuda:N.
 Device find_device(const std::string &name);

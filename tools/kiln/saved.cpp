@@ -102,6 +102,14 @@ void bind_one(const VariantParameter &parameter, const std::string &text, Values
 } // namespace
 
 void bind_parameters(const Variant &variant, const Problem &problem, Values &values) {
+  const auto by_rank = [&](const VariantParameter &parameter) {
+    return invent(parameter, problem);
+  };
+  bind_parameters(parameters_of(variant), by_rank, problem, values);
+}
+
+void bind_parameters(const std::vector<VariantParameter> &parameters, const Invent &invent,
+                     const Problem &problem, Values &values) {
   std::map<std::string, std::string> given;
   for (const std::string &request : problem.bindings) {
     const size_t equals = request.find('=');
@@ -110,16 +118,16 @@ void bind_parameters(const Variant &variant, const Problem &problem, Values &val
     given[request.substr(0, equals)] = request.substr(equals + 1);
   }
   std::string known;
-  for (const VariantParameter &parameter : parameters_of(variant)) {
+  for (const VariantParameter &parameter : parameters) {
     known += ' ' + parameter.name;
     const auto request = given.extract(parameter.name);
-    const std::string text = request ? request.mapped() : invent(parameter, problem);
+    const std::string text = request ? request.mapped() : invent(parameter);
     if (!request)
       values.invented += " --bind " + parameter.name + '=' + text;
     bind_one(parameter, text, values);
   }
   if (!given.empty())
-    fail_argument("the saved variant has no scalar or table '", given.begin()->first, "'; it has",
+    fail_argument("there is no scalar or tensor '", given.begin()->first, "' in the file; it has",
                   known.empty() ? " none" : known);
 }
 

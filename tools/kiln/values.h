@@ -4,6 +4,7 @@
 
 #include <kiln/attention.h>
 #include <kiln/parameter.h>
+#include <kiln/saved_variant.h>
 
 #include <cmath>
 #include <deque>
@@ -93,6 +94,10 @@ private:
 Variant make_variant(const Problem &problem, Values &values);
 /// Adds a value for each scalar and table of a saved variant: that of `--bind`, or an invented one.
 void bind_parameters(const Variant &variant, const Problem &problem, Values &values);
+/// Gives a value in the form that `--bind` takes.
+using Invent = std::function<std::string(const VariantParameter &)>;
+void bind_parameters(const std::vector<VariantParameter> &parameters, const Invent &invent,
+                     const Problem &problem, Values &values);
 
 /// The tensors of a forward call: plain, packed or paged. `kv_heads` and `v_dim` must be filled in.
 void add_attention_tensors(const Problem &problem, Values &values);
