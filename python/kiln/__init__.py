@@ -1,7 +1,7 @@
 """Attention for PyTorch, with masks and score functions compiled from plain Python."""
 
 from . import _flops as _flops  # It registers Kiln's formulas with FlopCounterMode.
-from . import _huggingface, compat, distributed
+from . import _huggingface, compat, distributed, linear
 from ._attention import Attention, attention
 from ._cache import append, quantize, rotate_queries
 from ._errors import ArgumentError, Error, TraceError
@@ -35,6 +35,7 @@ __all__ = [
     "compat",
     "distributed",
     "explain",
+    "linear",
     "merge",
     "quantize",
     "release_memory",
