@@ -12,7 +12,7 @@ from ._library import lib as _lib
 from ._memory import release_memory
 from ._merge import merge
 from ._offline import check_sequences
-from ._plan import Plan
+from ._plan import Plan, reserve_multiprocessors
 from ._sequences import Prefix, Rotary, Scales, Sequences
 from ._stats import stats
 
@@ -39,6 +39,7 @@ __all__ = [
     "merge",
     "quantize",
     "release_memory",
+    "reserve_multiprocessors",
     "rotate_queries",
     "stats",
 ]

@@ -16,9 +16,9 @@ using trace::fail_at;
 /// How a routine's kernels use one scalar or tensor.
 struct Usage {
   trace::Parameter declared;
-  bool is_written = false;
+  const trace::Kernel *first_writer = nullptr;
   bool starts_by_adding = false;
-  std::optional<Where> read_unwritten; ///< A read that no earlier kernel's write comes before.
+  std::optional<Where> read_unwritten; ///< A read that no write comes before.
 };
 
 std::string describe_type(const trace::Parameter &parameter) {
@@ -37,10 +37,6 @@ void unify(trace::Parameter &known, const trace::Parameter &other) {
     if (!known.extents[dim])
       known.extents[dim] = other.extents[dim];
   known.is_table &= other.is_table;
-}
-
-const std::string &tensor_named_by(const trace::Node &view) {
-  return view.parameter ? view.parameter->name : tensor_named_by(*view.operands[0]);
 }
 
 class Definition {
@@ -70,15 +66,20 @@ private:
       if (is_new)
         used_names_.push_back(parameter.name);
     }
+    using trace::Op;
+    const auto usage_behind = [&](const trace::NodePtr &tensor) -> Usage & {
+      return usages_.at(trace::viewed(*tensor).parameter->name);
+    };
     for (const trace::Node *node : trace::operands_first(*kernel.body)) {
-      if (node->op == trace::Op::load || node->op == trace::Op::lookup) {
-        if (Usage &usage = usages_.at(tensor_named_by(*node->operands[0])); !usage.is_written)
+      if (node->op == Op::load || node->op == Op::lookup) {
+        if (Usage &usage = usage_behind(node->operands[0]); !usage.first_writer)
           usage.read_unwritten = node->where;
-      } else if (node->op == trace::Op::store || node->op == trace::Op::scatter) {
-        Usage &usage = usages_.at(tensor_named_by(*node->operands[1]));
-        if (!std::exchange(usage.is_written, true))
-          usage.starts_by_adding = node->op == trace::Op::scatter || node->integer() == 1;
-      } else if (node->op == trace::Op::checked) {
+      } else if (node->op == Op::store || node->op == Op::scatter || node->op == Op::atomic) {
+        Usage &usage = usage_behind(node->operands[1]);
+        usage.first_writer = usage.first_writer ? usage.first_writer : &kernel;
+        if (usage.first_writer == &kernel && (node->op != Op::store || node->integer() == 1))
+          usage.starts_by_adding = true;
+      } else if (node->op == Op::checked) {
         list_faults(*node);
       }
     }
@@ -112,7 +113,7 @@ private:
 
   /// For an output or a temporary.
   bool needs_zeros(const Shaped &tensor, const Usage &usage) {
-    if (!usage.is_written)
+    if (!usage.first_writer)
       fail_at(tensor.where, "none of the routine's kernels writes '", tensor.name, "'");
     if (usage.read_unwritten && tensor.contents != Contents::zeros)
       fail_at(*usage.read_unwritten, "this reads '", tensor.name,
@@ -138,7 +139,7 @@ private:
         if (const auto &scalar = input.shape[dim].node()->parameter)
           inferred_.try_emplace(scalar->name, HostExpression::Op::extent,
                                 std::ssize(interface.parameters), dim);
-      add_parameter(usage.declared, usage.is_written);
+      add_parameter(usage.declared, usage.first_writer != nullptr);
     }
     for (const Shaped &output : parts_.outputs) {
       const Usage &usage = usage_of(output);
@@ -151,7 +152,7 @@ private:
         zeroed_temporaries_.push_back(temporary.name);
     for (const std::string &name : used_names_)
       if (!shaped_.contains(name) && !inferred_.contains(name))
-        add_parameter(usages_.at(name).declared, usages_.at(name).is_written);
+        add_parameter(usages_.at(name).declared, usages_.at(name).first_writer != nullptr);
   }
 
   std::optional<size_t> index_of(std::string_view name) const {

@@ -68,6 +68,16 @@ Routine folds() {
                            .kernels = {kernel}});
 }
 
+/// Doubles and transposes each tile of x in place, and counts the tiles.
+Routine flips() {
+  const Global Count("count", DType::i32, {1, 1});
+  const Kernel kernel = by_tiles("flips", X.extent(0), [&](Range down, Range all) {
+    store(X, down.first, 0, transpose(load(X, down, all) * 2));
+    fetch_add(Count, 0, 0, 1);
+  });
+  return Routine("flips", {.outputs = {{Count, {1, 1}}}, .kernels = {kernel}});
+}
+
 Routine mistaken(const Constants &constants) {
   switch (constants.integer("mistake")) {
   case 0:
@@ -102,6 +112,7 @@ KILN_ROUTINE(squares);
 KILN_ROUTINE(chain);
 KILN_ROUTINE(trained);
 KILN_ROUTINE(folds);
+KILN_ROUTINE(flips);
 KILN_ROUTINE(mistaken);
 
 int main() { return 1; } // Kiln passes over this.

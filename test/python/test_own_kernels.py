@@ -49,6 +49,12 @@ def test_what_is_passed_is_written_in_place():
     assert torch.equal(out, chained(x, x, 2))
 
 
+def test_a_kernel_may_update_its_input_and_count():
+    x, count = randn(128, 64), torch.full((1, 1), 9, dtype=torch.int32, device=DEVICE)
+    expected = 2 * x.view(2, 64, 64).mT.flatten(0, 1)
+    assert kernel("flips")(x=x, count=count).item() == 2 and torch.equal(x, expected)
+
+
 def test_an_output_that_is_added_to_starts_as_zeros():
     x, total = randn(256, 64), randn(128, 64, dtype=torch.float32)
     expected = x[:128].float() + x[128:]
@@ -127,7 +133,7 @@ def test_a_mistake_is_shown_and_the_host_lives(mistake, message):
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [
-        ((SOURCE,), {}, "several routines; name one of chain, folds"),
+        ((SOURCE,), {}, "several routines; name one of chain, flips"),
         ((SOURCE, "chian"), {}, "no routine 'chian'"),
         ((SOURCE, "chain"), {"width": 3}, "reads no constant 'width'"),
         ((SOURCE, "mistaken"), {}, r"cpp:\d+: the constant 'mistake' .* none was given"),
@@ -188,6 +194,7 @@ def test_one_compiled_graph_serves_any_rows(backend):
 def test_a_report_has_the_kernels_of_both_directions():
     headings = re.findall(r"^(\w+) for sm\d+", kernel("trained").report(), re.MULTILINE)
     assert headings == ["squares", "combines", "gradient"]
+    assert line_of("transpose(") + "64x64 elements move between threads" in kernel("flips").report()
 
 
 def test_an_exported_file_trains_with_no_compiler(tmp_path, monkeypatch):
