@@ -3,7 +3,6 @@
 #include "attention/schedules/defaults.h"
 #include "kernels/backward/kernels.h"
 #include "kernels/forward/kernels.h"
-#include "runtime/launcher.h"
 
 #include <kiln/reference.h>
 
@@ -32,14 +31,9 @@ Buffer floats(const Dims &shape) { return {Device::emulator(), DType::f32, shape
 
 AttentionRun::AttentionRun(Target target, Variant variant, AttentionShape shape,
                            const Bindings &tables)
-    : variant_(std::move(variant)), tables_(tables), q_(random_tensor(shape, shape.q_len, 1)),
-      k_(random_tensor(shape, shape.k_len, 2)), v_(random_tensor(shape, shape.k_len, 3)),
-      out_(random_tensor(shape, shape.q_len, 4)), target_(target) {}
-
-void AttentionRun::compile(const Schedule &schedule, const std::function<void()> &body) {
-  traced_ = trace::record("attention", body);
-  compiled_ = compiler::compile(traced_, {.target = target_, .schedule = schedule});
-}
+    : KernelRun(target), variant_(std::move(variant)), tables_(tables),
+      q_(random_tensor(shape, shape.q_len, 1)), k_(random_tensor(shape, shape.k_len, 2)),
+      v_(random_tensor(shape, shape.k_len, 3)), out_(random_tensor(shape, shape.q_len, 4)) {}
 
 Counters AttentionRun::launch_with(std::vector<Binding> own, const std::string &ptx,
                                    const Options &options) const {
@@ -47,15 +41,7 @@ Counters AttentionRun::launch_with(std::vector<Binding> own, const std::string &
   own.insert(
       own.end(),
       {{"q", q_.tensor()}, {"k", k_.tensor()}, {"v", v_.tensor()}, {"softmax_scale", scale}});
-  std::pmr::memory_resource &memory = *std::pmr::get_default_resource();
-  const runtime::Operands operands(traced_, Bindings(own, tables_), memory);
-  const std::unique_ptr<Emulator> device = make_emulator(options);
-  // The runtime takes any emulator but the library's own for an H100, and would refuse sm100.
-  runtime::Program program({.ptx = ptx, .manifest = compiled_.manifest}, Target::sm90);
-  runtime::Launcher launcher(program, operands, *device, nullptr, memory);
-  launcher.run_planners();
-  launcher.run_main();
-  return device->counters();
+  return launch_on_emulator(Bindings(own, tables_), ptx, options);
 }
 
 ForwardRun::ForwardRun(Target target, const Variant &variant, AttentionShape shape,

@@ -1,42 +1,25 @@
 #pragma once
 
-#include "dsl/compile.h"
-#include "dsl/trace.h"
-#include "emulator/emulator.h"
+#include "test/emulator/kernel_run.h"
 
 #include <kiln/attention.h>
 #include <kiln/device.h>
 
-#include <functional>
 #include <string>
 #include <vector>
 
 namespace kiln::emulator::test {
-
-using compiler::Target;
 
 struct AttentionShape {
   int64_t heads, q_len, k_len;
   int dim;
 };
 
-/// A kernel of attention over random bf16 inputs, compiled as the product compiles it. Unlike the
-/// public API, it lets the caller choose the emulator's options and change the PTX.
-class AttentionRun {
-public:
-  virtual ~AttentionRun() = default;
-
-  Target target() const { return target_; }
-  const std::string &ptx() const { return compiled_.ptx; }
-
-  virtual Counters launch(const std::string &ptx, const Options &options) const = 0;
-  /// Whether the last launch's output meets the accuracy rule.
-  virtual bool is_accurate() const = 0;
-
+/// A kernel of attention over random bf16 inputs.
+class AttentionRun : public KernelRun {
 protected:
   AttentionRun(Target target, Variant variant, AttentionShape shape, const Bindings &tables);
 
-  void compile(const Schedule &schedule, const std::function<void()> &body);
   /// Binds the inputs and the tables as well as `own`.
   Counters launch_with(std::vector<Binding> own, const std::string &ptx,
                        const Options &options) const;
@@ -44,11 +27,6 @@ protected:
   Variant variant_;
   Bindings tables_;
   Buffer q_, k_, v_, out_;
-
-private:
-  Target target_;
-  trace::Kernel traced_;
-  compiler::Compiled compiled_;
 };
 
 class ForwardRun final : public AttentionRun {

@@ -1,7 +1,8 @@
-// Breaks the synchronization of freshly compiled attention kernels, one instruction at a time. The
+// Breaks the synchronization of freshly compiled kernels, one instruction at a time. The
 // emulator must report a fault each time, whenever it lets the copies land.
 
 #include "test/emulator/attention_run.h"
+#include "test/emulator/protocol_runs.h"
 
 #include <kiln/error.h>
 #include <kiln/masks.h>
@@ -166,25 +167,26 @@ constexpr Options schedules[] = {
     {.seed = 3, .multiprocessors = 1, .completion = Completion::random},
 };
 
-bool faults(const AttentionRun &run, const std::string &ptx, const Options &options) {
+/// The message of the run's fault, or nothing if it has none.
+std::string fault_of(const KernelRun &run, const std::string &ptx, const Options &options) {
   try {
     run.launch(ptx, options);
-    return false;
+    return {};
   } catch (const Error &error) {
     if (error.kind() != ErrorKind::fault)
       throw;
-    return true;
+    return error.what();
   }
 }
 
-void expect_right(const AttentionRun &run, const std::string &ptx) {
+void expect_right(const KernelRun &run, const std::string &ptx) {
   for (const Options &options : schedules) {
     ASSERT_NO_THROW(run.launch(ptx, options));
     ASSERT_TRUE(run.is_accurate());
   }
 }
 
-void expect_mutants_caught(const AttentionRun &run, const Mutation &mutation) {
+void expect_mutants_caught(const KernelRun &run, const Mutation &mutation) {
   SCOPED_TRACE(mutation.name);
   const Listing original(run.ptx());
   const std::regex pattern(mutation.pattern);
@@ -199,8 +201,9 @@ void expect_mutants_caught(const AttentionRun &run, const Mutation &mutation) {
         continue;
       const Listing mutant =
           listing.with(line, std::regex_replace(instruction, pattern, mutation.replacement));
-      const auto reports = std::ranges::count_if(
-          schedules, [&](const Options &options) { return faults(run, mutant.ptx(), options); });
+      const auto reports = std::ranges::count_if(schedules, [&](const Options &options) {
+        return !fault_of(run, mutant.ptx(), options).empty();
+      });
       if (reports == std::ssize(schedules)) {
         ++caught;
       } else if (reports == 0 && excusable) {
@@ -220,7 +223,7 @@ void expect_mutants_caught(const AttentionRun &run, const Mutation &mutation) {
     std::cout << mutation.name << ": " << caught << " caught, " << redundant << " redundant\n";
 }
 
-void expect_mutants_caught(const AttentionRun &run) {
+void expect_mutants_caught(const KernelRun &run) {
   ASSERT_NO_FATAL_FAILURE(expect_right(run, run.ptx()));
   for (const Mutation &mutation : mutations)
     expect_mutants_caught(run, mutation);
@@ -289,6 +292,70 @@ TEST(Sm100Mutants, OfAPairOfBlocksAreCaught) {
 }
 
 TEST(Sm100Mutants, OfTheBackwardAreCaught) { expect_mutants_caught(backward(Target::sm100)); }
+
+/// How many instructions, each replaced alone, always cause a fault with these words. One that
+/// causes none stays replaced, so that it cannot stand in for the next.
+int count_needed(const KernelRun &run, const char *instruction, const char *replacement,
+                 const char *words) {
+  const std::regex pattern(instruction), wanted(words);
+  Listing listing(run.ptx());
+  int needed = 0;
+  for (int line = 0; line < listing.size(); ++line) {
+    if (!std::regex_match(listing.instruction(line), pattern))
+      continue;
+    const Listing mutant =
+        listing.with(line, std::regex_replace(listing.instruction(line), pattern, replacement));
+    std::vector<std::string> faults;
+    for (const Options &options : schedules)
+      faults.push_back(fault_of(run, mutant.ptx(), options));
+    if (std::ranges::all_of(faults, &std::string::empty))
+      listing = mutant;
+    else if (std::ranges::all_of(faults,
+                                 [&](auto &text) { return std::regex_search(text, wanted); }))
+      ++needed;
+  }
+  expect_right(run, listing.ptx());
+  return needed;
+}
+
+TEST(ProtocolMutants, OfTheLastArriverAreCaught) {
+  for (const Target target : {Target::sm80, Target::sm90, Target::sm100}) {
+    SCOPED_TRACE(compiler::facts_of(target).name);
+    const LastArriverRun run(target);
+    const char *fence = R"(fence\.acq_rel\.gpu.*)", *barrier = R"((bar|barrier)\.sync.*)";
+    const char *race = "global-memory race: this read of `parts`";
+    // One fence releases, and the other acquires.
+    EXPECT_EQ(count_needed(run, fence, "", race), 2);
+    EXPECT_EQ(count_needed(run, fence, "fence.acq_rel.cta;", race), 2);
+    EXPECT_EQ(count_needed(run, fence, "fence.acquire.gpu;", race), 1);
+    EXPECT_EQ(count_needed(run, fence, "fence.release.gpu;", race), 1);
+    EXPECT_EQ(
+        count_needed(run, R"(atom(\.relaxed)?(\.gpu)?(\.global\.inc.*))", "atom.cta$3", "scope"),
+        1);
+    // One barrier puts the stores before the release, and another hands on the count.
+    EXPECT_EQ(count_needed(run, barrier, "", race), 1);
+    EXPECT_GE(count_needed(run, barrier, "", "shared-memory race"), 1);
+    const std::string read_only =
+        std::regex_replace(run.ptx(), std::regex(R"(ld\.global)"), "$&.nc");
+    EXPECT_TRUE(fault_of(run, read_only, {}).starts_with("stale read"));
+  }
+}
+
+TEST(ProtocolMutants, OfAGatherByCpAsyncAreCaught) {
+  for (const Target target : {Target::sm90, Target::sm100}) {
+    SCOPED_TRACE(compiler::facts_of(target).name);
+    const GatherRun run(target);
+    const char *arrival = R"(cp\.async\.mbarrier\.arrive\.noinc(\S*)\s+(.*))";
+    EXPECT_GT(count_needed(run, arrival, "", "deadlock"), 0);
+    EXPECT_GT(count_needed(run, arrival, "cp.async.mbarrier.arrive$1 $2", "deadlock"), 0);
+    EXPECT_GT(count_needed(run, arrival, "mbarrier.arrive$1 _, $2", "shared-memory race"), 0);
+    EXPECT_GT(count_needed(run, R"(fence\.proxy\.async.*)", "", "follows an ordinary write"), 0);
+    // The copiers wait for a free slot, and the reader for each of its operands.
+    EXPECT_GE(count_needed(run, R"(mbarrier\.try_wait\S*\s+([^,]+),.*)", "mov.pred $1, 1;",
+                           "race|mbarrier misuse"),
+              3);
+  }
+}
 
 } // namespace
 } // namespace kiln::emulator::test
