@@ -21,7 +21,8 @@ struct Options {
   Target target = Target::sm90;
   Schedule schedule;
   /// If set, receives the program after each stage, in order. `stage` is "sequential", a pass's
-  /// name, "scheduled", "nvvm", "llvm" or "ptx"; `extension` is "mlir", "ll" or "ptx".
+  /// name, "scheduled", "remarks", "nvvm", "llvm" or "ptx"; `extension` is "mlir", "txt", "ll" or
+  /// "ptx".
   std::function<void(std::string_view stage, std::string_view extension, std::string_view text)>
       on_stage;
 };

@@ -119,6 +119,7 @@ std::vector<const Node *> operands_first(const Region &region);
 
 /// The parameter behind a tensor or a view of one.
 inline const Node &viewed(const Node &tensor) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): a node is never a temporary.
   return tensor.parameter ? tensor : *tensor.operands[0];
 }
 

@@ -24,12 +24,15 @@ Value emitSwizzledAddress(Emitter &e, Value base, TileType tile, Scalar row, Sca
                    (bytes / kPanelBytes * tile.getRows() + offset.row) * kPanelBytes);
 }
 
-/// The same for a thread's column in `layout`, which may be in any panel if warpgroups split it.
+/// The same for a thread's column in `layout`, which may be in any panel if warps split the
+/// columns.
 static Value emitOwnAddress(Emitter &e, Value base, TileType shared, DistributedAttr layout,
                             Scalar row, Scalar column, Offset offset) {
-  if (e.schedule.getRowSharers() > 1 || !splitsWarps(layout, Axis::Column))
-    return emitSwizzledAddress(e, base, shared, row, column, offset);
   int64_t panel = getPanelColumns(shared);
+  // Warps that share rows each take one group of columns at a time, and often all within a panel.
+  int64_t sharers = e.schedule.getRowSharers();
+  if (!splitsWarps(layout, Axis::Column) || (sharers > 1 && sharers * kColumnGroup <= panel))
+    return emitSwizzledAddress(e, base, shared, row, column, offset);
   if (layout.getWarps().back().stride.column % panel != 0)
     column = column + std::exchange(offset.column, 0);
   base = e.advance(base, column / panel * (shared.getRows() * kPanelBytes));

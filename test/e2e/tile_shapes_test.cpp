@@ -36,6 +36,11 @@ TEST_F(TileShapes, LoadAndStoreAnyShape) {
     run(body, schedule);
 }
 
+/// On sm80, the four warps of a row then read from two panels of shared memory at once.
+TEST_F(TileShapes, LoadFloatsIntoRowsThatWarpsShare) {
+  run([&] { expect(input(numbered(64, 128)), numbered(64, 128)); }, "split_columns=2");
+}
+
 TEST_F(TileShapes, LoadFromAnyColumn) {
   const Matrix x = numbered(20, 30);
   run([&] {
