@@ -175,8 +175,7 @@ void GradientArguments::validate(const AttentionArguments &forward) const {
   if (forward.sequences.page_table || forward.k.dtype() == DType::e4m3)
     fail_argument(
         "the backward pass takes no pages and no e4m3; gather or convert 'k' and 'v' first");
-  expect_head_dim("q", forward.q, 256);
-  expect_head_dim("v", forward.v, 256);
+  expect_head_dim("q", forward.q, 512);
   expect_gradient("dout", dout, forward.out);
   expect_gradient("dq", dq, forward.q);
   expect_gradient("dk", dk, forward.k);

@@ -55,7 +55,81 @@ KeysJob main_job(Target target, const BackwardShape &shape, bool deterministic,
           .rounds_early = is_tight};
 }
 
+/// Adding to dQ under the last two MMAs leaves 128 queries no registers for a part's bounds.
+Schedule with_room_for_parts(Target target, Schedule schedule, const Schedule &named) {
+  if (target == Target::sm90 && schedule.get("tile_n") == 128 && schedule.get("early_mmas") == 3 &&
+      !named.get("early_mmas"))
+    schedule.set("early_mmas", 2);
+  return schedule;
+}
+
+constexpr std::string_view head_parts_name = "backward_head_parts";
+
+/// The launches that write the gradients of one side, whole or in parts.
+class SideSteps {
+public:
+  /// Cuts the parts' sums, and so must come before the workspace is zeroed.
+  SideSteps(RecipeBuilder &recipe, Side side, Divides divides, Parts parts, int64_t group)
+      : recipe_(recipe), divides_(divides), parts_(parts) {
+    if (divides == Divides::never)
+      return;
+    ranges_ = recipe.input(ranges_name(side)).number();
+    Size count = ranges_;
+    if (parts.by_heads) {
+      const Size head_parts = recipe.input(head_parts_name).number();
+      recipe.define(members_name, group / head_parts);
+      count = count * head_parts;
+    }
+    is_divided_ = recipe.hold(count > 1);
+    gradients_ =
+        side == Side::keys ? std::vector<std::string>{"dk", "dv"} : std::vector<std::string>{"dq"};
+    for (const std::string &name : gradients_) {
+      Sizes shape = recipe[name].shape(4);
+      shape[1] = shape[1] * is_divided_ * (parts.has_own_sums ? count : 1);
+      recipe.define(name + "_parts", recipe.cut(DType::f32, shape));
+    }
+  }
+
+  void launch(const std::function<Kernel(const std::optional<Parts> &)> &trace) const {
+    if (divides_ != Divides::always)
+      recipe_.launch(trace(std::nullopt), 1 - is_divided_);
+    if (divides_ == Divides::never)
+      return;
+    recipe_.define(fraction_name, (ranges_ + (whole_side - 1)) / ranges_);
+    recipe_.launch(trace(parts_), is_divided_);
+  }
+
+  /// `trace` gives the kernel that adds up one gradient's parts.
+  void add_parts(const std::function<Kernel()> &trace) const {
+    for (const std::string &name : gradients_) {
+      recipe_.define("parts_to_add", recipe_[name + "_parts"]);
+      recipe_.define("total_of_parts", recipe_[name]);
+      recipe_.launch(trace(), is_divided_);
+    }
+  }
+
+private:
+  RecipeBuilder &recipe_;
+  Divides divides_;
+  Parts parts_;
+  Size ranges_ = 1, is_divided_ = 0;
+  std::vector<std::string> gradients_; ///< Those that have parts.
+};
+
 } // namespace
+
+BackwardForm backward_form_of(bool prefers_dq_kernel, const Division &division) {
+  const auto divides = [](TileDivision tile) {
+    return tile.parts() > 1 ? Divides::always : Divides::never;
+  };
+  return {prefers_dq_kernel, divides(division.keys), divides(division.queries)};
+}
+
+std::array<Binding, 3> division_inputs(const Division &division) {
+  return {{{head_parts_name, division.keys.heads},
+           {ranges_name(Side::keys), division.keys.ranges},
+           {ranges_name(Side::queries), division.queries.ranges}}};
+}
 
 BackwardShape backward_shape_of(const AttentionArguments &arguments,
                                 const GradientArguments &gradients) {
@@ -105,7 +179,7 @@ void add_backward_values(RecipeBuilder &recipe, const BackwardShape &shape,
 
 Recipe backward_recipe(Target target, const Variant &variant, const AttentionOptions &options,
                        const BackwardShape &shape, std::span<const Binding> tables, int block,
-                       bool prefers_dq_kernel) {
+                       BackwardForm form) {
   BackwardClass backward{variant, shape, {}, block, choose_rebasing(variant.score)};
   BackwardWorkspace workspace{options.deterministic};
   for (const Binding &table : tables) {
@@ -117,23 +191,31 @@ Recipe backward_recipe(Target target, const Variant &variant, const AttentionOpt
                          const Schedule &schedule = helper_schedule()) {
     return runtime::trace_for(target, "attention_" + name, body, schedule);
   };
-  const auto trace_main = [&](const Schedule &schedule) {
+  const auto trace_main = [&](const Schedule &schedule, const std::optional<Parts> &parts = {}) {
     const KeysJob job = main_job(target, shape, options.deterministic, schedule);
-    return trace("backward", [&] { backward_by_keys(backward, job, schedule); }, schedule);
+    return trace("backward", [&] { backward_by_keys(backward, job, parts, schedule); }, schedule);
   };
-  const auto trace_dv = [&](const Schedule &schedule) {
-    return trace(
-        "backward_dv", [&] { backward_by_keys(backward, {.dv = true}, schedule); }, schedule);
+  const auto trace_dv = [&](const Schedule &schedule, const std::optional<Parts> &parts = {}) {
+    const auto body = [&] { backward_by_keys(backward, {.dv = true}, parts, schedule); };
+    return trace("backward_dv", body, schedule);
   };
-  const auto [delta, large_rows, main, dq, dv] =
-      choose_backward_schedules(target, backward, options, prefers_dq_kernel, trace_main, trace_dv);
-  const Kernel products = trace_main(main);
+  const auto [delta, large_rows, main, dq, dv] = choose_backward_schedules(
+      target, backward, options, form.prefers_dq_kernel, trace_main, trace_dv);
   const KeysJob job = main_job(target, shape, options.deterministic, main);
   workspace.dq_sums = job.dq;
   workspace.tile_keys = *main.get("tile_m");
   workspace.tile_queries = job.dq == DqSums::none ? *dq.get("tile_m") : 0;
 
+  // How the work is divided depends on the rest of the batch, and so would the rounding.
+  if (options.batch_invariant)
+    form.keys = Divides::never;
+  if (options.batch_invariant || job.dq != DqSums::none)
+    form.queries = Divides::never;
   RecipeBuilder recipe(names_in(variant));
+  const bool by_heads = shape.group > 1 && can_divide_heads(variant.mask);
+  const SideSteps keys(recipe, Side::keys, form.keys, {by_heads, options.deterministic},
+                       shape.group);
+  const SideSteps queries(recipe, Side::queries, form.queries, {false, options.deterministic}, 1);
   add_backward_values(recipe, shape, workspace);
   const auto launch = [&](const std::string &name, const std::function<void()> &body,
                           const Schedule &schedule = helper_schedule()) {
@@ -145,14 +227,24 @@ Recipe backward_recipe(Target target, const Variant &variant, const AttentionOpt
     launch("slots", [&] { backward_find_sequences(shape, Side::queries, workspace.tile_queries); });
   launch("delta", [&] { backward_delta(backward, delta); }, delta);
   launch("large_rows", [&] { backward_large_rows(backward, large_rows); }, large_rows);
-  recipe.launch(products);
+  keys.launch([&](const auto &parts) {
+    return trace_main(parts ? with_room_for_parts(target, main, options.backward_schedule) : main,
+                      parts);
+  });
   const Adding of_tables = options.deterministic ? Adding::integers : Adding::floats;
   if (job.dq != DqSums::none)
     launch("round_dq", [&] { backward_round_dq(shape, job.dq, dq); }, dq);
   else
-    launch("backward_dq", [&] { backward_by_queries(backward, of_tables, dq); }, dq);
+    queries.launch([&](const auto &parts) {
+      return trace("backward_dq", [&] { backward_by_queries(backward, of_tables, parts, dq); }, dq);
+    });
   if (!job.dv)
-    recipe.launch(trace_dv(dv));
+    keys.launch([&](const auto &parts) { return trace_dv(dv, parts); });
+  for (const SideSteps *side : {&keys, &queries})
+    side->add_parts([&] {
+      const Schedule streaming{{"stages", 8}, {"staged_store", 1}, {"dynamic_order", 0}};
+      return trace("add_parts", [&] { backward_add_parts(shape.dtype); }, streaming);
+    });
 
   if (options.deterministic)
     for (const LearnedTable &table : backward.tables)

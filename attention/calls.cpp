@@ -201,19 +201,25 @@ void AttentionCalls::forward(const AttentionArguments &arguments, const Bindings
 Recipe AttentionCalls::make_backward(const Destination &destination, const Inputs &inputs,
                                      const BackwardKey &key,
                                      std::span<const Binding> tables) const {
-  const auto &[shape, block, has_dq_kernel, table_names] = key;
+  const auto &[shape, block, form, table_names] = key;
   if (file_)
     return file_->get(destination, {backward_name(shape, tables)});
   Recipe recipe =
-      backward_recipe(destination.target, variant_, options_, shape, tables, block, has_dq_kernel);
+      backward_recipe(destination.target, variant_, options_, shape, tables, block, form);
   inputs.expect_no_clash(variant_);
   return recipe;
+}
+
+Division AttentionCalls::divide(const Place &place, const AttentionArguments &arguments,
+                                const Bindings &bindings) const {
+  return work_.divide(arguments, bindings, runtime::usable_multiprocessors(place.device()));
 }
 
 template <class Use>
 auto AttentionCalls::with_backward(const Place &place, const AttentionArguments &arguments,
                                    const GradientArguments &gradients, const Bindings &bindings,
-                                   Stream stream, bool may_prefer_dq_kernel, const Use &use) {
+                                   Stream stream, bool may_prefer_dq_kernel,
+                                   const Division &division, const Use &use) {
   const bool has_dq_kernel = may_prefer_dq_kernel && !file_ &&
                              prefers_dq_kernel(target_of(place.device()), variant_, arguments);
   std::array<std::byte, 512> storage;
@@ -222,9 +228,12 @@ auto AttentionCalls::with_backward(const Place &place, const AttentionArguments 
   for (const Binding &table : gradients.tables)
     table_names.append(table.name) += '\0';
   const BackwardKey key{backward_shape_of(arguments, gradients), block_for(arguments),
-                        has_dq_kernel, std::move(table_names)};
+                        file_ ? form_for_any_call : backward_form_of(has_dq_kernel, division),
+                        std::move(table_names)};
 
   Inputs inputs(arguments, gradients);
+  for (const auto &[name, value] : division_inputs(division))
+    inputs.add(name, value);
   Runner &runner = backwards_.find(place, key, [&](const Destination &destination) {
     return make_backward(destination, inputs, key, gradients.tables);
   });
@@ -239,7 +248,8 @@ void AttentionCalls::backward(const AttentionArguments &arguments,
                               Stream stream) {
   gradients.validate(arguments);
   if (Exporter *exporter = Exporter::current()) {
-    const BackwardKey key{backward_shape_of(arguments, gradients), blocks_.size(), false, ""};
+    const BackwardKey key{backward_shape_of(arguments, gradients), blocks_.size(),
+                          form_for_any_call, ""};
     exporter->use_variant(variant_);
     return exporter->add(&arguments.q, this, [&](const Destination &destination) {
       return make_backward(destination, Inputs(arguments, gradients), key, gradients.tables);
@@ -248,7 +258,13 @@ void AttentionCalls::backward(const AttentionArguments &arguments,
 
   const Place place = place_of(arguments, gradients);
   expect_separate_gradients(arguments, gradients);
-  with_backward(place, arguments, gradients, bindings, stream, true, [&](Run &run) {
+  Division division = divide(place, arguments, bindings);
+  // The workspace of a larger call serves a smaller one, though it may have no room for parts.
+  if (!gradients.workspace.empty() && division.divides() &&
+      with_backward(place, arguments, gradients, bindings, stream, true, division,
+                    std::mem_fn(&Run::workspace_bytes)) > gradients.workspace.size())
+    division = {};
+  with_backward(place, arguments, gradients, bindings, stream, true, division, [&](Run &run) {
     expect_shapes_of_tables(gradients, bindings);
     run.use_workspace(gradients.workspace);
     if (has_output(gradients))
@@ -302,9 +318,11 @@ void Attention::backward(const AttentionArguments &arguments, const GradientArgu
 size_t Attention::workspace_bytes(const AttentionArguments &arguments,
                                   const GradientArguments &gradients) const {
   gradients.validate(arguments);
-  // A call with a kernel for dQ needs less, but the answer must not shrink as a call grows.
-  return kernels_->with_backward(place_of(arguments, gradients), arguments, gradients, {}, nullptr,
-                                 false, [](Run &run) { return run.workspace_bytes(); });
+  // A call with a kernel for dQ needs less, but its workspace must also serve a smaller call.
+  const Place place = place_of(arguments, gradients);
+  return kernels_->with_backward(place, arguments, gradients, {}, nullptr, false,
+                                 kernels_->divide(place, arguments, {}),
+                                 std::mem_fn(&Run::workspace_bytes));
 }
 
 Kernel Attention::kernel(const AttentionArguments &arguments, const Bindings &bindings) const {
@@ -317,8 +335,10 @@ std::vector<Kernel> Attention::backward_kernels(const AttentionArguments &argume
                                                 const GradientArguments &gradients,
                                                 const Bindings &bindings) const {
   gradients.validate(arguments);
-  return kernels_->with_backward(place_of(arguments, gradients), arguments, gradients, bindings,
-                                 nullptr, true, [](Run &run) { return run.kernels(); });
+  const Place place = place_of(arguments, gradients);
+  return kernels_->with_backward(place, arguments, gradients, bindings, nullptr, true,
+                                 kernels_->divide(place, arguments, bindings),
+                                 std::mem_fn(&Run::kernels));
 }
 
 void Attention::export_to(const std::string &path, const std::vector<ExampleCall> &calls,

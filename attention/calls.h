@@ -34,13 +34,15 @@ public:
   template <class Use>
   auto with_backward(const Place &place, const AttentionArguments &arguments,
                      const GradientArguments &gradients, const Bindings &bindings, Stream stream,
-                     bool may_prefer_dq_kernel, const Use &use);
+                     bool may_prefer_dq_kernel, const Division &division, const Use &use);
+  Division divide(const Place &place, const AttentionArguments &arguments,
+                  const Bindings &bindings) const;
 
 private:
   class Inputs;
 
   /// The tables' names are joined in a string whose memory, for a search, is on the stack.
-  using BackwardKey = std::tuple<BackwardShape, int, bool, std::pmr::string>;
+  using BackwardKey = std::tuple<BackwardShape, int, BackwardForm, std::pmr::string>;
 
   /// An exported recipe already suits any call.
   int block_for(const AttentionArguments &arguments) const {
@@ -57,6 +59,7 @@ private:
   const std::shared_ptr<const LoadedFile> file_;
   const std::string prefix_;
   const MaskBlocks blocks_{variant_.mask};
+  const WorkModel work_{variant_.mask};
   TableChecks tables_{variant_};
   RecipeBook<std::pair<ShapeClass, const Suspects *>> forwards_;
   RecipeBook<BackwardKey> backwards_;

@@ -40,7 +40,7 @@ Schedule choose_main(Target target, const BackwardClass &backward, Schedule name
   const bool has_dq_kernel = needs_dq_kernel || (split ? *split > 0 : prefers_dq_kernel);
   const Schedule defaults = default_schedule(
       target, backward, has_dq_kernel ? BackwardKernel::main_without_dq : BackwardKernel::main);
-  if (needs_dq_kernel && split == 0)
+  if ((needs_dq_kernel && split == 0) || (split && is_wide(backward.shape)))
     named.set("split", *defaults.get("split"));
   // The compiler passes over this option, and so must the kernel's source.
   if (!is_ampere(target) && named.get("split_columns"))
@@ -52,8 +52,9 @@ Schedule choose_main(Target target, const BackwardClass &backward, Schedule name
 /// Narrow tiles keep it quick to compile.
 Schedule large_rows_schedule(const Schedule &dq) {
   Schedule schedule = helper_schedule();
-  for (const char *option : {"tile_m", "consumers", "dynamic_order"})
-    schedule.set(option, *dq.get(option));
+  for (const char *option : {"tile_m", "tile_k", "consumers", "dynamic_order"})
+    if (const std::optional<int> value = dq.get(option))
+      schedule.set(option, *value);
   return schedule.set("tile_n", std::min(*dq.get("tile_n"), 32));
 }
 

@@ -211,6 +211,9 @@ constexpr BackwardRow backward_rows[] = {
     {sm100,  main,     128, anything,   {.split = 1, .tile_n = 64}},
     // Shared memory limits the tiles at dim 256, here and in the kernels for dV and dQ.
     {tma,    main,     256, anything,   {.split = 2, .tile_n = 48}},
+    // Above dim 256, one consumer's 64 rows of K and V take 128 KiB. The queries and the piece of them that
+    // dK needs each have a slot, and so load in turn. These rows were chosen only to fit.
+    {tma,    main,     512, anything,   {.split = 2, .tile_m = 64, .tile_n = 32, .consumers = 1, .stages = 1}},
 
     // dV's loop has the forward's two MMAs, and so overlaps them as the forward does.
     {sm90,   dv,       128, anything,   {.tile_n = 128, .lag = 1, .ping_pong = 1}},
@@ -218,16 +221,18 @@ constexpr BackwardRow backward_rows[] = {
     {sm90,   dv,       256, anything,   {.tile_n = 64, .lag = 1, .ping_pong = 1}},
     {sm100,  dv,       128, anything,   {.tile_n = 128, .lag = 1}},
     {sm100,  dv,       256, anything,   {.tile_n = 64, .lag = 1}},
+    {tma,    dv,       512, anything,   {.tile_m = 64, .tile_n = 32, .consumers = 1, .stages = 3, .lag = 1}},
     // dQ's one sum leaves room for 128 keys, but on sm100 the most extras would spill with them.
     {sm90,   dq,       128, anything,   {.tile_n = 128}},
     {sm100,  dq,       128, derivative, {.tile_n = 128}},
     {sm100,  dq,       128, anything,   {.tile_n = 64}},
     {sm90,   dq,       192, mask,       {.tile_n = 64, .ping_pong = 1}},
     {tma,    dq,       256, anything,   {.tile_n = 48}},
+    {tma,    dq,       512, anything,   {.tile_m = 64, .tile_n = 32, .consumers = 1, .stages = 1}},
     // These stream work items of one length, which need no counter.
     {tma,    delta,    128, anything,   {.outer_stages = 3, .dynamic_order = 0}},
-    {tma,    delta,    256, anything,   {.tile_m = 64, .consumers = 1, .outer_stages = 3, .dynamic_order = 0}},
-    {ampere, delta,    256, anything,   {.tile_m = 64, .consumers = 1, .dynamic_order = 0}},
+    {tma,    delta,    512, anything,   {.tile_m = 64, .consumers = 1, .outer_stages = 3, .dynamic_order = 0}},
+    {ampere, delta,    512, anything,   {.tile_m = 64, .consumers = 1, .dynamic_order = 0}},
     {sm86,   round_dq, 256, anything,   {.tile_m = 64, .consumers = 1, .dynamic_order = 0}},
     {all,    round_dq, 256, anything,   {.dynamic_order = 0}},
 
@@ -254,6 +259,10 @@ constexpr BackwardRow backward_rows[] = {
     {sm86,   dq,        64, anything,   {}},
     {sm86,   dq,       128, anything,   {.tile_n = 32}},
     {sm86,   dq,       256, anything,   {.tile_m = 64, .tile_n = 16, .consumers = 1}},
+    // Above dim 256, shared memory keeps no whole rows, and each product loads 64 columns at a time.
+    {ampere, main,     512, anything,   {.split = 2, .tile_n = 32, .tile_k = 64, .stages = 1}},
+    {ampere, dv,       512, anything,   {.tile_n = 32, .tile_k = 64}},
+    {ampere, dq,       512, anything,   {.tile_n = 32, .tile_k = 64, .stages = 1}},
 };
 
 /// No reason but their fit is on record for these.

@@ -57,7 +57,7 @@ struct Scales {
 
 /// One call's tensors, with any strides that keep each row dense and aligned to 16 bytes. `q`, `k`,
 /// `v` and `out` are all f16 or all bf16, except that `k` and `v`, or those and `q`, may be e4m3.
-/// Head dims are multiples of 8 up to 256, or forward only and tuned for decoding, 576 and 512.
+/// Head dims are multiples of 8 up to 512, or for `q` and `k` in the forward, 576.
 struct KILN_API AttentionArguments {
   Tensor q;   ///< [batch, heads, q_len, dim]
   Tensor k;   ///< [batch, kv_heads, k_len, dim], where kv_heads divides heads.

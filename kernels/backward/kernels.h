@@ -6,7 +6,8 @@
 //   dS = P * (dP - delta) * score'               dK = scale dS^T Q        dQ = scale dS K
 //
 // Each function traces one kernel. Their parameters are the forward's, with "lse" in three
-// dimensions, and "dout", "dlse", "dq", "dk", "dv", "dq_sums", those of Sum and those of RowTotals.
+// dimensions, and "dout", "dlse", "dq", "dk", "dv", "dq_sums", and those of Sum, RowTotals and
+// Parts.
 
 #include "kernels/backward/sum.h"
 #include "kernels/batch.h"
@@ -14,6 +15,7 @@
 #include <kiln/derivative.h>
 #include <kiln/schedule.h>
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -84,6 +86,33 @@ struct RowTotals {
   Table<int32_t, 2> largest_lse{"largest_lse_bits"};
 };
 
+/// The most columns of a gradient that one work item has registers for.
+constexpr int widest_piece = 256;
+constexpr int count_pieces(int dim) { return (dim + widest_piece - 1) / widest_piece; }
+/// Whether a gradient is cut into pieces. Each of the three then needs a kernel of its own.
+constexpr bool is_wide(const BackwardShape &shape) {
+  return std::max(shape.dim, shape.v_dim) > widest_piece;
+}
+
+/// How a kernel divides the work on each tile: see work.h. In place of a gradient such as "dk", it
+/// adds to "dk_parts", which is f32 and starts as zeros. The scalars below size the parts.
+struct Parts {
+  bool by_heads = false; ///< Whether a tile of keys may visit only some of its group's heads.
+  /// Whether each part has a head of "dk_parts" to itself, which makes the total deterministic.
+  bool has_own_sums = false;
+};
+
+constexpr int most_parts = 1024;
+/// How many query heads a part has. It divides the group.
+constexpr std::string_view members_name = "backward_heads_per_part";
+/// Into how many ranges the tiles of `side` cut the other side.
+constexpr std::string_view ranges_name(Side side) {
+  return side == Side::keys ? "backward_query_ranges" : "backward_key_ranges";
+}
+/// How much of `whole_side` a range has, rounded up.
+constexpr std::string_view fraction_name = "backward_range_fraction";
+constexpr int whole_side = 1 << 30;
+
 /// What one launch of `backward_by_keys` computes.
 struct KeysJob {
   bool dk = false;
@@ -95,9 +124,13 @@ struct KeysJob {
 };
 
 /// Each block keeps a tile of keys and visits the queries that see it.
-void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule &schedule);
+void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::optional<Parts> &parts,
+                      const Schedule &schedule);
 /// Each block keeps a tile of queries, and writes its dQ.
-void backward_by_queries(const BackwardClass &backward, Adding tables, const Schedule &schedule);
+void backward_by_queries(const BackwardClass &backward, Adding tables,
+                         const std::optional<Parts> &parts, const Schedule &schedule);
+/// Writes "total_of_parts", each head of which is the sum of as many heads of "parts_to_add".
+void backward_add_parts(DType dtype);
 
 /// Writes "q_slots" or "k_slots", for tiles of `tokens`: see Batch::find_sequences.
 void backward_find_sequences(const BackwardShape &shape, Side side, int tokens);

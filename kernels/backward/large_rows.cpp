@@ -1,5 +1,6 @@
 // Finds again, to full precision, the softmax totals that a large LSE cannot hold: see RowTotals.
 
+#include "kernels/backward/head_rows.h"
 #include "kernels/backward/pairs.h"
 #include "kernels/tiling.h"
 
@@ -28,9 +29,9 @@ void backward_large_rows(const BackwardClass &backward, const Schedule &schedule
       return RowTotals::is_large(given_at(first + i));
     });
 
-    const Tile q = load(span.of(in.Q, h), {first, m}, dims);
+    const HeadRows q(span.of(in.Q, h), {first, m}, dims, schedule);
     const auto step = [&](const Columns &keys, OnlineSoftmax softmax) {
-      const Tile k = load(sequence.keys.of(in.K, h / backward.shape.group), keys, dims);
+      const HeadRows k(sequence.keys.of(in.K, h / backward.shape.group), keys, dims, schedule);
       // The mask is applied pair by pair, since a loop over visible tiles would make every call
       // plan.
       const auto score = [&](Float s, Int row, Int column) {
@@ -38,7 +39,7 @@ void backward_large_rows(const BackwardClass &backward, const Schedule &schedule
         return select(backward.variant.mask(at), backward.variant.score(s * in.scale, at),
                       -INFINITY);
       };
-      softmax.step(keys.mask(map_at(first, keys.first, dot(q, transpose(k)), score), -INFINITY));
+      softmax.step(keys.mask(map_at(first, keys.first, q.dot_rows(k), score), -INFINITY));
       return std::tuple{softmax};
     };
     const auto [softmax] = loop(tiles(select(large_row >= 0, sequence.keys.length, 0), n),
@@ -48,8 +49,7 @@ void backward_large_rows(const BackwardClass &backward, const Schedule &schedule
     const auto write = [&](const Global &column, const auto &from_total) {
       const auto element = [&](Float theirs, Float own, Float remainder) {
         // A given LSE that exceeds these keys' own by more than rounding also counts other keys, or
-        // a
-        // sink, and so it stays.
+        // a sink, and so it stays.
         const Bool is_replaced =
             RowTotals::is_large(theirs) && theirs - own <= abs(theirs) * 0x1p-22F;
         return from_total(select(is_replaced, own, theirs), select(is_replaced, remainder, 0));

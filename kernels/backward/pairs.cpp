@@ -20,8 +20,8 @@ BackwardInputs::BackwardInputs(const BackwardClass &backward)
       batch(backward.shape.packing, Q, K) {}
 
 BackwardPairs::BackwardPairs(const BackwardInputs &in, const Sequence &sequence, const Int &h,
-                             Side side, int count)
-    : in_(in), sequence_(sequence), side_(side), rows_{sequence.first_token, count},
+                             Side side, int count, const Share &share)
+    : in_(in), sequence_(sequence), side_(side), rows_{sequence.first_token, count}, share_(share),
       positions_{rows_.first, [&sequence, h, side](const Int &row, const Int &column) {
                    return side == Side::queries ? sequence.position(h, row, column)
                                                 : sequence.position(h, column, row);
@@ -36,8 +36,10 @@ Tiles BackwardPairs::visible_tiles(int width) const {
   // Rows past the end would add to sums that are stored, so they are masked like any other pair.
   const Span &columns = sequence_.span(other(side_));
   const auto visible = [&](Int row, Int column) {
-    const Bool sees =
+    Bool sees =
         row < sequence_.span(side_).length && in_.backward.variant.mask(positions_.at(row, column));
+    if (share_.columns)
+      sees = sees && share_.columns->first <= column && column < share_.columns->second;
     return columns.varies ? sees && column < columns.length : sees;
   };
   Tiles tiles = kiln::visible_tiles(visible, rows_, rows_.first + rows_.size,
@@ -124,6 +126,9 @@ Tile BackwardPairs::gradients(const Columns &columns, const Tile &products, cons
 
   if (tables != Adding::nothing && !backward.tables.empty()) {
     by_score = cast(by_score, backward.shape.dtype); // It must stay live during the MMAs.
+    // Every piece has the same dS, and only the first adds it.
+    const auto if_first = [&](const Float &ds) { return select(*share_.piece == 0, ds, 0); };
+    const Tile added = share_.piece ? map(if_first, by_score) : by_score;
     for (const LearnedTable &table : backward.tables) {
       for (const TableDerivative &read : table.reads) {
         Places places{rows_.first, columns.first, products};
@@ -132,7 +137,7 @@ Tile BackwardPairs::gradients(const Columns &columns, const Tile &products, cons
             const Position at = positions_.at(row, column);
             return index(s * in_.scale, at.b, at.h, at.q, at.k, at.q_pos, at.q_len, at.k_len);
           });
-        table.sum.add(tables, places, times(read.partial, columns, products, by_score));
+        table.sum.add(tables, places, times(read.partial, columns, products, added));
       }
     }
   }

@@ -23,13 +23,19 @@ struct BackwardInputs {
   Batch batch;
 };
 
+/// What a work item has of a tile that it shares with others: see work.h.
+struct Share {
+  std::optional<Int> piece = {};
+  std::optional<std::pair<Int, Int>> columns = {}; ///< The first that it visits, and the end.
+};
+
 /// What happens to each (query, key) pair of one work item, in each range of columns that its loop
 /// visits.
 class BackwardPairs {
 public:
   /// The rows are `count` tokens of one side, from the sequence's `first_token`.
   BackwardPairs(const BackwardInputs &in, const Sequence &sequence, const Int &h, Side side,
-                int count);
+                int count, const Share &share);
 
   Tiles visible_tiles(int width) const;
 
@@ -52,6 +58,7 @@ private:
   const Sequence &sequence_;
   Side side_;
   Range rows_;
+  const Share &share_;
   Positions positions_;
 };
 

@@ -1,6 +1,7 @@
 // FlashAttention's backward pass: the two kernels that hold its matrix products.
 
-#include "kernels/backward/pairs.h"
+#include "kernels/backward/head_rows.h"
+#include "kernels/backward/work.h"
 #include "kernels/tiling.h"
 
 #include <numeric>
@@ -43,88 +44,88 @@ DqSums choose_dq_sums(bool has_tma, const Schedule &schedule) {
   return has_tma ? DqSums::by_dim : DqSums::by_dim_in_groups;
 }
 
-void backward_by_keys(const BackwardClass &backward, KeysJob job, const Schedule &schedule) {
+void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::optional<Parts> &parts,
+                      const Schedule &schedule) {
   const BackwardShape &shape = backward.shape;
   const BackwardInputs in(backward);
   const bool transposed = is_by_dim(job.dq), adds_dq = job.dq != DqSums::none;
-  const Global dK("dk", shape.dtype, by_heads(shape.dim));
-  const Global dV("dv", shape.dtype, by_heads(shape.v_dim));
 
   const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
   const Range dims = padded(
       shape.dim, std::lcm(transposed ? row_multiple(schedule) : 1, column_multiple(schedule)));
   const Range v_dims = padded(shape.v_dim, column_multiple(schedule));
 
-  const auto work = [&](const Sequence &sequence, const Int &kv_head) {
+  const auto work = [&](const WorkItem &item) {
+    const Sequence &sequence = item.sequence;
     const Range keys{sequence.first_token, m};
-    const Tile k = load(sequence.keys.of(in.K, kv_head), keys, dims);
-    const Tile v = load(sequence.keys.of(in.V, kv_head), keys, v_dims);
+    const Range dk_dims = item.columns_of(dims), dv_dims = item.columns_of(v_dims);
+    const HeadRows k(sequence.keys.of(in.K, item.head), keys, dims, schedule);
+    const HeadRows v(sequence.keys.of(in.V, item.head), keys, v_dims, schedule);
 
     const auto add_head = [&](const Int &h, const Tile &dk, const Tile &dv) {
-      const BackwardPairs pairs(in, sequence, h, Side::keys, m);
+      const BackwardPairs pairs(in, sequence, h, Side::keys, m, item.share);
       const auto step = [&](const Columns &queries, const Tile &dk, const Tile &dv) {
-        const Tile q = load(sequence.queries.of(in.Q, h), queries, dims);
-        const Tile dout = load(sequence.queries.of(in.dO, h), queries, v_dims);
-        const Tile s = dot(k, transpose(q));
+        const HeadRows q(sequence.queries.of(in.Q, h), queries, dims, schedule);
+        const HeadRows dout(sequence.queries.of(in.dO, h), queries, v_dims, schedule);
+        const Tile s = k.dot_rows(q);
         const Tile weights = pairs.weights(queries, s);
         const Tile p = job.rounds_early ? cast(weights, shape.dtype) : weights;
-        const Tile ds = pairs.gradients(queries, s, p, dot(v, transpose(dout)), job.tables);
+        const Tile ds = pairs.gradients(queries, s, p, v.dot_rows(dout), job.tables);
         if (transposed)
-          add_dq(in, job.dq, sequence.b, h, 0, queries.first, dot(transpose(k), ds));
+          add_dq(in, job.dq, sequence.b, h, 0, queries.first, dot(transpose(k.columns(dims)), ds));
         else if (adds_dq)
-          add_dq(in, job.dq, sequence.b, h, queries.first, 0, dot(transpose(ds), k));
-        return std::tuple{job.dk ? dot(ds, q, dk) : dk, job.dv ? dot(pairs.kept(p), dout, dv) : dv};
+          add_dq(in, job.dq, sequence.b, h, queries.first, 0, dot(transpose(ds), k.columns(dims)));
+        return std::tuple{job.dk ? dot(ds, q.columns(dk_dims), dk) : dk,
+                          job.dv ? dot(pairs.kept(p), dout.columns(dv_dims), dv) : dv};
       };
       return loop(pairs.visible_tiles(n), std::tuple{dk, dv}, step);
     };
-    const std::tuple none{zeros(m, dims.size), zeros(m, v_dims.size)};
     const auto [dk, dv] =
-        shape.group == 1
-            ? add_head(kv_head, get<0>(none), get<1>(none))
-            : loop(tiles(shape.group, 1), none, [&](const Columns &member, const auto &...sums) {
-                return add_head(kv_head * shape.group + member.first, sums...);
-              });
+        item.over_heads({zeros(m, dk_dims.size), zeros(m, dv_dims.size)}, add_head);
 
     // The keys past the length get zero gradients, unless those rows are the next sequence's.
     Span written = sequence.keys;
     written.varies = shape.packing.packs_keys;
     if (job.dv)
-      store(written.of(dV, kv_head), keys.first, 0, shape.drops ? dv * in.dropout.scale() : dv);
+      item.write("dv", shape.v_dim, written, dv_dims, shape.drops ? dv * in.dropout.scale() : dv);
     if (job.dk)
-      store(written.of(dK, kv_head), keys.first, 0, dk * in.scale);
+      item.write("dk", shape.dim, written, dk_dims, dk * in.scale);
   };
   // Blocks go through a group's heads roughly in step, so only one head's queries need the cache.
   const int query_bytes = 2 * (shape.dim + shape.v_dim) + (adds_dq ? 4 * shape.dim : 0);
-  in.batch.for_each_tile(Side::keys, m, {query_bytes, 1}, schedule, work);
+  for_each_item(in, Side::keys, job.dk ? shape.dim : shape.v_dim, parts, {query_bytes, 1}, schedule,
+                work);
 }
 
-void backward_by_queries(const BackwardClass &backward, Adding tables, const Schedule &schedule) {
+void backward_by_queries(const BackwardClass &backward, Adding tables,
+                         const std::optional<Parts> &parts, const Schedule &schedule) {
   const BackwardShape &shape = backward.shape;
   const BackwardInputs in(backward);
-  const Global dQ("dq", shape.dtype, by_heads(shape.dim));
 
   const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
   const Range dims = padded(shape.dim, mma_depth(shape.dtype)),
               v_dims = padded(shape.v_dim, mma_depth(shape.dtype));
 
-  const auto work = [&](const Sequence &sequence, const Int &h) {
-    const Range queries{sequence.first_token, m};
-    const Int kv_head = h / shape.group;
-    const BackwardPairs pairs(in, sequence, h, Side::queries, m);
-    const Tile q = load(sequence.queries.of(in.Q, h), queries, dims);
-    const Tile dout = load(sequence.queries.of(in.dO, h), queries, v_dims);
+  const auto work = [&](const WorkItem &item) {
+    const Sequence &sequence = item.sequence;
+    const Range queries{sequence.first_token, m}, dq_dims = item.columns_of(dims);
+    const Int kv_head = item.head / shape.group;
+    const BackwardPairs pairs(in, sequence, item.head, Side::queries, m, item.share);
+    const HeadRows q(sequence.queries.of(in.Q, item.head), queries, dims, schedule);
+    const HeadRows dout(sequence.queries.of(in.dO, item.head), queries, v_dims, schedule);
 
     const auto step = [&](const Columns &keys, const Tile &dq) {
-      const Tile k = load(sequence.keys.of(in.K, kv_head), keys, dims);
-      const Tile s = dot(q, transpose(k));
-      const Tile dp = dot(dout, transpose(load(sequence.keys.of(in.V, kv_head), keys, v_dims)));
-      return dot(pairs.gradients(keys, s, pairs.weights(keys, s), dp, tables), k, dq);
+      const HeadRows k(sequence.keys.of(in.K, kv_head), keys, dims, schedule);
+      const Tile s = q.dot_rows(k);
+      const Tile dp = dout.dot_rows({sequence.keys.of(in.V, kv_head), keys, v_dims, schedule});
+      const Tile ds = pairs.gradients(keys, s, pairs.weights(keys, s), dp, tables);
+      return dot(ds, k.columns(dq_dims), dq);
     };
-    const Tile dq = loop(pairs.visible_tiles(n), zeros(m, dims.size), step);
-    store(sequence.queries.of(dQ, h), queries.first, 0, dq * in.scale);
+    const Tile dq = loop(pairs.visible_tiles(n), zeros(m, dq_dims.size), step);
+    item.write("dq", shape.dim, sequence.queries, dq_dims, dq * in.scale);
   };
-  in.batch.for_each_tile(Side::queries, m, {2 * (shape.dim + shape.v_dim), shape.group}, schedule,
-                         work);
+  for_each_item(in, Side::queries, shape.dim, parts, {2 * (shape.dim + shape.v_dim), shape.group},
+                schedule, work);
 }
 
 } // namespace kiln::kernels

@@ -26,31 +26,37 @@ void backward_delta(const BackwardClass &backward, const Schedule &schedule) {
 
   const int m = *schedule.get("tile_m");
   // Heads go first, since they are often neighbours in memory.
-  work_loop({O.extent(1), ceil_divide(O.extent(2), m), O.extent(0)}, 1,
-            [&](Int h, Int tile, Int b) {
-              const Range rows{tile * m, m}, dims{0, shape.v_dim};
-              const Tile delta = row_sums(load(O[b][h], rows, dims) * load(dO[b][h], rows, dims));
-              const auto less_dlse = [&](Float x, Int q, Int) {
-                return select(lse(b, h, q) == -INFINITY, 0, x - dlse(b, h, q));
-              };
-              store(Delta[b][h], rows.first, 0,
-                    shape.has_dlse ? map_at(rows.first, 0, delta, less_dlse) : delta);
+  work_loop(
+      {O.extent(1), ceil_divide(O.extent(2), m), O.extent(0)}, 1, [&](Int h, Int tile, Int b) {
+        const Range rows{tile * m, m};
+        const auto over = [&](const Range &dims) {
+          return row_sums(load(O[b][h], rows, dims) * load(dO[b][h], rows, dims));
+        };
+        const auto add = [&](const Columns &dims, const Tile &sum) { return sum + over(dims); };
+        const Tile delta = shape.v_dim <= widest_piece
+                               ? over({0, shape.v_dim})
+                               : loop(tiles(shape.v_dim, 128), zeros(m, 1), add);
+        const auto less_dlse = [&](Float x, Int q, Int) {
+          return select(lse(b, h, q) == -INFINITY, 0, x - dlse(b, h, q));
+        };
+        store(Delta[b][h], rows.first, 0,
+              shape.has_dlse ? map_at(rows.first, 0, delta, less_dlse) : delta);
 
-              const Tile totals = tabulate(rows, [&](Int q) { return lse(b, h, q); });
-              // A row that sees nothing gets weights of 0.
-              const bool has_base = backward.rebasing == Rebasing::always;
-              const auto base = [](Float x) { return select(x == -INFINITY, 0, x); };
-              const auto shift = [&](Float x) {
-                return select(x == -INFINITY, INFINITY,
-                              has_base ? Float(0) : x * std::numbers::log2e_v<float>);
-              };
-              if (has_base)
-                store(Base[b][h], rows.first, 0, map(base, totals));
-              store(Shift[b][h], rows.first, 0, map(shift, totals));
-              const auto if_large = [](Float x) { return select(RowTotals::is_large(x), x, 0); };
-              const auto zero = [](auto...) { return 0; };
-              scatter_max_abs(Largest, {0, 0, totals, {zero, zero}}, map(if_large, totals));
-            });
+        const Tile totals = tabulate(rows, [&](Int q) { return lse(b, h, q); });
+        // A row that sees nothing gets weights of 0.
+        const bool has_base = backward.rebasing == Rebasing::always;
+        const auto base = [](Float x) { return select(x == -INFINITY, 0, x); };
+        const auto shift = [&](Float x) {
+          return select(x == -INFINITY, INFINITY,
+                        has_base ? Float(0) : x * std::numbers::log2e_v<float>);
+        };
+        if (has_base)
+          store(Base[b][h], rows.first, 0, map(base, totals));
+        store(Shift[b][h], rows.first, 0, map(shift, totals));
+        const auto if_large = [](Float x) { return select(RowTotals::is_large(x), x, 0); };
+        const auto zero = [](auto...) { return 0; };
+        scatter_max_abs(Largest, {0, 0, totals, {zero, zero}}, map(if_large, totals));
+      });
 }
 
 void backward_round_dq(const BackwardShape &shape, DqSums sums, const Schedule &schedule) {

@@ -85,7 +85,7 @@ def attention(
         batch_invariant: Make a sequence's results the same bits whatever else is in its batch.
         out: Takes the result, and is returned. As in PyTorch, such a call has no gradient.
 
-    There is no gradient with pages, float8, a prefix or a dim above 256.
+    There is no gradient with pages, float8, a prefix or a dim above 512.
     """
     check_dense(q, k, v)
     serving = serving_of(sequences, scales, splits, batch_invariant)

@@ -78,21 +78,39 @@ TEST(BackwardHeadDims, WithAnotherForV) {
       has_right_gradients(shared_causal(), {.q_len = 70, .k_len = 150, .dim = 192, .v_dim = 120}));
 }
 
+TEST(BackwardHeadDims, InTwoPieces) {
+  EXPECT_TRUE(has_right_gradients(
+      shared_causal(), {.heads = 2, .kv_heads = 1, .q_len = 70, .k_len = 135, .dim = 512}));
+}
+
+/// Each piece has the whole of dS, which must reach the table once. The last piece is narrower.
+TEST(BackwardHeadDims, InPiecesWithATableAndLargeScores) {
+  const Table<float, 1> bias("bias");
+  const Score filled = [&](const Float &s, const Position &p) {
+    return select(p.q < 3, -1e9F, s + bias(p.k));
+  };
+  Call call({.q_len = 70, .dim = 328, .v_dim = 24});
+  const Binding biases = bias = call.memory.input(DType::f32, {70}, call.memory.normal());
+  const Attention attention({.score = filled}, {.backward_schedule = {{"split", 0}}});
+  EXPECT_TRUE(Gradients(call, {biases}).are_right(attention, {biases}));
+}
+
 class BackwardEveryHeadDim : public testing::TestWithParam<int> {};
 
-/// Over the suite, K and V each take every head dim: together, and apart.
+/// Over the suite, K and V take every head dim together, and many apart.
 TEST_P(BackwardEveryHeadDim, IsAccurate) {
   REQUIRE_GPU("too slow to emulate");
   const int dim = GetParam();
   EXPECT_TRUE(has_right_gradients(shared_causal(), {.heads = 2, .q_len = 700, .dim = dim}));
-  EXPECT_TRUE(has_right_gradients(Attention(), {.q_len = 270,
-                                                .k_len = 400,
-                                                .dim = dim,
-                                                .v_dim = (dim * 5 + 16) % 256 + 8,
-                                                .dtype = DType::f16}));
+  EXPECT_TRUE(
+      has_right_gradients(Attention(), {.q_len = 270,
+                                        .k_len = 400,
+                                        .dim = dim,
+                                        .v_dim = (dim * 5 + 16) % (dim > 256 ? 512 : 256) + 8,
+                                        .dtype = DType::f16}));
 }
 
-INSTANTIATE_TEST_SUITE_P(, BackwardEveryHeadDim, testing::Range(8, 257, 8),
+INSTANTIATE_TEST_SUITE_P(, BackwardEveryHeadDim, testing::Range(8, 513, 8),
                          testing::PrintToStringParamName());
 
 TEST(BackwardHeads, SumOverTheirGroup) {

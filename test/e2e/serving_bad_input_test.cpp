@@ -178,7 +178,7 @@ TEST(ServingErrors, WhatHasNoBackward) {
   };
   expect("page", {.q_lens = {2}, .keys = Keys::paged});
   expect("e4m3", {.q_lens = {2}, .kv_dtype = DType::e4m3});
-  expect("256", {.q_lens = {2}, .dim = 576, .v_dim = 512});
+  expect("512", {.q_lens = {2}, .dim = 576, .v_dim = 512});
 }
 
 } // namespace

@@ -93,7 +93,7 @@ def test_a_subclass_that_only_watches_functions_goes_to_kiln():
     "call",
     [
         lambda: imported_early(*inputs(dtype=torch.float32)),
-        lambda: imported_early(*inputs(4, 4, dim=264, grad=True)),
+        lambda: imported_early(*inputs(4, 4, dim=520, grad=True)),
         lambda: imported_early(*inputs(4, 4, dim=640)),
         lambda: torch.func.grad(lambda *x: imported_early(*x).sum())(*inputs()),
     ],

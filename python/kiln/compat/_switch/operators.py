@@ -22,7 +22,7 @@ from . import compiling, state
 
 DEVICE_TYPES = {"cuda"}  # Tests add "cpu", so that the emulator stands in for a GPU.
 _DTYPES = (torch.float16, torch.bfloat16)
-_LARGEST_DIMS, _LARGEST_DIMS_WITH_GRADIENT = (576, 512), (256, 256)
+_LARGEST_DIMS, _LARGEST_DIMS_WITH_GRADIENT = (576, 512), (512, 512)
 
 Work = Callable[[], Any]
 

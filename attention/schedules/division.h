@@ -1,0 +1,50 @@
+#pragma once
+
+// Chooses into how many parts the backward divides the work on each tile (see
+// kernels/backward/work.h), by estimating when the last block would finish.
+
+#include "attention/bounds/intervals.h"
+#include "runtime/recipes/builder.h"
+
+#include <kiln/attention.h>
+
+namespace kiln::attention {
+
+/// The parts of one tile: each of `heads` runs of query heads, by each of `ranges` of the other
+/// side.
+struct TileDivision {
+  int64_t heads = 1;
+  int64_t ranges = 1;
+
+  int64_t parts() const { return heads * ranges; }
+};
+
+struct Division {
+  TileDivision keys;
+  TileDivision queries; ///< It matters only where dQ has a kernel of its own.
+
+  bool divides() const { return keys.parts() > 1 || queries.parts() > 1; }
+};
+
+class WorkModel {
+public:
+  explicit WorkModel(const Mask &mask);
+
+  /// `bindings` may show that the mask is a narrow band. They never make for more parts, and so
+  /// never for a larger workspace.
+  Division divide(const AttentionArguments &call, const Bindings &bindings,
+                  int multiprocessors) const;
+
+private:
+  /// A bound on how many diagonals have visible pairs, which is at least `length` if none is known.
+  int64_t count_diagonals(int64_t length, const Bindings &bindings) const;
+
+  std::optional<IntervalFunction> mask_;
+  runtime::Names names_;
+  bool can_divide_heads_;
+};
+
+/// A mask is planned for each head only if the loop over the heads has a fixed length.
+bool can_divide_heads(const Mask &mask);
+
+} // namespace kiln::attention
