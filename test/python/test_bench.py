@@ -44,6 +44,18 @@ def test_only_a_right_side_counts(bench):
         assert list(bench("results").times({"sides": sides}, direction)) == ["right"]
 
 
+def test_the_random_shapes_are_fixed_and_their_reference_is_what_cudnn_computes(bench):
+    shapes = bench("random_shapes")
+    assert len(shapes.CELLS) == 200
+    assert next(iter(shapes.CELLS)) == "random/b28-h4-kv1-q4287-k1423-d128-full"
+    for lengths in ((20, 40), (40, 20)):
+        shape = shapes.Shape(1, 2, 1, *lengths, dim=8, causal=True)
+        cell = shapes.beside_cudnn(shape, bench("cell").Setup("cpu"))
+        qkv = (x.float() for x in cell.leaves)
+        want = torch.nn.functional.scaled_dot_product_attention(*qkv, is_causal=True)
+        torch.testing.assert_close(cell.reference(), want)
+
+
 def test_a_worker_outlives_a_crash(bench):
     worker = bench("worker").Worker(timeout=600)
     try:

@@ -20,7 +20,7 @@ import torch
 import kiln
 from cell import Setup
 from measure import CELLS, time_cell, warm_up
-from results import DIRECTIONS, Result, ratio, times
+from results import DIRECTIONS, Result, mean, ratio, section_of, times
 from worker import Worker
 
 WORKER_ENVIRONMENT = {
@@ -88,22 +88,29 @@ def show(name: str, result: Result) -> None:
         if counted := times(result, direction):
             speed = ratio(result, direction)
             each = "  ".join(f"{side} {us:,.0f}" for side, us in counted.items())
-            print(f"{name:26}{direction:9}{f'{speed:.2f}x' if speed else '':7}{each} us")
+            print(f"{name:25} {direction:9}{f'{speed:.2f}x' if speed else '':7}{each} us")
     if "failure" in result:
-        print(f"{name:26}FAILED: {result['failure']}")
+        print(f"{name:25} FAILED: {result['failure']}")
     for side, timing in result.get("sides", {}).items():
         if timing.get("wrong"):
-            print(f"{name:26}{side} is WRONG, with the error {timing.get('error', 'NaN')}")
+            print(f"{name:25} {side} is WRONG, with the error {timing.get('error', 'NaN')}")
         if "failure" in timing and not timing["failure"].startswith("ModuleNotFoundError"):
-            print(f"{name:26}{side} failed: {timing['failure']}")
+            print(f"{name:25} {side} failed: {timing['failure']}")
+
+
+def show_means(results: dict[str, Result]) -> None:
+    for section in dict.fromkeys(name.partition("/")[0] for name in results):
+        for direction in DIRECTIONS:
+            if speeds := mean(section_of(results, section), direction):
+                print(f"{section:26}{direction:9}{speeds}")
 
 
 def has_passed(name: str, result: Result) -> bool:
-    """Kiln may refuse the cells that show its limits, but may be wrong in none."""
+    """Kiln may refuse float32, but may be wrong in no cell."""
     ours = result.get("sides", {}).get("kiln")
     if ours is None or ours.get("wrong"):
         return False
-    return "failure" not in ours or name.startswith("limits/")
+    return "failure" not in ours or name == "limits/float32"
 
 
 def main() -> int:
@@ -137,6 +144,7 @@ def main() -> int:
     finally:
         for worker in workers:
             worker.stop()
+    show_means(results)
     failed = [name for name, result in results.items() if not has_passed(name, result)]
     print(f"Failed: {', '.join(failed)}" if failed else "No cell failed.")
     return 1 if failed else 0

@@ -64,9 +64,15 @@ class Setup:
     def offsets(self, lengths: Sequence[int]) -> Tensor:
         return self.ints(torch.tensor([0, *lengths]).cumsum(0))
 
-    def attention(self, mask: Function | None, score: Function | None = None) -> kiln.Attention:
+    def attention(
+        self, mask: Function | None, score: Function | None = None, deterministic: bool = False
+    ) -> kiln.Attention:
         return kiln.Attention(
-            mask, score, schedule=self.schedule, backward_schedule=self.backward_schedule
+            mask,
+            score,
+            deterministic=deterministic,
+            schedule=self.schedule,
+            backward_schedule=self.backward_schedule,
         )
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 import clocks
 import masks
+import random_shapes
 import serving
 import steps
 import training
@@ -17,7 +18,7 @@ from reference import distance
 from results import Result, Timing
 
 # Cells start in this order, so those that compile longest come first.
-CELLS: Cells = masks.CELLS | training.CELLS | serving.CELLS | steps.CELLS
+CELLS: Cells = masks.CELLS | training.CELLS | serving.CELLS | steps.CELLS | random_shapes.CELLS
 CPU_SIDES = ("kiln", "sdpa")
 
 

@@ -4,12 +4,12 @@ import argparse
 import json
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from statistics import geometric_mean
 
 import chart
-from results import DIRECTIONS, Direction, Result, best_peer, ratio, times
+from results import DIRECTIONS, Direction, Result, best_peer, mean, ratio, section_of, times
 
 ROOT = Path(__file__).resolve().parents[2]
 FIGURES = ROOT / "docs/performance.json"
@@ -27,21 +27,11 @@ HEADLINES = {
 Cells = dict[str, Result]
 
 
-def section_of(cells: Cells, section: str) -> Cells:
-    prefix = f"{section}/"
-    return {n.removeprefix(prefix): cell for n, cell in cells.items() if n.startswith(prefix)}
-
-
 def table(head: list[str], rows: Iterable[list[str]]) -> str:
     """A column with nothing in it is left out."""
     columns = [column for column in zip(head, *rows, strict=True) if any(column[1:])]
     lines = [f"| {' | '.join(row)} |\n" for row in zip(*columns, strict=True)]
     return "".join([*lines[:1], "|---" * len(columns) + "|\n", *lines[1:]])
-
-
-def mean(cells: Cells, direction: Direction) -> str:
-    ratios = list(filter(None, (ratio(cell, direction) for cell in cells.values())))
-    return f"{geometric_mean(ratios):.2f}x, at worst {min(ratios):.2f}x" if ratios else ""
 
 
 def summary(cells: Cells) -> str:
@@ -117,7 +107,8 @@ def merge(cells: Cells, path: Path) -> None:
 
 def generate(cells: Cells, others: list[dict[str, str]]) -> dict[Path, str]:
     names = dict.fromkeys(name.partition("/")[0] for name in cells)
-    blocks = {section: details(section_of(cells, section)) for section in names}
+    blocks = defaultdict[str, str](lambda: "No run of this section has been published.\n")
+    blocks |= {section: details(section_of(cells, section)) for section in names}
     blocks |= {"summary": summary(cells), "other": other_figures(others)}
     files = {
         page: GENERATED.sub(lambda m: f"{m[1]}\n{blocks[m[2]]}\n{m[3]}", page.read_text())

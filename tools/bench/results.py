@@ -1,5 +1,6 @@
 """What a run writes, and docs/performance.json keeps. It needs no PyTorch."""
 
+from statistics import geometric_mean
 from typing import Literal, TypedDict
 
 Direction = Literal["forward", "backward"]
@@ -41,3 +42,13 @@ def ratio(result: Result, direction: Direction) -> float | None:
     """Kiln's speed over its best peer's."""
     ours, peer = times(result, direction).get("kiln"), best_peer(result, direction)
     return peer[0] / ours if ours and peer else None
+
+
+def section_of(cells: dict[str, Result], section: str) -> dict[str, Result]:
+    prefix = f"{section}/"
+    return {n.removeprefix(prefix): cell for n, cell in cells.items() if n.startswith(prefix)}
+
+
+def mean(cells: dict[str, Result], direction: Direction) -> str:
+    ratios = list(filter(None, (ratio(cell, direction) for cell in cells.values())))
+    return f"{geometric_mean(ratios):.2f}x, at worst {min(ratios):.2f}x" if ratios else ""

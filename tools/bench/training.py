@@ -24,6 +24,7 @@ def dense(
     kv_len: int = 0,
     v_dim: int = 0,
     window: int = 0,
+    deterministic: bool = False,
 ) -> Cell:
     keys = batch, kv_heads or heads, kv_len or length
     shapes = (batch, heads, length, dim), (*keys, dim), (*keys, v_dim or dim)
@@ -39,6 +40,8 @@ def dense(
     if not v_dim:
         sides["fa3"] = partial(peers.fa3, *qkv, causal=causal, pack_gqa=False, **reach)
     sides["fa4"] = partial(peers.fa4, *qkv, causal=causal, **reach)
+    if deterministic:
+        sides = {"kiln": partial(setup.attention(mask, None, True), *qkv), "default": sides["kiln"]}
     pairs = length * (window or (kv_len or length) / (2 if causal else 1))
     flops = 2 * batch * heads * pairs * (dim + (v_dim or dim))
     return Cell(sides, lambda: exact(q, k, v, mask), sample_rows(q), qkv, work={"flops": flops})
@@ -123,6 +126,19 @@ CELLS |= {
     "models/pair-bias": partial(learned_bias, 384, 4, 384, 32),
     "models/padded-mask": padded_mask,
     "models/t5-bias": partial(learned_bias, 32, 16, 1024, 64),
+}
+# Each plain cell again, with a deterministic backward, beside Kiln's default one.
+CELLS |= {
+    f"deterministic/{name.partition('/')[2]}": partial(make, deterministic=True)
+    for name, make in CELLS.items()
+    if isinstance(make, partial) and make.func is dense
+}
+CELLS |= {
+    f"short/d{dim}-{length}": partial(dense, 131072 // length, 1024 // dim, length, dim)
+    for dim in (64, 128)
+    for length in (49, 100, 200)
+}
+CELLS |= {
     "limits/dim-512": partial(unusual, (1, 32, 8192, 512), torch.bfloat16),
     "limits/float32": partial(unusual, (4, 16, 4096, 64), torch.float32),
 }
