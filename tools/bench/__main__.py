@@ -9,14 +9,18 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
 from functools import partial
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from queue import SimpleQueue
 
 import torch
 
+import engines
 import kiln
 from cell import Setup
 from measure import CELLS, time_cell, warm_up
@@ -48,13 +52,13 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def select(patterns: list[str]) -> list[str]:
+def select(patterns: list[str], has_gpu: bool) -> list[str]:
     """The cells that match, in the order of the patterns."""
-    names = []
+    names, known = [], [*CELLS, *(engines.JOBS if has_gpu and find_spec("vllm") else ())]
     for pattern in patterns:
-        matches = [n for n in CELLS if fnmatch(n, pattern) or n.startswith(f"{pattern}/")]
+        matches = [n for n in known if fnmatch(n, pattern) or n.startswith(f"{pattern}/")]
         if not matches:
-            sys.exit(f"no cell matches {pattern}; there are {', '.join(CELLS)}")
+            sys.exit(f"no cell matches {pattern}; there are {', '.join(known)}")
         names += matches
     return list(dict.fromkeys(names))
 
@@ -81,6 +85,21 @@ def warm_all(
     ordered = [name for name in CELLS if name in names]
     with ThreadPoolExecutor(len(workers)) as pool:
         return dict(zip(ordered, pool.map(warm, ordered), strict=True))
+
+
+def time_cells(
+    names: list[str], setup: Setup, arguments: argparse.Namespace
+) -> Iterator[tuple[str, Result]]:
+    count = 1 if setup.is_tiny else max(1, min(arguments.workers, len(names)))
+    workers = [Worker(arguments.timeout) for _ in range(count)]
+    try:
+        warmed = warm_all(names, workers, setup, arguments.peers)
+        for name in names:
+            worker, warm = warmed[name]
+            yield name, worker.run(partial(time_cell, name, setup, arguments.peers, warm))
+    finally:
+        for worker in workers:
+            worker.stop()
 
 
 def show(name: str, result: Result) -> None:
@@ -115,7 +134,7 @@ def has_passed(name: str, result: Result) -> bool:
 
 def main() -> int:
     arguments = parse_arguments()
-    names, peers = select(arguments.cells), arguments.peers
+    names = select(arguments.cells, not arguments.emulator)
     if not arguments.emulator and not torch.cuda.is_available():
         sys.exit("PyTorch sees no GPU; --emulator tests this program without one")
     device = "cpu" if arguments.emulator else "cuda"
@@ -128,22 +147,16 @@ def main() -> int:
     print(origin, flush=True)
 
     os.environ.update(WORKER_ENVIRONMENT)
-    count = 1 if setup.is_tiny else max(1, min(arguments.workers, len(names)))
-    workers = [Worker(arguments.timeout) for _ in range(count)]
     results: dict[str, Result] = {}
-    try:
-        warmed = warm_all(names, workers, setup, peers)
-        for name in names:
-            worker, warm = warmed[name]
-            results[name] = worker.run(partial(time_cell, name, setup, peers, warm))
-            results[name]["origin"] = origin
-            show(name, results[name])
-            sys.stdout.flush()
-            if arguments.json:
-                arguments.json.write_text(json.dumps({"is_default": is_default, "cells": results}))
-    finally:
-        for worker in workers:
-            worker.stop()
+    for name, result in chain(
+        time_cells([name for name in names if name in CELLS], setup, arguments),
+        engines.time_jobs([name for name in names if name in engines.JOBS], setup, arguments.peers),
+    ):
+        results[name] = result | {"origin": origin}
+        show(name, result)
+        sys.stdout.flush()
+        if arguments.json:
+            arguments.json.write_text(json.dumps({"is_default": is_default, "cells": results}))
     show_means(results)
     failed = [name for name, result in results.items() if not has_passed(name, result)]
     print(f"Failed: {', '.join(failed)}" if failed else "No cell failed.")
