@@ -31,6 +31,15 @@ def unpaged(pool: Tensor, table: Tensor, keys: list[int]) -> Iterator[Tensor]:
         yield swap(tokens[None, :length])
 
 
+def planned(
+    attend: kiln.Attention, *qkv: Tensor, sequences: kiln.Sequences, **options: object
+) -> Side:
+    """An engine plans once a step, for all its layers. So no side's plan is timed."""
+    plan = cache(partial(attend.plan, *qkv, sequences=sequences))
+    call: Function = partial(attend, *qkv, sequences=sequences, **options)
+    return lambda: call(plan=plan())
+
+
 def step(
     queries: list[int],
     keys: list[int],
@@ -57,13 +66,13 @@ def step(
     one = torch.ones(1, 1, 1, device=setup.device)
     scales = kiln.Scales(k=one, v=one) if is_e4m3 else None
     attend = setup.attention(masks.from_end(mask))
-    ours = partial(attend, q, swap(k), swap(v), sequences=sequences, scales=scales)
+    ours = planned(attend, q, swap(k), swap(v), sequences=sequences, scales=scales)
 
     reach = (window - 1, 0) if window else (-1, -1)
     descales = {f"{name}_descale": ones for name in "qkv" if is_e4m3}
 
     @cache
-    def fa3_plan() -> Tensor:  # An engine plans once a step, for all its layers.
+    def fa3_plan() -> Tensor:
         return peers.fa3_in_vllm().get_scheduler_metadata(
             len(keys), max(queries), max(keys), heads, kv_heads, dim, lengths, dtype,
             cu_seqlens_q=offsets, page_size=page, causal=True, window_size=reach,
@@ -108,7 +117,7 @@ def latent(heads: int, setup: Setup) -> Cell:
         pairs = zip(q.split(1), unpaged(pool, table, keys), strict=True)
         return torch.cat([exact(query, own, own[..., :512]) for query, own in pairs])
 
-    ours = partial(attend, q, k, k[..., :512], sequences=sequences)
+    ours = planned(attend, q, k, k[..., :512], sequences=sequences)
     sides: dict[str, Side] = {"kiln": ours, "flashmla": flashmla}
     return Cell(sides, reference, sample_rows(q), clock="graph", work={"bytes": sum(keys) * 1152})
 
