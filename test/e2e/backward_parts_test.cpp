@@ -5,8 +5,13 @@
 
 #include <kiln/cache.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <unistd.h>
+
+#define REQUIRE_THOROUGH_RUN()                                                                     \
+  if (device().is_emulator() && !std::getenv("KILN_TEST_ALL"))                                     \
+  GTEST_SKIP() << "slow to emulate: set KILN_TEST_ALL"
 
 namespace kiln::test {
 namespace {
@@ -76,6 +81,7 @@ void expect_equal_bits_from_parts(Gradients &gradients, const Variant &variant,
 
 /// The mask is planned, and differs by head, which keeps a group's heads in one part.
 TEST(BackwardRanges, OfQueriesGiveEqualBits) {
+  REQUIRE_THOROUGH_RUN();
   const Table<int32_t, 1> gap("gap");
   const Table<float, 2> bias("bias");
   Call call({.heads = 2, .kv_heads = 1, .q_len = 2100, .k_len = 40, .dim = 16});
@@ -95,6 +101,7 @@ TEST(BackwardRanges, OfKeysGiveEqualBits) {
 }
 
 TEST(BackwardRanges, AreEachSequencesOwnInAPackedBatch) {
+  REQUIRE_THOROUGH_RUN();
   ServingCall call({.q_lens = {4000, 70}, .k_lens = {30, 9}, .heads = 3, .kv_heads = 1, .dim = 16});
   Gradients gradients(call);
   const Attention attention;

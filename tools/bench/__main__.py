@@ -52,6 +52,13 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def without_repeats(names: list[str]) -> list[str]:
+    """Once they are tiny, these sections' cells hardly differ, and the first two stand for all."""
+    sections = "deterministic/", "random/", "short/"
+    repeats = {n for start in sections for n in [n for n in names if n.startswith(start)][2:]}
+    return [name for name in names if name not in repeats]
+
+
 def select(patterns: list[str], has_gpu: bool) -> list[str]:
     """The cells that match, in the order of the patterns."""
     names, known = [], [*CELLS, *(engines.JOBS if has_gpu and find_spec("vllm") else ())]
@@ -59,7 +66,7 @@ def select(patterns: list[str], has_gpu: bool) -> list[str]:
         matches = [n for n in known if fnmatch(n, pattern) or n.startswith(f"{pattern}/")]
         if not matches:
             sys.exit(f"no cell matches {pattern}; there are {', '.join(known)}")
-        names += matches
+        names += matches if has_gpu or pattern != "*" else without_repeats(matches)
     return list(dict.fromkeys(names))
 
 
