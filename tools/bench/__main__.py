@@ -61,7 +61,8 @@ def without_repeats(names: list[str]) -> list[str]:
 
 def select(patterns: list[str], has_gpu: bool) -> list[str]:
     """The cells that match, in the order of the patterns."""
-    names, known = [], [*CELLS, *(engines.JOBS if has_gpu and find_spec("vllm") else ())]
+    names: list[str] = []
+    known = [*CELLS, *(engines.JOBS if has_gpu and find_spec("vllm") else ())]
     for pattern in patterns:
         matches = [n for n in known if fnmatch(n, pattern) or n.startswith(f"{pattern}/")]
         if not matches:
