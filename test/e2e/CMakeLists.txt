@@ -21,7 +21,7 @@ target_include_directories(e2e_test PRIVATE ${PROJECT_SOURCE_DIR} ${CMAKE_CURREN
 target_link_libraries(e2e_test PRIVATE kiln GTest::gmock)
 target_precompile_headers(e2e_test PRIVATE harness.h)
 # The time goes into libkiln, and the tests compile faster so.
-target_compile_options(e2e_test PRIVATE -O1)
+target_compile_options(e2e_test PRIVATE -O0)
 
 # The shards of one run share their kernels, in a cache that starts empty.
 set(shared_cache ${CMAKE_CURRENT_BINARY_DIR}/shared-cache)
@@ -44,33 +44,24 @@ function(kiln_add_e2e_test program name target quick shards filter)
   endforeach()
 endfunction()
 
-# These reach most of the code in a fraction of the time.
-set(sanitized_tests -*HeadDims*:*Lengths*:Random*:*Variants*:Serving*:Fp8*:Backward*:Fuzz*)
-set(sanitized_target_tests Fuzz.*:Export.PagesAnd*)
-
 if(KILN_SANITIZE)
-  kiln_add_e2e_test(e2e_test e2e "" 2 2 ${sanitized_tests})
+  # These reach most of the code in a fraction of the time.
+  kiln_add_e2e_test(e2e_test e2e "" 2 2
+    -*HeadDims*:*Lengths*:Random*:*Variants*:Serving*:Fp8*:Backward*:Fuzz*)
   foreach(target sm80 sm90 sm100)
-    kiln_add_e2e_test(e2e_test fuzz_${target} ${target} 1 1 ${sanitized_target_tests})
+    kiln_add_e2e_test(e2e_test fuzz_${target} ${target} 1 1 Fuzz.*:Export.PagesAnd*)
   endforeach()
 else()
   kiln_add_e2e_test(e2e_test e2e "" 4 4 *)
-  kiln_add_e2e_test(e2e_test e2e_sm80 sm80 2 4 *)
-  kiln_add_e2e_test(e2e_test e2e_sm100 sm100 2 4 *)
+  kiln_add_e2e_test(e2e_test e2e_sm80 sm80 1 4 *)
+  kiln_add_e2e_test(e2e_test e2e_sm100 sm100 1 4 *)
   foreach(shard RANGE 3)
     set_property(TEST e2e_sm80_${shard} APPEND PROPERTY ENVIRONMENT KILN_TEST_FIRST_SEED=24)
     set_property(TEST e2e_sm100_${shard} APPEND PROPERTY ENVIRONMENT KILN_TEST_FIRST_SEED=48)
   endforeach()
   # sm86 differs from sm80 only where shared memory is short.
-  kiln_add_e2e_test(e2e_test e2e_sm86 sm86 1 1
+  kiln_add_e2e_test(e2e_test e2e_sm86 sm86 1 2
     *HeadDims*:*LatentDims*:Fp8Cache.InPages:*Fp8Dims*:Examples.*:Fuzz.*)
-
-  include(Sanitized.cmake)
-  kiln_add_e2e_test(e2e_sanitized_test sanitized "" 1 7 ${sanitized_tests})
-  foreach(target sm80 sm90 sm100)
-    kiln_add_e2e_test(e2e_sanitized_test sanitized_${target} ${target} 1 6
-      ${sanitized_target_tests})
-  endforeach()
 endif()
 
 foreach(example custom_mask fused_gemm kernel_speed training)

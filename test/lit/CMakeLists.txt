@@ -22,6 +22,7 @@ foreach(target sm80 sm100)
   foreach(kernels attention backward gemm serving variants)
     kiln_add_lit_test(lit.ptxas/${kernels}.test.${target} ptxas/${kernels}.test ${target})
   endforeach()
+  set_property(TEST lit.ptxas/variants.test.${target} PROPERTY LABELS thorough)
 endforeach()
 
 add_test(NAME dialect_doc_is_current WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

@@ -18,6 +18,8 @@ venv/bin/python -m pip install --quiet --no-index kiln_attention-*-py3-none-linu
 
 package=$(venv/bin/python -c 'import kiln; print(kiln.__path__[0])')
 [[ $package == "$work"/venv/* && -f $package/py.typed && -f $package/libkiln.so ]]
+[[ -f $package/../kiln_vllm_plugin/__init__.py ]]
+grep -q kiln_vllm_plugin:register "$package"/../kiln_attention-*.dist-info/entry_points.txt
 cp "$source/examples/pytorch_training.py" .
 venv/bin/python pytorch_training.py
 cp "$source/test/python/own_kernels.cpp" .

@@ -80,14 +80,14 @@ def test_a_steps_plan_serves_every_layer_until_the_lengths_change():
     check_sequences(layer, (q, k, v), sequences, mask=bottom_right)
 
     lengths[0] = 100
-    with pytest.raises(kiln.ArgumentError, match="100 keys.*made for 1 and 700; renew"):
+    with pytest.raises(kiln.ArgumentError, match=r"100 keys.*made for 1 and 700; renew"):
         layer(q, k, v, sequences=sequences)
         kiln.check()
     assert attend.plan(q, k, v, sequences=sequences, out=plan) is plan
     check_sequences(layer, (q, k, v), sequences, mask=bottom_right)
     with pytest.raises(kiln.ArgumentError, match="plan was made"):
         layer(q[:, :2], k[:, :1], v[:, :1], sequences=sequences)
-    with pytest.raises(kiln.ArgumentError, match="what Attention.plan returned"):
+    with pytest.raises(kiln.ArgumentError, match=r"what Attention\.plan returned"):
         attend.plan(q, k, v, sequences=sequences, out=kiln.Plan())
 
 
