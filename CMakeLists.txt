@@ -29,8 +29,3 @@ if(NOT KILN_LIBRARY_ONLY)
   endif()
 endif()
 include(cmake/Install.cmake)
-
-file(GLOB added_sources CONFIGURE_DEPENDS cmake/added/*.cmake)
-foreach(list IN LISTS added_sources)
-  include(${list})
-endforeach()

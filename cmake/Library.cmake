@@ -23,6 +23,11 @@ kiln_add_library(kiln kiln ${parts})
 
 # libkiln_runtime.so: all but the compiler.
 kiln_add_library(kiln_small runtime
-  kiln_support kiln_dsl kiln_emulator kiln_runtime kiln_kernels kiln_attention kiln_capi)
+  kiln_support kiln_dsl kiln_emulator kiln_runtime kiln_routines kiln_kernels kiln_attention
+  kiln_capi)
 target_link_libraries(kiln_small PRIVATE kiln_no_compiler)
 set_property(TARGET kiln_small PROPERTY OUTPUT_NAME kiln_runtime)
+
+# The library builds users' C++ files against the headers beside it, or beside its folder.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include/kiln ${PROJECT_BINARY_DIR}/include/kiln SYMBOLIC)

@@ -15,6 +15,15 @@ target_link_libraries(kiln_runtime PUBLIC kiln_dsl kiln_emulator
 set_source_files_properties(export/json.cpp PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -Oz)
 
+# This part includes the tile language, some of whose names the rest of the runtime has for other
+# things. Most of it runs once, so it is built for size.
+kiln_add_part(kiln_routines
+  routines/answer.cpp routines/build.cpp routines/definition.cpp routines/file.cpp
+  routines/process.cpp routines/report.cpp routines/request.cpp routines/routine.cpp
+  routines/sizes.cpp routines/source.cpp)
+target_link_libraries(kiln_routines PUBLIC kiln_runtime)
+target_compile_options(kiln_routines PRIVATE -Os)
+
 # Whatever links the runtime also supplies dsl/compile.h: the compiler, this, or a test's fake.
 add_library(kiln_no_compiler OBJECT no_compiler.cpp)
 target_link_libraries(kiln_no_compiler PRIVATE kiln_dsl)

@@ -5,7 +5,8 @@ add_executable(unit_test
   support/types_test.cpp
   dsl/derivative_test.cpp dsl/scalar_test.cpp dsl/tracing_test.cpp
   attention/arguments_test.cpp attention/dropout_test.cpp attention/reference_test.cpp
-  attention/sequences_test.cpp attention/variants_test.cpp)
+  attention/sequences_test.cpp attention/variants_test.cpp attention/division_test.cpp
+  attention/survey_test.cpp)
 target_link_libraries(unit_test PRIVATE kiln_attention kiln_no_compiler GTest::gmock_main)
 target_precompile_headers(unit_test PRIVATE helpers/evaluate.h)
 target_compile_options(unit_test PRIVATE -O0)
@@ -38,3 +39,4 @@ add_subdirectory(fuzz)
 add_subdirectory(host)
 add_subdirectory(lit)
 add_subdirectory(runtime)
+add_subdirectory(tile_fuzz)

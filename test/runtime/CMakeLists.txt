@@ -43,7 +43,7 @@ target_sources(runtime_cuda_test PRIVATE allocator_test.cpp heap_allocations.cpp
 
 # The real library, compiler and all, over the mock driver.
 add_executable(runtime_warm_call_test
-  warm_call_test.cpp endurance_test.cpp heap_allocations.cpp mixed_gpus_test.cpp)
+  warm_call_test.cpp endurance_test.cpp heap_allocations.cpp mixed_gpus_test.cpp routine_test.cpp)
 target_include_directories(runtime_warm_call_test PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(runtime_warm_call_test PRIVATE -O0)
 target_link_libraries(runtime_warm_call_test PRIVATE kiln kiln_mock_driver GTest::gmock_main)

@@ -1,6 +1,0 @@
-target_sources(kiln_kernels PRIVATE kernels/backward/work.cpp)
-target_sources(kiln_attention PRIVATE attention/schedules/division.cpp)
-if(TARGET e2e_test)
-  target_sources(e2e_test PRIVATE test/e2e/backward_parts_test.cpp)
-  target_sources(unit_test PRIVATE test/attention/division_test.cpp)
-endif()

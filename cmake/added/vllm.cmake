@@ -1,1 +1,0 @@
-target_sources(kiln_kernels PRIVATE kernels/serving/slots.cpp)
