@@ -30,16 +30,23 @@ std::string forward_name(const ShapeClass &shape) {
                 also(shape.has_sinks, "sinks"), also(shape.folds_scale, "a positive scale"),
                 also(shape.float8 == Float8Inputs::cache, "e4m3 keys and values"),
                 also(shape.float8 == Float8Inputs::all, "e4m3 inputs"),
-                also(shape.has_few_queries, shape.has_one_query ? "one query" : "few queries"));
+                also(shape.has_few_queries, shape.has_one_query ? "one query" : "few queries"),
+                also(shape.has_work_list, "a work list"));
 }
 
 Candidates forward_candidates(ShapeClass shape, const std::string &prefix) {
-  Candidates names{prefix + forward_name(shape)};
-  // The kernels for few queries, for many and for one each take any number.
-  for (const auto &[few, one] : {std::pair{true, false}, {false, false}, {true, true}}) {
+  Candidates names;
+  // Every way of dividing the work takes any number of queries. The call's own way comes first.
+  for (const auto &[few, one] : {std::pair{shape.has_few_queries, shape.has_one_query},
+                                 {true, false},
+                                 {false, false},
+                                 {true, true}}) {
     shape.has_few_queries = few;
     shape.has_one_query = one;
-    names.push_back(prefix + forward_name(shape));
+    for (int choice = 0; choice < 2; ++choice) {
+      names.push_back(prefix + forward_name(shape));
+      shape.has_work_list = !shape.has_work_list;
+    }
   }
   return names;
 }

@@ -105,9 +105,9 @@ struct AttentionOptions {
   bool deterministic = false;
   /// Overrides the default schedule of the backward's main kernel.
   Schedule backward_schedule = {};
-  /// Into how many parts a call with few queries splits each sequence's keys. 0 fills the GPU.
+  /// Into how many parts a call splits each sequence's keys. 0 splits only what fills the GPU.
   int splits = 0;
-  /// Makes a sequence's results the same bits whatever else is in its batch. It never splits.
+  /// Gives a token the same bits in any batch, and in a decode as in a prefill. It never splits.
   bool batch_invariant = false;
 };
 
@@ -130,7 +130,7 @@ struct ExampleCall {
 ///
 /// It compiles one kernel per target and shape class: the dtypes, head dims, heads per key head,
 /// which Sequences are given, whether there are `lse`, `sinks` and dropout, whether the scale is
-/// positive, and whether the queries are few. Any thread may use it, and copies share the kernels.
+/// positive, and how the work is divided. Any thread may use it, and copies share the kernels.
 class KILN_API Attention {
 public:
   explicit Attention(const Variant &variant = {}, const AttentionOptions &options = {});

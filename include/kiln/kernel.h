@@ -16,8 +16,9 @@ namespace kiln {
 
 /// The program after one stage of the compiler.
 struct Stage {
-  std::string name;      ///< "sequential", a pass's name, "scheduled", "nvvm", "llvm" or "ptx".
-  std::string extension; ///< "mlir", "ll" or "ptx".
+  /// "sequential", a pass's name, "scheduled", "remarks", "nvvm", "llvm" or "ptx".
+  std::string name;
+  std::string extension; ///< "mlir", "txt", "ll" or "ptx".
   std::string text;
 };
 
