@@ -37,6 +37,9 @@ const Fault too_many_tokens = fault(
     "new tokens", "k_lengths[{}] is {}, but the sequence has {} new tokens; count them in its "
                   "length, or give an unused sequence the length 0");
 
+const Fault wrong_slot = fault("slots", "slots[{}] is {}, but the cache has only {} slots; enlarge "
+                                        "it, or skip the token with a negative slot");
+
 const Fault wrong_rotation =
     fault("cos",
           "sequence {} has a token at position {}, but 'cos' and 'sin' have {} rows; enlarge them");
@@ -73,6 +76,10 @@ Int checked_page(const Int &page, const Bool &is_used, const Int &b, const Int &
 Int checked_new_tokens(const Int &value, const Bool &is_used, const Int &b, const Int &length,
                        const Int &count) {
   return checked(value, is_used && length < count, too_many_tokens.code(), {b, length, count});
+}
+
+Int checked_slot(const Int &value, const Int &token, const Int &slot, const Int &slots) {
+  return checked(value, slot >= slots, wrong_slot.code(), {token, slot, slots});
 }
 
 Int checked_rotation(const Int &value, const Bool &is_used, const Int &b, const Int &position,

@@ -23,6 +23,8 @@ Int checked_page(const Int &page, const Bool &is_used, const Int &b, const Int &
 /// The `length` of sequence `b` must include its `count` new tokens.
 Int checked_new_tokens(const Int &value, const Bool &is_used, const Int &b, const Int &length,
                        const Int &count);
+/// The `slot` of a new `token` must not be past the cache's `slots`.
+Int checked_slot(const Int &value, const Int &token, const Int &slot, const Int &slots);
 /// The `position` of a token of sequence `b` must be among those of the rotary tables.
 Int checked_rotation(const Int &value, const Bool &is_used, const Int &b, const Int &position,
                      const Int &positions);

@@ -2,8 +2,7 @@
 //
 //   direct     the consumers' own loads, if the first column may not be a multiple of 16 bytes
 //   cp.async   of the consumers, where there is no TMA, and else of the copiers, for a gather of
-//   short
-//              runs in a tile loop
+//              short runs in a tile loop
 //   TMA        for the rest
 //
 // TMA takes one instruction for each run and panel, all from one lane. With runs of one row that is

@@ -1,17 +1,9 @@
 #include "kernels/serving/slots.h"
 
-#include "support/message.h"
-
-#include <kiln/faults.h>
+#include "kernels/faults.h"
 
 namespace kiln::kernels {
 namespace {
-
-// Exported kernels hold this fault's code, so neither its name nor its details may change.
-const Fault wrong_slot("slots", [](std::span<const int64_t> details) {
-  return concat("slots[", details[0], "] is ", details[1], ", but the cache has only ", details[2],
-                " slots; enlarge it, or skip the token with a negative slot");
-});
 
 TableOf<Int, 1> slot_table(DType dtype) {
   if (dtype == DType::i64)
@@ -35,8 +27,7 @@ void fill_slots(const SlotClass &shape) {
         const Int given = select(token < tokens, slots(token), -1);
         // The clamps make this a division of 32 bits. Nothing is stored to a page outside the pool.
         const Int slot = clamp(given, 0, most_slots), size = max(page_size, 1);
-        const Int h =
-            checks ? checked(head, given >= room, wrong_slot.code(), {token, given, room}) : head;
+        const Int h = checks ? checked_slot(head, token, given, room) : head;
         return To[select(given < 0, -1, slot / size)][h].rows(slot % size, 1);
       };
       const Range columns{shape.column_tiles() == 1 ? Int(0) : column_tile * shape.tile_n(),

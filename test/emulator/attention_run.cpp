@@ -94,8 +94,9 @@ BackwardRun::BackwardRun(Target target, const Variant &variant, AttentionShape s
   sums_are_transposed_ = kernels::is_by_dim(sums);
   if (sums_are_transposed_)
     dq_sums_ = floats({1, shape.heads, shape.dim, shape.q_len});
-  compile(full,
-          [&] { kernels::backward_by_keys(backward, {.dk = true, .dv = true, .dq = sums}, full); });
+  compile(full, [&] {
+    kernels::backward_by_keys(backward, {.dk = true, .dv = true, .dq = sums}, {}, full);
+  });
 }
 
 Counters BackwardRun::launch(const std::string &ptx, const Options &options) const {
