@@ -99,12 +99,19 @@ KernelWork describe_work(const AttentionArguments &call, Side side, bool has_mas
           .is_even = is_even};
 }
 
+bool reads_table(const Mask &mask) {
+  const trace::Region *function = mask.traced().region();
+  return function && std::ranges::count(trace::operands_first(*function), trace::Op::lookup,
+                                        &trace::Node::op) > 0;
+}
+
 } // namespace
 
 bool can_divide_heads(const Mask &mask) { return !depends_on_head(mask); }
 
 WorkModel::WorkModel(const Mask &mask)
-    : names_(names_in({.mask = mask})), can_divide_heads_(can_divide_heads(mask)) {
+    : names_(names_in({.mask = mask})), can_divide_heads_(can_divide_heads(mask)),
+      reads_table_(reads_table(mask)) {
   if (!mask.empty())
     mask_.emplace(std::make_shared<const trace::Region>(*mask.traced().region()));
 }
@@ -139,6 +146,10 @@ Division WorkModel::divide(const AttentionArguments &call, const Bindings &bindi
   const int64_t length = std::max(call.q.shape()[2], call.k.shape()[2]);
   const auto divide_side = [&](Side side) {
     const KernelWork dense = describe_work(call, side, mask_.has_value(), length);
+    // A table may hide nearly everything, as short documents do, and then parts only add their
+    // costs.
+    if (reads_table_ && 2 * dense.tiles > multiprocessors)
+      return TileDivision();
     const int64_t most =
         most_parts_per_multiprocessor * multiprocessors / std::max<int64_t>(dense.tiles, 1);
     const TileDivision division = find_fastest(

@@ -42,6 +42,7 @@ private:
   std::optional<IntervalFunction> mask_;
   runtime::Names names_;
   bool can_divide_heads_;
+  bool reads_table_;
 };
 
 /// A mask is planned for each head only if the loop over the heads has a fixed length.

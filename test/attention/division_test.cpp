@@ -58,6 +58,13 @@ TEST(Division, KnowsThatAWindowIsLittleWork) {
   EXPECT_TRUE(divide(masks::sliding_window(window), call, {window = 8000}).divides());
 }
 
+TEST(Division, LeavesDocumentsWholeOnceHalfTheDeviceIsBusy) {
+  const Table<int, 2> doc("doc");
+  const Mask mask = masks::causal() && masks::documents(doc);
+  EXPECT_FALSE(divide(mask, call_of(1, 32, 4, 4096, 4096)).divides());
+  EXPECT_TRUE(divide(mask, call_of(1, 16, 1, 4096, 4096)).divides());
+}
+
 /// `workspace_bytes` sees no bindings, and the parts' sums must not grow with the length.
 TEST(Division, HasFewPartsAndNoMoreWithBindings) {
   const Scalar<int> window("window");
