@@ -102,10 +102,12 @@ void add_work_list(RecipeBuilder &recipe, const ShapeClass &shape, TileRows rows
                                                          blocks * most_splits_per_block);
   limit_work_items(recipe, items * value_pieces(shape));
   const Size queries = recipe.hold(q.extent(0) * q.extent(1) * q.extent(2));
-  const Size part_rows = recipe.hold(min(queries, most_part_rows_per_block) * blocks);
+  const Size part_rows =
+      recipe.hold(min(queries, shape.is_batch_invariant ? 0 : most_part_rows_per_block) * blocks);
 
   const auto table = [&](const Size &length) {
-    return recipe.plan_cut(DType::i32, {length, work_list_columns});
+    // A call with no queries may have no tensor that says where to put a table.
+    return recipe.plan_cut(DType::i32, {length * (queries > 0), work_list_columns});
   };
   recipe.define("segment_starts", table(segments + 1));
   recipe.define("listed_items", recipe.define("work_items", table(items)));
@@ -224,7 +226,8 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
     recipe.launch_planner(
         helper("attention_work", [&] { list_work(variant.mask, shape, rows, schedule); }));
     recipe.launch(main);
-    recipe.launch(merge(four_consumers));
+    if (!shape.is_batch_invariant)
+      recipe.launch(merge(four_consumers));
   } else {
     if (shape.packing.packs_queries)
       recipe.launch(find_tiles(rows.tokens));

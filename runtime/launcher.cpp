@@ -202,7 +202,8 @@ void Launcher::run(const compiler::Entry &entry, Function &function) {
                    .arguments = pointers,
                    .regions = regions_,
                    .stream = stream_,
-                   .starts_early = entry.starts_early});
+                   // Blocks that start early would wait on the multiprocessors that were left free.
+                   .starts_early = entry.starts_early && reserved_multiprocessors == 0});
 }
 
 } // namespace kiln::runtime

@@ -15,6 +15,8 @@ namespace {
 
 /// Work items with at most this many rows are light.
 constexpr int most_light_rows = 64;
+/// Those that take more than this fraction of a share are long.
+constexpr float long_fraction = 1.0F / 3;
 /// Merging the splits of one row takes about as long as visiting this many keys.
 constexpr float merge_cost = 28;
 /// Splits are shorter than this only where some blocks would otherwise have no work.
@@ -56,11 +58,12 @@ public:
   }
 
   SegmentCounts count(const SegmentWork &work, const Float &total_cost) const {
-    const Int splits = choose_splits(work, total_cost / Float(blocks_));
-    const Int items = work.items * splits;
+    const Float share = total_cost / Float(blocks_);
+    const Int splits = choose_splits(work, share), items = work.items * splits;
     const Int queries = select(splits > 1, work.sequence.queries.length * heads(), 0);
-    return {select(work.is_light(), items, 0), select(work.is_light(), 0, items), queries * splits,
-            queries, splits};
+    const Bool is_long = Float(work.keys) > share * long_fraction * Float(splits);
+    const Int others = select(is_long, 0, items), light = select(work.is_light(), others, 0);
+    return {light, others - light, queries * splits, queries, splits, items - others};
   }
 
   /// Item `own` of segment `s`.
@@ -89,17 +92,20 @@ public:
             span.length * heads()};
   }
 
-  /// Whether the item at `place` is heavy, and its number among those of its kind. Heavy items come
-  /// in bursts that fill half of the blocks, so that memory and the tensor cores are both busy
-  /// while a burst still finds its keys in the L2 cache. A quarter of the light ones even out the
-  /// end.
-  std::pair<Bool, Int> interleave_kinds(const SegmentCounts &totals, const Int &place) const {
+  /// The kind of the item at `place`, as its column of "segment_starts", and its number among
+  /// those. Long items come first. Then heavy ones come in bursts that fill half of the blocks, so
+  /// that memory and the tensor cores are both busy while a burst still finds its keys in the L2
+  /// cache. A quarter of the light ones even out the end.
+  std::pair<Int, Int> interleave_kinds(const SegmentCounts &totals, const Int &place) const {
     const Int burst = max(blocks_ / 2, 1), bursts = quotient(totals.heavy_items + burst - 1, burst);
     const Int period = burst + quotient(totals.light_items - totals.light_items / 4, bursts);
-    const Int periods = quotient(place, period), rest = place - periods * period;
+    const Int later = place - totals.long_items;
+    const Int periods = quotient(later, period), rest = later - periods * period;
     const Int heavy = min(periods * burst + min(rest, burst), totals.heavy_items);
     const Bool is_heavy = rest < burst && heavy < totals.heavy_items;
-    return {is_heavy, select(is_heavy, heavy, place - heavy)};
+    const Int kind = select(is_heavy, SegmentCounts::heavy_column, SegmentCounts::light_column);
+    return {select(later < 0, SegmentCounts::long_column, kind),
+            select(later < 0, place, select(is_heavy, heavy, later - heavy))};
   }
 
   const ForwardInputs in;
@@ -224,9 +230,7 @@ void list_work(const Mask &mask, const ShapeClass &shape, TileRows rows, const S
   work_loop({ceil_divide(max(items, queries), m)}, 1, [&](Int tile) {
     const Range rows{tile * m, m};
     const auto kind_at = [&](const Int &i) { return planner.interleave_kinds(list.totals(), i); };
-    const Tile kinds = tabulate(rows, [&](Int i) {
-      return select(kind_at(i).first, SegmentCounts::heavy_column, SegmentCounts::light_column);
-    });
+    const Tile kinds = tabulate(rows, [&](Int i) { return kind_at(i).first; });
     store(Items.rows(0, items), rows.first, 0,
           list_rows(list, kinds, tabulate(rows, [&](Int i) { return kind_at(i).second; }),
                     [&](Int s, Int own) { return planner.list_item(list, s, own); }));

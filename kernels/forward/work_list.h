@@ -25,17 +25,18 @@ constexpr int most_part_rows_per_block = 256;
 /// What a segment has of each thing that is numbered. In "segment_starts", it is what all earlier
 /// segments have.
 struct SegmentCounts {
-  static constexpr int light_column = 0, heavy_column = 1, query_column = 3;
+  static constexpr int light_column = 0, heavy_column = 1, query_column = 3, long_column = 5;
 
   Int light_items; ///< Those with few rows, which memory bounds.
   Int heavy_items; ///< Those with many, which the tensor cores bound.
   Int part_rows;
   Int split_queries;
   Int splits;
+  Int long_items; ///< Those of either kind that must start at once to end in time.
 
-  Int items() const { return light_items + heavy_items; }
+  Int items() const { return light_items + heavy_items + long_items; }
   WorkListRow row() const {
-    return {light_items, heavy_items, part_rows, split_queries, splits, 0, 0, 0};
+    return {light_items, heavy_items, part_rows, split_queries, splits, long_items, 0, 0};
   }
 };
 
@@ -69,7 +70,8 @@ public:
   Int segments() const { return segments_; }
   Int before(const Int &s, const Int &column) const { return starts_(s, column); }
   SegmentCounts before(const Int &s) const {
-    return {starts_(s, 0), starts_(s, 1), starts_(s, 2), starts_(s, 3), starts_(s, 4)};
+    return {starts_(s, 0), starts_(s, 1), starts_(s, 2),
+            starts_(s, 3), starts_(s, 4), starts_(s, 5)};
   }
   SegmentCounts totals() const { return before(segments_); }
 

@@ -100,6 +100,12 @@ TEST(ServingPlans, OtherShapesAreRefusedAndLeaveThePlanWhole) {
   EXPECT_TRUE(call.holds_result_of(attention.variant()));
 }
 
+TEST(ServingPlans, AnEmptyBatchHasAnEmptyPlan) {
+  const Attention attention({masks::causal()}, {.batch_invariant = true});
+  const Call call({.batch = 0, .q_len = 1});
+  EXPECT_EQ(attention.plan(call.arguments, {}, nullptr, PlanScope::work).bytes(), 0);
+}
+
 TEST(ServingPlans, OneOfTheWorkAloneFollowsAMasksTables) {
   const Table<bool, 2> map("map");
   const Attention attention({[&](const Position &p) { return map(p.b, p.k / 100); }});

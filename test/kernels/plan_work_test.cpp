@@ -84,10 +84,10 @@ std::vector<Item> plan(const Step &step) {
 
   const std::vector<int64_t> sums = starts.ints(), listed = items.ints();
   const int64_t *totals = &sums[sums.size() - work_list_columns];
-  EXPECT_LE(totals[0] + totals[1], room);
+  EXPECT_LE(totals[0] + totals[1] + totals[5], room);
   EXPECT_LE(totals[2], blocks * most_part_rows_per_block);
   std::vector<Item> result;
-  for (int64_t i = 0; i < std::min(totals[0] + totals[1], room); ++i) {
+  for (int64_t i = 0; i < std::min(totals[0] + totals[1] + totals[5], room); ++i) {
     const int64_t *row = &listed[i * work_list_columns];
     const int64_t tokens = std::min<int64_t>(row[1] - row[3], rows.tokens);
     const int64_t position = row[3] + row[2] - row[1];
@@ -172,6 +172,13 @@ TEST(WorkList, AWindowSplitsOnlyWhatItShows) {
 TEST(WorkList, WorkThatIsEvenAlreadyIsNotSplit) {
   for (const Step &step : {Step{std::vector(64, 1), std::vector(64, 4096)}, Step{{512}, {32768}}})
     EXPECT_THAT(plan(step), testing::Each(testing::Field(&Item::part, -1)));
+}
+
+TEST(WorkList, ALongCachedPrefixStartsBeforeAFreshPrompt) {
+  const Step step{{8192, 32}, {8192, 120000}};
+  const std::vector<Item> items = plan(step);
+  expect_each_key_once(step, items);
+  EXPECT_EQ(items.front().segment, 2);
 }
 
 TEST(WorkList, APrefillRunsBesideTheDecodes) {
