@@ -87,11 +87,14 @@ Launcher::Launcher(Program &program, const Operands &operands, Device &device, S
 }
 
 void Launcher::list_regions() {
+  FaultRecord &faults = device_.fault_record();
+  // Offsets that overlap make blocks race, and the error should name the offsets.
+  const bool has_fault = std::atomic_ref(faults.words[0]).load() != compiler::no_fault;
   for (const compiler::TensorUse &use : manifest_.tensors)
     if (const Operand &operand = operands_[use.parameter]; operand.has_elements())
       regions_.push_back({operand.parameter->name, operand.begin,
-                          static_cast<size_t>(operand.end - operand.begin), use.written});
-  FaultRecord &faults = device_.fault_record();
+                          static_cast<size_t>(operand.end - operand.begin), use.written,
+                          has_fault});
   regions_.push_back({"(faults)", faults.words.data(), sizeof faults.words, true});
   if (!scratch_.memory)
     return;

@@ -102,11 +102,7 @@ TEST(Fp8Cache, InPages) {
   batch.page_size = 3;
   for (const int64_t dim : {128, 256}) {
     batch.dim = batch.v_dim = dim;
-    const auto call = [&] { return serves(Attention({masks::causal()}), batch); };
-    if (dim > 128 && device().target() == "sm86")
-      EXPECT_THAT(call, throws(ErrorKind::schedule, "shared memory"));
-    else
-      EXPECT_TRUE(call());
+    EXPECT_TRUE(serves(Attention({masks::causal()}), batch));
   }
 }
 

@@ -50,9 +50,8 @@ Batch draw_batch(Dice &dice) {
     batch.queries = Queries::packed;
 
   const int step = kind <= 1 ? 16 : 8;
-  const int widest = kind == 1 && device().target() == "sm86" ? 128 : 256;
   const auto draw_dim = [&] {
-    return dice.one_in(2) ? dice.among({64, 128}) : step * dice.between(1, widest / step);
+    return dice.one_in(2) ? dice.among({64, 128}) : step * dice.between(1, 256 / step);
   };
   batch.dim = draw_dim();
   batch.v_dim = dice.one_in(4) ? draw_dim() : batch.dim;

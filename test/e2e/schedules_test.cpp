@@ -85,7 +85,10 @@ TEST_P(OneNamedOption, ChangesOthersOnlyToFit) {
 
   const Schedule chosen = schedule_for(named, dim, is_backward);
   EXPECT_EQ(chosen.get(name), value);
-  const Schedule unshrunk = named.with_defaults(schedule_for({}, dim, is_backward));
+  Schedule unshrunk = named.with_defaults(schedule_for({}, dim, is_backward));
+  // Consumers that shared rows would fit, but the documented choice is as many as divide the rows.
+  if (letters == "tile_m" && value % (64 * *unshrunk.get("consumers")) != 0)
+    unshrunk.set("consumers", value / 64);
   if (chosen.to_string() != unshrunk.to_string())
     EXPECT_THAT([&] { schedule_for(unshrunk, dim, is_backward); },
                 throws(ErrorKind::schedule, "does not fit"));

@@ -49,10 +49,11 @@ extern kiln::Stream stream;
 extern std::vector<Layer> layers;
 extern std::vector<float> floats;
 
-extern kiln::Int tiles;
+extern kiln::Int tiles, split, splits, row, column, i, j;
+extern kiln::Tile part;
 extern kiln::Scalar<int> window;
 extern kiln::Table<int, 2> doc;
-extern kiln::Global A, B;
+extern kiln::Global A, B, Parts, Arrivals;
 
 extern kiln::Tensor a, b, q, k, v, out, lse, dout, dq, dk, dv, ids, host_ids, weights, dbias;
 extern kiln::Tensor lengths, pages, k_pool, v_pool, prefix_k, prefix_v, own_k, own_v;

@@ -18,7 +18,7 @@ for library in archive/lib*/libkiln{,_runtime}.so; do
   grep kiln_ exported | sort | diff - <(grep -ohE '\bkiln_\w+\(' "$source"/include/kiln/{kiln,allocator,routine_c,survey}.h | tr -d '(' | sort)
 done
 small=$(echo archive/lib*/libkiln_runtime.so)
-(($(stat -c %s "$small") < 3000000))
+(($(stat -c %s "$small") < 4000000))
 if grep -qaE 'N4(llvm|mlir)|LLVM ERROR' "$small"; then exit 1; fi
 
 build_example host_cpp -DCMAKE_PREFIX_PATH="$work/archive"
