@@ -89,7 +89,7 @@ KILN_API std::vector<Value> when(const Bool &condition, const std::vector<Value>
 
 template <class... T>
 std::tuple<T...> typed(std::span<const Value> values) {
-  auto next = values.begin();
+  [[maybe_unused]] auto next = values.begin();
   return std::tuple<T...>{T(next++->node())...};
 }
 

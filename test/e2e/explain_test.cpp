@@ -19,7 +19,7 @@ TEST(Explain, CountsTheTilesThatTheKernelVisits) {
 
   const Explanation found = explain(attention, call.arguments, bindings);
   EXPECT_EQ(found.visited, tiles_visited(attention.kernel(call.arguments), call.problem));
-  const double visible_flops = (2 * 400 * 401 / 2 + 100 * 101 / 2) * 4.0 * call.problem.dim;
+  const double visible_flops = (2 * 400 * 401 / 2.0 + 100 * 101 / 2.0) * 4.0 * call.problem.dim;
   EXPECT_DOUBLE_EQ(found.useful, visible_flops / emulator_counters().mma_flops);
 }
 
