@@ -9,6 +9,7 @@
 #include "support/words.h"
 
 #include <dlfcn.h>
+#include <sys/stat.h>
 
 namespace kiln::runtime {
 namespace {
@@ -79,16 +80,22 @@ std::optional<std::string> read_current(const std::string &entry_name) {
   return digest_of_files(files) == recorded ? std::optional(std::string(text)) : std::nullopt;
 }
 
-/// A file that was saved during the build may not be the one that the compiler read.
+/// Unlike the time of the last write, no copy or move can set this back. It is 0 for a missing
+/// file.
+std::pair<int64_t, int64_t> time_of_change(const std::string &file) {
+  struct stat status{};
+  stat(file.c_str(), &status);
+  return {status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+}
+
+/// A file that was saved since `marker` was may not be the one that the compiler read.
 void write_unless_changed(const std::string &entry_name, const Words &files,
-                          fs::file_time_type start, const std::string &program) {
+                          const std::string &marker, const std::string &program) {
   std::string entry = digest_of_files(files);
   if (entry.empty())
     return note("cannot read all that a kernel's source includes, so its build is not cached");
   for (const std::string &file : files) {
-    std::error_code counts_as_old;
-    const fs::file_time_type saved = fs::last_write_time(file, counts_as_old);
-    if (start < saved && saved <= fs::file_time_type::clock::now())
+    if (time_of_change(file) > time_of_change(marker))
       return;
     entry += '\n' + file;
   }
@@ -136,8 +143,13 @@ std::string build_program(const std::string &source, const Words &flags) {
        "-rpath", "-Xlinker", library.parent_path()});
 
   std::string program = read_file(built);
-  write_unless_changed(entry_name, parse_dependencies(read_file(rule)), fs::last_write_time(main),
-                       program);
+  // The compiler lists only headers, and these flags may bring in any other file.
+  const auto may_name_file = [](const std::string &flag) {
+    std::error_code is_no_file;
+    return flag.starts_with("-l") || flag.starts_with('@') || fs::is_regular_file(flag, is_no_file);
+  };
+  if (std::ranges::none_of(flags, may_name_file))
+    write_unless_changed(entry_name, parse_dependencies(read_file(rule)), main, program);
   return program;
 }
 

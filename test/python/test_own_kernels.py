@@ -290,3 +290,13 @@ def test_a_graph_replays_the_kernels():
     x.copy_(randn(70, 64))
     graph.replay()
     assert torch.equal(out, chained(x, y, 2))
+
+
+def test_a_build_follows_a_file_that_its_flags_name(tmp_path):
+    source, flags = tmp_path / "scales.cpp", tmp_path / "flags.txt"
+    source.write_text(SCALES, encoding="utf-8")
+    (tmp_path / "factor.h").touch()
+    for factor in (2, 3):
+        flags.write_text(f"-DFACTOR={factor}")
+        kiln.Kernel(source, flags=[f"@{flags}"])(out=(out := torch.empty(64, 8, device=DEVICE)))
+        assert out.unique().item() == factor
