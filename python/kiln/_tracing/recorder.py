@@ -102,6 +102,14 @@ class Value:
         self.dtype = dtype or KIND_DTYPES[kind]
 
 
+def _moved_number(number: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A CUDA graph cannot capture a copy from the host, so it keeps the value, as PyTorch's do."""
+    is_plain = type(number) is torch.Tensor and number.is_cpu and not number.requires_grad
+    if is_plain and device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        return torch.full((), number.item(), dtype=number.dtype, device=device)
+    return number.to(device)
+
+
 class Trace:
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -190,7 +198,7 @@ class Trace:
         if tensor.dtype not in _TABLE_DTYPES:
             tensor = tensor.to(KIND_DTYPES[kind_of_dtype(tensor.dtype)])
         if tensor.dim() == 0 and tensor.device != self.device:
-            tensor = tensor.to(self.device)  # PyTorch lets these mix with any device.
+            tensor = _moved_number(tensor, self.device)  # PyTorch lets these mix with any device.
         self.tables.append(tensor)
         return len(self.tables) - 1
 
