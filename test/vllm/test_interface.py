@@ -261,6 +261,14 @@ def test_wrong_functions_are_refused_at_start(config, given, message):
         make_layer(config)
 
 
+def test_own_functions_are_refused_in_sleep_mode(config):
+    config.model_config.enable_sleep_mode = True
+    make_layer(config)
+    config.additional_config = {"kiln": {"mask": f"{__name__}:own_mask"}}
+    with pytest.raises(kiln.ArgumentError, match="enable_sleep_mode"):
+        make_layer(config)
+
+
 def test_own_functions_need_the_tokens_own_numbers(config):
     config.additional_config = {"kiln": {"mask": f"{__name__}:own_mask"}}
     layer = make_layer(config, kind=ChunkedLocalAttention, attention_chunk_size=32)

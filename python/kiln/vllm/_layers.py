@@ -58,6 +58,12 @@ class KilnImpl(AttentionImpl):
 
         self._layers = config.compilation_config.static_forward_context
         self._own = OwnFunctions.of(config)
+        may_hold_tensors = alibi_slopes is not None or self._own.mask or self._own.score
+        if may_hold_tensors and config.model_config.enable_sleep_mode:
+            raise ArgumentError(
+                "vLLM's sleep mode may discard ALiBi's slopes and the tensors of your functions, "
+                "and would not restore them; turn enable_sleep_mode off"
+            )
         self._kind = Kind(
             window=sliding_window,
             soft_cap=float(logits_soft_cap or 0),
