@@ -87,8 +87,9 @@ TEST_P(OneNamedOption, ChangesOthersOnlyToFit) {
   EXPECT_EQ(chosen.get(name), value);
   Schedule unshrunk = named.with_defaults(schedule_for({}, dim, is_backward));
   // Consumers that shared rows would fit, but the documented choice is as many as divide the rows.
-  if (letters == "tile_m" && value % (64 * *unshrunk.get("consumers")) != 0)
-    unshrunk.set("consumers", value / 64);
+  const int rows_each = 64 >> unshrunk.get("split_columns").value_or(0);
+  if (letters == "tile_m" && value % (rows_each * *unshrunk.get("consumers")) != 0)
+    unshrunk.set("consumers", value / rows_each);
   if (chosen.to_string() != unshrunk.to_string())
     EXPECT_THAT([&] { schedule_for(unshrunk, dim, is_backward); },
                 throws(ErrorKind::schedule, "does not fit"));
