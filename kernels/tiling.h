@@ -26,6 +26,10 @@ inline Dims by_heads(int64_t dim) { return {dynamic, dynamic, dynamic, dim}; }
 /// The columns of a head of `dim`, padded to a multiple. A load gives zeros for the padding.
 inline Range padded(int dim, int multiple) { return {0, ceil_divide(dim, multiple) * multiple}; }
 
+/// A result wider than this does not fit the registers, and is computed in pieces of its columns.
+constexpr int widest_piece = 256;
+constexpr int count_pieces(int dim) { return (dim + widest_piece - 1) / widest_piece; }
+
 /// How many products an MMA sums at a time.
 constexpr int mma_depth(DType dtype) { return dtype == DType::e4m3 ? 32 : 16; }
 

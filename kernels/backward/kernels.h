@@ -11,6 +11,7 @@
 
 #include "kernels/backward/sum.h"
 #include "kernels/batch.h"
+#include "kernels/tiling.h"
 
 #include <kiln/derivative.h>
 #include <kiln/schedule.h>
@@ -86,9 +87,6 @@ struct RowTotals {
   Table<int32_t, 2> largest_lse{"largest_lse_bits"};
 };
 
-/// The most columns of a gradient that one work item has registers for.
-constexpr int widest_piece = 256;
-constexpr int count_pieces(int dim) { return (dim + widest_piece - 1) / widest_piece; }
 /// Whether a gradient is cut into pieces. Each of the three then needs a kernel of its own.
 constexpr bool is_wide(const BackwardShape &shape) {
   return std::max(shape.dim, shape.v_dim) > widest_piece;

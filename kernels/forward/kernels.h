@@ -5,6 +5,7 @@
 // "k_scales" and "v_scales", and those of TracedDropout and Batch.
 
 #include "kernels/batch.h"
+#include "kernels/tiling.h"
 
 #include <kiln/schedule.h>
 
@@ -56,7 +57,7 @@ constexpr float least_folded_scale = 0x1p-100F;
 constexpr int most_splits = 1024;
 
 /// Values too wide for the registers are cut into this many pieces, each a work item of its own.
-constexpr int value_pieces(const ShapeClass &shape) { return (shape.v_dim + 255) / 256; }
+constexpr int value_pieces(const ShapeClass &shape) { return count_pieces(shape.v_dim); }
 
 /// FlashAttention, and with few queries Flash-Decoding, which splits the keys "split_count" ways.
 /// Several splits write "part_out", "part_lse" and "part_remainder" in place of the result. Those
