@@ -35,13 +35,6 @@ void expect_dtypes(const AttentionArguments &call) {
     expect_16_bit_float("out", call.out.dtype());
   else
     expect_dtype("out", call.out, q);
-
-  const Sequences &sequences = call.sequences;
-  if (q == DType::e4m3 &&
-      (sequences.q_offsets || sequences.page_table || call.dropout.probability > 0))
-    fail_argument(
-        "e4m3 queries take no offsets, pages or dropout; keep 'q' in 16 bits, with e4m3 'k' and "
-        "'v'");
 }
 
 /// Returns the number of sequences.
@@ -150,8 +143,8 @@ void AttentionArguments::validate() const {
                   " of 'q'; the tensors are [batch, heads, length, dim]");
   expect_dtypes(*this);
   const bool is_float8 = k.dtype() == DType::e4m3;
-  expect_head_dim(is_float8 ? "k" : "q", k, is_float8 ? 256 : 576);
-  expect_head_dim("v", v, is_float8 ? 256 : 512);
+  expect_head_dim(is_float8 ? "k" : "q", k, 576);
+  expect_head_dim("v", v, 512);
   expect_scales("scales.q", scales.q, q, sequence_count, q_len);
   expect_scales("scales.k", scales.k, k, sequence_count, key_capacity(*this));
   expect_scales("scales.v", scales.v, v, sequence_count, key_capacity(*this));

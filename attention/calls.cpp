@@ -133,7 +133,7 @@ AttentionCalls::AttentionCalls(const Variant &variant, const AttentionOptions &o
   if (options.splits < 0 || options.splits > most_splits)
     fail_argument("`splits` must be from 0 to ", most_splits, ", not ", options.splits);
   if (options.splits > 1 && options.batch_invariant)
-    fail_argument("a batch-invariant call is never split; leave `splits` at 0");
+    fail_argument("a batch-invariant call chooses its own splits; leave `splits` at 0");
 }
 
 Recipe AttentionCalls::make_forward(const Destination &destination, const Inputs &inputs,

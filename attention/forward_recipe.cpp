@@ -20,6 +20,14 @@ constexpr int64_t longest_unplanned_cache = 2048;
 /// tiles.
 constexpr int64_t least_prefill_rows = 2048;
 
+/// The kernel for the 8-bit tensor cores needs a transposed copy of the values, which only a plain
+/// batch can afford. A batch-invariant call must have the bits of the same tokens in pages.
+bool suits_float8_products(const ShapeClass &shape, const AttentionOptions &options) {
+  return !shape.packing.packs_queries && shape.packing.page_divisor == 0 && !shape.drops &&
+         std::max(shape.dim, shape.v_dim) <= widest_piece && options.splits <= 1 &&
+         !options.batch_invariant;
+}
+
 /// Whether the call may be an engine's step, with prefills and decodes in it.
 bool may_be_mixed(const ShapeClass &shape, const AttentionOptions &options) {
   return shape.packing.packs_queries && shape.packing.has_key_lengths && options.splits == 0;
@@ -61,12 +69,23 @@ bool has_work_list(const AttentionArguments &arguments, const ShapeClass &shape,
 }
 
 /// As many heads of a group as fit a tile and see the same keys.
-TileRows choose_rows(const Mask &mask, const ShapeClass &shape, int tile_m) {
+TileRows choose_rows(Target target, const Mask &mask, const ShapeClass &shape,
+                     const Schedule &schedule) {
+  const int tile_m = *schedule.get("tile_m");
   const bool packs_heads = shape.has_few_queries || shape.has_work_list;
   int heads = packs_heads && !depends_on_head(mask) ? tile_m : 1;
   while (shape.group % heads != 0)
     --heads;
-  return {shape.has_one_query && heads > 1 ? 1 : tile_m / heads, heads};
+  // Consumers that the rows do not go round divide the columns, except in tensor memory.
+  const int sharers = target == Target::sm100 ? 1 : std::max(*schedule.get("consumers") * 64 / tile_m, 1);
+  return {shape.has_one_query && heads > 1 ? 1 : tile_m / heads, heads,
+          count_pieces(kernels::ceil_divide(shape.v_dim, sharers))};
+}
+
+/// Whether the values are a view of the keys' first columns, as in latent attention.
+bool has_values_in_keys(const Tensor &k, const Tensor &v) {
+  return k.data() && k.data() == v.data() && k.strides() == v.strides() &&
+         v.shape()[3] <= k.shape()[3];
 }
 
 /// As many splits as fill the device. `items` are the work items before splitting.
@@ -83,7 +102,7 @@ Size choose_splits(RecipeBuilder &recipe, const Packing &packing, const Size &it
 void add_parts(RecipeBuilder &recipe, const ShapeClass &shape, const Size &matrices,
                const Size &rows) {
   recipe.define("part_out", recipe.cut(DType::f32, {matrices, rows, shape.v_dim}));
-  for (const char *column : {"part_lse", "part_remainder"})
+  for (const char *column : {"part_lse", "part_weight"})
     recipe.define(column, recipe.cut(DType::f32, {matrices, rows, 1}));
   recipe.define("out_elements", recipe.column(recipe["out"], 4));
 }
@@ -100,10 +119,10 @@ void add_work_list(RecipeBuilder &recipe, const ShapeClass &shape, TileRows rows
   const Size blocks = recipe.hold(recipe.input("resident_blocks").number() + 1);
   const Size items = recipe.define("work_item_room", tiles * (q.extent(1) / rows.heads) +
                                                          blocks * most_splits_per_block);
-  limit_work_items(recipe, items * value_pieces(shape));
+  limit_work_items(recipe, items * rows.pieces);
   const Size queries = recipe.hold(q.extent(0) * q.extent(1) * q.extent(2));
   const Size part_rows =
-      recipe.hold(min(queries, shape.is_batch_invariant ? 0 : most_part_rows_per_block) * blocks);
+      recipe.hold(min(queries, most_part_rows_per_block) * blocks);
 
   const auto table = [&](const Size &length) {
     // A call with no queries may have no tensor that says where to put a table.
@@ -138,16 +157,16 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
                    .folds_scale =
                        variant.score.empty() && arguments.scale_or_default() >= least_folded_scale,
                    .packing = packing_of(arguments),
-                   .float8 = arguments.q.dtype() == DType::e4m3   ? Float8Inputs::all
-                             : arguments.k.dtype() == DType::e4m3 ? Float8Inputs::cache
-                                                                  : Float8Inputs::none};
-  shape.is_batch_invariant = options.batch_invariant;
-  if (shape.float8 == Float8Inputs::all) {
-    if (options.splits > 1)
-      fail_argument(
-          "a call with e4m3 queries is never split; leave `splits` at 0, or pass 16-bit ones");
+                   .is_batch_invariant = options.batch_invariant};
+  if (arguments.q.dtype() == DType::e4m3 && suits_float8_products(shape, options)) {
+    shape.float8 = Float8Inputs::all;
     return shape;
   }
+  if (arguments.k.dtype() == DType::e4m3)
+    shape.float8 = Float8Inputs::cache;
+  else // Narrower heads gain too little to deserve kernels of their own.
+    shape.has_values_in_keys = shape.dim > widest_piece && has_values_in_keys(arguments.k, arguments.v);
+  shape.widens_queries = arguments.q.dtype() == DType::e4m3;
   shape.has_few_queries = has_few_queries(arguments, shape, options);
   shape.has_work_list = has_work_list(arguments, shape, options);
   shape.has_one_query =
@@ -172,7 +191,7 @@ void add_forward_values(RecipeBuilder &recipe, const ShapeClass &shape, TileRows
   if (shape.has_work_list)
     return add_work_list(recipe, shape, rows);
   const Size tiles = add_tiles(recipe, shape.packing, Side::queries, rows.tokens);
-  const Size items = q.extent(0) * (q.extent(1) / rows.heads) * tiles * value_pieces(shape);
+  const Size items = q.extent(0) * (q.extent(1) / rows.heads) * tiles * rows.pieces;
   if (!shape.has_few_queries)
     return limit_work_items(recipe, items);
 
@@ -188,7 +207,7 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
                       const ShapeClass &shape, const TableChecks &tables,
                       const Suspects *suspects) {
   const auto rows_of = [&](const Schedule &schedule) {
-    return choose_rows(variant.mask, shape, *schedule.get("tile_m"));
+    return choose_rows(target, variant.mask, shape, schedule);
   };
   const auto trace_main = [&](const Schedule &schedule) {
     const auto body = [&] {
@@ -226,8 +245,7 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
     recipe.launch_planner(
         helper("attention_work", [&] { list_work(variant.mask, shape, rows, schedule); }));
     recipe.launch(main);
-    if (!shape.is_batch_invariant)
-      recipe.launch(merge(four_consumers));
+    recipe.launch(merge(four_consumers));
   } else {
     if (shape.packing.packs_queries)
       recipe.launch(find_tiles(rows.tokens));

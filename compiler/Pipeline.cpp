@@ -44,6 +44,7 @@ void addSchedulingPasses(OpPassManager &passes) {
   simplify();
 
   // Where and when. Nothing canonicalizes from here on: `scf` patterns would reshape the loops.
+  add(createAssignFeeder());
   add(createHoistMmas());
   add(createShareRings());
   add(createUseSpareRoom());

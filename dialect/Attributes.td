@@ -17,7 +17,7 @@ def Kiln_Axis : I32EnumAttr<"Axis", "a tile's axis",
 def Kiln_Role : I32EnumAttr<"Role", "what a group of warps does",
     [I32EnumAttrCase<"Producer", 0, "producer">, I32EnumAttrCase<"Issuer", 1, "issuer">,
      I32EnumAttrCase<"Corrector", 2, "corrector">, I32EnumAttrCase<"Consumer", 3, "consumer">,
-     I32EnumAttrCase<"Copier", 4, "copier">]> {
+     I32EnumAttrCase<"Copier", 4, "copier">, I32EnumAttrCase<"Feeder", 5, "feeder">]> {
   let cppNamespace = "::kiln::ir";
 }
 
@@ -128,6 +128,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | `sm` | The target: 80, 86, 90 or 100. |
     | `consumers` | Warpgroups that hold the tiles in registers. They split a tile by rows, and by columns as far as it has too few rows. |
     | `split_columns` | On sm80, 2 to this power warps share each row, and split it by columns. |
+    | `feeder` | On sm90, one more warpgroup computes the operands that a loop's MMAs take from shared memory. |
     | `stages` | Ring depth for tiles loaded in a tile loop. |
     | `outer_stages` | The most ring depth for tiles loaded once per work item. |
     | `lag` | 1: a tile loop's last MMA runs an iteration late. 2: so does its accumulator's update. |
@@ -135,6 +136,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | `early_reads` | This many of a tile loop's staged vectors are read before its first MMA. |
     | `ping_pong` | Consumers take turns to issue MMAs. |
     | `dynamic_order` | Blocks draw work from a counter instead of striding over it. |
+    | `evict_first` | The tiles that TMA loads in a tile loop are the first to leave the L2 cache. |
     | `register_operand` | A left operand loaded outside its MMA's loop may be kept in registers. |
     | `staged_store` | Stores go through up to this many panels of shared memory and TMA. |
     | `lazy_rescale` | A softmax keeps its old maximum until the new one is larger by 2 to this power. |
@@ -147,6 +149,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     DefaultValuedParameter<"int", "90">:$sm,
     DefaultValuedParameter<"int", "2">:$consumers,
     DefaultValuedParameter<"int", "0">:$split_columns,
+    DefaultValuedParameter<"int", "0">:$feeder,
     DefaultValuedParameter<"int", "2">:$stages,
     DefaultValuedParameter<"int", "1">:$outer_stages,
     DefaultValuedParameter<"int", "0">:$lag,
@@ -154,6 +157,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     DefaultValuedParameter<"int", "0">:$early_reads,
     DefaultValuedParameter<"int", "0">:$ping_pong,
     DefaultValuedParameter<"int", "0">:$dynamic_order,
+    DefaultValuedParameter<"int", "0">:$evict_first,
     DefaultValuedParameter<"int", "0">:$register_operand,
     DefaultValuedParameter<"int", "0">:$staged_store,
     DefaultValuedParameter<"int", "0">:$lazy_rescale,
@@ -167,6 +171,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     /// Without one, the consumers load for themselves, and their MMAs are synchronous.
     bool hasProducer() const { return getAbilities().hasTma; }
     bool hasTensorMemory() const { return getAbilities().multiplier == Multiplier::Tcgen05; }
+    bool wantsFeeder() const { return getFeeder() != 0 && getAbilities().multiplier == Multiplier::Wgmma; }
     /// How many blocks share a work item.
     int64_t getBlocks() const { return hasTensorMemory() && getPair() != 0 ? 2 : 1; }
     /// How many warps share a row. wgmma and tcgen05 decide that for themselves.

@@ -39,6 +39,8 @@ bool runsIn(mlir::Operation *op, Role role);
 /// from them.
 bool mayLoad(mlir::Operation *op);
 bool mayRead(mlir::Operation *op);
+/// Whether `op` is in the consumers or the feeder.
+bool mayMultiply(mlir::Operation *op);
 
 /// The schedule of a kernel, or of the one around `op`.
 ScheduleAttr getSchedule(mlir::Operation *op);
@@ -64,7 +66,7 @@ Role getFiller(mlir::Value channel);
 bool isReadBy(mlir::Value channel, Role role);
 
 constexpr Role kRoles[] = {Role::Producer, Role::Copier, Role::Issuer, Role::Corrector,
-                           Role::Consumer};
+                           Role::Feeder, Role::Consumer};
 
 /// The type of a tile, or the vector of a softmax's state. Null for any other value.
 inline TileType getTileType(mlir::Value value) {

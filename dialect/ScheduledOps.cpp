@@ -25,6 +25,10 @@ bool kiln::ir::mayRead(Operation *op) {
          !runsIn(op, Role::Copier);
 }
 
+bool kiln::ir::mayMultiply(Operation *op) {
+  return runsIn(op, Role::Consumer) || runsIn(op, Role::Feeder);
+}
+
 Role kiln::ir::getFiller(Value channel) {
   for (Operation *user : channel.getUsers())
     if (auto role = user->getParentOfType<WarpRoleOp>();
@@ -76,7 +80,7 @@ LogicalResult WriteOp::verify() {
   TileType slot = getSlot().getType();
   if (slot.getTensorMemory())
     return verifyDeposit(*this, tile, slot);
-  bool exchanges = runsIn(*this, Role::Consumer) && tile.getRows() > 1 && tile.getColumns() > 1;
+  bool exchanges = mayMultiply(*this) && tile.getRows() > 1 && tile.getColumns() > 1;
   return success(
       succeeded((exchanges ? verifyExchangedMatrix : verifyStagedVector)(*this, tile, slot)) &&
       succeeded(verifyAcquired(*this, getSlot())));

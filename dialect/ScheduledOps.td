@@ -17,6 +17,7 @@ def Kiln_WarpRoleOp : Kiln_Op<"warp_role", [HasParent<"KernelOp">, NoTerminator,
     | `consumer` | The schedule's `consumers` warpgroups | Whatever no other role does | All |
     | `producer` | One warp of one more warpgroup | Loads, and finds the work | sm90, sm100 |
     | `copier` | The warps of that which have no other role | Gathers short runs of rows by cp.async | sm90, sm100 |
+    | `feeder` | One more warpgroup | Computes operands for the consumers' MMAs | sm90 |
     | `issuer` | One more warp of that for each team | Starts the MMAs | sm100 |
     | `corrector` | A warpgroup for each consumer | Rescales accumulators | sm100 |
 
@@ -86,6 +87,9 @@ class Kiln_RoleOp<string mnemonic> : Kiln_Op<mnemonic, [PredOpTrait<"it runs in 
 class Kiln_ConsumerOp<string mnemonic, list<Trait> traits = []>
     : Kiln_Op<mnemonic, !listconcat([Kiln_RunsIn<"Consumer">], traits)>;
 
+def Kiln_Multiplies : PredOpTrait<"it runs in a role that multiplies",
+    CPred<"::kiln::ir::mayMultiply(&$_op)">>;
+
 def Kiln_AcquireOp : Kiln_Op<"acquire", [Kiln_IsSlotOfChannel]> {
   let summary = "Waits until every reader has released the channel's next slot";
   let description = [{
@@ -118,7 +122,7 @@ def Kiln_AsyncCopyOp : Kiln_LoaderOp<"async_copy"> {
 def Kiln_WriteOp : Kiln_Op<"write"> {
   let summary = "Fills an acquired slot, or a borrowed one, from registers";
   let description = [{
-    Shared memory takes vectors, and the consumers' e4m3 and 16-bit matrices.
+    Shared memory takes vectors, and the consumers' or the feeder's e4m3 and 16-bit matrices.
 
     ```mlir
     kiln.write %ids into %slot : <1x128xi32, #lanes>, <1x128xi32, #linear>
@@ -221,7 +225,7 @@ def Kiln_ReceiveOp : Kiln_RoleOp<"receive"> {
 // Asynchronous work in the consumers
 //===------------------------------------------------------------------------------------------===//
 
-def Kiln_AsyncMmaOp : Kiln_MatrixProductOp<"async_mma", [Kiln_RunsIn<"Consumer">,
+def Kiln_AsyncMmaOp : Kiln_MatrixProductOp<"async_mma", [Kiln_Multiplies,
     OptionalTypesMatchWith<"the accumulator has the result's type", "result", "acc",
                            "::llvm::cast<::kiln::ir::PendingType>($_self).getTile()">]> {
   let summary = "Starts a `kiln.mma`";
@@ -236,7 +240,7 @@ def Kiln_AsyncMmaOp : Kiln_MatrixProductOp<"async_mma", [Kiln_RunsIn<"Consumer">
   let results = (outs Kiln_PendingType:$result);
 }
 
-def Kiln_AwaitOp : Kiln_ConsumerOp<"await", [TypesMatchWith<"the result is the pending tile",
+def Kiln_AwaitOp : Kiln_Op<"await", [Kiln_Multiplies, TypesMatchWith<"the result is the pending tile",
     "pending", "result", "::llvm::cast<::kiln::ir::PendingType>($_self).getTile()">]> {
   let summary = "Waits for an MMA, and lets the `newer` ones started since run on";
   let description = [{

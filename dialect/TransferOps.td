@@ -44,13 +44,14 @@ def Kiln_ExchangeOp : Kiln_Op<"exchange", [Pure, Kiln_IsSlotOfChannel]> {
   let summary = "A tile that the consumers compute, and then all read";
   let description = [{
     The identity, from the consumers' registers into shared memory, where an MMA can take it
-    transposed or as its right operand. A column arrives as a row, which every warp can read.
+    transposed or as its right operand. A column may arrive as a row, which every warp can read.
+    With `by_feeder`, the feeder computes the tile in the consumers' place.
 
     ```mlir
     %shared = kiln.exchange %ds via %ring : <128x64xbf16> via <1, <128x64xbf16, #swizzled>>
     ```
   }];
-  let arguments = (ins Kiln_RegisterTile:$tile, Kiln_ChannelType:$channel);
+  let arguments = (ins Kiln_RegisterTile:$tile, Kiln_ChannelType:$channel, UnitAttr:$by_feeder);
   let results = (outs Kiln_TileType:$slot);
   let assemblyFormat = "$tile `via` $channel attr-dict `:` type($tile) `via` type($channel)";
   let hasVerifier = 1;

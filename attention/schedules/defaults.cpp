@@ -19,7 +19,7 @@ using compiler::Target;
 
 /// docs/schedules.md describes these. An option that no row sets is left to the compiler.
 struct Options {
-  std::optional<int> split, tile_m, tile_n, tile_k, consumers, split_columns, stages, outer_stages,
+  std::optional<int> split, tile_m, tile_n, tile_k, consumers, feeder, split_columns, stages, outer_stages, evict_first,
       lag, ping_pong, early_mmas, early_reads, register_operand, staged_store, producer_registers,
       lazy_rescale, polynomial_exp, correction, dynamic_order, section_kib;
 };
@@ -37,6 +37,7 @@ enum class Calls {
   prefill_e4m3_cache,
   decode,
   decode_e4m3_cache,
+  latent,        ///< A decode whose values are the first columns of its keys.
   e4m3_no_score, ///< The queries are e4m3 too, and there is no score function.
   e4m3,
 };
@@ -128,12 +129,17 @@ constexpr ForwardRow forward_rows[] = {
     {tma,    prefill_e4m3_cache, 128, {.tile_m = 128, .tile_n = 128, .stages = 2}},
     // Only decoding at dims 128 and 576 was measured, and there few stages read fastest. Above dim 128,
     // shared memory narrows the tile.
+    {sm90,   decode_e4m3_cache,  128, {.tile_n = 128, .feeder = 1, .stages = 4, .producer_registers = 56}},
     {tma,    decode_e4m3_cache,  128, {.tile_n = 128, .stages = 4}},
     {sm100,  decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3}},
     {sm90,   decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3, .lazy_rescale = 0}}, // Lazy would spill.
+    {tma,    decode_e4m3_cache,  576, {.tile_n = 64, .tile_k = 128, .stages = 2, .lazy_rescale = 0}},
     {tma,    decode,              64, {.tile_n = 128, .stages = 4}},
     {tma,    decode,             128, {.tile_n = 128}},
     {tma,    decode,             256, {.tile_n = 64}},
+    {sm90,   latent,             576, {.tile_n = 64, .consumers = 2, .feeder = 1, .stages = 2, .producer_registers = 56}},
+    {sm90,   decode,             512, {.tile_n = 64, .consumers = 2, .feeder = 1, .stages = 1, .producer_registers = 56}},
+    {sm90,   decode,             576, {.tile_n = 32, .consumers = 2, .feeder = 1, .stages = 2, .producer_registers = 56}},
     {tma,    decode,             576, {.tile_n = 32, .stages = 2}},
 
     // These are the largest tiles that fit tensor memory without spilling. Only plain calls have registers
@@ -169,6 +175,7 @@ constexpr ForwardRow forward_rows[] = {
     {sm86,   prefill_e4m3_cache, 128, {.tile_m = 64}},
     {ampere, decode_e4m3_cache,  128, {.tile_m = 64, .stages = 2}},
     {ampere, decode_e4m3_cache,  256, {.tile_m = 64}},
+    {ampere, decode_e4m3_cache,  576, {.tile_m = 64, .tile_k = 128}},
     {ampere, decode,             128, {.tile_m = 64, .tile_n = 128}},
     {ampere, decode,             256, {.tile_m = 64}},
     {sm80,   decode,             576, {.tile_m = 64, .tile_n = 32}},
@@ -275,7 +282,8 @@ constexpr CommonRow gemm_rows[] = {
 Schedule to_schedule(const Options &o) {
   const std::pair<std::string_view, std::optional<int>> options[] = {
       {"split", o.split}, {"tile_m", o.tile_m}, {"tile_n", o.tile_n}, {"tile_k", o.tile_k},
-      {"consumers", o.consumers}, {"split_columns", o.split_columns}, {"stages", o.stages},
+      {"consumers", o.consumers}, {"feeder", o.feeder}, {"evict_first", o.evict_first},
+      {"split_columns", o.split_columns}, {"stages", o.stages},
       {"outer_stages", o.outer_stages}, {"lag", o.lag}, {"ping_pong", o.ping_pong},
       {"early_mmas", o.early_mmas}, {"early_reads", o.early_reads},
       {"register_operand", o.register_operand}, {"staged_store", o.staged_store},
@@ -298,7 +306,7 @@ bool covers(Calls calls, const Variant &variant, const ShapeClass &shape) {
   if (shape.float8 == Float8Inputs::cache)
     return calls == (shape.has_few_queries ? decode_e4m3_cache : prefill_e4m3_cache);
   if (shape.has_few_queries)
-    return calls == decode;
+    return calls == decode || (calls == latent && shape.has_values_in_keys);
   if (shape.has_work_list || shape.is_batch_invariant)
     return calls == mixed || calls == prefill;
   const bool has_only_mask = variant.score.empty() && shape.packing == Packing();

@@ -102,7 +102,8 @@ std::string name_class(const kernels::ShapeClass &shape) {
   return concat(name_shape("forward", shape), shape.has_few_queries ? ",few" : "",
                 shape.float8 == cache ? ",e4m3_cache"
                 : shape.float8 == all ? ",e4m3"
-                                      : "");
+                                      : "",
+                shape.has_values_in_keys ? ",values_in_keys" : "");
 }
 
 std::string name_class(const kernels::BackwardShape &shape, bool has_tables, bool deterministic) {

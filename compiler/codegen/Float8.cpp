@@ -80,6 +80,12 @@ static Value emitWiden(Emitter &e, Value element) {
   return arith::ExtFOp::create(e.b, e.b.getF32Type(), own);
 }
 
+/// An e4m3 fits a bf16, which is then the upper half of the f32. Rounding would take longer.
+static Value emitUpperHalf(Emitter &e, Value x) {
+  Scalar bits(e.b, arith::BitcastOp::create(e.b, e.b.getI32Type(), x));
+  return arith::BitcastOp::create(e.b, e.b.getBF16Type(), (bits >> 16).to(e.b.getI16Type()));
+}
+
 Value emitFloat8Op(Emitter &e, Operation &op) {
   ImplicitLocOpBuilder &b = e.b;
   if (auto constant = dyn_cast<arith::ConstantOp>(op); constant && isFloat8(constant.getType()))
@@ -105,6 +111,8 @@ Value emitFloat8Op(Emitter &e, Operation &op) {
   }
   if (auto widen = dyn_cast<arith::ExtFOp>(op); widen && isFloat8(widen.getIn().getType())) {
     Value x = emitWiden(e, e.getScalar(widen.getIn()));
+    if (widen.getType().isBF16())
+      return emitUpperHalf(e, x);
     return widen.getType().isF32() ? x : arith::TruncFOp::create(b, widen.getType(), x);
   }
   return {};

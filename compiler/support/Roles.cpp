@@ -19,7 +19,8 @@ WarpRoleOp findRole(KernelOp kernel, Role role) {
 int64_t countWarpgroups(KernelOp kernel) {
   ScheduleAttr schedule = kernel.getSchedule();
   int64_t consumers = schedule.getConsumers();
-  return (findRole(kernel, Role::Corrector) ? 2 * consumers : consumers) + schedule.hasProducer();
+  return (findRole(kernel, Role::Corrector) ? 2 * consumers : consumers) +
+         bool(findRole(kernel, Role::Feeder)) + schedule.hasProducer();
 }
 
 int64_t countTeams(KernelOp kernel) {

@@ -23,8 +23,6 @@ namespace {
 
 /// Addresses, loop state and the like, which a consumer needs beside its matrices.
 constexpr int64_t kScalarRegisters = 16;
-/// What ptxas wants beside the operands of one wgmma.
-constexpr int64_t kWgmmaRegisters = 26;
 constexpr int64_t kCorrectorRegisters = 40;
 constexpr int64_t kMaxWarpgroups = 8;
 
@@ -140,21 +138,16 @@ int64_t chooseProducerRegisters(KernelOp kernel) {
   return kernel.getSchedule().getConsumers() <= 2 ? 40 : 32;
 }
 
-/// ptxas holds each wgmma to the registers that a thread starts with, whatever it gains later.
-LogicalResult checkInstructions(KernelOp kernel) {
-  int64_t available = getLaunchRegisters(countWarpgroups(kernel));
-  WalkResult walk = kernel.walk([&](AsyncMmaOp mma) -> WalkResult {
-    int64_t groups = kernel.getSchedule().getColumnGroups(mma.getType().getTile().getRows());
-    int64_t columns =
-        std::min(getMmaColumns(mma.getRhsPart(), mma.getTransposeRhs()) / groups, kMmaMaxColumns);
-    int64_t needed = columns / 2 + (mma.getLhs().getType().isShared() ? 0 : 4) + kWgmmaRegisters;
-    if (needed <= available)
-      return success();
-    return emitScheduleError(kernel) << "an MMA of " << columns << " columns needs " << needed
-                                     << " registers, and a thread starts with " << available
-                                     << "; use narrower tiles or fewer consumers";
-  });
-  return failure(walk.wasInterrupted());
+/// Beyond their matrices, the feeder gets twice what each consumer does, since most scalar work is
+/// the feeder's.
+int64_t chooseFeederRegisters(KernelOp kernel, int64_t pool) {
+  auto countNeeded = [&](Role role) {
+    return llvm::sum_of(findPeakMatrices(findRole(kernel, role))) + kScalarRegisters;
+  };
+  int64_t consumers = kernel.getSchedule().getConsumers();
+  int64_t spare = pool - consumers * countNeeded(Role::Consumer) - countNeeded(Role::Feeder);
+  int64_t consumer = (countNeeded(Role::Consumer) + spare / (consumers + 2)) / 8 * 8;
+  return std::clamp<int64_t>(pool - consumers * consumer, 24, 256);
 }
 
 LogicalResult splitRegisters(KernelOp kernel) {
@@ -172,24 +165,28 @@ LogicalResult splitRegisters(KernelOp kernel) {
            << "registers come in eights from 24, and producer_registers is " << producer;
   int64_t pool = getLaunchRegisters(warpgroups) * warpgroups;
   if (schedule.hasProducer())
-    pool -= producer + (warpgroups - 1 - consumers) * kCorrectorRegisters;
+    pool -= producer + (findRole(kernel, Role::Corrector) ? consumers * kCorrectorRegisters : 0);
+  int64_t feeder = findRole(kernel, Role::Feeder) ? chooseFeederRegisters(kernel, pool) : 0;
+  pool -= feeder;
   int64_t consumer = std::min<int64_t>(pool / consumers / 8 * 8, 256);
 
   for (auto role : kernel.getOps<WarpRoleOp>()) {
     SmallVector<int64_t> matrices = findPeakMatrices(role);
     int64_t needed = llvm::sum_of(matrices) + kScalarRegisters;
-    std::string sum = "a consumer thread needs ";
+    bool isFeeder = role.getRole() == Role::Feeder;
+    int64_t available = isFeeder ? feeder : consumer;
+    std::string sum = isFeeder ? "a feeder thread needs " : "a consumer thread needs ";
     for (int64_t size : matrices)
       sum += std::to_string(size) + " + ";
     sum += llvm::formatv("{0} (scalars) = {1} registers and has {2}", kScalarRegisters, needed,
-                         consumer);
-    if (needed > consumer)
+                         available);
+    if (needed > available)
       return emitScheduleError(kernel) << sum << "; use smaller tiles or fewer consumers";
     if (!matrices.empty())
       emitRemark(kernel.getLoc(), sum);
     // Two warpgroups already have all the registers that a thread can address.
     if (schedule.hasProducer() && warpgroups > 2)
-      role.setRegisters(role.getRole() == Role::Consumer    ? consumer
+      role.setRegisters(role.getRole() == Role::Consumer || isFeeder ? available
                         : role.getRole() == Role::Corrector ? kCorrectorRegisters
                                                             : producer);
   }
@@ -204,8 +201,7 @@ struct AllocateResources : impl::AllocateResourcesBase<AllocateResources> {
                                    "its loads and stores; set pair=0";
       return signalPassFailure();
     }
-    if (failed(allocateShared(kernel)) || failed(splitRegisters(kernel)) ||
-        failed(checkInstructions(kernel)))
+    if (failed(allocateShared(kernel)) || failed(splitRegisters(kernel)))
       signalPassFailure();
   }
 };

@@ -6,9 +6,10 @@
 // height. It takes the layout of the matrices that it is broadcast against, and where its uses
 // disagree, each gets a `kiln.slice` to the layout that it needs.
 //
-// The exceptions are an interleaved operand, and a vector that is staged or gathered by, which is
+// The exceptions are the feeder's tiles, which its one warpgroup holds, an interleaved operand, and a vector that is staged or gathered by, which is
 // dealt round the lanes of the warps that do that.
 
+#include "compiler/analysis/FeederWork.h"
 #include "compiler/analysis/RowSplit.h"
 #include "compiler/support/Diagnostics.h"
 #include "compiler/support/Move.h"
@@ -63,6 +64,7 @@ public:
 
   LogicalResult run() {
     kernel.walk([&](MapOp map) { unshareRow(map); });
+    feeder = FeederWork(kernel);
     SmallVector<Operation *> ops;
     kernel.getBody()->walk([&](Operation *op) { ops.push_back(op); });
     for (Operation *op : llvm::reverse(ops))
@@ -107,6 +109,8 @@ private:
   }
 
   RowSplit getSplit(Value value) const {
+    if (feeder.contains(value))
+      return {};
     int64_t rows = getTileType(value).getRows();
     RowSplit split = byRows;
     split.columnGroups = schedule.getColumnGroups(rows);
@@ -117,6 +121,8 @@ private:
   /// How a use needs a row to be split, unless any way will do.
   std::optional<RowSplit> findNeededSplit(OpOperand &use) const {
     Operation *user = use.getOwner();
+    if (feeder.contains(use.get()))
+      return std::nullopt;
     if (isa<MapOp, ColumnWindowOp>(user))
       return getSplit(user->getResult(0));
     if (isa<SliceOp, StoreOp, PrintOp, ToScalarOp, WriteOp, StageOp, GatherOp>(user) ||
@@ -196,6 +202,7 @@ private:
   KernelOp kernel;
   ScheduleAttr schedule;
   RowSplit byRows;
+  FeederWork feeder;
   /// The rows that are not split as `byRows` says.
   DenseMap<Value, RowSplit> rowSplits;
 };

@@ -1,8 +1,8 @@
 kiln_tablegen(kiln_transforms_tablegen Passes.td Passes.h.inc "-gen-pass-decls -name Transform")
 
 kiln_add_part(kiln_transforms
-  AllocateResources.cpp AssignChannels.cpp AssignLayouts.cpp AssignTensorMemory.cpp ChooseEngines.cpp
-  CountVisible.cpp ExpandMasks.cpp FoldScales.cpp FuseMaps.cpp HoistMmas.cpp Loans.cpp
+  AllocateResources.cpp AssignChannels.cpp AssignFeeder.cpp AssignLayouts.cpp AssignTensorMemory.cpp
+  ChooseEngines.cpp CountVisible.cpp ExpandMasks.cpp FoldScales.cpp FuseMaps.cpp HoistMmas.cpp Loans.cpp
   NarrowIntegers.cpp OrderWork.cpp PadTiles.cpp PipelineLoops.cpp PlaceBarriers.cpp PlaceWaits.cpp
   PlanMasks.cpp PrefetchLoads.cpp ShareRings.cpp SolveMasks.cpp SpecializeWarps.cpp SplitMaps.cpp
   StreamTables.cpp UseSpareRoom.cpp VerifyProtocol.cpp)

@@ -53,6 +53,10 @@ def SplitMaps : Kiln_Pass<"kiln-split-maps"> {
   let summary = "Compute once per row, column or diagonal what does not vary by element";
 }
 
+def AssignFeeder : Kiln_Pass<"kiln-assign-feeder"> {
+  let summary = "On sm90, give the computed operands of MMAs to a warpgroup of their own";
+}
+
 def HoistMmas : Kiln_Pass<"kiln-hoist-mmas"> {
   let summary = "Start each MMA of a tile loop as early as its operands allow";
 }

@@ -152,7 +152,7 @@ struct PlaceWaits : impl::PlaceWaitsBase<PlaceWaits> {
       role.walk([&](Block *block) {
         sinkExchanges(*block);
         if (schedule.hasProducer())
-          placeAwaits(*block, takeTurns);
+          placeAwaits(*block, takeTurns && role.getRole() == Role::Consumer);
         startLookupsEarly(*block);
       });
       role.walk([](WaitOp wait) { placeRelease(wait, *wait->getBlock()); });

@@ -7,7 +7,7 @@
 //   kiln.forward     send                           receive
 //
 // The consumers compute an exchange, and forward the scalars that come of tiles and atomics. The
-// copiers make the loads that are marked for them, and the producer computes the other cut ops. The
+// copiers and the feeder take the ops that are marked for them, and the producer the rest. The
 // consumers get what the stores need, stopping at the cut, and each role what its cut ops need. On
 // sm80 the consumers are the only role, and take both sides. Loans.h says what becomes of ops on
 // tensor memory.
@@ -39,6 +39,8 @@ bool isConsumersScalar(Operation *op) { return isa_and_present<ToScalarOp, Atomi
 
 /// The one role that needs an op's inputs, if the others that have the op do not.
 std::optional<Role> findSource(Operation *op) {
+  if (auto exchange = dyn_cast<ExchangeOp>(op); exchange && exchange.getByFeeder())
+    return Role::Feeder;
   if (isa<ExchangeOp, DepositOp, RescaleOp>(op) ||
       (isa<ForwardOp>(op) && isConsumersScalar(op->getOperand(0).getDefiningOp())))
     return Role::Consumer;
@@ -102,7 +104,7 @@ private:
   bool isNeeded(Role role) {
     if (role == Role::Producer)
       return kernel.getSchedule().hasProducer();
-    if (role == Role::Copier)
+    if (role == Role::Copier || role == Role::Feeder)
       return !slices.at(role).isEmpty();
     return role == Role::Consumer || loans.needs(role);
   }

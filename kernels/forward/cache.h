@@ -16,9 +16,14 @@ public:
       : v_dims(v_dims), head(queries.first_head / queries.in.shape.group), in_(queries.in),
         sequence_(queries.sequence), visible_(visible) {}
 
-  Tile keys(const Range &tokens) const { return read(in_.K, tokens, in_.dims, nullptr); }
+  Tile keys(const Range &tokens, const Range &dims) const {
+    return read(in_.K, tokens, dims, holds_values() ? &visible_ : nullptr);
+  }
   /// It also checks the pages, since the wait for their numbers is over by then.
-  Tile values(const Range &tokens) const { return read(in_.V, tokens, v_dims, &visible_); }
+  Tile values(const Range &tokens) const {
+    return holds_values() ? slice(keys(tokens, in_.dims), 0, 0, tokens.size, v_dims.size)
+                          : read(in_.V, tokens, v_dims, &visible_);
+  }
 
   Float key_scale(const Range &tokens) const {
     return in_.k_scales(sequence_.b, head, tokens.first);
@@ -43,10 +48,13 @@ public:
 
 private:
   bool has_scales() const { return in_.shape.float8 != Float8Inputs::none; }
-  /// Gives the tile in the queries' dtype.
+  /// Whether the loop's tile of keys has its values too.
+  bool holds_values() const {
+    return in_.shape.has_values_in_keys && v_dims.size == in_.shape.v_dim;
+  }
   Tile read(const Global &tensor, const Range &tokens, const Range &dims,
             const Tiles *readers) const {
-    return cast(in_.batch.load_keys(tensor, sequence_, head, tokens, dims, readers), in_.Q.dtype());
+    return cast(in_.batch.load_keys(tensor, sequence_, head, tokens, dims, readers), in_.operands);
   }
 
   const ForwardInputs &in_;

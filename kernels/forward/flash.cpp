@@ -2,8 +2,10 @@
 // `follow_work_list` are three ways to divide the work among blocks. Cache hides where the keys
 // live and in what format, and ForwardPairs what the variant does to each pair.
 
-#include "kernels/forward/cache.h"
+#include "kernels/forward/chunks.h"
 #include "kernels/forward/pairs.h"
+#include "kernels/knob.h"
+#include "kernels/forward/query_tile.h"
 #include "kernels/forward/split_output.h"
 #include "kernels/forward/work_list.h"
 #include "kernels/tiling.h"
@@ -11,19 +13,42 @@
 namespace kiln::kernels {
 namespace {
 
-Attended flash_attention(const Tile &q, const Tiles &visible, const Cache &cache,
+Attended flash_attention(const QueryTile &q, const Tiles &visible, const Cache &cache,
                          const ForwardPairs &pairs) {
   const auto step = [&](const Columns &keys, Tile acc, OnlineSoftmax softmax, Float log_scale) {
-    const Tile products = dot(q, transpose(cache.keys(keys)));
-    const auto [s, scale] = pairs.scores(keys, products, cache.score_scale(keys));
+    const auto [s, scale] = pairs.scores(keys, q.times(cache, keys), cache.score_scale(keys));
     const auto [p, rescale] = softmax.step(s, scale);
     const Float next = cache.log_value_scale(keys, log_scale);
     acc = acc * cache.convert(rescale, log_scale, next);
     return std::tuple{dot(pairs.kept(keys, p), cache.values(keys), acc), softmax, next};
   };
-  const std::tuple start{zeros(q.rows(), cache.v_dims.size), OnlineSoftmax(q.rows()), Float(0)};
+  const std::tuple start{zeros(q.rows, cache.v_dims.size), OnlineSoftmax(q.rows), Float(0)};
   const auto [acc, softmax, log_scale] = loop(visible, start, step);
-  return {acc, cache.gain(log_scale) * pairs.gain(), softmax};
+  return {acc, cache.gain(log_scale) * pairs.gain(), softmax.finish(), softmax.lse_remainder()};
+}
+
+/// The chunks from the first visible key's to the last one's.
+std::pair<Int, Int> visible_chunks(const Tiles &visible) {
+  const Int count = visible_count(visible);
+  return {chunk_of(nth_visible(visible, 0)),
+          select(count > 0, chunk_of(nth_visible(visible, max(count - 1, 0))) + 1, 0)};
+}
+
+/// The same for each of a range of `chunks`, merged in order. `keep` gets each chunk's own result.
+Attended attend_by_chunks(const QueryTile &q, const Tiles &visible, const Cache &cache,
+                          const ForwardPairs &pairs, const std::pair<Int, Int> &chunks,
+                          const std::function<void(const Int &, const Partial &)> &keep = {}) {
+  const auto step = [&](const Columns &number, Tile sum, Tile weight, Tile shift) {
+    const Int chunk = chunks.first + number.first;
+    const Tiles own = within(visible, first_key_of(chunk), first_key_of(chunk + 1));
+    const Partial partial = Partial::of(flash_attention(q, own, cache, pairs));
+    if (keep)
+      keep(chunk, partial);
+    return Partial{sum, weight, shift}.merged_with(partial).state();
+  };
+  const auto [sum, weight, shift] = loop(tiles(chunks.second - chunks.first, 1),
+                                         Partial::empty(q.rows, cache.v_dims.size).state(), step);
+  return Partial{sum, weight, shift}.attended();
 }
 
 /// Each work item is a tile of one head's queries, and visits all the keys that they see.
@@ -34,14 +59,19 @@ void prefill(const Variant &variant, const ShapeClass &shape, const Schedule &sc
   const auto work = [&](const Sequence &sequence, const Int &h) {
     const Queries queries{in, sequence, h, {m}};
     const Tiles visible = queries.visible_keys(variant.mask, n);
-    const auto [acc, gain, softmax] =
-        flash_attention(queries.load(m), visible, Cache(queries, visible, {0, shape.v_dim}),
-                        ForwardPairs(queries, variant.score));
+    const QueryTile q(queries, m, schedule);
+    const Cache cache(queries, visible, {0, shape.v_dim});
+    const ForwardPairs pairs(queries, variant.score);
+    const Attended attended =
+        shape.is_batch_invariant
+            ? attend_by_chunks(q, visible, cache, pairs, visible_chunks(visible))
+            : flash_attention(q, visible, cache, pairs);
 
-    const auto [factor, lse] = queries.normalize(softmax.finish());
+    const auto [factor, lse] = queries.normalize(attended.totals);
     if (shape.writes_lse) // Storing it first frees its registers for the output.
       store(sequence.queries.of(in.LSE, h), sequence.first_token, 0, lse);
-    store(sequence.queries.of(in.O, h), sequence.first_token, 0, acc * (factor * gain));
+    store(sequence.queries.of(in.O, h), sequence.first_token, 0,
+          attended.acc * (factor * attended.gain));
   };
   in.batch.for_each_tile(Side::queries, m, {2 * (shape.dim + shape.v_dim), shape.group}, schedule,
                          work);
@@ -50,15 +80,33 @@ void prefill(const Variant &variant, const ShapeClass &shape, const Schedule &sc
 /// One work item: the queries' attention to a range of `keys`, for one piece of the values.
 void attend_to_split(const Variant &variant, const Schedule &schedule, const Queries &queries,
                      const std::pair<Int, Int> &keys, const Int &piece, const SplitOutput &output,
-                     const Part &part) {
-  const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
-  const int pieces = value_pieces(queries.in.shape);
-  const int width = ceil_divide(queries.in.shape.v_dim, 8 * pieces) * 8;
+                     const Part &part, int m) {
+  const ShapeClass &shape = queries.in.shape;
+  const int n = *schedule.get("tile_n"), pieces = queries.rows.pieces;
+  const int width = ceil_divide(shape.v_dim, 8 * pieces) * 8;
   const Range v_dims{pieces == 1 ? Int(0) : piece * width, width};
   const Tiles visible = queries.visible_keys(variant.mask, n, keys);
-  output.store(queries, part, v_dims.first,
-               flash_attention(queries.load(m), visible, Cache(queries, visible, v_dims),
-                               ForwardPairs(queries, variant.score)));
+  const QueryTile q(queries, m, schedule);
+  const Cache cache(queries, visible, v_dims);
+  const ForwardPairs pairs(queries, variant.score);
+  if (!shape.is_batch_invariant) {
+    const Attended attended = flash_attention(q, visible, cache, pairs);
+    output.store_part(queries, part, v_dims.first, Partial::of(attended));
+    return SplitOutput::store_result(queries, part, v_dims.first, attended);
+  }
+
+  // Each chunk of a split is a part of its own, even if it shows nothing.
+  const auto keep = [&](const Int &chunk, const Partial &partial) {
+    Part own = part;
+    own.first_row += chunk * part.rows_per_head * queries.in.O.extent(1);
+    output.store_part(queries, own, v_dims.first, partial);
+  };
+  const auto [first, end] = visible_chunks(visible);
+  const std::pair chunks{
+      select(part.exists, count_chunks(keys.first), first),
+      select(part.exists, count_chunks(min(keys.second, queries.sequence.keys.length)), end)};
+  SplitOutput::store_result(queries, part, v_dims.first,
+                            attend_by_chunks(q, visible, cache, pairs, chunks, keep));
 }
 
 /// Flash-Decoding. Each work item is a few queries of the heads that share their keys, and visits
@@ -76,9 +124,9 @@ void decode(const Variant &variant, const ShapeClass &shape, TileRows rows,
     const Tiles all = queries.visible_keys(variant.mask, *schedule.get("tile_n"));
     const Int first = sequence.queries.batch * heads * in.O.extent(2) + sequence.queries.first;
     attend_to_split(variant, schedule, queries, split_keys(all, split, splits), piece, output,
-                    {splits > 1, split, first, in.O.extent(2)});
+                    {splits > 1, split, first, in.O.extent(2)}, *schedule.get("tile_m"));
   };
-  work_loop({in.batch.tiles(Side::queries, rows.tokens), value_pieces(shape), heads / rows.heads,
+  work_loop({in.batch.tiles(Side::queries, rows.tokens), rows.pieces, heads / rows.heads,
              splits, in.batch.problems(Side::queries)},
             1, work);
 }
@@ -100,10 +148,20 @@ void follow_work_list(const Variant &variant, const ShapeClass &shape, TileRows 
     // Only the last stores wait for this check.
     const Int first = checked_plan(item.first_part_row, sequence.b, sequence.queries.length,
                                    sequence.keys.length, item.q_length, item.k_length);
-    attend_to_split(variant, schedule, queries, {narrow(item.first_key), narrow(item.end_key)},
-                    piece, output, {first >= 0, 0, first, sequence.queries.length});
+    const auto attend = [&](int m) {
+      attend_to_split(variant, schedule, {in, sequence, queries.first_head, {m / rows.heads, rows.heads, rows.pieces}}, {narrow(item.first_key), narrow(item.end_key)},
+                      piece, output, {first >= 0, 0, first, sequence.queries.length}, m);
+    };
+    const int m = *schedule.get("tile_m");
+    if (m == 128 && knob("K_LIGHT", 0)) {
+      const Bool is_light = sequence.queries.length - sequence.first_token <= 64 / rows.heads;
+      when(is_light, [&] { attend(64); });
+      when(!is_light, [&] { attend(m); });
+    } else
+      attend_to_split(variant, schedule, queries, {narrow(item.first_key), narrow(item.end_key)},
+                      piece, output, {first >= 0, 0, first, sequence.queries.length}, m);
   };
-  work_loop({list.item_count(), value_pieces(shape)}, value_pieces(shape), work);
+  work_loop({list.item_count(), rows.pieces}, rows.pieces, work);
 }
 
 } // namespace

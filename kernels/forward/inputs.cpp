@@ -17,10 +17,11 @@ Float ScaleTable::operator()(const Int &b, const Int &head, const Int &token) co
 
 ForwardInputs::ForwardInputs(const ShapeClass &shape)
     : shape(shape),
-      Q("q", shape.float8 == Float8Inputs::all ? DType::e4m3 : shape.dtype, by_heads(shape.dim)),
+      operands(shape.float8 == Float8Inputs::all ? DType::e4m3 : shape.dtype),
+      Q("q", shape.widens_queries ? DType::e4m3 : operands, by_heads(shape.dim)),
       K("k", shape.float8 == Float8Inputs::none ? shape.dtype : DType::e4m3, by_heads(shape.dim)),
       V("v", K.dtype(), by_heads(shape.v_dim)), O("out", shape.dtype, by_heads(shape.v_dim)),
-      LSE("lse", DType::f32, by_heads(1)), dims(padded(shape.dim, mma_depth(Q.dtype()))),
+      LSE("lse", DType::f32, by_heads(1)), dims(padded(shape.dim, mma_depth(operands))),
       batch(shape.packing, O, K) {}
 
 ForwardInputs::Normalization
@@ -35,15 +36,16 @@ ForwardInputs::normalize(const OnlineSoftmax::Totals &totals,
   return {map(share, totals.lse, sink) / totals.sum, map(merged_lse, totals.lse, sink)};
 }
 
-Tile Queries::load(int m) const {
+Tile Queries::load(int m, const Range &dims) const {
   const Span &span = sequence.queries;
   if (rows.heads == 1)
-    return kiln::load(span.of(in.Q, first_head), {sequence.first_token, m}, in.dims);
+    return cast(kiln::load(span.of(in.Q, first_head), {sequence.first_token, m}, dims), in.operands);
   const auto find = [&](const Int &row) {
     return in.Q[span.batch][span.first + token(row)].rows(head(row), Int(exists(row)) * rows.heads);
   };
-  return rows.tokens == 1 ? kiln::load(find(0), {0, m}, in.dims)
-                          : load_runs(find, {0, m}, std::gcd(rows.heads, m), in.dims);
+  return cast(rows.tokens == 1 ? kiln::load(find(0), {0, m}, dims)
+                               : load_runs(find, {0, m}, std::gcd(rows.heads, m), dims),
+              in.operands);
 }
 
 Tiles Queries::visible_keys(const Mask &mask, int width,

@@ -30,6 +30,7 @@ struct ForwardInputs {
                           const std::function<Int(const Int &row)> &head) const;
 
   const ShapeClass &shape;
+  DType operands; ///< What the tensor cores multiply.
   Global Q, K, V, O, LSE;
   Range dims; ///< The columns of Q and K, padded with zeros to the depth of an MMA.
   Scalar<float> scale{"softmax_scale"};
@@ -47,8 +48,8 @@ struct Queries {
     return row < rows.tokens * rows.heads && token(row) < sequence.queries.length;
   }
 
-  /// Loads them as a tile of `m` rows.
-  Tile load(int m) const;
+  /// Loads some of their columns, as a tile of `m` rows.
+  Tile load(int m, const Range &dims) const;
   /// The tiles of keys that they see. `within` limits the keys to a range [first, end).
   Tiles visible_keys(const Mask &mask, int width,
                      const std::optional<std::pair<Int, Int>> &within = {}) const;

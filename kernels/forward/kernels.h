@@ -28,6 +28,10 @@ struct ShapeClass {
   bool folds_scale;
   Packing packing = {};
   Float8Inputs float8 = Float8Inputs::none;
+  /// Whether the queries are e4m3 as well as the cache, and are multiplied in 16 bits like it.
+  bool widens_queries = false;
+  /// Whether the values are the first columns of the keys, so that one load brings both.
+  bool has_values_in_keys = false;
   /// Whether the call is a decode, whose tiles are small. In a decode and with a work list, a tile
   /// holds several heads of each query, and the keys may be split.
   bool has_few_queries = false;
@@ -35,8 +39,8 @@ struct ShapeClass {
   bool has_one_query = false;
   /// Whether the device divides the work, from the real lengths: see work_list.h.
   bool has_work_list = false;
-  /// Whether tiles of keys start where they would for any other queries, so that a row's bits do
-  /// not depend on its neighbours.
+  /// Whether tiles and chunks of keys start where they would for any other queries, so that a row's
+  /// bits do not depend on its neighbours: see chunks.h.
   bool is_batch_invariant = false;
   /// The size of a block mask's blocks, or 0. Tiles divide it, so that none reaches into a hidden
   /// block.
@@ -49,6 +53,8 @@ struct ShapeClass {
 struct TileRows {
   int tokens;
   int heads = 1;
+  /// Values too wide for the registers are cut into this many pieces, each a work item of its own.
+  int pieces = 1;
 };
 
 /// A softmax multiplies -inf by its scale, which must stay positive where denormals flush to 0.
@@ -56,11 +62,8 @@ constexpr float least_folded_scale = 0x1p-100F;
 
 constexpr int most_splits = 1024;
 
-/// Values too wide for the registers are cut into this many pieces, each a work item of its own.
-constexpr int value_pieces(const ShapeClass &shape) { return count_pieces(shape.v_dim); }
-
 /// FlashAttention, and with few queries Flash-Decoding, which splits the keys "split_count" ways.
-/// Several splits write "part_out", "part_lse" and "part_remainder" in place of the result. Those
+/// Several splits write "part_out", "part_lse" and "part_weight" in place of the result. Those
 /// are f32 [split, query, v_dim or 1], for the queries of all heads and sequences. A work list
 /// splits each sequence its own way, and has [1, part rows, v_dim or 1]. With several heads in a
 /// tile, "q" is [batch, q_len, heads, dim].

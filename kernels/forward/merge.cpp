@@ -2,6 +2,7 @@
 // by the softmax of their LSEs.
 
 #include "kernels/forward/inputs.h"
+#include "kernels/forward/partial.h"
 #include "kernels/forward/work_list.h"
 #include "kernels/tiling.h"
 
@@ -19,14 +20,65 @@ struct SplitQuery {
   std::function<Float(const Table<float, 3> &part, const Int &split, const Int &column)> read;
 };
 
+/// What each row of a tile stands for: one column of one query.
+struct Elements {
+  int count;
+  std::function<SplitQuery(const Int &row)> query;
+  std::function<Int(const Int &row)> dim;
+  Int most_splits;
+};
+
+/// A kernel has one of these.
+struct Parts {
+  /// A split that the query does not have has seen no keys.
+  Partial read(const Elements &elements, const Range &splits) const {
+    const auto tile_of = [&](const auto &element) {
+      return tabulate({0, elements.count}, splits, [&](Int row, Int split) {
+        return element(elements.query(row), split, elements.dim(row));
+      });
+    };
+    using Query = const SplitQuery &;
+    return {tile_of([&](Query query, Int split, Int dim) { return query.read(sum, split, dim); }),
+            tile_of([&](Query query, Int split, Int) { return query.read(weight, split, 0); }),
+            tile_of([&](Query query, Int split, Int) {
+              return select(split < query.splits, query.read(shift, split, 0), -INFINITY);
+            })};
+  }
+
+  Table<float, 3> sum{"part_out"}, weight{"part_weight"}, shift{"part_lse"};
+};
+
+/// A tile has a column for each split, so that all reads start at once.
+Attended merge_at_once(const Parts &parts, const Elements &elements) {
+  const auto step = [&](const Columns &splits, Tile sum, Tile weight, OnlineSoftmax softmax) {
+    const Partial next = parts.read(elements, splits);
+    const auto [factors, rescale] = softmax.step(next.shift);
+    return std::tuple{sum * rescale + row_sums(factors * next.sum),
+                      weight * rescale + row_sums(factors * next.weight), softmax};
+  };
+  const int m = elements.count;
+  const auto [sum, weight, softmax] = loop(
+      tiles(elements.most_splits, 16), std::tuple{zeros(m, 1), zeros(m, 1), OnlineSoftmax(m)}, step);
+  return {sum, 1, {select(weight == 0, 1.0F, weight), softmax.finish().lse}, zeros(m, 1)};
+}
+
+/// This gives the bits of a block that visits all the chunks itself.
+Attended merge_in_order(const Parts &parts, const Elements &elements) {
+  constexpr int unrolled = 8;
+  const auto step = [&](const Columns &splits, Tile sum, Tile weight, Tile shift) {
+    Partial merged{sum, weight, shift};
+    for (int i = 0; i < unrolled; ++i)
+      merged = merged.merged_with(parts.read(elements, {splits.first + i, 1}));
+    return merged.state();
+  };
+  const auto [sum, weight, shift] =
+      loop(tiles(elements.most_splits, unrolled), Partial::empty(elements.count, 1).state(), step);
+  return Partial{sum, weight, shift}.attended();
+}
+
 void merge_queries(const ForwardInputs &in, const Global &O, int m, const Int &count,
                    const std::function<SplitQuery(const Int &number)> &find) {
-  const Table<float, 3> part_out("part_out"), part_lse("part_lse"),
-      part_remainder("part_remainder");
-
-  // A tile has a row for each element of the output and a column for each split, so that all reads
-  // start at once.
-  constexpr int n = 16;
+  const Parts parts;
   const int v_dim = in.shape.v_dim, per_tile = m / v_dim;
   work_loop({ceil_divide(count, per_tile)}, 1, [&](Int tile) {
     const Int first = min(tile, INT32_MAX / 2 / per_tile) * per_tile; // Indices fit 32 bits.
@@ -38,34 +90,16 @@ void merge_queries(const ForwardInputs &in, const Global &O, int m, const Int &c
     for (int i = 1; i < per_tile; ++i)
       splits = max(splits, find(first + i).splits);
 
-    const auto step = [&](const Columns &parts, const Tile &sum, const Tile &total,
-                          OnlineSoftmax softmax) {
-      const auto read = [&](const auto &element) { return tabulate({0, m}, parts, element); };
-      const Tile lse = read([&](Int row, Int split) {
-        return select(split < query(row).splits, query(row).read(part_lse, split, 0), -INFINITY);
-      });
-      const Tile out =
-          read([&](Int row, Int split) { return query(row).read(part_out, split, dim(row)); });
-      // Parts whose LSEs are huge and round alike still differ in how many keys they have.
-      const Tile gain =
-          read([&](Int row, Int split) { return exp(query(row).read(part_remainder, split, 0)); });
-      const auto [rounded, rescale] = softmax.step(lse);
-      const Tile weights = rounded * gain;
-      return std::tuple{sum * rescale + row_sums(weights * out),
-                        total * rescale + row_sums(weights), softmax};
-    };
-    const auto [sum, total, softmax] =
-        loop(tiles(splits, n), std::tuple{zeros(m, 1), zeros(m, 1), OnlineSoftmax(m)}, step);
-
-    const Tile divisor = map([](Float x) { return select(x == 0, 1, x); }, total);
-    const auto [factor, lse] = in.normalize({divisor, softmax.finish().lse},
-                                            [&](const Int &row) { return query(row).head; });
+    const Attended merged = (in.shape.is_batch_invariant ? merge_in_order : merge_at_once)(
+        parts, {m, query, dim, splits});
+    const auto [factor, lse] =
+        in.normalize(merged.totals, [&](const Int &row) { return query(row).head; });
     store_rows(
         [&](const Int &row) {
           const SplitQuery own = query(row);
           return O[own.batch][own.head][own.token].rows(dim(row), Int(own.exists));
         },
-        0, sum * factor);
+        0, merged.acc * factor);
     if (in.shape.writes_lse)
       store_rows(
           [&](const Int &row) {

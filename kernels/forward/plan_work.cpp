@@ -6,6 +6,8 @@
 // Costs are counted in keys, since a tile of queries takes as long for each key however few of its
 // rows exist. A *share* is what each block would get of the whole cost if all got the same.
 
+#include "kernels/forward/chunks.h"
+#include "kernels/knob.h"
 #include "kernels/forward/inputs.h"
 #include "kernels/forward/work_list.h"
 #include "kernels/tiling.h"
@@ -16,11 +18,11 @@ namespace {
 /// Work items with at most this many rows are light.
 constexpr int most_light_rows = 64;
 /// Those that take more than this fraction of a share are long.
-constexpr float long_fraction = 1.0F / 3;
+#define long_fraction (knob("K_LONG", 33) / 100.0F)
 /// Merging the splits of one row takes about as long as visiting this many keys.
-constexpr float merge_cost = 28;
+#define merge_cost float(knob("K_MERGE", 28))
 /// Splits are shorter than this only where some blocks would otherwise have no work.
-constexpr float usual_least_split = 1024;
+#define usual_least_split float(knob("K_LEAST", 1024))
 
 /// The work of one segment, before its keys are split.
 struct SegmentWork {
@@ -54,7 +56,7 @@ public:
   Float cost(const Int &s) const {
     const SegmentWork work = work_of(s);
     return Float(work.items) * Float(in.batch.checked_segment(work.keys, s)) *
-           static_cast<float>(value_pieces(in.shape));
+           static_cast<float>(rows_.pieces);
   }
 
   SegmentCounts count(const SegmentWork &work, const Float &total_cost) const {
@@ -63,7 +65,7 @@ public:
     const Int queries = select(splits > 1, work.sequence.queries.length * heads(), 0);
     const Bool is_long = Float(work.keys) > share * long_fraction * Float(splits);
     const Int others = select(is_long, 0, items), light = select(work.is_light(), others, 0);
-    return {light, others - light, queries * splits, queries, splits, items - others};
+    return {light, others - light, queries * count_parts(work.sequence, splits), queries, splits, items - others};
   }
 
   /// Item `own` of segment `s`.
@@ -72,9 +74,14 @@ public:
     const Sequence &sequence = work.sequence;
     const Int splits = splits_of(list, s), split = quotient(own, work.items);
     const auto [tile, head_tile] = order_tiles(work, own - split * work.items);
-    const auto [first_key, end_key] =
-        split_keys(visible_keys(sequence, tile, head_tile), split, splits);
-    const Int part = list.before(s).part_rows + split * sequence.queries.length * heads();
+    auto [first_key, end_key] = split_keys(visible_keys(sequence, tile, head_tile), split, splits);
+    Int part = list.before(s).part_rows;
+    if (in.shape.is_batch_invariant) {
+      first_key = first_key_of(chunk_of(first_key));
+      end_key = select(split + 1 < splits, first_key_of(chunk_of(end_key)), end_key);
+    } else {
+      part += split * sequence.queries.length * heads();
+    }
     return {s,
             sequence.queries.length,
             sequence.keys.length,
@@ -86,9 +93,10 @@ public:
   }
 
   ListedQuery list_query(const WorkList &list, const Int &s, const Int &own) const {
-    const Span span = in.batch.segment(s).queries;
+    const Sequence sequence = in.batch.segment(s);
+    const Span &span = sequence.queries;
     const Int head = quotient(own, span.length), token = span.first + own - head * span.length;
-    return {span.batch,           head, token, splits_of(list, s), list.before(s).part_rows + own,
+    return {span.batch,           head, token, count_parts(sequence, splits_of(list, s)), list.before(s).part_rows + own,
             span.length * heads()};
   }
 
@@ -97,8 +105,8 @@ public:
   /// that memory and the tensor cores are both busy while a burst still finds its keys in the L2
   /// cache. A quarter of the light ones even out the end.
   std::pair<Int, Int> interleave_kinds(const SegmentCounts &totals, const Int &place) const {
-    const Int burst = max(blocks_ / 2, 1), bursts = quotient(totals.heavy_items + burst - 1, burst);
-    const Int period = burst + quotient(totals.light_items - totals.light_items / 4, bursts);
+    const Int burst = max(blocks_ * knob("K_BURST", 4) / 8, 1), bursts = quotient(totals.heavy_items + burst - 1, burst);
+    const Int period = burst + quotient(totals.light_items - totals.light_items * knob("K_TAIL", 2) / 8, bursts);
     const Int later = place - totals.long_items;
     const Int periods = quotient(later, period), rest = later - periods * period;
     const Int heavy = min(periods * burst + min(rest, burst), totals.heavy_items);
@@ -117,17 +125,19 @@ private:
     return list.before(s + 1).splits - list.before(s).splits;
   }
 
+  Int count_parts(const Sequence &sequence, const Int &splits) const {
+    return in.shape.is_batch_invariant ? count_chunks(sequence.keys.length) : splits;
+  }
+
   Tiles visible_keys(Sequence sequence, const Int &tile, const Int &head_tile) const {
     sequence.first_token = tile * rows_.tokens;
     return Queries{in, sequence, head_tile * rows_.heads, rows_}.visible_keys(mask_, width_);
   }
 
   Int choose_splits(const SegmentWork &work, const Float &share) const {
-    if (in.shape.is_batch_invariant)
-      return 1;
     const Float keys = work.keys, rows = work.rows;
     // These two fractions of a share are what bound the work list and the partial results.
-    const Float fraction = max(rows / most_part_rows_per_block, 1.0F / most_splits_per_block);
+    const Float fraction = max(rows / most_part_rows_per_block, 1.0F / knob("K_PER", most_splits_per_block));
     const Float least = max(max(share * fraction, min(share, usual_least_split)), width_);
     // An item longer than a share keeps every other block waiting. Light items run last, where
     // even a shorter one leaves blocks idle for a part of its length.
@@ -135,8 +145,14 @@ private:
     // If all items were like this one, each block would merge `share / keys` of them.
     const Bool is_worth_merging = gain * keys > merge_cost * rows * share;
     // Two items for each block even out as well as more would.
-    const Int most = quotient(2 * blocks_, max(work.items * value_pieces(in.shape), 2));
-    return select(is_worth_merging, max(min(Int(keys / least), most), 1), 1);
+    const Int most = quotient(knob("K_MOST", 2) * blocks_, max(work.items * rows_.pieces, 2));
+    const Int splits = select(is_worth_merging, max(min(Int(keys / least), most), 1), 1);
+    if (!in.shape.is_batch_invariant)
+      return splits;
+    // Every chunk becomes a part, so there must be room for them all, and most should show keys.
+    const Int length = work.sequence.keys.length, chunks = count_chunks(length);
+    const Bool has_room = Float(chunks) * rows * share <= keys * most_part_rows_per_block;
+    return select(has_room && 2 * work.keys >= length, max(min(splits, chunks), 1), 1);
   }
 
   /// The tile of queries and of heads for item `i` of a split. The heads whose keys fit a section

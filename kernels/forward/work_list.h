@@ -47,7 +47,7 @@ struct ListedItem {
   Int first_token, first_head;
   Int first_key, end_key;
   /// Where this split's part of the segment starts, or -1 if the keys are not split. A part has a
-  /// row for each query, head after head.
+  /// row for each query, head after head. With chunks, it is where the segment's first part starts.
   Int first_part_row;
 
   WorkListRow row() const {

@@ -53,7 +53,7 @@ TEST(ServingPlans, SplitsDivideTheVisibleKeys) {
                  {"split_count", int64_t{4}},
                  {"part_out", call.memory.output(DType::f32, {4, 1, 64})},
                  {"part_lse", lse},
-                 {"part_remainder", call.memory.output(DType::f32, {4, 1, 1})}});
+                 {"part_weight", call.memory.output(DType::f32, {4, 1, 1})}});
   // 128 normal scores have an LSE near log(128) + 1/2.
   EXPECT_THAT(call.memory.values(lse), testing::Each(testing::FloatNear(5.35F, 0.5F)));
 }

@@ -36,6 +36,8 @@ Value getEmptyBarrier(Emitter &e, Slot slot, Channel channel) {
 int64_t countArrivals(ChannelOp op, Role role) {
   if (role == Role::Producer)
     return 1;
+  if (role == Role::Feeder)
+    return kWarpgroupWarps;
   if (role == Role::Copier)
     return countCopiers(op.getParentOp()) * (getFiller(op) == role ? kWarpSize : 1);
   return getSchedule(op).getConsumers() * kWarpgroupWarps / countSets(op);

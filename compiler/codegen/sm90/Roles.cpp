@@ -1,4 +1,4 @@
-// Warp roles and their turns. A block's warpgroups are the consumers, then any correctors, and last
+// Warp roles and their turns. A block's warpgroups are the consumers, then any feeder or correctors, and last
 // the producer's. There the first warp is the producer and the next are the issuers, if there are
 // any. The last are the copiers, if there are any. The rest exist only to give up their registers.
 
@@ -57,7 +57,7 @@ static void emitRegisters(Emitter &e, WarpRoleOp op) {
                                        : NVVM::SetMaxRegisterAction::decrease);
 }
 
-/// The consumers or the correctors.
+/// The consumers, the feeder or the correctors.
 static void emitWarpgroups(Emitter &e, WarpRoleOp op) {
   int64_t consumers = e.schedule.getConsumers();
   emitRegisters(e, op);
@@ -115,8 +115,9 @@ void emit(Emitter &e, WarpRoleOp op) {
     e.b.setInsertionPoint(branch.elseYield());
   };
   emitArm(countWarpgroups(kernel) - 1, [&] { emitLastWarpgroup(e, kernel); });
-  if (WarpRoleOp corrector = findRole(kernel, Role::Corrector))
-    emitArm(e.schedule.getConsumers(), [&] { emitWarpgroups(e, corrector); });
+  for (Role role : {Role::Feeder, Role::Corrector}) // No target has both.
+    if (WarpRoleOp helper = findRole(kernel, role))
+      emitArm(e.schedule.getConsumers(), [&] { emitWarpgroups(e, helper); });
   emitWarpgroups(e, findRole(kernel, Role::Consumer));
   if (hasTensorMemory)
     sm100::emitDeallocation(e, /*hasFirstWarp=*/true);

@@ -4,6 +4,7 @@
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/sm90/SharedOperand.h"
+#include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -46,6 +47,18 @@ static Values emitWgmma(Emitter &e, AsyncMmaOp op, int64_t columns, ValueRange l
   return e.emitAsm(text, SmallVector<Type>(count, e.b.getF32Type()), acc, inputs);
 }
 
+/// The most columns of one instruction. ptxas holds each to the registers that a thread starts
+/// with, whatever it gains later, and wants some beside the operands.
+static int64_t findWidest(AsyncMmaOp op, int64_t columns) {
+  constexpr int64_t besideOperands = 26;
+  int64_t available = getLaunchRegisters(countWarpgroups(op->getParentOfType<KernelOp>())) -
+                      besideOperands - (op.getLhs().getType().isShared() ? 0 : 4);
+  int64_t widest = kMmaMaxColumns;
+  while (std::min(columns, widest) / 2 > available)
+    widest /= 2;
+  return widest;
+}
+
 /// Whether `other` starts while `op` is in flight.
 static bool startsUnder(AsyncMmaOp other, AsyncMmaOp op) {
   return other->getBlock() == op->getBlock() && op->isBeforeInBlock(other) &&
@@ -60,8 +73,8 @@ static bool wouldLoseOperand(AsyncMmaOp op) {
   auto isRival = [&](AsyncMmaOp other) {
     int64_t mine = op.getType().getTile().getColumns();
     int64_t theirs = other.getType().getTile().getColumns();
-    return other != op && !other.getLhs().getType().isShared() &&
-           (mine == theirs || std::max(mine, theirs) > kMmaMaxColumns) && !startsUnder(other, op) &&
+    bool isCut = mine > findWidest(op, mine) || theirs > findWidest(other, theirs);
+    return other != op && !other.getLhs().getType().isShared() && (mine == theirs || isCut) && !startsUnder(other, op) &&
            !startsUnder(op, other);
   };
   bool found = false;
@@ -83,10 +96,12 @@ static Values emitCopies(Emitter &e, ValueRange registers) {
 void emit(Emitter &e, AsyncMmaOp op) {
   TileType result = op.getType().getTile();
   TileType lhsType = op.getLhsPart();
-  int64_t columnGroups = e.schedule.getColumnGroups(result.getRows());
-  int64_t rowGroups = e.schedule.getConsumers() / columnGroups;
+  bool isFeeder = runsIn(op, Role::Feeder);
+  int64_t columnGroups = isFeeder ? 1 : e.schedule.getColumnGroups(result.getRows());
+  int64_t rowGroups = isFeeder ? 1 : e.schedule.getConsumers() / columnGroups;
   int64_t blocks = result.getRows() / rowGroups / kMmaRows;
   int64_t columns = result.getColumns() / columnGroups;
+  int64_t widest = findWidest(op, columns);
   int64_t steps = countMmaSteps(lhsType, op.getTransposeLhs());
 
   SharedOperand rhs(e, op.getRhs(), op.getRhsWindowAttr(), op.getTransposeRhs(),
@@ -97,7 +112,7 @@ void emit(Emitter &e, AsyncMmaOp op) {
   Values lhs;
   if (lhsType.isShared())
     sharedLhs.emplace(e, op.getLhs(), op.getLhsWindowAttr(), !op.getTransposeLhs(),
-                      columnGroups > 1 ? e.getWarpRow(result.getDistribution()) / kMmaRows
+                      isFeeder || columnGroups > 1 ? e.getWarpRow(result.getDistribution()) / kMmaRows
                                        : e.getWarp() / kWarpgroupWarps * blocks);
   else
     lhs = wouldLoseOperand(op) ? emitCopies(e, e.get(op.getLhs())) : e.pin(e.get(op.getLhs()));
@@ -112,8 +127,8 @@ void emit(Emitter &e, AsyncMmaOp op) {
   SmallVector<Part> parts;
   Values addend = op.getAcc() ? e.pin(e.get(op.getAcc())) : Values();
   for (int64_t block = 0; block < blocks; ++block) {
-    for (int64_t first = 0; first < columns; first += kMmaMaxColumns) {
-      parts.push_back({block, first, std::min(columns - first, kMmaMaxColumns), {}});
+    for (int64_t first = 0; first < columns; first += widest) {
+      parts.push_back({block, first, std::min(columns - first, widest), {}});
       if (!addend.empty())
         llvm::append_range(parts.back().acc, ArrayRef(addend).slice((block * columns + first) / 2,
                                                                     parts.back().columns / 2));

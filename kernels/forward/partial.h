@@ -1,0 +1,57 @@
+#pragma once
+
+// Attention over some of the keys, and how two such results become one.
+
+#include <kiln/tile.h>
+
+#include <cmath>
+
+namespace kiln::kernels {
+
+/// Attention before normalization: its output is acc * gain / totals.sum.
+struct Attended {
+  Tile acc;
+  Float gain;
+  OnlineSoftmax::Totals totals;
+  Tile lse_remainder;
+};
+
+/// Its output is sum / weight, and its LSE is shift + log(weight). An LSE alone would not do: those
+/// of huge scores round alike, however many keys they stand for.
+struct Partial {
+  Tile sum, weight, shift;
+
+  static Partial of(const Attended &attended) {
+    const Tile weight = map([](Float x) { return exp(x); }, attended.lse_remainder);
+    return {attended.acc * (attended.gain / attended.totals.sum * weight), weight,
+            attended.totals.lse};
+  }
+  /// That of no keys.
+  static Partial empty(int rows, int columns) {
+    return {zeros(rows, columns), zeros(rows, 1), zeros(rows, 1) - INFINITY};
+  }
+
+  /// One side is kept as it is, so that each element is one multiply-add, which every kernel rounds
+  /// alike. A side that saw no key changes no bit.
+  Partial merged_with(const Partial &next) const {
+    const Tile is_next_larger = next.shift > shift;
+    const Tile ratio =
+        map([](Float a, Float b) { return exp(select(a == b, 0, -abs(a - b))); }, shift, next.shift);
+    const auto add = [](Bool is_b_larger, Float ratio, Float a, Float b) {
+      return select(is_b_larger, b, a) + select(is_b_larger, a, b) * ratio;
+    };
+    return {map(add, is_next_larger, ratio, sum, next.sum),
+            map(add, is_next_larger, ratio, weight, next.weight),
+            select(is_next_larger, next.shift, shift)};
+  }
+
+  Attended attended() const {
+    const Tile divisor = select(weight == 0, 1.0F, weight);
+    const Tile excess = map([](Float x) { return log(x); }, divisor), lse = shift + excess;
+    return {sum, 1, {divisor, lse}, zeros(sum.rows(), 1)};
+  }
+
+  std::tuple<Tile, Tile, Tile> state() const { return {sum, weight, shift}; }
+};
+
+} // namespace kiln::kernels

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "kernels/forward/cache.h"
+
+namespace kiln::kernels {
+
+/// The queries of one work item, as the left operand of its scores.
+class QueryTile {
+public:
+  QueryTile(const Queries &queries, int rows, const Schedule &schedule)
+      : rows(rows), queries_(queries), step_(schedule.get("tile_k")),
+        whole_(queries.load(rows, queries.in.dims)) {}
+
+  /// Their products with some keys.
+  Tile times(const Cache &cache, const Range &keys) const {
+    const ForwardInputs &in = queries_.in;
+    const auto add_columns = [&](const Columns &dims, const Tile &sum) {
+      return dot(queries_.load(rows, dims), transpose(cache.keys(keys, dims)), sum);
+    };
+    const auto scale_of = [&](Int row) {
+      return in.q_scales(queries_.sequence.b, queries_.head(row), queries_.token(row));
+    };
+    const Tile products =
+        step_ ? loop(tiles(in.dims.size, *step_), zeros(rows, keys.size), add_columns)
+              : dot(whole_, transpose(cache.keys(keys, in.dims)));
+    return in.shape.widens_queries ? products * tabulate({0, rows}, scale_of) : products;
+  }
+
+  int rows;
+
+private:
+  const Queries &queries_;
+  /// Where shared memory cannot keep whole rows, each product loads this many columns at a time.
+  std::optional<int> step_;
+  Tile whole_;
+};
+
+} // namespace kiln::kernels

@@ -1,0 +1,3 @@
+#pragma once
+#include <cstdlib>
+inline int knob(const char *name, int usual) { const char *v = std::getenv(name); return v ? std::atoi(v) : usual; }
