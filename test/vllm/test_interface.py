@@ -24,6 +24,7 @@ from vllm.v1.attention.backends import registry
 
 import kiln
 import kiln_vllm_plugin
+from kiln.vllm import _calls
 
 # Prompts; then a chunk beside a decode and a draft's check; then only decodes.
 STEPS = [22, 5, 2], [1, 25, 3], [1, 1, 1]
@@ -185,9 +186,7 @@ def test_each_pass_plans_once_for_the_lengths_that_it_finds(config):
     runner = Runner(config, *(make_layer(config, index) for index in range(3)))
     common = runner.describe([4, 4, 4])
     step = runner.builder.build_for_cudagraph_capture(common)
-    with mock.patch.object(
-        kiln.Attention, "plan", autospec=True, side_effect=kiln.Attention.plan
-    ) as plan:
+    with mock.patch.object(_calls, "StepPlan", side_effect=_calls.StepPlan) as plan:
         check_step(runner, common, step, mask=causal)
         advance_in_place(runner, common, [1, 10, 1])
         check_step(runner, common, step, mask=causal)

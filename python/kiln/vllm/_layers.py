@@ -10,10 +10,11 @@ from vllm.v1.attention.backend import AttentionImpl, AttentionType
 
 from .._attention import Attention
 from .._errors import ArgumentError
-from .._sequences import Scales, Sequences
+from .._layout import readable
+from ._calls import write_slots
 from ._own import OwnFunctions
 from ._steps import Step
-from ._tensors import keys_and_values, packed, per_head, write_slots
+from ._tensors import keys_and_values, named_scales, packed
 from ._variants import Kind, attention_of, slopes_of
 
 FP8_CACHES = "fp8", "fp8_e4m3"
@@ -102,21 +103,22 @@ class KilnImpl(AttentionImpl):
         """The rows that pad a batch belong to no sequence, and so get zeros."""
         if output_scale is not None or output_block_scale is not None:
             raise ArgumentError("Kiln does not quantize its output; turn fuse_attn_quant off")
-        step, scales = attn_metadata, None
+        step = attn_metadata
         if step is None:  # vLLM is measuring the model's memory.
             return output.zero_()
-        offsets = step.query_start_loc
         if self.has_cache:
             k, v = keys_and_values(kv_cache, self.head_size)
-            sequences = Sequences(offsets, None, step.seq_lens, step.block_table)
-            if factors := self._scales(layer):
-                scales = Scales(None, *map(per_head, factors))
+            others = {"k_lengths": step.seq_lens, "page_table": step.block_table}
+            others |= named_scales(*self._scales(layer))
         else:
-            k, v, sequences = packed(key), packed(value), Sequences(offsets, offsets)
-        attend, q = self.attention(layer, step.causal), packed(query)
-        attend(
-            q, k, v, scale=self.scale, sinks=self.sinks, sequences=sequences, scales=scales,
-            plan=step.plan(layer.layer_name, attend, q, k, v, sequences), out=packed(output),
+            k, v = readable(packed(key)), readable(packed(value))
+            others = {"k_offsets": step.query_start_loc}
+        if self.sinks is not None:
+            others["sinks"] = self.sinks.float()
+        step.calls.attend(
+            layer.layer_name, self.attention(layer, step.causal), self.scale,
+            q=readable(packed(query)), k=k, v=v, out=packed(output), q_offsets=step.query_start_loc,
+            **others,
         )  # fmt: skip
         return output
 

@@ -15,10 +15,8 @@ from vllm.v1.attention.backend import (
     CommonAttentionMetadata,
 )
 
-from .._attention import Attention
 from .._library import check, lib
-from .._plan import Plan
-from .._sequences import Sequences
+from ._calls import StepCalls
 
 _MANY_TOKENS = 4096  # No longer prompt runs other kernels.
 _TABLE_MULTIPLE = 128  # vLLM's page tables have room for a multiple of this many tokens.
@@ -34,19 +32,7 @@ class Step:
     slot_mapping: Tensor
     num_actual_tokens: int
     causal: bool
-    plans: dict[object, tuple[str, Plan]] = field(default_factory=dict)  # And who made each.
-
-    def plan(
-        self, layer: str, attend: Attention, q: Tensor, k: Tensor, v: Tensor, sequences: Sequences
-    ) -> Plan:
-        """The first layer of each kind plans for the rest, so a graph plans at each replay.
-
-        The builder could not: a drafter may replay a graph for shapes that were never built.
-        """
-        key = attend, q.shape
-        if key not in self.plans or self.plans[key][0] == layer:
-            self.plans[key] = layer, attend.plan(q, k, v, sequences=sequences)
-        return self.plans[key][1]
+    calls: StepCalls = field(default_factory=StepCalls)
 
 
 class KilnBuilder(AttentionMetadataBuilder):
@@ -94,7 +80,7 @@ class KilnBuilder(AttentionMetadataBuilder):
         )
 
     def update_draft_decode_metadata(self, metadata: Step) -> None:
-        metadata.plans.clear()
+        metadata.calls.clear()
 
     def _directions(self, layer: Any) -> tuple[bool, ...]:
         """The values of `causal` that the layer's steps can have."""
