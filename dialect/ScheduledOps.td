@@ -16,7 +16,7 @@ def Kiln_WarpRoleOp : Kiln_Op<"warp_role", [HasParent<"KernelOp">, NoTerminator,
     |---|---|---|---|
     | `consumer` | The schedule's `consumers` warpgroups | Whatever no other role does | All |
     | `producer` | One warp of one more warpgroup | Loads, and finds the work | sm90, sm100 |
-    | `copier` | The warps of that which have no other role | Gathers short runs of rows by cp.async | sm90, sm100 |
+    | `copier` | The warps of that which have no other role | Gathers runs of rows, by cp.async if they are short | sm90, sm100 |
     | `feeder` | One more warpgroup | Computes operands for the consumers' MMAs | sm90 |
     | `issuer` | One more warp of that for each team | Starts the MMAs | sm100 |
     | `corrector` | A warpgroup for each consumer | Rescales accumulators | sm100 |
@@ -47,7 +47,7 @@ def Kiln_DrawTicketOp : Kiln_Op<"draw_ticket", [MemoryEffects<[MemRead, MemWrite
   let summary = "Takes the next number from a counter that all blocks share";
   let description = [{
     A launch must draw exactly `total` tickets. The last one resets the counter for the next.
-    Among consumers, only the first thread draws.
+    Only a role's first thread draws.
 
     ```mlir
     %ticket = kiln.draw_ticket of %total

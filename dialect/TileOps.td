@@ -15,7 +15,7 @@ def Kiln_LoadOp : Kiln_Op<"load", [Pure, AttrSizedOperandSegments]> {
     the load is given a channel, `via %channel`, its result is one of that channel's slots.
 
     With a `window`, only its rows are read, and the others are unspecified. With `by_copiers`, the
-    copier warps do the work, in place of TMA.
+    copier warps do the work, in place of the producer.
 
     ```mlir
     %k = kiln.load %keys[%b, %h, %column, %c0] : <?x?x?x128xbf16> -> <128x128xbf16>

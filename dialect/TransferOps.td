@@ -13,7 +13,8 @@ def Kiln_ForwardOp : Kiln_Op<"forward", [Pure, RangedTypesMatchWith<
   let summary = "Scalars that only one role computes";
   let description = [{
     The identity. The other roles receive the results instead of repeating the work behind them. That
-    one is the consumers for the result of a `kiln.to_scalar` or `kiln.atomic`, and else the producer.
+    one is the consumers for the result of a `kiln.to_scalar` or `kiln.atomic`, the copiers for a
+    ticket, and else the producer.
 
     ```mlir
     %r:2 = kiln.forward %found, %column via %notes : i1, i32 via <4, <1x2xi32, #linear>>

@@ -43,6 +43,10 @@ def Kiln_GatherOp : Kiln_Op<"gather", [Pure]> {
     `:` type($tensor) `[` type($indices) `]` `,` type($ends) `->` type($result)
   }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Whether the runs are long enough to be worth a TMA instruction each.
+    bool suitsTma() { return getRun() >= 8; }
+  }];
 }
 
 #endif // KILN_VIEW_OPS_TD

@@ -1,6 +1,7 @@
 #include "compiler/codegen/Emitter.h"
 
 #include "compiler/codegen/Lowerings.h"
+#include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -214,6 +215,14 @@ static Scalar sumDigits(Scalar number, ArrayRef<Digit> digits, int64_t Offset::*
     number = number / digit.extent;
   }
   return sum;
+}
+
+Scalar Emitter::isFirstWarp(Operation *op) {
+  if (runsIn(op, Role::Producer))
+    return constantBool(b, true);
+  if (runsIn(op, Role::Copier))
+    return (getWarp() % countCopiers(op->getParentOfType<KernelOp>())).equals(0);
+  return getWarp().equals(0);
 }
 
 Scalar Emitter::getRank() {

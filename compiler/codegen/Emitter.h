@@ -56,6 +56,8 @@ public:
   /// The thread's place in its role. The warp's number is known to ptxas to be uniform.
   Scalar getLane() { return {b, lane}; }
   Scalar getWarp() { return {b, warp}; }
+  /// Whether this is the first warp of the role that `op` is in.
+  Scalar isFirstWarp(mlir::Operation *op);
   /// This block's number within its pair, or 0.
   Scalar getRank();
   /// The team that this warp works for in its role.

@@ -80,9 +80,9 @@ void emit(Emitter &e, BlockOp op) {
 
 void emit(Emitter &e, DrawTicketOp op) {
   ImplicitLocOpBuilder &b = e.b;
-  bool isOneWarp = runsIn(op, Role::Producer);
+  bool isConsumers = runsIn(op, Role::Consumer);
   auto drawn = scf::IfOp::create(
-      b, (isOneWarp ? e.getLane() : e.getLane() | e.getWarp()).equals(0),
+      b, isConsumers ? (e.getLane() | e.getWarp()).equals(0) : e.getLane().equals(0) & e.isFirstWarp(op),
       [&](OpBuilder &, Location) {
         Value ticket = LLVM::AtomicRMWOp::create(
             b, LLVM::AtomicBinOp::uinc_wrap, e.signature.getCounter(),
@@ -90,7 +90,7 @@ void emit(Emitter &e, DrawTicketOp op) {
         scf::YieldOp::create(b, ticket);
       },
       [&](OpBuilder &, Location) { scf::YieldOp::create(b, Value(constantI32(b, 0))); });
-  e.set(op, isOneWarp ? e.emitFromFirstLane(drawn.getResult(0)) : drawn.getResult(0));
+  e.set(op, isConsumers ? drawn.getResult(0) : e.emitFromFirstLane(drawn.getResult(0)));
 }
 
 /// The first barrier puts every consumer's stores before one thread's release, and the second puts

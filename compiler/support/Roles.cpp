@@ -34,6 +34,15 @@ int64_t countCopiers(KernelOp kernel) {
   return countCopiers(findRole(kernel, Role::Issuer) ? countTeams(kernel) : 0);
 }
 
+bool isFilledByLanes(Value channel) {
+  for (Operation *user : channel.getUsers())
+    if (isa<AcquireOp>(user) && runsIn(user, Role::Copier))
+      for (Operation *fill : user->getUsers())
+        if (auto copy = dyn_cast<AsyncCopyOp>(fill))
+          return !copy.getTensor().getDefiningOp<GatherOp>().suitsTma();
+  return false;
+}
+
 bool isPerTeam(ChannelType channel) {
   TileType slot = channel.getSlot();
   bool isLinear = slot.getLayout() == SharedAttr::get(slot.getContext(), 0);

@@ -22,6 +22,9 @@ int64_t countTeams(ir::KernelOp kernel);
 constexpr int64_t countCopiers(int64_t issuers) { return issuers < 2 ? 2 : 1; }
 int64_t countCopiers(ir::KernelOp kernel);
 
+/// Whether the copiers fill a channel by cp.async, rather than some role by other means.
+bool isFilledByLanes(mlir::Value channel);
+
 /// Whether each team touches only its own rows of a channel, and so has barriers of its own.
 bool isPerTeam(ir::ChannelType channel);
 

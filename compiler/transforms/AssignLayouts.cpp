@@ -85,13 +85,14 @@ private:
   int64_t countDealtWarps(Operation *user) const {
     if (isa<StageOp>(user))
       return schedule.hasProducer() ? 1 : schedule.getConsumers() * kWarpgroupWarps;
-    if (!isa<GatherOp>(user))
+    auto gather = dyn_cast<GatherOp>(user);
+    if (!gather)
       return 0;
     bool isCopiers = llvm::all_of(user->getUsers(), [](Operation *access) {
       return isa<LoadOp>(access) && cast<LoadOp>(access).getByCopiers();
     });
     bool hasIssuers = schedule.hasTensorMemory() && holdsAny<MmaOp>(kernel);
-    return isCopiers ? countCopiers(hasIssuers ? byRows.teams : 0) : 1;
+    return isCopiers && !gather.suitsTma() ? countCopiers(hasIssuers ? byRows.teams : 0) : 1;
   }
 
   /// A row that is dealt round some warps is laid out for that alone, so other users get a copy.

@@ -6,7 +6,9 @@
 //   TMA        for the rest
 //
 // TMA takes one instruction for each run and panel, all from one lane. With runs of one row that is
-// 512 for a pair of 128 x 128 tiles, against 128 cp.async that two warps share.
+// 512 for a pair of 128 x 128 tiles, against 128 cp.async that two warps share. Even with runs of
+// 16 rows, one warp takes as long to issue such a pair as the tensor cores take to use it. So the
+// copiers also make every other gather of many runs, by TMA.
 
 #include "compiler/analysis/Alignment.h"
 #include "compiler/transforms/Passes.h"
@@ -22,7 +24,7 @@ namespace kiln::compiler {
 
 namespace {
 
-constexpr uint64_t kLeastTmaRun = 8;
+constexpr uint64_t kManyRuns = 4;
 
 /// The issuers may take every spare warp, and only TMA can signal the other block of a pair.
 bool hasCopiers(ScheduleAttr schedule) {
@@ -30,12 +32,22 @@ bool hasCopiers(ScheduleAttr schedule) {
          !(schedule.hasTensorMemory() && schedule.getConsumers() == kMaxTeams);
 }
 
+void shareGathers(TileLoopOp loop) {
+  bool isCopiersTurn = false;
+  loop.walk([&](LoadOp load) {
+    auto gather = load.getTensor().getDefiningOp<GatherOp>();
+    if (!gather || load->getParentOfType<TileLoopOp>() != loop)
+      return;
+    if (!gather.suitsTma())
+      load.setByCopiers(true);
+    else if (load.getType().getRows() / gather.getRun() >= kManyRuns && getSchedule(loop).getEarlyReads() == 0)
+      load.setByCopiers(isCopiersTurn = !isCopiersTurn);
+  });
+}
+
 void chooseEngine(LoadOp load) {
-  if (auto gather = load.getTensor().getDefiningOp<GatherOp>()) {
-    load.setByCopiers(gather.getRun() < kLeastTmaRun && load->getParentOfType<TileLoopOp>() &&
-                      hasCopiers(getSchedule(load)));
+  if (load.getTensor().getDefiningOp<GatherOp>())
     return;
-  }
   Type element = load.getType().getElementType();
   if (startsOnChunk(load.getOffsets(), element))
     return;
@@ -48,7 +60,11 @@ void chooseEngine(LoadOp load) {
 }
 
 struct ChooseEngines : impl::ChooseEnginesBase<ChooseEngines> {
-  void runOnOperation() override { getOperation().walk(chooseEngine); }
+  void runOnOperation() override {
+    if (hasCopiers(getOperation().getSchedule()))
+      getOperation().walk(shareGathers);
+    getOperation().walk(chooseEngine);
+  }
 };
 
 } // namespace

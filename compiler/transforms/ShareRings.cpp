@@ -39,6 +39,12 @@ Lifetime findSlotLifetime(Operation *fill, const Lifetimes &lifetimes) {
   return lifetime;
 }
 
+/// Who fills the slot, and whether by TMA. A ring's barriers count the arrivals of one engine.
+std::pair<bool, bool> getEngine(LoadOp load) {
+  return {load.getByCopiers(),
+          !load.getByCopiers() || load.getTensor().getDefiningOp<GatherOp>().suitsTma()};
+}
+
 bool canShareRing(Operation *a, Operation *b, const Lifetimes &lifetimes) {
   if (!isa<LoadOp, ExchangeOp>(a) || a->getName() != b->getName() ||
       a->getResult(0).getType() != b->getResult(0).getType() ||
@@ -51,7 +57,7 @@ bool canShareRing(Operation *a, Operation *b, const Lifetimes &lifetimes) {
   if (isa<ExchangeOp>(a))
     return !inOneLoop || schedule.getLag() == 0;
   return !inOneLoop && (schedule.hasProducer() || (!first && !second)) &&
-         cast<LoadOp>(a).getByCopiers() == cast<LoadOp>(b).getByCopiers();
+         getEngine(cast<LoadOp>(a)) == getEngine(cast<LoadOp>(b));
 }
 
 struct ShareRings : impl::ShareRingsBase<ShareRings> {

@@ -46,6 +46,8 @@ std::optional<Role> findSource(Operation *op) {
     return Role::Consumer;
   if (auto load = dyn_cast<LoadOp>(op); load && load.getByCopiers())
     return Role::Copier;
+  if (isa<ForwardOp>(op) && op->getOperand(0).getDefiningOp<DrawTicketOp>())
+    return Role::Copier;
   if (isCut(op))
     return getSchedule(op).hasProducer() ? Role::Producer : Role::Consumer;
   return std::nullopt;
@@ -60,6 +62,22 @@ void forwardFromConsumers(Operation *op) {
   Value scalar = op->getResult(0);
   Value forwarded = forwardToConsumers(b, op->getParentOfType<KernelOp>(), scalar).front();
   scalar.replaceAllUsesExcept(forwarded, forwarded.getDefiningOp());
+}
+
+/// A block should draw its next work item as it loads the last tiles of this one. If the copiers
+/// load them all, the producer would run whole items ahead, and take work from idle blocks.
+void drawInCopiers(DrawTicketOp draw) {
+  auto kernel = draw->getParentOfType<KernelOp>();
+  SmallVector<bool> byCopiers;
+  kernel.walk([&](LoadOp load) {
+    if (load->getParentOfType<scf::WhileOp>() != draw->getParentOp())
+      byCopiers.push_back(load.getByCopiers());
+  });
+  if (byCopiers.empty() || llvm::is_contained(byCopiers, false))
+    return;
+  ImplicitLocOpBuilder b(draw.getLoc(), draw->getNextNode());
+  Value forwarded = forwardToConsumers(b, kernel, draw.getResult()).front();
+  draw.getResult().replaceAllUsesExcept(forwarded, forwarded.getDefiningOp());
 }
 
 /// The producer is one warp, which waits for each table read. Computed together, the vectors of a
@@ -215,6 +233,7 @@ struct SpecializeWarps : impl::SpecializeWarpsBase<SpecializeWarps> {
     if (result.wasInterrupted())
       return signalPassFailure();
     getOperation().walk(forwardFromConsumers);
+    getOperation().walk(drawInCopiers);
     Specializer(getOperation()).run();
   }
 };

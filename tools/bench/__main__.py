@@ -54,7 +54,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def without_repeats(names: list[str]) -> list[str]:
     """Once they are tiny, these sections' cells hardly differ, and the first two stand for all."""
-    sections = "deterministic/", "random/", "short/"
+    sections = "deterministic/", "invariant/", "pages/", "random/", "short/"
     repeats = {n for start in sections for n in [n for n in names if n.startswith(start)][2:]}
     return [name for name in names if name not in repeats]
 

@@ -30,6 +30,7 @@ class Cell:
     clock: Literal["device", "graph", "wall", "host"] = "device"
     limit: float = 0.02  # The largest relative error of a right result.
     work: dict[str, float] = field(default_factory=dict)  # The forward's "flops" or "bytes".
+    result: Side | None = None  # If a side only prepares, this then gives the result.
 
 
 @dataclass(frozen=True)

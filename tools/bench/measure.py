@@ -52,6 +52,8 @@ def warm_up(name: str, setup: Setup, peers: Collection[str] | None) -> Result:
         out = None
         try:
             out = call()
+            if cell.result:
+                cell.result()
             if cell.leaves:
                 gradients(cell, out, torch.randn_like(out))
         except Exception as error:
@@ -98,7 +100,7 @@ def time_side(cell: Cell, call: Side, judge: Judge, setup: Setup) -> Timing:
         out = call()
         if cell.clock == "graph" and not setup.is_tiny:
             work, out = clocks.in_graph(call)
-        judge.check_forward(out, timing)
+        judge.check_forward(cell.result() if cell.result else out, timing)
         if not setup.is_tiny:
             torch.cuda.reset_peak_memory_stats()
         timing["forward"] = round(clock(work), 1)

@@ -1,8 +1,10 @@
 """Cells of inference: an engine's steps, decoding, FP8, and the host's time for a call."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,6 +51,7 @@ def step(
     longest: int = 131072,
     window: int = 0,
     dtype: torch.dtype = torch.bfloat16,
+    variation: Callable[..., Cell] | None = None,
 ) -> Cell:
     """One layer's attention in one step of an engine that batches continuously."""
     queries, keys = setup.lengths(queries, 8), setup.lengths(keys, 40)
@@ -66,7 +69,8 @@ def step(
     one = torch.ones(1, 1, 1, device=setup.device)
     scales = kiln.Scales(k=one, v=one) if is_e4m3 else None
     attend = setup.attention(masks.from_end(mask))
-    ours = planned(attend, q, swap(k), swap(v), sequences=sequences, scales=scales)
+    qkv = q, swap(k), swap(v)
+    ours = planned(attend, *qkv, sequences=sequences, scales=scales)
 
     reach = (window - 1, 0) if window else (-1, -1)
     descales = {f"{name}_descale": ones for name in "qkv" if is_e4m3}
@@ -96,7 +100,46 @@ def step(
     read = sum(min(n, (window or n) + m) for m, n in zip(queries, keys, strict=True))
     work = {"bytes": 2.0 * read * kv_heads * dim * k.element_size()}
     limit = E4M3_LIMIT if is_e4m3 else Cell.limit
-    return Cell({"kiln": ours, "fa3-vllm": fa3}, reference, rows, (), "graph", limit, work)
+    cell = Cell({"kiln": ours, "fa3-vllm": fa3}, reference, rows, (), "graph", limit, work)
+    return variation(cell, qkv, sequences, masks.from_end(mask)) if variation else cell
+
+
+def invariant(cell: Cell, qkv: tuple[Tensor, ...], sequences: kiln.Sequences, mask: Function) -> Cell:
+    """The same step with `batch_invariant`, beside Kiln without it."""
+    ours = planned(kiln.Attention(mask, batch_invariant=True), *qkv, sequences=sequences)
+    return replace(cell, sides={"kiln": ours, "default": cell.sides["kiln"]})
+
+
+def plan_only(cell: Cell, qkv: tuple[Tensor, ...], sequences: kiln.Sequences, mask: Function) -> Cell:
+    """Renews the step's plan. It starts out stale, so a layer is right only if that has worked."""
+    attend: Any = kiln.Attention(mask)
+    stale = sequences._replace(k_lengths=sequences.k_lengths // 2)
+    plan = attend.plan(*qkv, sequences=stale)
+
+    def renew() -> Tensor:
+        attend.plan(*qkv, sequences=sequences, out=plan)
+        return torch.empty(0)
+
+    layer = partial(attend, *qkv, sequences=sequences, plan=plan)
+    return replace(cell, sides={"kiln": renew}, work={}, result=layer)
+
+
+def in_pages(page: int, setup: Setup) -> Cell:
+    """A causal prefill from shuffled pages, beside Kiln on the same tokens in one piece."""
+    q = setup.heads(1, 32, 8192, 128)
+    _, _, length, dim = q.shape
+    table, pages = shuffled_pages(setup, [length], page, 2 * 8192)
+    pools = [setup.randn(pages, page, setup.size(8, 1), dim) for _ in "kv"]
+    k, v = (next(unpaged(pool, table, [length])).bfloat16() for pool in pools)
+    sequences = kiln.Sequences(k_lengths=setup.ints([length]), page_table=table)
+    attend: Function = setup.attention(masks.causal)
+    sides: dict[str, Side] = {
+        "kiln": partial(attend, q, *map(swap, pools), sequences=sequences),
+        "unpaged": partial(attend, q, k, v),
+    }
+    work = {"flops": 2.0 * q.numel() * length}
+    return Cell(sides, partial(exact, q, k, v, masks.causal), sample_rows(q), work=work)
+
 
 
 def latent(heads: int, setup: Setup) -> Cell:
@@ -191,4 +234,15 @@ CELLS: Cells = {
     "fp8/d256-full": partial(fp8, 256, False),
     "host/prepared": partial(host_time, True),
     "host/plain": partial(host_time, False),
+}
+CELLS |= {f"pages/{page}": partial(in_pages, page) for page in (1, 4, 16, 48, 256)}
+CELLS |= {
+    f"invariant/{name}": partial(CELLS[f"serving/{name}"], variation=invariant)
+    for name in ("ragged", "one-long", "mixed", "chunked-prefill")
+}
+CELLS |= {
+    f"planning/{name}": partial(
+        step, [512] + [1] * 255, [6144, *skewed(255, 1500, 32768, 9)], window=window, variation=plan_only
+    )
+    for name, window in (("causal", 0), ("window", 1024))
 }

@@ -39,7 +39,7 @@ int64_t countArrivals(ChannelOp op, Role role) {
   if (role == Role::Feeder)
     return kWarpgroupWarps;
   if (role == Role::Copier)
-    return countCopiers(op.getParentOp()) * (getFiller(op) == role ? kWarpSize : 1);
+    return countCopiers(op.getParentOp()) * (isFilledByLanes(op) ? kWarpSize : 1);
   return getSchedule(op).getConsumers() * kWarpgroupWarps / countSets(op);
 }
 

@@ -33,9 +33,11 @@ void emit(Emitter &e, CommitOp op) {
   auto copies = llvm::make_filter_range(op.getSlot().getUsers(), llvm::IsaPred<AsyncCopyOp>);
   if (copies.empty())
     return emitWarpArrive(e, full);
-  if (!runsIn(op, Role::Copier)) {
+  if (Channel channel = getChannel(op.getSlot()); !isFilledByLanes(channel)) {
     WindowAttr window = cast<AsyncCopyOp>(*copies.begin()).getWindowAttr();
-    return emitExpectBytes(e, full, getSharedBytes(getPart(op.getSlot().getType(), window)));
+    // Only the sum counts, so each warp expects an equal share, whichever runs it has copied.
+    int64_t warps = countArrivals(channel.getDefiningOp<ChannelOp>(), getFiller(channel));
+    return emitExpectBytes(e, full, getSharedBytes(getPart(op.getSlot().getType(), window)) / warps);
   }
   // Each lane's arrival takes place once its own copies have landed.
   NVVM::CpAsyncMBarrierArriveOp::create(e.b, full, /*noinc=*/true);
@@ -44,7 +46,7 @@ void emit(Emitter &e, CommitOp op) {
 void emit(Emitter &e, WaitOp op) {
   Slot slot = emitNextSlot(e, op.getChannel(), Side::Read);
   // cp.async writes in the generic proxy, and its thread never learns when. So the reader fences.
-  if (getFiller(op.getChannel()) == Role::Copier)
+  if (isFilledByLanes(op.getChannel()))
     emitProxyFence(e);
   e.set(op, {slot.data, slot.full});
 }
@@ -74,10 +76,7 @@ void emit(Emitter &e, ReleaseOp op) {
 void emit(Emitter &e, SendOp op) {
   Slot slot = emitNextSlot(e, op.getChannel(), Side::Fill);
   e.emitIfElected([&] {
-    if (runsIn(op, Role::Consumer))
-      e.emitIf(e.getWarp().equals(0), [&] { emitMessageStore(e, op, slot.data); });
-    else
-      emitMessageStore(e, op, slot.data);
+    e.emitIf(e.isFirstWarp(op), [&] { emitMessageStore(e, op, slot.data); });
     emitArrive(e, slot.full);
   });
 }

@@ -2,6 +2,7 @@
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/sm90/Barriers.h"
+#include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -104,19 +105,20 @@ static void emitBoxes(Emitter &e, AsyncCopyOp op, ValueRange outer, int64_t boxR
 
 /// Each lane has found where one run is. An instruction takes its coordinates from uniform
 /// registers, so one lane issues them all, a few at a time to overlap their latencies. The swizzle
-/// follows the address, so a run may land on any row.
+/// follows the address, so a run may land on any row. Several warps take their turns at the runs.
 static void emitRuns(Emitter &e, AsyncCopyOp op, GatherOp gather) {
   TileType whole = getPart(op.getSlot().getType(), op.getWindowAttr());
   int64_t rows = getLocalTile(whole).getRows();
   Scalar firstRow = getLocalOrigin(e, whole).first;
   auto run = static_cast<int64_t>(gather.getRun());
+  int64_t warps = runsIn(op, Role::Copier) ? countCopiers(op->getParentOfType<KernelOp>()) : 1;
   for (int64_t first = 0; first < whole.getRows() / run; first += kWarpSize) {
     auto read = [&](Value vector) { return Scalar(e.b, e.get(vector)[first / kWarpSize]); };
     Values found = emitOuterCoordinates(
         e, gather, {llvm::map_to_vector(gather.getIndices(), read), read(gather.getEnds())});
 
     int64_t lanes = std::min<int64_t>(whole.getRows() / run - first, kWarpSize);
-    int64_t together = std::gcd(lanes, kRunsTogether);
+    int64_t together = std::gcd(lanes % warps == 0 ? lanes / warps : lanes, kRunsTogether);
     auto emitTogether = [&](OpBuilder &, Location, Value firstLane, ValueRange) {
       SmallVector<std::pair<Scalar, Values>> boxes;
       for (int64_t index = 0; index < together; ++index) {
@@ -132,13 +134,13 @@ static void emitRuns(Emitter &e, AsyncCopyOp op, GatherOp gather) {
       e.emitReconverge();
       scf::YieldOp::create(e.b);
     };
-    scf::ForOp::create(e.b, constantI32(e.b, 0), constantI32(e.b, lanes),
-                       constantI32(e.b, together), ValueRange(), emitTogether);
+    scf::ForOp::create(e.b, e.getWarp() % warps * together, constantI32(e.b, lanes),
+                       constantI32(e.b, warps * together), ValueRange(), emitTogether);
   }
 }
 
 void emit(Emitter &e, AsyncCopyOp op) {
-  if (runsIn(op, Role::Copier))
+  if (isFilledByLanes(getChannel(op.getSlot())))
     return sm80::emit(e, op);
   if (auto gather = op.getTensor().getDefiningOp<GatherOp>())
     return emitRuns(e, op, gather);
