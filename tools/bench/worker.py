@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
@@ -20,6 +21,7 @@ def serve(pipe: Connection) -> None:
         try:
             result = job()
         except Exception as error:
+            traceback.print_exc()  # A result keeps only the start of the message.
             result = {"failure": describe(error)}
         if torch.cuda.is_initialized():
             gc.collect()
