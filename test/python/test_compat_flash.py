@@ -159,22 +159,32 @@ def descales():
     return {f"{x}_descale": 2.0 ** torch.randint(-1, 2, (2, 2), device=DEVICE) for x in "qkv"}
 
 
-def test_an_8_bit_cache_has_descales_and_8_bit_queries_are_refused_there():
-    q, lengths, factors = randn(1, 4, 4, 16), ints([32, 32]), descales()
-    k, v, table = paged([32, 32], 16)
-    k, v = k.to(E4M3), v.to(E4M3)
+@pytest.mark.parametrize(("dtype", "dim"), [(torch.bfloat16, 16), (E4M3, 16), (E4M3, 512)])
+def test_a_paged_8_bit_cache_has_descales_and_so_do_8_bit_queries(dtype, dim):
+    q, lengths, factors = randn(1, 4, 4, dim, dtype=dtype), ints([32, 32]), descales()
+    (k, v), table = (randn(4, 2, 16, dim, dtype=E4M3) for _ in "kv"), ints([[2, 0], [3, 1]])
     owner = table.flatten().argsort() // 2
     true = [
         x.bfloat16() * factors[f"{n}_descale"][owner, :, None, None].bfloat16()
         for n, x in (("k", k), ("v", v))
     ]
+    of_q = factors["q_descale"][[0, 1, 1, 1]].repeat_interleave(2, 1).T[..., None].bfloat16()
+    sequences = Sequences(offsets([1, 3]), None, lengths, table)
     check(
         lambda *_: as_vllm_does(q, k, v, table, lengths, [1, 3], **factors)[0],
-        lambda *x: each(*x, Sequences(offsets([1, 3]), None, lengths, table), mask=bottom_right),
-        (q, *true),
+        lambda *x: each(*x, sequences, mask=bottom_right, scale=0.25),
+        (q.bfloat16() * of_q if dtype == E4M3 else q, *true),
     )
-    with pytest.raises(kiln.ArgumentError, match=r"float8_e4m3fn queries .* paged"):
-        as_vllm_does(q.to(E4M3), k, v, table, lengths, [1, 3], **factors)
+
+
+def test_8_bit_queries_take_dropout():
+    qkv = [rows(x).to(E4M3) for x in inputs(20, 20)]
+
+    def dropped(q):
+        torch.manual_seed(1)
+        return compat.flash_attn_func(q, *qkv[1:], dropout_p=0.5)
+
+    torch.testing.assert_close(dropped(qkv[0]), dropped(qkv[0].bfloat16()))
 
 
 @pytest.mark.parametrize("is_packed", [False, True])

@@ -40,7 +40,7 @@ def check_each_sequence(batch: int, **tensors: Any) -> None:
                 raise ArgumentError(f"{name} has {x.shape[0]} values, for {batch} sequences")
 
 
-def check_options(options: Options, q: Tensor, batch: int, is_paged: bool = False) -> None:
+def check_options(options: Options, q: Tensor, batch: int) -> None:
     slopes = options.alibi_slopes
     if slopes is not None and tuple(slopes.shape) not in ((q.shape[1],), (batch, q.shape[1])):
         raise ArgumentError(
@@ -51,10 +51,6 @@ def check_options(options: Options, q: Tensor, batch: int, is_paged: bool = Fals
         raise ArgumentError(
             "return_attn_probs with dropout asks for the weights, which Kiln never stores; "
             "return_softmax_lse gives the LSE alone"
-        )
-    if is_paged and q.dtype == E4M3:
-        raise ArgumentError(
-            "float8_e4m3fn queries are not supported with a paged cache; keep q in 16 bits"
         )
 
 
@@ -164,10 +160,6 @@ def attend(
         if k.dtype == E4M3:
             raise ArgumentError("qv is not supported with a float8_e4m3fn cache")
         q, k = torch.cat([heads_first("qv", options.qv, is_packed), q], 3), _side_by_side(v, k)
-    if q.dtype == E4M3:
-        q_offsets, _, _, pages = sequences or Sequences()
-        if q_offsets is not None or pages is not None or options.dropout_p or splits > 1:
-            q, options = widened(q, options)  # The 8-bit kernel takes none of these.
     if k.dtype == E4M3:  # Engines pass descales with 16-bit tensors too, where they mean nothing.
         scales = Scales(None, per_head(_descale_of_scores(options, q)), per_head(options.v_descale))
 

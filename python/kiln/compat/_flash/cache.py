@@ -132,7 +132,7 @@ def flash_attn_with_kvcache(
     k_cache, v_cache = heads_first("k_cache", k_cache), heads_first("v_cache", v_cache)
     check_inputs(q, k_cache, v_cache)
     batch = q.shape[0] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
-    check_options(options, q, batch, is_paged=pages is not None)
+    check_options(options, q, batch)
     check_each_sequence(
         batch, cache_batch_idx=cache_batch_idx, cache_leftpad=cache_leftpad,
         rotary_seqlens=rotary_seqlens,

@@ -93,7 +93,7 @@ def flash_attn_varlen_func(
     q = heads_first("q", q, is_packed)
     k, v = heads_first("k", k, has_packed_keys), heads_first("v", v, has_packed_keys)
     batch = q.shape[0] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
-    check_options(options, q, batch, is_paged=pages is not None)
+    check_options(options, q, batch)
     check_each_sequence(batch, seqused_q=seqused_q, seqused_k=seqused_k)
 
     if has_packed_keys:
