@@ -17,10 +17,26 @@ def accept_drafts(accepted, ends, drafts, best, bonus, *_):
         accepted[row, : right + 1] = torch.cat([best[first:end], bonus[row]])[: right + 1]
 
 
+def write_latents(latent, rotated, cache, slots, dtype, scale, *_):
+    rows = torch.cat([latent, rotated], 1)[: len(slots)]
+    if cache.dtype == torch.uint8:
+        rows = (rows / scale).to(torch.float8_e4m3fn).view(torch.uint8)
+    cache.flatten(0, 1)[slots[slots >= 0]] = rows[slots >= 0]
+
+
+def gather_latents(cache, out, table, offsets, requests, count, dtype, scale, starts):
+    requests, size = requests[:count], cache.shape[1]
+    positions = torch.arange(count) - offsets[requests] + starts[requests]
+    out[:count] = cache[table[requests, positions // size], positions % size]
+
+
+torch.ops._C_cache_ops.concat_and_cache_mla = write_latents
+torch.ops._C_cache_ops.gather_and_maybe_dequant_cache = gather_latents
 torch.ops._C.compute_slot_mapping_kernel_impl = find_slots
 torch.ops._C.rejection_greedy_sample_kernel_impl = accept_drafts
 torch.ops._C.init_cpu_memory_env = lambda nodes: None
-torch.ops._C.gelu_tanh_and_mul = None  # A constructor looks it up, and nothing calls it.
+# Constructors look these up, and nothing calls them.
+torch.ops._C.gelu_tanh_and_mul = torch.ops._C.silu_and_mul = None
 
 
 class EmulatorPlatform(CpuPlatform):
@@ -41,3 +57,9 @@ class EmulatorPlatform(CpuPlatform):
         if reasons:
             raise ValueError(reasons)
         return selected_backend.get_path()
+
+    @classmethod
+    def get_mla_prefill_backend_cls(cls, mla_selector_config):
+        from vllm.config import get_current_vllm_config  # It imports the platform.
+
+        return get_current_vllm_config().attention_config.mla_prefill_backend.get_class()

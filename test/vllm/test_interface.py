@@ -10,7 +10,22 @@ import pytest
 import torch
 import transformers
 import vllm
-from harness import BLOCK, DIM, E4M3, HEADS, LONGEST, SCALE, Runner, make_cache, make_layer
+from harness import (
+    BLOCK,
+    DIM,
+    E4M3,
+    HEADS,
+    LATENT_DIM,
+    LONGEST,
+    PLAIN_DIM,
+    ROTARY_DIM,
+    SCALE,
+    LatentRunner,
+    Runner,
+    make_cache,
+    make_latent_layer,
+    make_layer,
+)
 from support import TEST_ALL, assert_accurate, kernels_loaded, plain
 from vllm.config import AttentionConfig, CacheConfig, ModelConfig, SchedulerConfig, VllmConfig
 from vllm.model_executor.layers.attention import (
@@ -18,13 +33,16 @@ from vllm.model_executor.layers.attention import (
     ChunkedLocalAttention,
     CrossAttention,
     EncoderOnlyAttention,
+    mla_attention,
 )
 from vllm.model_executor.models.llama import LlamaForCausalLM
 from vllm.v1.attention.backends import registry
+from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
 
 import kiln
 import kiln_vllm_plugin
 from kiln.vllm import _calls
+from kiln.vllm._latent import KilnLatentBuilder
 
 # Prompts; then a chunk beside a decode and a draft's check; then only decodes.
 STEPS = [22, 5, 2], [1, 25, 3], [1, 1, 1]
@@ -72,14 +90,14 @@ def recent(b, h, q_idx, kv_idx, q_pos):
     return (kv_idx <= q_pos) & (q_pos - kv_idx < 20)
 
 
-def assert_attends(out, q, k, v, **options):
-    """They are one sequence's [tokens, heads, dim]."""
-    out, q, k, v = (x.transpose(0, 1)[None] for x in (out, q, k, v))
-    exact, rounded = (
-        plain(*(x.to(dtype) for x in (q, k, v)), scale=SCALE, **options)
-        for dtype in (torch.float64, torch.bfloat16)
-    )
-    assert_accurate(out, exact, rounded)
+def assert_attends(out, q, k, v, expand=lambda k, v: (k, v), **options):
+    """They are one sequence's [tokens, heads, dim], once `k` and `v` have been through `expand`."""
+
+    def reference(dtype):
+        tensors = q.to(dtype), *expand(k.to(dtype), v.to(dtype))
+        return plain(*(x.transpose(0, 1)[None] for x in tensors), scale=SCALE, **options)
+
+    assert_accurate(out.transpose(0, 1)[None], reference(torch.float64), reference(torch.bfloat16))
 
 
 def check_step(runner, common, step=None, *, stored=lambda k, v: (k, v), each=None, **options):
@@ -131,18 +149,25 @@ def test_every_layout_of_the_cache(config):
     check_step(runner, runner.describe([20, 1]), mask=causal)
 
 
+def rounded_to_fp8(*scales):
+    return lambda *pair: [(x / s).to(E4M3).float() * s for x, s in zip(pair, scales, strict=True)]
+
+
 def test_a_shared_fp8_cache_has_the_scales_of_its_writer(config):
     config.cache_config.cache_dtype = "fp8"
     writer = make_layer(config)
     reader = make_layer(config, 1, kv_sharing_target_layer_name=writer.layer_name)
     writer._k_scale = torch.tensor([2**-4, 2**-6])
     writer._v_scale.fill_(2**-5)
-
-    def stored(k, v):
-        scales = writer._k_scale[:, None], writer._v_scale
-        return [(x / s).to(E4M3).float() * s for x, s in zip((k, v), scales, strict=True)]
-
+    stored = rounded_to_fp8(writer._k_scale[:, None], writer._v_scale)
     check_steps(Runner(config, writer, reader), stored=stored, mask=causal)
+
+
+def test_an_fp8_cache_of_the_widest_heads(config, monkeypatch):
+    monkeypatch.setattr("harness.DIM", 512)
+    config.cache_config.cache_dtype = "fp8"
+    runner = Runner(config, make_layer(config))
+    check_step(runner, runner.describe([20, 1]), stored=rounded_to_fp8(1, 1), mask=causal)
 
 
 def test_a_drafter_may_look_ahead(config):
@@ -292,7 +317,7 @@ def test_what_kiln_cannot_serve_is_refused_at_start(config, part, field, value, 
         make_layer(config)
 
 
-@pytest.mark.parametrize(("dim", "cache"), [(DIM + 4, "auto"), (520, "auto"), (512, "fp8")])
+@pytest.mark.parametrize(("dim", "cache"), [(DIM + 4, "auto"), (520, "auto"), (DIM + 8, "fp8")])
 def test_a_head_size_is_refused_at_start(config, dim, cache):
     config.cache_config.cache_dtype = cache
     with pytest.raises(ValueError, match=r"head.size"):
@@ -301,12 +326,83 @@ def test_a_head_size_is_refused_at_start(config, dim, cache):
         )
 
 
+@pytest.fixture
+def latent_config(config, monkeypatch):
+    """A request with more than four new tokens is a prompt."""
+    monkeypatch.setattr(KilnLatentBuilder, "reorder_batch_threshold", 4)
+    model = config.model_config.model_arch_config
+    model.is_deepseek_mla, model.head_size = True, LATENT_DIM + ROTARY_DIM
+    return config
+
+
+def check_latent_steps(runner, steps=STEPS, each=(), **options):
+    def options_of(index, layer):
+        def expand(latent, rotated):
+            weight = layer.kv_b_proj.weight.detach().to(latent.dtype)
+            k, v = (latent @ weight.T).view(-1, HEADS, 2, PLAIN_DIM).unbind(2)
+            return torch.cat([k, rotated.expand(-1, HEADS, -1)], 2), v
+
+        return {"mask": causal, "expand": expand} | dict(each).get(index, {})
+
+    at_start, by_layer = (
+        kernels_loaded(),
+        {i: options_of(i, x) for i, x in enumerate(runner.layers)},
+    )
+    for counts in steps:
+        check_step(runner, runner.describe(counts), each=by_layer, **options)
+    kiln.check()
+    assert kernels_loaded() == at_start
+
+
+def test_latent_attention_with_a_context_in_several_chunks(latent_config, monkeypatch):
+    size = staticmethod(lambda config: 2 * BLOCK)
+    monkeypatch.setattr(KilnLatentBuilder, "determine_chunked_prefill_workspace_size", size)
+    runner = LatentRunner(latent_config, *(make_latent_layer(latent_config, i) for i in range(2)))
+    check_latent_steps(runner, [[22, 5], [1, 25, 6], [20, 6, 3], [4, 7, 9], [7, 20], [1, 3, 1]])
+
+
+def test_latent_attention_with_own_functions_and_an_fp8_cache(latent_config):
+    functions = {"mask": f"{__name__}:own_mask", "score": f"{__name__}:own_score"}
+    latent_config.additional_config = {"kiln": functions}
+    latent_config.cache_config.cache_dtype = "fp8"
+    layer = make_latent_layer(latent_config)
+    layer._k_scale.fill_(2**-4)
+    own = {
+        "mask": lambda b, h, i, j, q_pos: (j <= q_pos) & own_mask(0, h, q_pos, j),
+        "score": lambda s, b, h, i, j, q_pos: own_score(s, 0, h, q_pos, j),
+    }
+    stored = rounded_to_fp8(2**-4, 2**-4)
+    check_latent_steps(LatentRunner(latent_config, layer), each={0: own}, stored=stored)
+
+
+def test_latent_attention_keeps_a_chosen_prefill_back_end(latent_config, monkeypatch):
+    monkeypatch.setattr(mla_attention, "get_mla_prefill_backend", mock.Mock())  # It needs a GPU.
+    latent_config.attention_config.mla_prefill_backend = MLAPrefillBackendEnum.FLASH_ATTN
+    make_latent_layer(latent_config)
+    assert latent_config.attention_config.mla_prefill_backend == MLAPrefillBackendEnum.FLASH_ATTN
+
+
+@pytest.mark.parametrize(
+    ("cache", "options", "message"),
+    [
+        ("auto", {"use_sparse": True}, "sparse not supported"),
+        ("auto", {"sliding_window": 32}, "sliding window not supported"),
+        ("fp8_ds_mla", {}, "kv_cache_dtype not supported"),
+        ("fp8_e5m2", {}, "kv_cache_dtype not supported"),
+    ],
+)
+def test_latent_attention_that_kiln_cannot_serve(latent_config, cache, options, message):
+    latent_config.cache_config.cache_dtype = cache
+    with pytest.raises(ValueError, match=message):
+        make_latent_layer(latent_config, **options)
+
+
 def test_the_plugin_loads_no_kiln_and_takes_no_name_from_another(monkeypatch):
     monkeypatch.setitem(sys.modules, "kiln", None)
     monkeypatch.setattr(registry, "_ATTN_OVERRIDES", {})
     plugin, custom = importlib.reload(kiln_vllm_plugin), registry.AttentionBackendEnum.CUSTOM
     plugin.register()
-    assert custom.get_path() == "kiln.vllm.KilnBackend"
+    assert custom.get_path() == "kiln.vllm.ModelBackend"
     registry.register_backend(custom, "another.Backend")
     plugin.register()
     assert custom.get_path() == "another.Backend"

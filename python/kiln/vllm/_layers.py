@@ -32,6 +32,34 @@ def _refuse_unserved(config: Any) -> None:
             raise ArgumentError(f"Kiln does not serve {feature}; choose another attention back end")
 
 
+class Attentions:
+    """A layer's kind, with what the engine's settings add to it."""
+
+    def __init__(self, kind: Kind) -> None:
+        config = get_current_vllm_config()
+        _refuse_unserved(config)
+        self._own = OwnFunctions.of(config)
+        may_hold_tensors = kind.slopes is not None or self._own.mask or self._own.score
+        if may_hold_tensors and config.model_config.enable_sleep_mode:
+            raise ArgumentError(
+                "vLLM's sleep mode may discard ALiBi's slopes and the tensors of your functions, "
+                "and would not restore them; turn enable_sleep_mode off"
+            )
+        self._kind = replace(kind, batch_invariant=envs.VLLM_BATCH_INVARIANT)
+        self._found: dict[bool, Attention] = {}
+
+    def of(self, layer: Any, causal: bool = True) -> Attention:
+        """Layers of one kind get the same object."""
+        if causal not in self._found:
+            own = self._own.for_layer(layer)
+            self._found[causal] = attention_of(replace(self._kind, causal=causal, **own))
+        return self._found[causal]
+
+    def need_whole_requests(self, layer: Any) -> bool:
+        """Whether results would change if a request's keys came in several calls."""
+        return self._kind.batch_invariant or bool(self._own.for_layer(layer))
+
+
 class KilnImpl(AttentionImpl):
     supports_dcp = False
 
@@ -51,36 +79,19 @@ class KilnImpl(AttentionImpl):
         use_alibi_sqrt: bool = False,
     ) -> None:
         config = get_current_vllm_config()
-        _refuse_unserved(config)
         self.num_heads, self.num_kv_heads, self.head_size = num_heads, num_kv_heads, head_size
         self.scale, self.kv_cache_dtype, self.sinks = float(scale), kv_cache_dtype, sinks
         self.has_cache = attn_type not in (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
         self.may_look_ahead = config.attention_config.use_non_causal
-
         self._layers = config.compilation_config.static_forward_context
-        self._own = OwnFunctions.of(config)
-        may_hold_tensors = alibi_slopes is not None or self._own.mask or self._own.score
-        if may_hold_tensors and config.model_config.enable_sleep_mode:
-            raise ArgumentError(
-                "vLLM's sleep mode may discard ALiBi's slopes and the tensors of your functions, "
-                "and would not restore them; turn enable_sleep_mode off"
-            )
-        self._kind = Kind(
+        kind = Kind(
+            call=(num_heads, num_kv_heads, head_size, self.scale, kv_cache_dtype, sinks is None),
             window=sliding_window,
             soft_cap=float(logits_soft_cap or 0),
             slopes=slopes_of(alibi_slopes),
             takes_root=use_alibi_sqrt,
-            batch_invariant=envs.VLLM_BATCH_INVARIANT,
-            call=(num_heads, num_kv_heads, head_size, self.scale, kv_cache_dtype, sinks is None),
         )
-        self._attentions: dict[bool, Attention] = {}
-
-    def attention(self, layer: Any, causal: bool) -> Attention:
-        """Layers of one kind get the same object."""
-        if causal not in self._attentions:
-            own = self._own.for_layer(layer)
-            self._attentions[causal] = attention_of(replace(self._kind, causal=causal, **own))
-        return self._attentions[causal]
+        self.attentions = Attentions(kind)
 
     def do_kv_cache_update(
         self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
@@ -116,7 +127,7 @@ class KilnImpl(AttentionImpl):
         if self.sinks is not None:
             others["sinks"] = self.sinks.float()
         step.calls.attend(
-            layer.layer_name, self.attention(layer, step.causal), self.scale,
+            layer.layer_name, self.attentions.of(layer, step.causal), self.scale,
             q=readable(packed(query)), k=k, v=v, out=packed(output), q_offsets=step.query_start_loc,
             **others,
         )  # fmt: skip

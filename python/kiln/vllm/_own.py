@@ -50,7 +50,8 @@ class OwnFunctions:
 
     def for_layer(self, layer: Any) -> dict[str, Any]:
         """The fields of the layer's Kind that these functions decide."""
-        if not (self.mask or self.score) or layer.attn_type == AttentionType.ENCODER_DECODER:
+        is_cross = getattr(layer, "attn_type", None) == AttentionType.ENCODER_DECODER
+        if not (self.mask or self.score) or is_cross:
             return {}
         if self.layers is not None:
             from vllm.model_executor.models.utils import extract_layer_index

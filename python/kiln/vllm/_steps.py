@@ -1,5 +1,6 @@
 """What the layers that share a page table are told of each step."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,16 +24,41 @@ _TABLE_MULTIPLE = 128  # vLLM's page tables have room for a multiple of this man
 
 
 @dataclass
-class Step:
+class Batch:
     """The fields have FLASH_ATTN's names, since vLLM's drafters and models read some of them."""
 
     query_start_loc: Tensor
     seq_lens: Tensor
     block_table: Tensor
+    calls: StepCalls = field(default_factory=StepCalls, init=False)
+
+
+@dataclass
+class Step(Batch):
     slot_mapping: Tensor
     num_actual_tokens: int
     causal: bool
-    calls: StepCalls = field(default_factory=StepCalls)
+
+
+def begin_step(builder: Any, common: CommonAttentionMetadata, has_cache: bool = True) -> None:
+    check(lib.kiln_poll())  # A replayed graph makes no call that would raise its faults.
+    longest = builder.vllm_config.model_config.max_model_len
+    if has_cache and max(common.max_seq_len, common.max_query_len) >= longest:
+        # vLLM's made-up batches, and drafts past the model's length, can outrun the table.
+        pages = common.block_table_tensor.shape[1]
+        common.seq_lens.clamp_(max=pages * builder.kv_cache_spec.block_size)
+
+
+def empty_steps(builder: Any, causal: bool = True) -> Iterator[Step]:
+    """A step of empty sequences for each class of shapes, on which to compile the kernels."""
+    config = builder.vllm_config
+    limits, longest = config.scheduler_config, config.model_config.max_model_len
+    pages = cdiv(round_up(longest, _TABLE_MULTIPLE), builder.kv_cache_spec.block_size)
+    many = min(limits.max_num_batched_tokens, _MANY_TOKENS)
+    for tokens, count in (many, 1), (limits.max_num_seqs, limits.max_num_seqs):
+        offsets = torch.zeros(count + 1, dtype=torch.int32, device=builder.device)
+        slots = offsets.new_full((tokens,), -1, dtype=torch.int64)
+        yield Step(offsets, offsets[1:], offsets.new_zeros(count, pages), slots, tokens, causal)
 
 
 class KilnBuilder(AttentionMetadataBuilder):
@@ -51,7 +77,7 @@ class KilnBuilder(AttentionMetadataBuilder):
         layers = [vllm_config.compilation_config.static_forward_context[n] for n in layer_names]
         self._has_cache = all(layer.impl.has_cache for layer in layers)
         kinds = {
-            layer.impl.attention(layer, causal): (layer, causal)
+            layer.impl.attentions.of(layer, causal): (layer, causal)
             for layer in layers
             for causal in self._directions(layer)
         }
@@ -64,16 +90,12 @@ class KilnBuilder(AttentionMetadataBuilder):
         common_attn_metadata: CommonAttentionMetadata,
         fast_build: bool = False,
     ) -> Step:
-        check(lib.kiln_poll())  # A replayed graph makes no call that would raise its faults.
-        common, longest = common_attn_metadata, self.vllm_config.model_config.max_model_len
-        table = common.block_table_tensor
-        if self._has_cache and max(common.max_seq_len, common.max_query_len) >= longest:
-            # vLLM's made-up batches, and drafts past the model's length, can outrun the table.
-            common.seq_lens.clamp_(max=table.shape[1] * self.kv_cache_spec.block_size)
+        common = common_attn_metadata
+        begin_step(self, common, self._has_cache)
         return Step(
             common.query_start_loc,
             common.seq_lens,
-            table,
+            common.block_table_tensor,
             common.slot_mapping,
             common.num_actual_tokens,
             common.causal,
@@ -90,22 +112,15 @@ class KilnBuilder(AttentionMetadataBuilder):
 
     @torch.inference_mode()
     def _compile(self, layer: Any, causal: bool) -> None:
-        """Runs the layer on empty sequences, in each class of shapes that a step can have."""
-        config, spec = self.vllm_config, self.kv_cache_spec
-        limits = config.scheduler_config
-        pages = cdiv(round_up(config.model_config.max_model_len, _TABLE_MULTIPLE), spec.block_size)
+        spec, heads, kv_heads = self.kv_cache_spec, layer.num_heads, layer.num_kv_heads
+        dim, v_dim = layer.head_size, layer.head_size_v
 
-        def zeros(*shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
+        def zeros(*shape: int, dtype: torch.dtype = layer.dtype) -> Tensor:
             return torch.zeros(shape, dtype=dtype, device=self.device)
 
-        heads, kv_heads = layer.num_heads, layer.num_kv_heads
-        dim, v_dim = layer.head_size, layer.head_size_v
         cache = zeros(2, kv_heads, spec.block_size, dim + v_dim, dtype=spec.dtype)
-        many = min(limits.max_num_batched_tokens, _MANY_TOKENS)
-        for tokens, count in (many, 1), (limits.max_num_seqs, limits.max_num_seqs):
-            query, output = (zeros(tokens, heads, d, dtype=layer.dtype) for d in (dim, v_dim))
-            key, value = (zeros(tokens, kv_heads, d, dtype=layer.dtype) for d in (dim, v_dim))
-            slots = zeros(tokens, dtype=torch.int64) - 1
-            step = Step(zeros(count + 1), zeros(count), zeros(count, pages), slots, tokens, causal)
-            layer.impl.do_kv_cache_update(layer, key, value, cache, slots)
+        for step in empty_steps(self, causal):
+            query, output = (zeros(step.num_actual_tokens, heads, d) for d in (dim, v_dim))
+            key, value = (zeros(step.num_actual_tokens, kv_heads, d) for d in (dim, v_dim))
+            layer.impl.do_kv_cache_update(layer, key, value, cache, step.slot_mapping)
             layer.impl.forward(layer, query, key, value, cache, step, output)

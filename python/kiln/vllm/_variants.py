@@ -16,12 +16,12 @@ from .._tracing import Function
 class Kind:
     """Layers that agree in all of this run the same kernels."""
 
-    window: int | None
-    soft_cap: float
-    slopes: Tensor | None
-    takes_root: bool  # Of ALiBi's distance.
-    batch_invariant: bool
-    call: tuple[object, ...]  # Whatever else their calls depend on.
+    call: tuple[object, ...] = ()  # What their calls depend on, apart from the fields below.
+    window: int | None = None
+    soft_cap: float = 0.0
+    slopes: Tensor | None = None
+    takes_root: bool = False  # Of ALiBi's distance.
+    batch_invariant: bool = False
     causal: bool = True
     own_mask: Function | None = None
     own_score: Function | None = None
