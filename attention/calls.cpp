@@ -174,6 +174,7 @@ void AttentionCalls::forward(const AttentionArguments &arguments, const Bindings
     // The recipe must suit any lengths and any tables.
     ShapeClass shape = shape_class_of(arguments, variant_, options_);
     shape.block = blocks_.size();
+    shape.has_block_scales = shape.float8 != Float8Inputs::none;
     const Suspects all = tables_.all_suspects();
     if (prefix_.empty())
       exporter->use_variant(variant_);

@@ -5,6 +5,7 @@
 #include "attention/schedules/choose.h"
 #include "attention/sequences.h"
 #include "kernels/forward/work_list.h"
+#include "kernels/knob.h"
 #include "kernels/tiling.h"
 
 namespace kiln::attention {
@@ -13,7 +14,10 @@ namespace {
 /// A split with fewer keys would spend more time starting and merging than reading.
 constexpr int64_t least_keys_per_split = 256;
 
-/// Planning takes two launches, which a plain batch with a cache no longer than this never wins
+/// A call with more elements than this would keep every block of `merge_at_once` for many tiles.
+constexpr int64_t most_merged_at_once = 1 << 18;
+
+/// Planning takes a launch, which a plain batch with a cache no longer than this never wins
 /// back.
 constexpr int64_t longest_unplanned_cache = 2048;
 /// With this many more rows than its decodes have, a batch may hold a prefill that needs full
@@ -111,14 +115,12 @@ void add_parts(RecipeBuilder &recipe, const ShapeClass &shape, const Size &matri
 void add_work_list(RecipeBuilder &recipe, const ShapeClass &shape, TileRows rows) {
   const ValueRef q = recipe.input("q");
   const bool is_packed = shape.packing.packs_queries;
-  const Size segments = recipe.define(
-      "segment_count", is_packed ? recipe["sequence_count"].number() + 2 : q.extent(0));
+  const Size segments = is_packed ? recipe["sequence_count"].number() + 2 : q.extent(0);
   const Size tiles = is_packed ? q.extent(2) / rows.tokens + min(segments, q.extent(2))
                                : segments * ceil_divide(q.extent(2), rows.tokens);
   // The extra block allows for the rounding of the planner's sums.
   const Size blocks = recipe.hold(recipe.input("resident_blocks").number() + 1);
-  const Size items = recipe.define("work_item_room", tiles * (q.extent(1) / rows.heads) +
-                                                         blocks * most_splits_per_block);
+  const Size items = recipe.hold(tiles * (q.extent(1) / rows.heads) + blocks * most_splits_per_block);
   limit_work_items(recipe, items * rows.pieces);
   const Size queries = recipe.hold(q.extent(0) * q.extent(1) * q.extent(2));
   const Size part_rows =
@@ -128,17 +130,29 @@ void add_work_list(RecipeBuilder &recipe, const ShapeClass &shape, TileRows rows
     // A call with no queries may have no tensor that says where to put a table.
     return recipe.plan_cut(DType::i32, {length * (queries > 0), work_list_columns});
   };
-  recipe.define("segment_starts", table(segments + 1));
+  recipe.define("listed_totals", recipe.define("work_totals", table(1)));
   recipe.define("listed_items", recipe.define("work_items", table(items)));
-  const Size split_queries = recipe.define("split_query_room", min(queries, part_rows / 2));
+  const Size split_queries = min(queries, part_rows / 2);
   recipe.define("listed_queries", recipe.define("split_queries", table(split_queries)));
   add_parts(recipe, shape, 1, part_rows);
 }
 
-/// A tile of the merge has a row for each element of some queries. A work list splits many more
-/// queries than the host does, so its tiles take several.
-int merge_rows(const ShapeClass &shape) {
-  return shape.has_work_list ? 512 : kernels::ceil_divide(shape.v_dim, 128) * 128;
+/// Adds the kernels that merge parts, which run if `is_split`.
+void add_merge(RecipeBuilder &recipe, Target target, const ShapeClass &shape, const Size &is_split) {
+  const auto launch = [&](const char *name, const std::function<void()> &body, int consumers,
+                          const Size &is_wanted) {
+    const Schedule schedule = helper_schedule().set("consumers", consumers).set("dynamic_order", 0);
+    recipe.launch(runtime::trace_for(target, name, body, schedule), is_split * is_wanted);
+  };
+  const ValueRef out = recipe["out"];
+  const Size is_large = shape.is_batch_invariant ? Size(1) : recipe.hold(out.extent(0) * out.extent(1) * out.extent(2) > knob("K_FEW", most_merged_at_once) / shape.v_dim);
+  launch("attention_merge_in_order", [&] { merge_in_order(shape); }, target == Target::sm100 ? 1 : 4, is_large);
+  if (shape.is_batch_invariant)
+    return;
+  // A work list splits more queries than the host does, so its tiles take more.
+  const int least_rows = shape.has_work_list ? knob("K_ROWS", 256) : 128;
+  const int rows = kernels::ceil_divide(shape.v_dim, least_rows) * least_rows;
+  launch("attention_merge", [&] { merge_at_once(shape, rows); }, least_rows / 64, 1 - is_large);
 }
 
 } // namespace
@@ -160,12 +174,19 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
                    .is_batch_invariant = options.batch_invariant};
   if (arguments.q.dtype() == DType::e4m3 && suits_float8_products(shape, options)) {
     shape.float8 = Float8Inputs::all;
+    shape.has_block_scales = true;
     return shape;
   }
   if (arguments.k.dtype() == DType::e4m3)
     shape.float8 = Float8Inputs::cache;
   else // Narrower heads gain too little to deserve kernels of their own.
     shape.has_values_in_keys = shape.dim > widest_piece && has_values_in_keys(arguments.k, arguments.v);
+  const auto has_blocks = [](const std::optional<Tensor> &scales) {
+    return scales && scales->shape()[2] > 1;
+  };
+  // A short call's only block must give the bits that it gives in a longer one.
+  shape.has_block_scales = shape.float8 == Float8Inputs::cache &&
+      (has_blocks(arguments.scales.k) || has_blocks(arguments.scales.v) || options.batch_invariant);
   shape.widens_queries = arguments.q.dtype() == DType::e4m3;
   shape.has_few_queries = has_few_queries(arguments, shape, options);
   shape.has_work_list = has_work_list(arguments, shape, options);
@@ -234,24 +255,18 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
   const auto find_tiles = [&](int tokens) {
     return helper("attention_slots", [&] { find_sequences(shape, tokens); });
   };
-  const auto merge = [&](const Schedule &own) {
-    return helper("attention_merge", [&] { merge_splits(shape, merge_rows(shape)); }, own);
-  };
   if (shape.has_work_list) {
-    const Schedule four_consumers = helper_schedule().set("consumers", 4);
     recipe.launch_planner(helper(
-        "attention_splits", [&] { split_segments(variant.mask, shape, rows, schedule); },
-        four_consumers));
-    recipe.launch_planner(
-        helper("attention_work", [&] { list_work(variant.mask, shape, rows, schedule); }));
+        "attention_work", [&] { plan_work(variant.mask, shape, rows, schedule); },
+        helper_schedule().set("consumers", 4).set("dynamic_order", 0)));
     recipe.launch(main);
-    recipe.launch(merge(four_consumers));
+    add_merge(recipe, target, shape, 1);
   } else {
     if (shape.packing.packs_queries)
       recipe.launch(find_tiles(rows.tokens));
     recipe.launch(main);
     if (shape.has_few_queries)
-      recipe.launch(merge(helper_schedule()), recipe["split_count"].number() > 1);
+      add_merge(recipe, target, shape, recipe["split_count"].number() > 1);
   }
   if (suspects) {
     // A packed batch is cut into tiles only once.

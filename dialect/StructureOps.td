@@ -14,7 +14,8 @@ def Kiln_KernelOp : Kiln_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
   let description = [{
     The block's arguments are the scalars and tensors that a caller binds. Allocation sets
     `shared_bytes`, and the part of them that is *scratch*: an op that moves elements between the
-    consumers' warps has all of that to itself while it runs.
+    consumers' warps has all of that to itself while it runs. `settled` numbers the arguments that
+    may be read before the stream's previous kernel has ended.
 
     ```mlir
     kiln.kernel @copy(%in: !kiln.tensor<?x64xf16>, %out: !kiln.tensor<?x64xf16>)
@@ -23,9 +24,9 @@ def Kiln_KernelOp : Kiln_Op<"kernel", [IsolatedFromAbove, NoTerminator, SingleBl
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Kiln_ScheduleAttr:$schedule,
                        OptionalAttr<I64Attr>:$shared_bytes, OptionalAttr<I64Attr>:$scratch_offset,
-                       OptionalAttr<I64Attr>:$scratch_bytes);
+                       OptionalAttr<I64Attr>:$scratch_bytes, OptionalAttr<DenseI32ArrayAttr>:$settled);
   let builders = [OpBuilder<(ins "::llvm::StringRef":$name, "ScheduleAttr":$schedule),
-    [{ build($_builder, $_state, name, schedule, nullptr, nullptr, nullptr); }]>];
+    [{ build($_builder, $_state, name, schedule, nullptr, nullptr, nullptr, nullptr); }]>];
   let regions = (region SizedRegion<1>:$region);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;

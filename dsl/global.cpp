@@ -47,12 +47,15 @@ struct GlobalAccess {
   }
 
   /// The same for the runs that `find` names. `vector` holds one number for each, along `axis`.
+  /// `find` takes each run's first row, or if there are `names`, its element of those.
   static Address gathered(const RowFinder &find, const Int &first_row, int run, Type vector,
-                          int64_t axis, const Int &column, Where where) {
+                          int64_t axis, const Int &column, Where where,
+                          const std::vector<Tile> &names = {}) {
     Address operands(1);
     for (size_t number = 0, count = 1; number < count; ++number) {
-      const auto number_of_run = [&](auto) {
-        const Global matrix = find(first_row + trace::position_in_map(0, axis, where) * run);
+      const auto number_of_run = [&](std::span<const Value> name) {
+        const Global matrix = find(name.empty() ? first_row + trace::position_in_map(0, axis, where) * run
+                                   : Int(trace::widen(name[0], detail::ScalarType::integer, where).node()));
         expect_matrix(matrix, where);
         const Global whole = matrix.rows_ ? matrix : matrix.rows(0, matrix.extent(0, where), where);
         std::vector<Int> numbers = whole.indices_;
@@ -62,7 +65,7 @@ struct GlobalAccess {
         // Out of range stays out of range in 32 bits.
         return clamp(numbers[number], -1, INT32_MAX);
       };
-      const NodePtr numbers = trace::map_to(vector, {}, number_of_run, where).node();
+      const NodePtr numbers = trace::map_to(vector, names, number_of_run, where).node();
       operands.push_back(numbers);
     }
     const NodePtr view = make_in_kernel({.op = Op::gather,
@@ -232,6 +235,18 @@ static void store_found_rows(const RowFinder &find, const Int &column, const Til
 
 void store_rows(const RowFinder &find, const Int &column, const Tile &tile, Where where) {
   store_found_rows(find, column, tile, /*adds=*/false, where);
+}
+
+void store_rows(const Tile &numbers, const RowFinder &find, const Int &column, const Tile &tile,
+                Where where) {
+  const Type vector = Type::tile(tile.rows(), 1, DType::i32);
+  if (numbers.node()->type != vector)
+    fail_at(where, "this needs a number for each row, in a tile of ", to_string(vector), ", not of ",
+            to_string(numbers.node()->type));
+  if (tile.rows() == 1)
+    return store(find(scalar_of<Int>(numbers, where)).rows(0, 1, where), 0, column, tile, where);
+  GlobalAccess::add_store(GlobalAccess::gathered(find, 0, 1, vector, 0, column, where, {numbers}),
+                          tile, /*adds=*/false, where);
 }
 
 static Global expect_sums(const Global &matrix, Where where) {

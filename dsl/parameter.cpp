@@ -15,11 +15,17 @@ Value detail::declare_scalar(std::string_view name, DType dtype, Where where) {
 }
 
 Value detail::declare_table(std::string_view name, DType dtype, int rank, Where where) {
+  return declare_table(name, dtype, rank, Written::any_time, where);
+}
+
+Value detail::declare_table(std::string_view name, DType dtype, int rank, Written written,
+                            Where where) {
   return Value(trace::make_parameter({.name = std::string(name),
                                       .kind = Parameter::Kind::tensor,
                                       .dtype = dtype,
                                       .extents = std::vector<std::optional<int64_t>>(rank),
                                       .is_table = true,
+                                      .is_settled = written == Written::before_previous_kernel,
                                       .location = where}));
 }
 

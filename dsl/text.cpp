@@ -29,6 +29,8 @@ private:
                     name_of(parameter.dtype));
     if (parameter.kind == Parameter::Kind::tensor)
       text_ += extents_of(parameter);
+    if (parameter.is_settled)
+      text_ += " settled";
     if (parameter.constant)
       text_ += " = " + to_string(*parameter.constant);
     text_ += '\n';

@@ -35,6 +35,8 @@ struct Parameter {
   /// Whether the kernel reads the tensor as a table. Indices clamp, and an empty one reads as
   /// zeros.
   bool is_table = false;
+  /// Whether the table may be read before the previous kernel has ended.
+  bool is_settled = false;
   /// The value that the code assumes for a specialized scalar.
   std::optional<Number> constant;
   std::source_location location; ///< Of its declaration.

@@ -30,6 +30,7 @@ std::string forward_name(const ShapeClass &shape) {
                 also(shape.has_sinks, "sinks"), also(shape.folds_scale, "a positive scale"),
                 also(shape.float8 == Float8Inputs::cache, "e4m3 keys and values"),
                 also(shape.float8 == Float8Inputs::all, "e4m3 inputs"),
+                also(shape.float8 == Float8Inputs::cache && !shape.has_block_scales, "one scale for each head"),
                 also(shape.widens_queries, "e4m3 queries"),
                 also(shape.has_values_in_keys, "values in the keys"),
                 also(shape.has_few_queries, shape.has_one_query ? "one query" : "few queries"),
@@ -50,9 +51,10 @@ Candidates forward_candidates(ShapeClass shape, const std::string &prefix) {
       shape.has_work_list = !shape.has_work_list;
     }
   }
-  // These two classes are special cases of others.
+  // Some classes are special cases of others.
   ShapeClass general = shape;
   general.has_values_in_keys = false;
+  general.has_block_scales = shape.float8 != Float8Inputs::none;
   if (shape.float8 == Float8Inputs::all) {
     general.float8 = Float8Inputs::cache;
     general.widens_queries = true;

@@ -100,7 +100,7 @@ constexpr ForwardRow forward_rows[] = {
     // make a row's bits depend on its place in the tile. A producer that follows a work list would spill
     // in its loop with 40 registers. These rows were never timed.
     {sm90,   mixed,               64, {.tile_n = 128, .stages = 4, .producer_registers = 56}},
-    {sm90,   mixed,              128, {.tile_n = 128, .register_operand = 1, .producer_registers = 56}},
+    {sm90,   mixed,              128, {.tile_n = 128, .producer_registers = 56}},
     {sm90,   mixed,              256, {.tile_n = 64, .producer_registers = 56}},
     {sm100,  mixed,              128, {.tile_m = 128, .tile_n = 128, .stages = 2}},
     // A plain call's work items are equally long, so its rows take one head at a time. To dim 64 the

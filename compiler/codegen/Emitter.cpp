@@ -6,6 +6,7 @@
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace kiln::ir;
@@ -65,10 +66,13 @@ Emitter::Emitter(LLVM::LLVMFuncOp function, Signature &signature, ScheduleAttr s
 }
 
 void Emitter::emitBlock(Block &block) {
+  llvm::SaveAndRestore outside(hasWaited);
   for (Operation &op : block) {
     if (hasFailed || op.hasTrait<OpTrait::IsTerminator>())
       return;
     b.setLoc(op.getLoc());
+    if (!hasWaited && needsPreviousKernel(op))
+      emitLaunchWait(*this);
     emitOp(op);
   }
 }

@@ -119,6 +119,8 @@ public:
   Signature &signature;
   const ir::ScheduleAttr schedule;
   const ir::Abilities abilities = schedule.getAbilities();
+  /// Whether the code being emitted surely runs after the previous kernel has ended.
+  bool hasWaited = !abilities.startsEarly;
   /// What an op leaves to the MMAs that follow it, one for each of their steps.
   std::deque<std::function<void()>> postponed;
 

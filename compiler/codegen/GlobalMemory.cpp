@@ -69,6 +69,25 @@ void emit(Emitter &e, LookupOp op) {
 void emitLaunchWait(Emitter &e) {
   NVVM::GriddepcontrolOp::create(e.b, NVVM::GridDepActionKind::wait);
   NVVM::GriddepcontrolOp::create(e.b, NVVM::GridDepActionKind::launch_dependents);
+  e.hasWaited = true;
+}
+
+bool needsPreviousKernel(Operation &op) {
+  if (isa<WarpRoleOp, scf::IfOp, scf::WhileOp>(op))
+    return false;
+  auto isUnsettled = [](Value value) {
+    if (!isa<GlobalType>(value.getType()))
+      return false;
+    auto tensor = cast<BlockArgument>(Value(getViewed(value)));
+    auto kernel = cast<KernelOp>(tensor.getOwner()->getParentOp());
+    return !llvm::is_contained(kernel.getSettled().value_or(ArrayRef<int32_t>()), tensor.getArgNumber());
+  };
+  bool needs = false;
+  op.walk([&](Operation *inner) {
+    needs |= isa<CheckedOp, DrawTicketOp, PlanLoadOp>(inner) ||
+             (!isa<ExtentOp, LoadableOp>(inner) && llvm::any_of(inner->getOperands(), isUnsettled));
+  });
+  return needs;
 }
 
 void emit(Emitter &e, BlockOp op) {

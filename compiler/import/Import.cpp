@@ -35,6 +35,12 @@ public:
     parameters = b.createBlock(&op.getRegion());
     for (const trace::Parameter &parameter : kernel.parameters)
       parameters->addArgument(typeOf(parameter), locationOf(parameter.location));
+    SmallVector<int32_t> settled;
+    for (auto [index, parameter] : llvm::enumerate(kernel.parameters))
+      if (parameter.is_settled)
+        settled.push_back(static_cast<int32_t>(index));
+    if (!settled.empty())
+      op.setSettled(settled);
     importNodes(*kernel.body);
     return op;
   }

@@ -1,5 +1,7 @@
 #include "compiler/support/Roles.h"
 
+#include "dialect/Layout.h"
+
 using namespace mlir;
 using namespace kiln::ir;
 
@@ -16,11 +18,23 @@ WarpRoleOp findRole(KernelOp kernel, Role role) {
   return nullptr;
 }
 
+bool hasCopyingWarpgroup(KernelOp kernel) {
+  ScheduleAttr schedule = kernel.getSchedule();
+  auto isCopiers = [](Operation *access) {
+    return isa<LoadOp>(access) ? cast<LoadOp>(access).getByCopiers() : runsIn(access, Role::Copier);
+  };
+  bool found = false;
+  kernel.walk([&](GatherOp gather) {
+    found |= !gather.suitsTma() && llvm::any_of(gather->getUsers(), isCopiers);
+  });
+  return found && !schedule.hasTensorMemory() && schedule.getConsumers() + schedule.wantsFeeder() <= 2;
+}
+
 int64_t countWarpgroups(KernelOp kernel) {
   ScheduleAttr schedule = kernel.getSchedule();
   int64_t consumers = schedule.getConsumers();
   return (findRole(kernel, Role::Corrector) ? 2 * consumers : consumers) +
-         bool(findRole(kernel, Role::Feeder)) + schedule.hasProducer();
+         bool(findRole(kernel, Role::Feeder)) + hasCopyingWarpgroup(kernel) + schedule.hasProducer();
 }
 
 int64_t countTeams(KernelOp kernel) {
@@ -31,6 +45,8 @@ int64_t countTeams(KernelOp kernel) {
 }
 
 int64_t countCopiers(KernelOp kernel) {
+  if (hasCopyingWarpgroup(kernel))
+    return kWarpgroupWarps;
   return countCopiers(findRole(kernel, Role::Issuer) ? countTeams(kernel) : 0);
 }
 

@@ -24,6 +24,7 @@ namespace {
 /// Addresses, loop state and the like, which a consumer needs beside its matrices.
 constexpr int64_t kScalarRegisters = 16;
 constexpr int64_t kCorrectorRegisters = 40;
+constexpr int64_t kCopierRegisters = 40;
 constexpr int64_t kMaxWarpgroups = 8;
 
 /// Where a channel or a buffer is first filled, for one term of a sum.
@@ -166,6 +167,8 @@ LogicalResult splitRegisters(KernelOp kernel) {
   int64_t pool = getLaunchRegisters(warpgroups) * warpgroups;
   if (schedule.hasProducer())
     pool -= producer + (findRole(kernel, Role::Corrector) ? consumers * kCorrectorRegisters : 0);
+  int64_t copier = hasCopyingWarpgroup(kernel) ? kCopierRegisters : producer;
+  pool -= hasCopyingWarpgroup(kernel) ? copier : 0;
   int64_t feeder = findRole(kernel, Role::Feeder) ? chooseFeederRegisters(kernel, pool) : 0;
   pool -= feeder;
   int64_t consumer = std::min<int64_t>(pool / consumers / 8 * 8, 256);
@@ -188,7 +191,7 @@ LogicalResult splitRegisters(KernelOp kernel) {
     if (schedule.hasProducer() && warpgroups > 2)
       role.setRegisters(role.getRole() == Role::Consumer || isFeeder ? available
                         : role.getRole() == Role::Corrector ? kCorrectorRegisters
-                                                            : producer);
+ : role.getRole() == Role::Copier ? copier : producer);
   }
   return success();
 }

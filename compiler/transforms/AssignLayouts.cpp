@@ -92,7 +92,9 @@ private:
       return isa<LoadOp>(access) && cast<LoadOp>(access).getByCopiers();
     });
     bool hasIssuers = schedule.hasTensorMemory() && holdsAny<MmaOp>(kernel);
-    return isCopiers && !gather.suitsTma() ? countCopiers(hasIssuers ? byRows.teams : 0) : 1;
+    if (!isCopiers || gather.suitsTma())
+      return 1;
+    return hasCopyingWarpgroup(kernel) ? kWarpgroupWarps : countCopiers(hasIssuers ? byRows.teams : 0);
   }
 
   /// A row that is dealt round some warps is laid out for that alone, so other users get a copy.

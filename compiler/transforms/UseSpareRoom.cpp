@@ -14,6 +14,7 @@
 #include "compiler/analysis/Alignment.h"
 #include "compiler/analysis/IntegerRanges.h"
 #include "compiler/support/Ordering.h"
+#include "compiler/support/Roles.h"
 #include "compiler/support/Scalar.h"
 #include "compiler/support/SharedMemory.h"
 #include "compiler/transforms/Passes.h"
@@ -135,7 +136,8 @@ struct UseSpareRoom : impl::UseSpareRoomBase<UseSpareRoom> {
       kernel.walk([&](StoreOp store) { stageStore(store, kernel); });
     }
     ScheduleAttr schedule = kernel.getSchedule();
-    if (schedule.getRegisterOperand() != 0 && schedule.getBlocks() * schedule.getRowSharers() == 1)
+    if (schedule.getRegisterOperand() != 0 && schedule.getBlocks() * schedule.getRowSharers() == 1 &&
+        !hasCopyingWarpgroup(kernel))
       kernel.walk(keepOperandsInRegisters);
   }
 };

@@ -11,10 +11,20 @@
 
 namespace kiln {
 
+/// When a Table's contents are last written. On sm90 and sm100 a kernel starts while the one before
+/// it in the stream still runs, and waits for that one before it touches memory.
+enum class Written {
+  any_time,
+  /// The kernel before is one of Kiln's, and does not write the table, which is then read at once.
+  before_previous_kernel,
+};
+
 namespace detail {
 
 KILN_API Value declare_scalar(std::string_view name, DType dtype, Where where);
 KILN_API Value declare_table(std::string_view name, DType dtype, int rank, Where where);
+KILN_API Value declare_table(std::string_view name, DType dtype, int rank, Written written,
+                             Where where);
 KILN_API Value lookup(const Value &table, std::initializer_list<IntOperand> indices);
 KILN_API std::string_view parameter_name(const Value &parameter);
 
@@ -100,6 +110,8 @@ class Table : public TableOf<detail::Traced<T>, Rank> {
 public:
   explicit Table(std::string_view name, Where where = Where::current())
       : Base(detail::declare_table(name, dtype_of<T>(), Rank, where)) {}
+  Table(std::string_view name, Written written, Where where = Where::current())
+      : Base(detail::declare_table(name, dtype_of<T>(), Rank, written, where)) {}
   using Base::operator=;
 };
 

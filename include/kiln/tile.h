@@ -90,6 +90,9 @@ KILN_API Tile load_runs(const RowFinder &find, const Range &rows, int run, const
 /// Stores row i of the tile where `find(i)` says, from `column`.
 KILN_API void store_rows(const RowFinder &find, const Int &column, const Tile &tile,
                          Where where = Where::current());
+/// The same where `find` takes the row's element of a column of i32 `numbers`.
+KILN_API void store_rows(const Tile &numbers, const RowFinder &find, const Int &column,
+                         const Tile &tile, Where where = Where::current());
 
 /// Adds the tile to an f32 matrix, atomically by element.
 KILN_API void store_add(const Global &matrix, const Int &row, const Int &column, const Tile &tile,

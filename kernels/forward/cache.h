@@ -26,7 +26,7 @@ public:
   }
 
   Float key_scale(const Range &tokens) const {
-    return in_.k_scales(sequence_.b, head, tokens.first);
+    return in_.k_scales(sequence_.b, head, varies() ? tokens.first : Int(0));
   }
   /// What turns the products with these keys into scaled scores.
   Float score_scale(const Range &tokens) const {
@@ -34,20 +34,23 @@ public:
   }
 
   Float log_value_scale(const Range &tokens, const Float &previous) const {
-    return has_scales() ? log(in_.v_scales(sequence_.b, head, tokens.first)) : previous;
+    return varies() ? log(in_.v_scales(sequence_.b, head, tokens.first)) : previous;
   }
   /// `rescale`, made to take the accumulator from one scale of the values to the next as well.
   Tile convert(const Tile &rescale, const Float &log_from, const Float &log_to) const {
-    return has_scales() ? rescale * exp(log_from - log_to) : rescale;
+    return varies() ? rescale * exp(log_from - log_to) : rescale;
   }
   /// What the accumulator must be multiplied by at the end.
-  Float gain(const Float &log_scale) const { return has_scales() ? exp(log_scale) : Float(1); }
+  Float gain(const Float &log_scale) const {
+    return varies() ? exp(log_scale) : has_scales() ? in_.v_scales(sequence_.b, head, 0) : Float(1);
+  }
 
   Range v_dims;
   Int head;
 
 private:
   bool has_scales() const { return in_.shape.float8 != Float8Inputs::none; }
+  bool varies() const { return in_.shape.has_block_scales; }
   /// Whether the loop's tile of keys has its values too.
   bool holds_values() const {
     return in_.shape.has_values_in_keys && v_dims.size == in_.shape.v_dim;

@@ -4,7 +4,6 @@
 
 #include "kernels/forward/chunks.h"
 #include "kernels/forward/pairs.h"
-#include "kernels/knob.h"
 #include "kernels/forward/query_tile.h"
 #include "kernels/forward/split_output.h"
 #include "kernels/forward/work_list.h"
@@ -80,9 +79,9 @@ void prefill(const Variant &variant, const ShapeClass &shape, const Schedule &sc
 /// One work item: the queries' attention to a range of `keys`, for one piece of the values.
 void attend_to_split(const Variant &variant, const Schedule &schedule, const Queries &queries,
                      const std::pair<Int, Int> &keys, const Int &piece, const SplitOutput &output,
-                     const Part &part, int m) {
+                     const Part &part) {
   const ShapeClass &shape = queries.in.shape;
-  const int n = *schedule.get("tile_n"), pieces = queries.rows.pieces;
+  const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n"), pieces = queries.rows.pieces;
   const int width = ceil_divide(shape.v_dim, 8 * pieces) * 8;
   const Range v_dims{pieces == 1 ? Int(0) : piece * width, width};
   const Tiles visible = queries.visible_keys(variant.mask, n, keys);
@@ -124,7 +123,7 @@ void decode(const Variant &variant, const ShapeClass &shape, TileRows rows,
     const Tiles all = queries.visible_keys(variant.mask, *schedule.get("tile_n"));
     const Int first = sequence.queries.batch * heads * in.O.extent(2) + sequence.queries.first;
     attend_to_split(variant, schedule, queries, split_keys(all, split, splits), piece, output,
-                    {splits > 1, split, first, in.O.extent(2)}, *schedule.get("tile_m"));
+                    {splits > 1, split, first, in.O.extent(2)});
   };
   work_loop({in.batch.tiles(Side::queries, rows.tokens), rows.pieces, heads / rows.heads,
              splits, in.batch.problems(Side::queries)},
@@ -148,18 +147,8 @@ void follow_work_list(const Variant &variant, const ShapeClass &shape, TileRows 
     // Only the last stores wait for this check.
     const Int first = checked_plan(item.first_part_row, sequence.b, sequence.queries.length,
                                    sequence.keys.length, item.q_length, item.k_length);
-    const auto attend = [&](int m) {
-      attend_to_split(variant, schedule, {in, sequence, queries.first_head, {m / rows.heads, rows.heads, rows.pieces}}, {narrow(item.first_key), narrow(item.end_key)},
-                      piece, output, {first >= 0, 0, first, sequence.queries.length}, m);
-    };
-    const int m = *schedule.get("tile_m");
-    if (m == 128 && knob("K_LIGHT", 0)) {
-      const Bool is_light = sequence.queries.length - sequence.first_token <= 64 / rows.heads;
-      when(is_light, [&] { attend(64); });
-      when(!is_light, [&] { attend(m); });
-    } else
-      attend_to_split(variant, schedule, queries, {narrow(item.first_key), narrow(item.end_key)},
-                      piece, output, {first >= 0, 0, first, sequence.queries.length}, m);
+    attend_to_split(variant, schedule, queries, {narrow(item.first_key), narrow(item.end_key)},
+                    piece, output, {first >= 0, 0, first, sequence.queries.length});
   };
   work_loop({list.item_count(), rows.pieces}, rows.pieces, work);
 }

@@ -30,6 +30,8 @@ struct ShapeClass {
   Float8Inputs float8 = Float8Inputs::none;
   /// Whether the queries are e4m3 as well as the cache, and are multiplied in 16 bits like it.
   bool widens_queries = false;
+  /// Whether the e4m3 keys or values have a scale for each block, and not one for all of a head.
+  bool has_block_scales = false;
   /// Whether the values are the first columns of the keys, so that one load brings both.
   bool has_values_in_keys = false;
   /// Whether the call is a decode, whose tiles are small. In a decode and with a work list, a tile
@@ -69,17 +71,17 @@ constexpr int most_splits = 1024;
 /// tile, "q" is [batch, q_len, heads, dim].
 void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows rows,
                        const Schedule &schedule);
-/// Merges the splits' parts. It writes "out_elements", which is `out` with a fifth dimension of 1.
-void merge_splits(const ShapeClass &shape, int tile_rows);
+/// Either of these merges the splits' parts. The first suits few queries. Its tiles have a row for
+/// each element of some, and it writes "out_elements", which is `out` with a fifth dimension of 1.
+/// The second gives the bits of a block that visits all of a batch-invariant call's chunks itself.
+void merge_at_once(const ShapeClass &shape, int tile_rows);
+void merge_in_order(const ShapeClass &shape);
 
-/// How many segments `split_segments` takes at a time.
-constexpr int segments_per_step = 512;
-/// These two plan the work for "resident_blocks" blocks of a main kernel with this schedule. The
-/// first writes "segment_starts". The second writes the other tables, as "listed_items" and
-/// "listed_queries".
-void split_segments(const Mask &mask, const ShapeClass &shape, TileRows rows,
-                    const Schedule &schedule);
-void list_work(const Mask &mask, const ShapeClass &shape, TileRows rows, const Schedule &schedule);
+/// How many segments `plan_work` takes at a time.
+constexpr int segments_per_step = 256;
+/// Divides the work among "resident_blocks" blocks of a main kernel with this schedule. It writes
+/// the work list's tables as "listed_totals", "listed_items" and "listed_queries".
+void plan_work(const Mask &mask, const ShapeClass &call, TileRows rows, const Schedule &schedule);
 
 /// FlashAttention on the tensor cores' 8-bit path. It reads V from "v_operand".
 void attention_float8(const Variant &variant, const ShapeClass &shape, const Schedule &schedule);

@@ -1,5 +1,6 @@
-// The second half of Flash-Decoding. A query's output is the mean of its splits' outputs, weighted
-// by the softmax of their LSEs.
+// The second half of Flash-Decoding: each query's parts become its result. Two kernels do that.
+// Where few queries have many parts, the time is latency, so one reads all parts at once. Where
+// there are many queries, the other spends the fewest instructions on each element.
 
 #include "kernels/forward/inputs.h"
 #include "kernels/forward/partial.h"
@@ -11,135 +12,155 @@
 namespace kiln::kernels {
 namespace {
 
-/// One query of one head, whose splits are to be merged.
+/// One query of one head, whose parts are to be merged.
 struct SplitQuery {
   Bool exists;
   Int batch, head, token;
-  Int splits;
-  /// Reads one column of a split's part. Past the last split it reads the last again.
-  std::function<Float(const Table<float, 3> &part, const Int &split, const Int &column)> read;
+  Int parts;
+  /// Reads one column of a part. Past the last part it reads the last again.
+  std::function<Float(const Table<float, 3> &table, const Int &part, const Int &column)> read;
 };
 
-/// What each row of a tile stands for: one column of one query.
-struct Elements {
-  int count;
-  std::function<SplitQuery(const Int &row)> query;
-  std::function<Int(const Int &row)> dim;
-  Int most_splits;
-};
+/// A call's split queries, which the host has numbered or else the work list has.
+class SplitQueries {
+public:
+  /// The first three extents of `out` are [batch, heads, q_len].
+  SplitQueries(const ShapeClass &shape, const Global &out)
+      : is_listed_(shape.has_work_list), out_(out) {}
 
-/// A kernel has one of these.
-struct Parts {
-  /// A split that the query does not have has seen no keys.
-  Partial read(const Elements &elements, const Range &splits) const {
-    const auto tile_of = [&](const auto &element) {
-      return tabulate({0, elements.count}, splits, [&](Int row, Int split) {
-        return element(elements.query(row), split, elements.dim(row));
-      });
-    };
-    using Query = const SplitQuery &;
-    return {tile_of([&](Query query, Int split, Int dim) { return query.read(sum, split, dim); }),
-            tile_of([&](Query query, Int split, Int) { return query.read(weight, split, 0); }),
-            tile_of([&](Query query, Int split, Int) {
-              return select(split < query.splits, query.read(shift, split, 0), -INFINITY);
-            })};
+  Int count() const {
+    return is_listed_ ? list_.query_count() : out_.extent(0) * out_.extent(1) * out_.extent(2);
   }
 
-  Table<float, 3> sum{"part_out"}, weight{"part_weight"}, shift{"part_lse"};
+  SplitQuery operator[](const Int &i) const {
+    if (is_listed_) {
+      const ListedQuery query = list_.query(min(i, count() - 1));
+      const auto read = [query](const Table<float, 3> &table, const Int &part, const Int &column) {
+        return table(0, query.first_part_row + min(part, query.parts - 1) * query.part_rows, column);
+      };
+      return {i < count(), query.batch, query.head, query.token, query.parts, read};
+    }
+    // A query past the last has a batch index past the last, and so is not stored.
+    const Int heads = max(out_.extent(1), 1), q_len = max(out_.extent(2), 1);
+    const auto read = [i](const Table<float, 3> &table, const Int &part, const Int &column) {
+      return table(part, i, column);
+    };
+    return {true, i / q_len / heads, i / q_len % heads, i % q_len, splits_, read};
+  }
+
+  // A part that the query does not have has seen no keys.
+  Float sum(const SplitQuery &query, const Int &part, const Int &column) const {
+    return query.read(sums_, part, column);
+  }
+  Float weight(const SplitQuery &query, const Int &part) const {
+    return query.read(weights_, part, 0);
+  }
+  Float shift(const SplitQuery &query, const Int &part) const {
+    return select(part < query.parts, query.read(shifts_, part, 0), -INFINITY);
+  }
+
+private:
+  bool is_listed_;
+  Global out_;
+  /// The main kernel has waited for the planner, so the list can be read while that one runs.
+  WorkList list_{Written::before_previous_kernel};
+  Scalar<int32_t> splits_{"split_count"};
+  Table<float, 3> sums_{"part_out"}, weights_{"part_weight"}, shifts_{"part_lse"};
 };
 
-/// A tile has a column for each split, so that all reads start at once.
-Attended merge_at_once(const Parts &parts, const Elements &elements) {
-  const auto step = [&](const Columns &splits, Tile sum, Tile weight, OnlineSoftmax softmax) {
-    const Partial next = parts.read(elements, splits);
-    const auto [factors, rescale] = softmax.step(next.shift);
-    return std::tuple{sum * rescale + row_sums(factors * next.sum),
-                      weight * rescale + row_sums(factors * next.weight), softmax};
+/// Writes the LSE of each row's query where `is_first` holds, and returns the rows' output.
+Tile finish(const ForwardInputs &in, const Attended &merged,
+            const std::function<SplitQuery(const Int &row)> &query,
+            const std::function<Bool(const Int &row)> &is_first) {
+  const auto [factor, lse] =
+      in.normalize(merged.totals, [&](const Int &row) { return query(row).head; });
+  const auto find = [&](const Int &row) {
+    const SplitQuery own = query(row);
+    return in.LSE[own.batch][own.head].rows(own.token, Int(own.exists && is_first(row)));
   };
-  const int m = elements.count;
-  const auto [sum, weight, softmax] = loop(
-      tiles(elements.most_splits, 16), std::tuple{zeros(m, 1), zeros(m, 1), OnlineSoftmax(m)}, step);
-  return {sum, 1, {select(weight == 0, 1.0F, weight), softmax.finish().lse}, zeros(m, 1)};
+  if (in.shape.writes_lse)
+    store_rows(find, 0, lse);
+  return merged.acc * factor;
 }
 
-/// This gives the bits of a block that visits all the chunks itself.
-Attended merge_in_order(const Parts &parts, const Elements &elements) {
-  constexpr int unrolled = 8;
-  const auto step = [&](const Columns &splits, Tile sum, Tile weight, Tile shift) {
-    Partial merged{sum, weight, shift};
-    for (int i = 0; i < unrolled; ++i)
-      merged = merged.merged_with(parts.read(elements, {splits.first + i, 1}));
-    return merged.state();
-  };
-  const auto [sum, weight, shift] =
-      loop(tiles(elements.most_splits, unrolled), Partial::empty(elements.count, 1).state(), step);
-  return Partial{sum, weight, shift}.attended();
-}
-
-void merge_queries(const ForwardInputs &in, const Global &O, int m, const Int &count,
-                   const std::function<SplitQuery(const Int &number)> &find) {
-  const Parts parts;
-  const int v_dim = in.shape.v_dim, per_tile = m / v_dim;
-  work_loop({ceil_divide(count, per_tile)}, 1, [&](Int tile) {
-    const Int first = min(tile, INT32_MAX / 2 / per_tile) * per_tile; // Indices fit 32 bits.
-    const auto query = [&](const Int &row) { return find(first + row / v_dim); };
-    const auto dim = [&](const Int &row) {
-      return select(row < per_tile * v_dim, row % v_dim, v_dim);
-    };
-    Int splits = find(first).splits;
-    for (int i = 1; i < per_tile; ++i)
-      splits = max(splits, find(first + i).splits);
-
-    const Attended merged = (in.shape.is_batch_invariant ? merge_in_order : merge_at_once)(
-        parts, {m, query, dim, splits});
-    const auto [factor, lse] =
-        in.normalize(merged.totals, [&](const Int &row) { return query(row).head; });
-    store_rows(
-        [&](const Int &row) {
-          const SplitQuery own = query(row);
-          return O[own.batch][own.head][own.token].rows(dim(row), Int(own.exists));
-        },
-        0, merged.acc * factor);
-    if (in.shape.writes_lse)
-      store_rows(
-          [&](const Int &row) {
-            const SplitQuery own = query(row);
-            return in.LSE[own.batch][own.head].rows(own.token, Int(own.exists && dim(row) == 0));
-          },
-          0, lse);
-  });
-}
-
-void merge_all(const ForwardInputs &in, const Global &O, int m) {
-  const Scalar<int32_t> splits("split_count");
-  const Int heads = max(O.extent(1), 1), q_len = max(O.extent(2), 1);
-  // A query past the last has a batch index past the last, and so is not stored.
-  merge_queries(in, O, m, O.extent(0) * O.extent(1) * O.extent(2), [&](const Int &i) {
-    const auto read = [i](const Table<float, 3> &part, const Int &split, const Int &column) {
-      return part(split, i, column);
-    };
-    return SplitQuery{true, i / q_len / heads, i / q_len % heads, i % q_len, splits, read};
-  });
-}
-
-void merge_listed(const ForwardInputs &in, const Global &O, int m) {
-  const WorkList list;
-  const Int count = list.query_count();
-  merge_queries(in, O, m, count, [&](const Int &i) {
-    const ListedQuery query = list.query(min(i, count - 1));
-    const auto read = [query](const Table<float, 3> &part, const Int &split, const Int &column) {
-      return part(0, query.first_part_row + min(split, query.splits - 1) * query.part_rows, column);
-    };
-    return SplitQuery{i < count, query.batch, query.head, query.token, query.splits, read};
-  });
-}
+/// The first of `each` numbers for a tile, such that all fit 32 bits.
+Int first_of(const Int &tile, int each) { return min(tile, INT32_MAX / 2 / each) * each; }
 
 } // namespace
 
-void merge_splits(const ShapeClass &shape, int tile_rows) {
+void merge_at_once(const ShapeClass &shape, int m) {
   const ForwardInputs in(shape);
   const Global O("out_elements", shape.dtype, {dynamic, dynamic, dynamic, shape.v_dim, 1});
-  (shape.has_work_list ? merge_listed : merge_all)(in, O, tile_rows);
+  const SplitQueries queries(shape, O);
+
+  // A tile has a row for each element of the output, and a column for each part.
+  const int v_dim = shape.v_dim, per_tile = m / v_dim;
+  work_loop({ceil_divide(queries.count(), per_tile)}, 1, [&](Int tile) {
+    const Int first = first_of(tile, per_tile);
+    const auto query = [&](const Int &row) { return queries[first + row / v_dim]; };
+    const auto dim = [&](const Int &row) {
+      return select(row < per_tile * v_dim, row % v_dim, v_dim);
+    };
+    Int most_parts = queries[first].parts;
+    for (int i = 1; i < per_tile; ++i)
+      most_parts = max(most_parts, queries[first + i].parts);
+
+    const auto step = [&](const Columns &parts, Tile sum, Tile weight, OnlineSoftmax softmax) {
+      const auto read = [&](const auto &element) { return tabulate({0, m}, parts, element); };
+      const auto [factors, rescale] =
+          softmax.step(read([&](Int row, Int part) { return queries.shift(query(row), part); }));
+      const Tile sums =
+          read([&](Int row, Int part) { return queries.sum(query(row), part, dim(row)); });
+      const Tile weights = read([&](Int row, Int part) { return queries.weight(query(row), part); });
+      return std::tuple{sum * rescale + row_sums(factors * sums),
+                        weight * rescale + row_sums(factors * weights), softmax};
+    };
+    const auto [sum, weight, softmax] =
+        loop(tiles(most_parts, 16), std::tuple{zeros(m, 1), zeros(m, 1), OnlineSoftmax(m)}, step);
+
+    const Attended merged{sum, 1, {select(weight == 0, 1.0F, weight), softmax.finish().lse}, zeros(m, 1)};
+    const auto find = [&](const Int &row) {
+      const SplitQuery own = query(row);
+      return O[own.batch][own.head][own.token].rows(dim(row), Int(own.exists));
+    };
+    store_rows(find, 0, finish(in, merged, query, [&](const Int &row) { return dim(row) == 0; }));
+  });
+}
+
+void merge_in_order(const ShapeClass &shape) {
+  const ForwardInputs in(shape);
+  const SplitQueries queries(shape, in.O);
+
+  // A tile has a row for each query. The reads of several parts start together.
+  constexpr int m = 64, n = 64, unrolled = 4;
+  work_loop({ceil_divide(shape.v_dim, n), ceil_divide(queries.count(), m)}, 1, [&](Int piece, Int tile) {
+    const Range rows{first_of(tile, m), m}, columns{piece * n, n};
+    const auto step = [&](const Columns &parts, Tile sum, Tile weight, Tile shift) {
+      Partial merged{sum, weight, shift};
+      for (int i = 0; i < unrolled; ++i) {
+        const Int part = parts.first + i;
+        merged = merged.merged_with(
+            {tabulate(rows, columns,
+                      [&](Int row, Int column) { return queries.sum(queries[row], part, column); }),
+             tabulate(rows, [&](Int row) { return queries.weight(queries[row], part); }),
+             tabulate(rows, [&](Int row) { return queries.shift(queries[row], part); })});
+      }
+      return merged.state();
+    };
+    const Int most_parts =
+        scalar_of<Int>(column_maxima(tabulate(rows, [&](Int row) { return queries[row].parts; })));
+    const auto [sum, weight, shift] =
+        loop(tiles(most_parts, unrolled), Partial::empty(m, n).state(), step);
+
+    const auto query = [&](const Int &row) { return queries[rows.first + row]; };
+    const auto find = [&](const Int &row) {
+      const SplitQuery own = query(row);
+      return in.O[own.batch][own.head].rows(own.token, Int(own.exists));
+    };
+    store_rows(find, columns.first,
+               finish(in, Partial{sum, weight, shift}.attended(), query,
+                      [&](const Int &) { return piece == 0; }));
+  });
 }
 
 } // namespace kiln::kernels

@@ -14,7 +14,7 @@ struct Part {
 };
 
 /// Writes a work item's rows from a `column` on: to the result if it has all the keys, and otherwise
-/// to its Part, for `merge_splits`.
+/// to its Part, for the merge.
 class SplitOutput {
 public:
   explicit SplitOutput(const ShapeClass &shape)

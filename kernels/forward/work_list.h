@@ -3,7 +3,7 @@
 // The work list of a call whose lengths only the device knows. plan_work.cpp writes its three i32
 // tables, and the main kernel and the merge read them.
 //
-//   segment_starts   a row for each of Batch's segments, and a last one for the totals
+//   work_totals      one row, which says how many rows of the other two are in use
 //   work_items       a row for each work item, in the order in which blocks take them
 //   split_queries    a row for each query of each head whose keys are split
 
@@ -22,22 +22,12 @@ constexpr int most_splits_per_block = 6;
 /// and those write at most `blocks` times this many rows of partial results.
 constexpr int most_part_rows_per_block = 256;
 
-/// What a segment has of each thing that is numbered. In "segment_starts", it is what all earlier
-/// segments have.
-struct SegmentCounts {
-  static constexpr int light_column = 0, heavy_column = 1, query_column = 3, long_column = 5;
-
-  Int light_items; ///< Those with few rows, which memory bounds.
-  Int heavy_items; ///< Those with many, which the tensor cores bound.
-  Int part_rows;
+struct WorkTotals {
+  Int items;
   Int split_queries;
-  Int splits;
-  Int long_items; ///< Those of either kind that must start at once to end in time.
+  Int part_rows;
 
-  Int items() const { return light_items + heavy_items + long_items; }
-  WorkListRow row() const {
-    return {light_items, heavy_items, part_rows, split_queries, splits, long_items, 0, 0};
-  }
+  WorkListRow row() const { return {items, split_queries, part_rows, 0, 0, 0, 0, 0}; }
 };
 
 /// A tile of one segment's queries, and the range of keys that it visits.
@@ -58,26 +48,21 @@ struct ListedItem {
 
 struct ListedQuery {
   Int batch, head, token; ///< Its place in `out`.
-  Int splits;
+  Int parts;
   Int first_part_row, part_rows; ///< Its row in the first part, and the step to the next part.
 
-  WorkListRow row() const { return {batch, head, token, splits, first_part_row, part_rows, 0, 0}; }
+  WorkListRow row() const { return {batch, head, token, parts, first_part_row, part_rows, 0, 0}; }
 };
 
 /// It declares parameters, so a kernel has at most one.
 class WorkList {
 public:
-  Int segments() const { return segments_; }
-  Int before(const Int &s, const Int &column) const { return starts_(s, column); }
-  SegmentCounts before(const Int &s) const {
-    return {starts_(s, 0), starts_(s, 1), starts_(s, 2),
-            starts_(s, 3), starts_(s, 4), starts_(s, 5)};
-  }
-  SegmentCounts totals() const { return before(segments_); }
+  explicit WorkList(Written written = Written::any_time)
+      : totals_("work_totals", written), items_("work_items", written),
+        queries_("split_queries", written) {}
 
-  // Wrong offsets may make the totals larger than the tables.
-  Int item_count() const { return min(item_room_, totals().items()); }
-  Int query_count() const { return min(query_room_, totals().split_queries); }
+  Int item_count() const { return totals_(0, 0); }
+  Int query_count() const { return totals_(0, 1); }
 
   ListedItem item(const Int &i) const {
     return {items_(i, 0), items_(i, 1), items_(i, 2), items_(i, 3),
@@ -89,9 +74,7 @@ public:
   }
 
 private:
-  Scalar<int32_t> segments_{"segment_count"};
-  Scalar<int32_t> item_room_{"work_item_room"}, query_room_{"split_query_room"};
-  Table<int32_t, 2> starts_{"segment_starts"}, items_{"work_items"}, queries_{"split_queries"};
+  Table<int32_t, 2> totals_, items_, queries_;
 };
 
 } // namespace kiln::kernels

@@ -45,6 +45,7 @@ int map_swizzle(int bytes) {
 
 /// A box is 128 bytes wide. Where a row goes on, so does the tile, and L2 may as well fetch more.
 int map_promotion(const TensorMapSpec &spec) {
+  if (getenv("K_PROMO")) return atoi(getenv("K_PROMO"));
   return spec.extents[0] * size_of(spec.dtype) % 256 == 0 ? cuda::map_promote_256
                                                           : cuda::map_promote_128;
 }

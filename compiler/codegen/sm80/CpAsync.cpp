@@ -16,6 +16,7 @@ namespace {
 
 constexpr int64_t kRowThreads = kPanelBytes / kChunkBytes;
 constexpr int64_t kWarpSweepRows = kWarpSize / kRowThreads;
+constexpr int64_t kRowsTogether = 16;
 
 /// Consecutive rows of a tensor.
 struct Run {
@@ -110,24 +111,27 @@ private:
     int64_t sharers = splitsWarps(layout, Axis::Column) ? 1 : sweepRows / kWarpSweepRows;
     int64_t share = kWarpSize * length / sharers;
     Scalar begin = e.getWarp() % sharers * share;
-    sweepRows = roundUp(rows, 2 * kWarpSweepRows) - kWarpSweepRows;
+    // The answers for several rows are asked for together, so that their latencies overlap.
+    int64_t together = std::gcd(std::gcd(share, roundUp(rows, 8)), kRowsTogether);
+    sweepRows = roundUp(rows, together) - together + kWarpSweepRows;
     for (auto [offset, runs] : llvm::zip(getRegisterOffsets(layout), found)) {
       Scalar start = (e.getWarpColumn(layout) + offset.column) * length;
-      auto emitEightRows = [&](OpBuilder &, Location, Value first, ValueRange) {
+      auto emitTogether = [&](OpBuilder &, Location, Value first, ValueRange) {
         Scalar own = e.getLane() / kRowThreads + first;
         threadRow = start + own;
-        for (int64_t shift : {int64_t{0}, kWarpSweepRows}) {
-          Scalar run = (own + shift) / length;
-          emitRowOfRun(shift, own, run, length, [&](Scalar Found::*part) {
-            return Scalar(b, e.emitFromLane(runs.*part, run));
-          });
+        SmallVector<Found> answers;
+        for (int64_t shift = 0; shift < together; shift += kWarpSweepRows) {
+          auto ask = [&](Scalar part) { return Scalar(b, e.emitFromLane(part, (own + shift) / length)); };
+          answers.push_back({ask(runs.low), ask(runs.high), ask(runs.rows)});
         }
+        for (int64_t shift = 0; shift < together; shift += kWarpSweepRows)
+          emitRowOfRun(shift, own, (own + shift) / length, length,
+                       [&](Scalar Found::*part) { return answers[shift / kWarpSweepRows].*part; });
         e.emitReconverge();
         scf::YieldOp::create(b);
       };
       Scalar end = min(begin + share, start.constant(rows) - start);
-      scf::ForOp::create(b, begin, end, start.constant(2 * kWarpSweepRows), ValueRange(),
-                         emitEightRows);
+      scf::ForOp::create(b, begin, end, start.constant(together), ValueRange(), emitTogether);
     }
   }
 

@@ -1,6 +1,6 @@
 // Warp roles and their turns. A block's warpgroups are the consumers, then any feeder or correctors, and last
 // the producer's. There the first warp is the producer and the next are the issuers, if there are
-// any. The last are the copiers, if there are any. The rest exist only to give up their registers.
+// any. The last are any copiers that have no warpgroup of their own before it. The rest exist only to give up their registers.
 
 #include "compiler/support/Roles.h"
 #include "compiler/codegen/Lowerings.h"
@@ -57,7 +57,7 @@ static void emitRegisters(Emitter &e, WarpRoleOp op) {
                                        : NVVM::SetMaxRegisterAction::decrease);
 }
 
-/// The consumers, the feeder or the correctors.
+/// Any role that has whole warpgroups.
 static void emitWarpgroups(Emitter &e, WarpRoleOp op) {
   int64_t consumers = e.schedule.getConsumers();
   emitRegisters(e, op);
@@ -82,7 +82,7 @@ static void emitLastWarpgroup(Emitter &e, KernelOp kernel) {
     e.emitIf(e.getTeam().isBelow(countTeams(kernel)) & e.getRank().equals(0),
              [&] { e.emitBlock(*issuer.getBody()); });
   }
-  if (WarpRoleOp copier = findRole(kernel, Role::Copier)) {
+  if (WarpRoleOp copier = findRole(kernel, Role::Copier); copier && !hasCopyingWarpgroup(kernel)) {
     e.emitIf(e.getWarp() >= first + kWarpgroupWarps - countCopiers(kernel), [&] {
       e.emitBlock(*copier.getBody());
       sm80::emitCopyDrain(e);
@@ -97,7 +97,8 @@ void emit(Emitter &e, WarpRoleOp op) {
   KernelOp kernel = op.getParentOp();
   // The channels' barriers are initialized; make them visible to TMA and to the other warps.
   emitProxyFence(e);
-  emitLaunchWait(e);
+  if (!kernel.getSettled()) // Otherwise each role waits only once it must.
+    emitLaunchWait(e);
   e.emitSyncBlocks();
   bool hasTensorMemory = findRole(kernel, Role::Issuer);
   if (hasTensorMemory)
@@ -115,10 +116,17 @@ void emit(Emitter &e, WarpRoleOp op) {
     e.b.setInsertionPoint(branch.elseYield());
   };
   emitArm(countWarpgroups(kernel) - 1, [&] { emitLastWarpgroup(e, kernel); });
+  if (hasCopyingWarpgroup(kernel))
+    emitArm(countWarpgroups(kernel) - 2, [&] {
+      emitWarpgroups(e, findRole(kernel, Role::Copier));
+      sm80::emitCopyDrain(e);
+    });
   for (Role role : {Role::Feeder, Role::Corrector}) // No target has both.
     if (WarpRoleOp helper = findRole(kernel, role))
       emitArm(e.schedule.getConsumers(), [&] { emitWarpgroups(e, helper); });
   emitWarpgroups(e, findRole(kernel, Role::Consumer));
+  if (!e.hasWaited) // Whoever waits for this kernel counts on the earlier ones having ended too.
+    emitLaunchWait(e);
   if (hasTensorMemory)
     sm100::emitDeallocation(e, /*hasFirstWarp=*/true);
 }

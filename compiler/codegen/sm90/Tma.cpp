@@ -88,7 +88,7 @@ static void emitBoxes(Emitter &e, AsyncCopyOp op, ValueRange outer, int64_t boxR
   // The outer loop is the work loop.
   bool isStreamed = e.schedule.getEvictFirst() != 0 &&
                     op->getParentOfType<scf::WhileOp>()->getParentOfType<scf::WhileOp>();
-  Value policy = isStreamed ? constantI64(e.b, kEvictFirst) : Value();
+  Value policy = isStreamed ? constantI64(e.b, e.schedule.getEvictFirst() == 1 ? kEvictFirst : 0x1270000000000000) : Value();
   Scalar first =
       e.getScalar(op.getOffsets().back()) + getLocalOrigin(e, op.getSlot().getType()).second;
   for (int64_t panel = 0; panel < countPanels(tile); ++panel) {
