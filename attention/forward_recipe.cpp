@@ -120,7 +120,7 @@ void add_work_list(RecipeBuilder &recipe, const ShapeClass &shape, TileRows rows
                                : segments * ceil_divide(q.extent(2), rows.tokens);
   // The extra block allows for the rounding of the planner's sums.
   const Size blocks = recipe.hold(recipe.input("resident_blocks").number() + 1);
-  const Size items = recipe.hold(tiles * (q.extent(1) / rows.heads) + blocks * most_splits_per_block);
+  const Size items = recipe.define("work_item_room", tiles * (q.extent(1) / rows.heads) + blocks * most_splits_per_block);
   limit_work_items(recipe, items * rows.pieces);
   const Size queries = recipe.hold(q.extent(0) * q.extent(1) * q.extent(2));
   const Size part_rows =

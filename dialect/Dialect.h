@@ -61,6 +61,9 @@ inline TileType getPart(TileType tile, WindowAttr window) {
   return tile.withShape(getSize(tile, window));
 }
 
+/// The op that defines a slot. For one that a loop carries, it is that of the loop's first.
+mlir::Operation *getSlotSource(mlir::Value slot);
+
 /// The role that fills a channel's slots.
 Role getFiller(mlir::Value channel);
 bool isReadBy(mlir::Value channel, Role role);

@@ -29,6 +29,18 @@ bool kiln::ir::mayMultiply(Operation *op) {
   return runsIn(op, Role::Consumer) || runsIn(op, Role::Feeder);
 }
 
+Operation *kiln::ir::getSlotSource(Value slot) {
+  auto argument = dyn_cast<BlockArgument>(slot);
+  auto loop =
+      dyn_cast<scf::WhileOp>(argument ? argument.getOwner()->getParentOp() : slot.getDefiningOp());
+  if (!loop)
+    return slot.getDefiningOp();
+  unsigned index = argument ? argument.getArgNumber() : cast<OpResult>(slot).getResultNumber();
+  bool isEntering = argument && argument.getOwner() == loop.getBeforeBody();
+  return getSlotSource(isEntering ? loop.getInits()[index]
+                                  : loop.getConditionOp().getArgs()[index]);
+}
+
 Role kiln::ir::getFiller(Value channel) {
   for (Operation *user : channel.getUsers())
     if (auto role = user->getParentOfType<WarpRoleOp>();
@@ -96,7 +108,7 @@ LogicalResult CommitOp::verify() {
 }
 
 LogicalResult ReleaseOp::verify() {
-  if (!getSlot().getDefiningOp<WaitOp>())
+  if (!isa_and_present<WaitOp>(getSlotSource(getSlot())))
     return emitOpError("needs a slot that comes from kiln.wait");
   return success();
 }

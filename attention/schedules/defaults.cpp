@@ -126,7 +126,7 @@ constexpr ForwardRow forward_rows[] = {
     {sm90,   e4m3,               256, {.tile_n = 128, .lag = 0, .ping_pong = 0, .producer_registers = 24}},
 
     // A tile holds one whole block of scales. The benchmark has no such call, so this was never timed.
-    {tma,    prefill_e4m3_cache, 128, {.tile_m = 128, .tile_n = 128, .stages = 2}},
+    {tma,    prefill_e4m3_cache, 128, {.tile_m = 128, .tile_n = 128, .stages = 2, .lag = 0}},
     // Only decoding at dims 128 and 576 was measured, and there few stages read fastest. Above dim 128,
     // shared memory narrows the tile.
     {sm90,   decode_e4m3_cache,  128, {.tile_n = 128, .feeder = 1, .stages = 4, .producer_registers = 56}},

@@ -27,7 +27,7 @@ mlir::Value getSlotData(Emitter &e, Channel channel, Scalar index);
 
 /// The channel of a slot that was acquired or waited for.
 inline Channel getChannel(mlir::Value slot) {
-  return llvm::cast<Channel>(slot.getDefiningOp()->getOperand(0));
+  return llvm::cast<Channel>(ir::getSlotSource(slot)->getOperand(0));
 }
 
 /// A message's scalars, a word each. One thread writes them, and a whole warp reads.

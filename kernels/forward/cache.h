@@ -19,9 +19,11 @@ public:
   Tile keys(const Range &tokens, const Range &dims) const {
     return read(in_.K, tokens, dims, holds_values() ? &visible_ : nullptr);
   }
-  /// It also checks the pages, since the wait for their numbers is over by then.
-  Tile values(const Range &tokens) const {
-    return holds_values() ? slice(keys(tokens, in_.dims), 0, 0, tokens.size, v_dims.size)
+  Tile keys(const Range &tokens) const { return keys(tokens, in_.dims); }
+  /// It takes the tokens' `keys`, which may hold their values. It also checks the pages, since the
+  /// wait for their numbers is over by then.
+  Tile values(const Range &tokens, const Tile &keys) const {
+    return holds_values() ? slice(keys, 0, 0, tokens.size, v_dims.size)
                           : read(in_.V, tokens, v_dims, &visible_);
   }
 

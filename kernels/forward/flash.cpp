@@ -15,11 +15,12 @@ namespace {
 Attended flash_attention(const QueryTile &q, const Tiles &visible, const Cache &cache,
                          const ForwardPairs &pairs) {
   const auto step = [&](const Columns &keys, Tile acc, OnlineSoftmax softmax, Float log_scale) {
-    const auto [s, scale] = pairs.scores(keys, q.times(cache, keys), cache.score_scale(keys));
+    const Tile k = cache.keys(keys);
+    const auto [s, scale] = pairs.scores(keys, q.times(k, cache, keys), cache.score_scale(keys));
     const auto [p, rescale] = softmax.step(s, scale);
     const Float next = cache.log_value_scale(keys, log_scale);
     acc = acc * cache.convert(rescale, log_scale, next);
-    return std::tuple{dot(pairs.kept(keys, p), cache.values(keys), acc), softmax, next};
+    return std::tuple{dot(pairs.kept(keys, p), cache.values(keys, k), acc), softmax, next};
   };
   const std::tuple start{zeros(q.rows, cache.v_dims.size), OnlineSoftmax(q.rows), Float(0)};
   const auto [acc, softmax, log_scale] = loop(visible, start, step);

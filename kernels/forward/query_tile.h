@@ -11,8 +11,8 @@ public:
       : rows(rows), queries_(queries), step_(schedule.get("tile_k")),
         whole_(queries.load(rows, queries.in.dims)) {}
 
-  /// Their products with some keys.
-  Tile times(const Cache &cache, const Range &keys) const {
+  /// Their products with `k`, which is the cache's tile of these `keys`.
+  Tile times(const Tile &k, const Cache &cache, const Range &keys) const {
     const ForwardInputs &in = queries_.in;
     const auto add_columns = [&](const Columns &dims, const Tile &sum) {
       return dot(queries_.load(rows, dims), transpose(cache.keys(keys, dims)), sum);
@@ -22,7 +22,7 @@ public:
     };
     const Tile products =
         step_ ? loop(tiles(in.dims.size, *step_), zeros(rows, keys.size), add_columns)
-              : dot(whole_, transpose(cache.keys(keys, in.dims)));
+              : dot(whole_, transpose(k));
     return in.shape.widens_queries ? products * tabulate({0, rows}, scale_of) : products;
   }
 

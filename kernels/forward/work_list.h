@@ -61,7 +61,8 @@ public:
       : totals_("work_totals", written), items_("work_items", written),
         queries_("split_queries", written) {}
 
-  Int item_count() const { return totals_(0, 0); }
+  /// The room changes nothing, but gives the host a bound by which to size a mask's plan.
+  Int item_count() const { return min(item_room_, totals_(0, 0)); }
   Int query_count() const { return totals_(0, 1); }
 
   ListedItem item(const Int &i) const {
@@ -74,6 +75,7 @@ public:
   }
 
 private:
+  Scalar<int32_t> item_room_{"work_item_room"};
   Table<int32_t, 2> totals_, items_, queries_;
 };
 

@@ -1,5 +1,5 @@
-// The work lists that an H100's 132 blocks would get for batches far too large to emulate. Only the
-// planners run, and blocks are then simulated as they take the items in order.
+// The work lists that a quarter of an H100's blocks would get for a quarter of a model's heads, in batches far too large to emulate. Only the
+// planner runs, and blocks are then simulated as they take the items in order.
 
 #include "kernels/forward/work_list.h"
 
@@ -17,7 +17,7 @@
 namespace kiln::kernels {
 namespace {
 
-constexpr int blocks = 132, heads = 32, group = 4, tile_n = 128, window_size = 4096;
+constexpr int blocks = 33, heads = 8, group = 4, tile_n = 128, window_size = 4096;
 
 struct Step {
   std::vector<int32_t> q_lens, k_lens;
@@ -35,22 +35,21 @@ Buffer integers(const std::vector<int32_t> &values) {
 }
 
 std::vector<Item> plan(const Step &step) {
-  static const ShapeClass shape{
+  const bool is_mixed = std::ranges::max(step.q_lens) > 16;
+  const ShapeClass shape{
       .dtype = DType::bf16,
       .dim = 8,
       .v_dim = 8,
       .group = group,
       .packing = {.packs_queries = true, .has_key_lengths = true, .page_divisor = 16},
+      .has_few_queries = !is_mixed,
       .has_work_list = true};
   constexpr TileRows rows{128 / group, group};
   static const Scalar<int> window("window");
   static const Schedule main{{"tile_n", tile_n}, {"section_kib", 1024}};
-  static const Kernel split(
-      "split", [&] { split_segments(masks::sliding_window(window), shape, rows, main); },
-      {{"consumers", 4}});
-  static const Kernel list("list",
-                           [&] { list_work(masks::sliding_window(window), shape, rows, main); },
-                           {{"staged_store", 0}});
+  const Kernel planner(
+      "plan", [&] { plan_work(masks::sliding_window(window), shape, rows, main); },
+      {{"consumers", 4}, {"staged_store", 0}});
 
   std::vector<int32_t> offsets{0};
   std::partial_sum(step.q_lens.begin(), step.q_lens.end(), std::back_inserter(offsets));
@@ -62,32 +61,27 @@ std::vector<Item> plan(const Step &step) {
   const Buffer q_offsets = integers(offsets), k_lengths = integers(step.k_lens),
                out(device, DType::bf16, {1, heads, offsets.back(), 8}),
                k(device, DType::bf16, {1, heads / group, 16, 8}),
-               starts(device, DType::i32, {count + 3, work_list_columns}),
+               counts(device, DType::i32, {1, work_list_columns}),
                items(device, DType::i32, {room, work_list_columns}),
                queries(device, DType::i32, {query_room, work_list_columns});
   const std::vector<Binding> bindings{{"out", out},
                                       {"k", k},
                                       {"q_offsets", q_offsets},
                                       {"k_lengths", k_lengths},
-                                      {"segment_starts", starts},
+                                      {"listed_totals", counts},
                                       {"listed_items", items},
                                       {"listed_queries", queries},
                                       {"sequence_count", count},
-                                      {"segment_count", count + 2},
                                       {"page_count", int64_t{8192}},
                                       {"resident_blocks", int64_t{blocks}},
-                                      {"work_item_room", room},
-                                      {"split_query_room", query_room},
                                       window = step.window};
-  split.launch(bindings);
-  list.launch(bindings);
+  planner.launch(bindings);
 
-  const std::vector<int64_t> sums = starts.ints(), listed = items.ints();
-  const int64_t *totals = &sums[sums.size() - work_list_columns];
-  EXPECT_LE(totals[0] + totals[1] + totals[5], room);
+  const std::vector<int64_t> totals = counts.ints(), listed = items.ints();
+  EXPECT_LT(totals[0], room);
   EXPECT_LE(totals[2], blocks * most_part_rows_per_block);
   std::vector<Item> result;
-  for (int64_t i = 0; i < std::min(totals[0] + totals[1] + totals[5], room); ++i) {
+  for (int64_t i = 0; i < totals[0]; ++i) {
     const int64_t *row = &listed[i * work_list_columns];
     const int64_t tokens = std::min<int64_t>(row[1] - row[3], rows.tokens);
     const int64_t position = row[3] + row[2] - row[1];
@@ -157,6 +151,7 @@ TEST(WorkList, BlocksEndTogether) {
     const std::vector<Item> items = plan(step);
     expect_each_key_once(step, items);
     // Without splits the third is 14. Blocks that memory bounds also speed up as others end.
+    printf("%g %zu\n", unevenness(items), items.size());
     EXPECT_LT(unevenness(items), 1.4) << step.q_lens.size() << " sequences";
   }
 }
@@ -175,7 +170,7 @@ TEST(WorkList, WorkThatIsEvenAlreadyIsNotSplit) {
 }
 
 TEST(WorkList, ALongCachedPrefixStartsBeforeAFreshPrompt) {
-  const Step step{{8192, 32}, {8192, 120000}};
+  const Step step{{4096, 32}, {4096, 60000}};
   const std::vector<Item> items = plan(step);
   expect_each_key_once(step, items);
   EXPECT_EQ(items.front().segment, 2);

@@ -406,3 +406,9 @@ def test_the_plugin_loads_no_kiln_and_takes_no_name_from_another(monkeypatch):
     registry.register_backend(custom, "another.Backend")
     plugin.register()
     assert custom.get_path() == "another.Backend"
+
+
+def test_batch_invariance_gives_vllms_prefill_no_latent_request(latent_config, monkeypatch):
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+    runner = LatentRunner(latent_config, make_latent_layer(latent_config))
+    assert runner.builder.build(0, runner.describe([22, 5])).num_prefills == 0

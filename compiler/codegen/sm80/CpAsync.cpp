@@ -106,11 +106,12 @@ private:
   }
 
   /// The copiers have few registers, and ptxas would keep each unrolled row's numbers in them. A
-  /// warp copies the rows of the runs that only it has found, or else its share of them.
+  /// warp copies the rows of the runs that it has found, or its share of them if others have too.
   void emitRunsInLoops(ArrayRef<Found> found, int64_t length, DistributedAttr layout) {
-    int64_t sharers = splitsWarps(layout, Axis::Column) ? 1 : sweepRows / kWarpSweepRows;
+    int64_t finders = splitsWarps(layout, Axis::Column) ? layout.getWarps().front().extent : 1;
+    int64_t sharers = sweepRows / kWarpSweepRows / finders;
     int64_t share = kWarpSize * length / sharers;
-    Scalar begin = e.getWarp() % sharers * share;
+    Scalar begin = e.getWarp() / finders % sharers * share;
     // The answers for several rows are asked for together, so that their latencies overlap.
     int64_t together = std::gcd(std::gcd(share, roundUp(rows, 8)), kRowsTogether);
     sweepRows = roundUp(rows, together) - together + kWarpSweepRows;

@@ -65,7 +65,9 @@ void emit(Emitter &e, ReleaseOp op) {
     empty = e.toPointer(
         e.pin(LLVM::PtrToIntOp::create(e.b, e.b.getI32Type(), empty).getResult()).front(),
         kSharedSpace);
-  if (llvm::none_of(op.getSlot().getUsers(), llvm::IsaPred<ReadOp>))
+  // A slot that a loop carries may have been read in the iteration before.
+  if (llvm::none_of(op.getSlot().getUsers(), llvm::IsaPred<ReadOp>) &&
+      llvm::none_of(getSlotSource(op.getSlot())->getUsers(), llvm::IsaPred<ReadOp>))
     return e.emitIfElected([&] { emitArrive(e, empty); });
   // TMA refills a swizzled slot that is read into registers, and must not overtake these reads.
   if (cast<SharedAttr>(op.getSlot().getType().getLayout()).getSwizzle() != 0)
