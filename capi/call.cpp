@@ -19,6 +19,8 @@ DType dtype_of(const kiln_tensor &tensor, std::string_view name) {
       return DType::f64;
     if (code == KILN_DL_INT && (bits == 32 || bits == 64))
       return bits == 32 ? DType::i32 : DType::i64;
+    if (code == KILN_DL_INT && bits == 8)
+      return DType::i8;
     if (code == KILN_DL_BOOL && bits == 8)
       return DType::boolean;
     if (code == KILN_DL_FLOAT8_E4M3FN && bits == 8)
@@ -26,7 +28,7 @@ DType dtype_of(const kiln_tensor &tensor, std::string_view name) {
   }
   fail_argument("'", name, "' has the DLPack dtype (code ", int{code}, ", bits ", int{bits},
                 ", lanes ", lanes,
-                "); convert it to bool, i32, i64, f16, bf16, f32, f64 or e4m3fn");
+                "); convert it to bool, i8, i32, i64, f16, bf16, f32, f64 or e4m3fn");
 }
 
 template <class List>

@@ -47,6 +47,13 @@ DistributedAttr getByteOperandLayout(MLIRContext *context, int64_t rows, int64_t
                   {{4, {0, 1}}, {2, {8, 0}}, {columns / 16, {0, 16}}}, {{4, {0, 4}}, {8, {1, 0}}});
 }
 
+DistributedAttr getWholeRowLayout(DistributedAttr layout, int64_t columns) {
+  DistributedAttr column = projectLayout(layout, ShapedType::kDynamic, 1);
+  SmallVector<Digit> registers{{2, {0, 1}}, {columns / kMmaColumnStep, {0, kMmaColumnStep}}};
+  llvm::append_range(registers, column.getRegisters());
+  return DistributedAttr::get(layout.getContext(), registers, layout.getLanes(), column.getWarps());
+}
+
 DistributedAttr getVectorLayout(MLIRContext *context, int64_t columns, int64_t warps) {
   int64_t shares = llvm::divideCeilSigned(columns, kWarpSize);
   int64_t used = std::gcd(shares, warps);

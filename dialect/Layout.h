@@ -93,6 +93,9 @@ DistributedAttr getAccumulatorLayout(mlir::MLIRContext *context, int64_t rows, i
 DistributedAttr getByteOperandLayout(mlir::MLIRContext *context, int64_t rows, int64_t columns,
                                      RowSplit split);
 
+/// The same rows as in `layout`, an accumulator's, with all the columns in each warp that has any.
+DistributedAttr getWholeRowLayout(DistributedAttr layout, int64_t columns);
+
 /// A row vector dealt round the lanes of as many of `warps` as get equal shares.
 DistributedAttr getVectorLayout(mlir::MLIRContext *context, int64_t columns, int64_t warps);
 
@@ -130,6 +133,13 @@ llvm::SmallVector<Offset> getRegisterOffsets(DistributedAttr layout);
 
 /// Bytes per element in shared and global memory.
 int64_t getElementBytes(mlir::Type element);
+
+/// Whether the element is an e4m3 or an i8.
+inline bool isByte(mlir::Type element) { return element.getIntOrFloatBitWidth() == 8; }
+
+/// Whether it is an f16 or a bf16. The tensor cores transpose only those, and only those are their
+/// left operand in the layout of their result.
+inline bool isHalf(mlir::Type element) { return element.getIntOrFloatBitWidth() == 16; }
 
 /// What one block holds of a shared tile: all of it, unless it is halved.
 TileType getLocalTile(TileType tile);

@@ -1,4 +1,5 @@
 #include "dialect/Dialect.h"
+#include "dialect/Layout.h"
 #include "dialect/Verifiers.h"
 
 #include "mlir/IR/PatternMatch.h"
@@ -163,11 +164,27 @@ LogicalResult InsertOp::verify() {
   return verifyPart(*this, getWindow(), getType(), getTile().getType(), /*transposed=*/false);
 }
 
-LogicalResult InterleaveOp::verify() {
+LogicalResult PermuteColumnsOp::verify() {
+  int64_t count = std::ssize(getSources());
+  SmallVector<int64_t> sorted(getSources());
+  llvm::sort(sorted);
+  if (count > getType().getColumns() || !llvm::equal(sorted, llvm::seq(count)))
+    return emitOpError("needs a permutation of at most ") << getType().getColumns() << " columns";
+  if (DistributedAttr layout = getType().getDistribution();
+      layout && splitsWarps(layout, Axis::Column))
+    return emitOpError("needs each row in one warp");
+  return success();
+}
+
+OpFoldResult PermuteColumnsOp::fold(FoldAdaptor) {
+  return llvm::is_sorted(getSources()) ? getTile() : Value();
+}
+
+LogicalResult PackOp::verify() {
   TileType tile = getTile().getType();
-  if (!isFloat8(tile.getElementType()) || tile.getColumns() % 16 != 0 ||
+  if (!isByte(tile.getElementType()) || tile.getColumns() % 16 != 0 ||
       getType().withLayout({}) != tile.withLayout({}))
-    return emitOpError("keeps the shape of an e4m3 tile with a multiple of 16 columns");
+    return emitOpError("keeps the shape of an 8-bit tile with a multiple of 16 columns");
   return success();
 }
 

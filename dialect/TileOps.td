@@ -290,21 +290,49 @@ def Kiln_InsertOp : Kiln_Op<"insert", [Pure, AllTypesMatch<["base", "result"]>]>
   let hasVerifier = 1;
 }
 
-def Kiln_InterleaveOp : Kiln_Op<"interleave", [Pure]> {
-  let summary = "Reorders each 16 columns of an e4m3 tile, for an MMA's left operand";
+def Kiln_PermuteColumnsOp : Kiln_Op<"permute_columns", [Pure, AllTypesMatch<["tile", "result"]>]> {
+  let summary = "Reorders a tile's columns";
   let description = [{
-    `result[i, 16t + 4b + 2a + c] = tile[i, 16t + 8a + 2b + c]`, for `a` and `c` below 2. A lane of
-    an accumulator holds pairs of columns, and one of an 8-bit operand holds fours, so in this order
-    no element changes its thread.
+    `result[i, j] = tile[i, sources[j]]`. `sources` is a permutation, and any columns past its end
+    stay where they are. Once layouts are assigned, each warp must hold whole rows.
 
     ```mlir
-    %operand = kiln.interleave %p : <128x128xf8E4M3FN> -> <128x128xf8E4M3FN>
+    %swapped = kiln.permute_columns %x [1, 0, 3, 2] : <64x4xf32>
     ```
   }];
-  let arguments = (ins Kiln_RegisterTile:$tile);
-  let results = (outs Kiln_RegisterTile:$result);
-  let assemblyFormat = "$tile attr-dict `:` type($tile) `->` type($result)";
+  let arguments = (ins Kiln_RegisterTile:$tile, DenseI64ArrayAttr:$sources);
+  let results = (outs Kiln_TileType:$result);
+  let assemblyFormat = "$tile $sources attr-dict `:` type($tile)";
+  let hasFolder = 1;
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t getSource(int64_t column) {
+      return column < std::ssize(getSources()) ? getSources()[column] : column;
+    }
+  }];
+}
+
+def Kiln_PackOp : Kiln_Op<"pack", [Pure]> {
+  let summary = "Makes an 8-bit tile into an MMA's left operand";
+  let description = [{
+    A lane of an accumulator holds pairs of columns, and one of an 8-bit operand holds fours, so the
+    lanes of a row trade elements. With `as_held` they keep their own, which permutes the columns:
+    `result[i, 16t + 4b + 2a + c] = tile[i, 16t + 8a + 2b + c]`, for `a` and `c` below 2.
+
+    ```mlir
+    %operand = kiln.pack %p : <128x128xf8E4M3FN> -> <128x128xf8E4M3FN>
+    ```
+  }];
+  let arguments = (ins Kiln_RegisterTile:$tile, UnitAttr:$as_held);
+  let results = (outs Kiln_RegisterTile:$result);
+  let assemblyFormat = "(`as_held` $as_held^)? $tile attr-dict `:` type($tile) `->` type($result)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The column from which `as_held` takes this one.
+    static int64_t getHeldSource(int64_t column) {
+      return (column & ~14) + (column & 12) / 2 + (column & 2) * 4;
+    }
+  }];
 }
 
 def Kiln_TransposeOp : Kiln_Op<"transpose", [Pure]> {
@@ -345,11 +373,11 @@ class Kiln_MatrixProductOp<string mnemonic, list<Trait> traits = []> : Kiln_Op<m
 
 def Kiln_MmaOp : Kiln_MatrixProductOp<"mma", [Pure,
     OptionalTypesMatchWith<"the accumulator has the result's type", "result", "acc", "$_self">]> {
-  let summary = "Matrix product of 8- or 16-bit tiles, accumulated in f32";
+  let summary = "Matrix product of floats into f32, or of i8 into i32";
   let description = [{
     `result = lhs * rhs + acc`; a missing `acc` is zero. In tensor memory, the result takes the
     place of `acc`. Of an operand in shared memory, only its `lhs_window` or `rhs_window` is
-    multiplied, if it has one.
+    multiplied, if it has one. f32 operands are cut toward zero to tf32, and integer sums wrap.
 
     ```mlir
     %s = kiln.mma %q, %k transposed : <128x64xbf16>, <176x64xbf16> -> <128x176xf32>

@@ -18,10 +18,11 @@ void KilnDialect::registerTypes() {
 }
 
 static LogicalResult verifyElement(function_ref<InFlightDiagnostic()> emitError, Type type) {
-  if (type.isInteger(1) || type.isInteger(32) || type.isInteger(64) || type.isF16() ||
-      type.isBF16() || type.isF32() || type.isF64() || isFloat8(type))
+  if (type.isInteger(1) || type.isInteger(8) || type.isInteger(32) || type.isInteger(64) ||
+      type.isF16() || type.isBF16() || type.isF32() || type.isF64() || isFloat8(type))
     return success();
-  return emitError() << "elements must be i1, i32, i64, e4m3, f16, bf16, f32 or f64, not " << type;
+  return emitError() << "elements must be i1, i8, i32, i64, e4m3, f16, bf16, f32 or f64, not "
+                     << type;
 }
 
 Type GlobalType::parse(AsmParser &parser) {

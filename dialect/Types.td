@@ -113,7 +113,7 @@ def Kiln_PendingType : Kiln_Type<"Pending", "pending"> {
   let assemblyFormat = "`<` $tile `>`";
 }
 
-def Kiln_Scalar : AnyTypeOf<[I1, I32, I64, F8E4M3FN, F16, BF16, F32, F64]>;
+def Kiln_Scalar : AnyTypeOf<[I1, I8, I32, I64, F8E4M3FN, F16, BF16, F32, F64]>;
 
 class Kiln_TileWhere<string condition, string summary> : Type<
   And<[Kiln_TileType.predicate, CPred<condition>]>, summary, "::kiln::ir::TileType">;

@@ -86,10 +86,18 @@ LogicalResult verifyStagedVector(Operation *op, TileType vector, TileType slot) 
   return success();
 }
 
+/// What an MMA sums these elements in, or null if it cannot multiply them.
+static Type getSumType(Type element) {
+  Builder b(element.getContext());
+  if (element.isInteger(8))
+    return b.getI32Type();
+  return isa<FloatType>(element) && !element.isF64() ? b.getF32Type() : Type();
+}
+
 LogicalResult verifyExchangedMatrix(Operation *op, TileType matrix, TileType slot) {
-  if ((getElementBytes(matrix.getElementType()) != 2 && !isFloat8(matrix.getElementType())) ||
+  if (!getSumType(matrix.getElementType()) ||
       slot != matrix.withLayout(SharedAttr::get(op->getContext(), kPanelBytes)))
-    return op->emitOpError("expects an e4m3 or a 16-bit matrix and its swizzled shared form");
+    return op->emitOpError("expects an MMA's operand and its swizzled shared form");
   return success();
 }
 
@@ -118,9 +126,10 @@ LogicalResult verifyMessage(Operation *op, ChannelType channel, int64_t count) {
 LogicalResult verifyMatrixProduct(Operation *op, TileType lhs, bool transposeLhs, TileType rhs,
                                   bool transposeRhs, TileType result) {
   Type element = lhs.getElementType();
-  if (!isa<Float8E4M3FNType, Float16Type, BFloat16Type>(element) ||
-      rhs.getElementType() != element || !result.getElementType().isF32())
-    return op->emitOpError("multiplies two e4m3, two f16 or two bf16 tiles into f32");
+  if (rhs.getElementType() != element || result.getElementType() != getSumType(element))
+    return op->emitOpError("multiplies two tiles of one float type into f32, or of i8 into i32");
+  if (element.isInteger() && result.getTensorMemory())
+    return op->emitOpError("cannot sum integers in tensor memory");
 
   auto shapeOf = [](TileType tile, bool transposed) {
     return transposed ? tile.getShape().transposed() : tile.getShape();

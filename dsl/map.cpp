@@ -119,9 +119,12 @@ Tile cast(const Tile &tile, DType dtype, Where where) {
   if (dtype == DType::boolean)
     return Operand<Tile>(tile, where) != 0;
   const auto convert = [&](std::span<const Value> element) -> Value {
-    if (element_type_of(tile) > scalar_type_of(dtype))
-      return clamp({Int(Float(element[0].node()), where), where}, INT32_MIN, INT32_MAX);
-    return widen(element[0], scalar_type_of(dtype), where);
+    if (is_float(dtype) || (!is_float(tile.dtype()) && size_of(tile.dtype()) <= size_of(dtype)))
+      return widen(element[0], scalar_type_of(dtype), where);
+    const Int whole =
+        is_float(tile.dtype()) ? Int(Float(element[0].node()), where) : Int(element[0].node());
+    const int64_t most = dtype == DType::i8 ? INT8_MAX : INT32_MAX;
+    return clamp({whole, where}, -most - 1, most);
   };
   return map_to(type, {tile}, convert, where);
 }

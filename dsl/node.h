@@ -35,7 +35,7 @@ struct Type {
 constexpr DType widened(DType dtype) {
   if (dtype == DType::boolean || dtype == DType::f64)
     return dtype;
-  return dtype == DType::i32 || dtype == DType::i64 ? DType::i64 : DType::f32;
+  return is_float(dtype) ? DType::f32 : DType::i64;
 }
 
 /// The comments give the operands, `value` in braces and the region's arguments in parentheses.
@@ -65,9 +65,9 @@ enum class Op {
   to_scalar,      ///< tile
   slice,          ///< tile, a constant row and column
   insert,         ///< tile, base, a constant row and column
-  interleave,     ///< tile
+  permute,        ///< tile, a constant source for each column
   transpose,      ///< tile
-  dot,            ///< a, b, an optional addend
+  dot,            ///< a, b, an optional addend. In f32, it is in tf32.
   softmax_init,   ///<
   softmax_step,   ///< state, scores, a scale or a column of them {boost}. Gives the weights, the
                   ///< rescale and the next state.

@@ -20,14 +20,39 @@ namespace {
 
 std::string shape_of(const Tile &tile) { return to_string(tile.node()->type); }
 
-Type product_type(const Tile &a, const Tile &b, Where where) {
-  if (a.dtype() != b.dtype() || trace::widened(a.dtype()) != DType::f32)
-    fail_at(where, "dot multiplies two tiles of one float dtype, not ", shape_of(a), " and ",
-            shape_of(b), "; cast them");
+/// The dtype in which elements are summed.
+DType sum_dtype(DType dtype) { return is_float(dtype) ? DType::f32 : DType::i32; }
+
+Type product_type(const Tile &a, const Tile &b, const std::optional<Tile> &addend, Where where) {
+  if (a.dtype() != b.dtype() || !(is_float(a.dtype()) || a.dtype() == DType::i8))
+    fail_at(where, "dot multiplies two tiles of one float dtype, or two of i8, not ", shape_of(a),
+            " and ", shape_of(b), "; cast them");
   if (a.columns() != b.rows())
     fail_at(where, "dot cannot multiply ", shape_of(a), " by ", shape_of(b),
             ": the inner extents differ");
-  return Type::tile(a.rows(), b.columns(), DType::f32);
+  const Type type = Type::tile(a.rows(), b.columns(), sum_dtype(a.dtype()));
+  if (addend && addend->node()->type != type)
+    fail_at(where, "dot cannot add a tile of ", shape_of(*addend), " to a product of ",
+            to_string(type));
+  return type;
+}
+
+/// One product on the tensor cores.
+Tile make_dot(const Tile &a, const Tile &b, const std::optional<Tile> &addend, Where where) {
+  trace::Node node{.op = Op::dot,
+                   .type = product_type(a, b, addend, where),
+                   .operands = {a.node(), b.node()},
+                   .where = where};
+  if (addend)
+    node.operands.push_back(addend->node());
+  return Tile(make_in_kernel(std::move(node)));
+}
+
+Tile dot_in_tf32(const Tile &a, const Tile &b, const std::optional<Tile> &addend, Where where) {
+  if (a.dtype() != DType::f32 || b.dtype() != DType::f32)
+    fail_at(where, "dot_tf32 multiplies two tiles of f32, not ", shape_of(a), " and ", shape_of(b),
+            "; use dot");
+  return make_dot(a, b, addend, where);
 }
 
 /// Three bf16 tiles whose sum is the f32 one, the largest first.
@@ -48,14 +73,16 @@ std::array<Tile, 3> split_into_terms(const Tile &tile, Where where) {
 }
 
 /// Sums the six products of terms that f32 resolves, the smallest first.
-Tile dot_in_f32(const Tile &a, const Tile &b, Where where) {
+Tile dot_in_f32(const Tile &a, const Tile &b, const std::optional<Tile> &addend, Where where) {
+  product_type(a, b, addend, where);
   const std::array<Tile, 3> x = split_into_terms(a, where), y = split_into_terms(b, where);
   Tile small = dot(x[2], y[0], where);
   for (const auto &[i, j] : {std::pair{0, 2}, {1, 1}, {1, 0}, {0, 1}})
     small = dot(x[i], y[j], small, where);
   // The smaller terms of an infinity are NaN, and the largest product alone gives its result.
   const auto drop_nan = [](const Float &sum) { return select(sum == sum, sum, 0); };
-  return dot(x[0], y[0], map(drop_nan, {small, where}), where);
+  const Tile product = dot(x[0], y[0], map(drop_nan, {small, where}), where);
+  return addend ? Operand<Tile>(*addend, where) + product : product;
 }
 
 Tile insert_at(const Tile &tile, const Tile &base, int row, int column, Where where) {
@@ -115,12 +142,28 @@ Tile join_columns(const Tile &left, const Tile &right, Where where) {
   return join_at(left, right, 0, left.columns(), where);
 }
 
+Tile permute_columns(const Tile &tile, const std::function<int(int)> &source, Where where) {
+  std::vector<NodePtr> operands{tile.node()};
+  std::vector<bool> is_taken(tile.columns());
+  for (int column = 0; column < tile.columns(); ++column) {
+    const int from = source(column);
+    if (from < 0 || from >= tile.columns() || is_taken[from])
+      fail_at(where, "a permutation names each of the ", tile.columns(),
+              " columns once, but this one takes column ", column, " from column ", from,
+              from < 0 || from >= tile.columns() ? "" : ", which is taken already");
+    is_taken[from] = true;
+    operands.push_back(Int(from, where).node());
+  }
+  return Tile(make_in_kernel(
+      {.op = Op::permute, .type = tile.node()->type, .operands = operands, .where = where}));
+}
+
 Value detail::scalar_of(const Tile &tile, ScalarType type, Where where) {
   if (tile.rows() != 1 || tile.columns() != 1)
     fail_at(where, "only a tile of one element is a scalar, not ", shape_of(tile),
             "; sum it or slice it");
   const DType dtype = trace::widened(tile.dtype());
-  const Tile element = dtype == DType::f32 ? cast(tile, dtype, where) : tile;
+  const Tile element = dtype == DType::boolean ? tile : cast(tile, sum_dtype(dtype), where);
   const Value scalar(make_in_kernel({.op = Op::to_scalar,
                                      .type = Type::scalar(dtype),
                                      .operands = {element.node()},
@@ -128,22 +171,8 @@ Value detail::scalar_of(const Tile &tile, ScalarType type, Where where) {
   return trace::widen(scalar, type, where);
 }
 
-Tile interleave(const Tile &tile, Where where) {
-  if (tile.dtype() != DType::e4m3 || tile.columns() % 16 != 0)
-    fail_at(where, "interleave takes e4m3 in a multiple of 16 columns, not ", shape_of(tile));
-  return Tile(make_in_kernel({.op = Op::interleave,
-                              .type = tile.node()->type,
-                              .operands = {tile.node()},
-                              .where = where}));
-}
-
-/// Casts a tile to the type of its sums.
-static Tile as_summands(const Tile &tile, Where where) {
-  return cast(tile, trace::widened(tile.dtype()) == DType::f32 ? DType::f32 : DType::i32, where);
-}
-
 static Tile reduce(const Tile &tile, int rows, int columns, bool takes_max, Where where) {
-  const Tile summands = as_summands(tile, where);
+  const Tile summands = cast(tile, sum_dtype(tile.dtype()), where);
   return Tile(make_in_kernel({.op = Op::reduce,
                               .type = Type::tile(rows, columns, summands.dtype()),
                               .operands = {summands.node()},
@@ -168,7 +197,7 @@ Tile column_maxima(const Tile &tile, Where where) {
 }
 
 static Tile prefix_sums(const Tile &tile, int64_t axis, Where where) {
-  const NodePtr summands = as_summands(tile, where).node();
+  const NodePtr summands = cast(tile, sum_dtype(tile.dtype()), where).node();
   return Tile(make_in_kernel({.op = Op::prefix_sum,
                               .type = summands->type,
                               .operands = {summands},
@@ -189,24 +218,19 @@ void print(const Tile &tile, const Bool &when, Where where) {
 }
 
 Tile dot(const Tile &a, const Tile &b, Where where) {
-  const Type type = product_type(a, b, where);
-  if (a.dtype() == DType::f32)
-    return dot_in_f32(a, b, where);
-  return Tile(make_in_kernel(
-      {.op = Op::dot, .type = type, .operands = {a.node(), b.node()}, .where = where}));
+  return (a.dtype() == DType::f32 ? dot_in_f32 : make_dot)(a, b, std::nullopt, where);
 }
 
 Tile dot(const Tile &a, const Tile &b, const Tile &addend, Where where) {
-  const Type type = product_type(a, b, where);
-  if (addend.node()->type != type)
-    fail_at(where, "dot cannot add a tile of ", shape_of(addend), " to a product of ",
-            to_string(type));
-  if (a.dtype() == DType::f32)
-    return Operand<Tile>(addend, where) + dot_in_f32(a, b, where);
-  return Tile(make_in_kernel({.op = Op::dot,
-                              .type = type,
-                              .operands = {a.node(), b.node(), addend.node()},
-                              .where = where}));
+  return (a.dtype() == DType::f32 ? dot_in_f32 : make_dot)(a, b, addend, where);
+}
+
+Tile dot_tf32(const Tile &a, const Tile &b, Where where) {
+  return dot_in_tf32(a, b, std::nullopt, where);
+}
+
+Tile dot_tf32(const Tile &a, const Tile &b, const Tile &addend, Where where) {
+  return dot_in_tf32(a, b, addend, where);
 }
 
 OnlineSoftmax::OnlineSoftmax(int rows, Where where)

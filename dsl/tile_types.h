@@ -9,7 +9,7 @@ namespace kiln::trace {
 
 inline void check_tile_dtype(DType dtype, Where where) {
   if (dtype == DType::i64 || dtype == DType::f64)
-    fail_at(where, "tiles hold e4m3, f16, bf16, f32, i32 or booleans, not ", name_of(dtype),
+    fail_at(where, "tiles hold e4m3, f16, bf16, f32, i8, i32 or booleans, not ", name_of(dtype),
             "; read other types from a Table");
 }
 

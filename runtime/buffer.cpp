@@ -31,6 +31,8 @@ void with_storage_type(DType dtype, const Visit &visit) {
   switch (dtype) {
   case DType::boolean:
     return visit(uint8_t());
+  case DType::i8:
+    return visit(int8_t());
   case DType::i32:
     return visit(int32_t());
   case DType::i64:
@@ -169,7 +171,7 @@ std::vector<float> Buffer::floats() const { return read_values<float>(memory_->d
 
 std::vector<int64_t> Buffer::ints() const {
   DType dtype = tensor_.dtype();
-  if (dtype != DType::boolean && dtype != DType::i32 && dtype != DType::i64)
+  if (is_float(dtype))
     fail_argument("a buffer of ", name_of(dtype), " holds no integers; call floats()");
   return read_values<int64_t>(memory_->device, tensor_);
 }

@@ -26,6 +26,8 @@ Number element(const Tensor &tensor, int64_t offset) {
   switch (tensor.dtype()) {
   case DType::boolean:
     return read(uint8_t{}) != 0;
+  case DType::i8:
+    return read(int8_t{});
   case DType::i32:
     return read(int32_t{});
   case DType::i64:

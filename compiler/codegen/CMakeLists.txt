@@ -1,6 +1,7 @@
 kiln_add_part(kiln_codegen
   ConvertToLLVM.cpp DirectLoad.cpp DirectStore.cpp EmitPtx.cpp Emitter.cpp Faults.cpp Float8.cpp GlobalMemory.cpp
-  LowerToThreads.cpp Moves.cpp PreciseMath.cpp Reductions.cpp RegisterTiles.cpp Rings.cpp ScalarMath.cpp
+  LowerToThreads.cpp Moves.cpp Permutations.cpp PreciseMath.cpp Reductions.cpp RegisterTiles.cpp
+  Rings.cpp ScalarMath.cpp
   Scatter.cpp Scratch.cpp SharedTiles.cpp Signature.cpp SmallRemainders.cpp Softmax.cpp
   sm80/Channels.cpp sm80/CpAsync.cpp sm80/MmaSync.cpp
   sm90/Barriers.cpp sm90/Channels.cpp sm90/Roles.cpp sm90/SharedOperand.cpp sm90/Tma.cpp sm90/Wgmma.cpp

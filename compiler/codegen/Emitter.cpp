@@ -90,11 +90,11 @@ void Emitter::emitOp(Operation &op) {
       .Case([&](scf::WhileOp loop) { emitLoop(loop); })
       .Case<AcquireOp, AsyncCopyOp, AsyncMmaOp, AsyncStoreOp, AtomicOp, AwaitOp, BlockOp, BufferOp,
             ChannelOp, CheckedOp, ColumnWindowOp, CommitOp, DirectLoadOp, DrawTicketOp, ExtentOp,
-            FindFirstOp, InsertOp, InterleaveOp, LoadableOp, LookupOp, MapOp, PassTurnOp, PlanAddOp,
-            PlanLoadOp, PlanSizeOp, PlanStoreOp, ReadOp, ReceiveOp, ReleaseOp, RescaleOp,
-            PrefixSumOp, PrintOp, ReduceOp, ScatterOp, SendOp, SliceOp, SoftmaxFinishOp,
-            SoftmaxInitOp, SoftmaxStepOp, StoreOp, TakeTurnOp, ToScalarOp, WaitOp, WarpRoleOp,
-            WriteOp>([&](auto known) { emit(*this, known); })
+            FindFirstOp, InsertOp, LoadableOp, LookupOp, MapOp, PackOp, PassTurnOp,
+            PermuteColumnsOp, PlanAddOp, PlanLoadOp, PlanSizeOp, PlanStoreOp, ReadOp, ReceiveOp,
+            ReleaseOp, RescaleOp, PrefixSumOp, PrintOp, ReduceOp, ScatterOp, SendOp, SliceOp,
+            SoftmaxFinishOp, SoftmaxInitOp, SoftmaxStepOp, StoreOp, TakeTurnOp, ToScalarOp, WaitOp,
+            WarpRoleOp, WriteOp>([&](auto known) { emit(*this, known); })
       .Default([&](Operation *scalar) { emitScalarOp(*this, *scalar); });
 }
 

@@ -5,7 +5,7 @@
 //
 //   scalar             itself
 //   register tile      the thread's registers in layout order, with 16-bit neighbours packed in i32
-//   interleaved tile   likewise, in fours
+//   packed operand     likewise, in fours
 //   pending tile       likewise
 //   softmax state      the maximum of each of the thread's rows, then each row's partial sum
 //   shared tile        a pointer to it and, for a slot, a pointer to its "full" barrier

@@ -4,9 +4,6 @@
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/Real.h"
-#include "dialect/Layout.h"
-
-#include <map>
 
 using namespace mlir;
 using namespace kiln::ir;
@@ -54,7 +51,7 @@ static Value findUnrounded(Value element) {
   return call && call.getIntrin() == kRoundPair ? call.getArgs()[1] : Value();
 }
 
-Value emitFloat8Pair(Emitter &e, Value low, Value high) {
+Value emitBytePair(Emitter &e, Value low, Value high) {
   if (findUnrounded(low) && findUnrounded(high))
     return emitRoundPair(e, findUnrounded(low), findUnrounded(high));
   return LLVM::BitcastOp::create(e.b, e.b.getI16Type(), e.emitVector({low, high}));
@@ -116,24 +113,6 @@ Value emitFloat8Op(Emitter &e, Operation &op) {
     return widen.getType().isF32() ? x : arith::TruncFOp::create(b, widen.getType(), x);
   }
   return {};
-}
-
-void emit(Emitter &e, InterleaveOp op) {
-  std::map<Offset, Value> elements;
-  for (auto [offset, element] :
-       llvm::zip(getRegisterOffsets(op.getTile().getType().getDistribution()), e.get(op.getTile())))
-    elements[offset] = element;
-  auto emitPairAt = [&](int64_t row, int64_t column) {
-    return emitFloat8Pair(e, elements[{row, column}], elements[{row, column + 1}]);
-  };
-
-  Values words;
-  for (auto [row, column] : getRegisterOffsets(op.getType().getDistribution()))
-    if (column % 4 == 0)
-      words.push_back(LLVM::BitcastOp::create(
-          e.b, e.b.getI32Type(),
-          e.emitVector({emitPairAt(row, column), emitPairAt(row, column + 8)})));
-  e.set(op, words);
 }
 
 } // namespace kiln::compiler

@@ -19,10 +19,10 @@ mlir::Value emitLog2(Emitter &e, mlir::Value x);
 // Float8.cpp
 /// Null unless `op` makes or widens an e4m3.
 mlir::Value emitFloat8Op(Emitter &e, mlir::Operation &op);
-mlir::Value emitFloat8Pair(Emitter &e, mlir::Value low, mlir::Value high);
+/// Two e4m3 or two i8, in 16 bits.
+mlir::Value emitBytePair(Emitter &e, mlir::Value low, mlir::Value high);
 /// Without a conversion instruction: bytes 1 and 3 of `word`, each an e4m3, as a pair of f16.
 mlir::Value emitOddBytesAsHalves(Emitter &e, Scalar word);
-void emit(Emitter &e, ir::InterleaveOp op);
 
 // GlobalMemory.cpp
 void emit(Emitter &e, ir::ExtentOp op);
@@ -78,6 +78,10 @@ void emit(Emitter &e, ir::InsertOp op);
 /// tile.
 Scalar emitIsWithin(Emitter &e, ir::DistributedAttr layout, ir::Offset offset,
                     ir::WindowAttr window);
+
+// Permutations.cpp
+void emit(Emitter &e, ir::PermuteColumnsOp op);
+void emit(Emitter &e, ir::PackOp op);
 
 // Reductions.cpp
 void emit(Emitter &e, ir::ReduceOp op);

@@ -86,18 +86,20 @@ static void emitPairStore(Emitter &e, TypedValue<TileType> tile, int64_t first, 
   SmallVector<Offset> offsets = getRegisterOffsets(type.getDistribution());
   auto [row, column] = e.getThreadOrigin(type.getDistribution());
   Values elements = e.get(tile);
+  bool isWide = type.getElementType().isF32();
+  // A warp that has only some of the columns may start in either half.
+  bool maySwap = isWide && !splitsWarps(type.getDistribution(), Axis::Column);
   for (auto [index, offset] : llvm::enumerate(offsets)) {
     if (offset.column % 2 != 0 || offset.column < first || offset.column >= first + count)
       continue;
     auto *twin = llvm::find(offsets, Offset{offset.row, offset.column ^ half});
-    bool isWide = type.getElementType().isF32();
-    size_t other = isWide && twin != offsets.end() ? twin - offsets.begin() : index;
+    size_t other = maySwap && twin != offsets.end() ? twin - offsets.begin() : index;
     Scalar swaps = (row & int{other != index}).differs(0);
     auto choose = [&, own = index](int part) {
       return e.b.createOrFold<arith::SelectOp>(swaps, elements[other + part], elements[own + part]);
     };
     Value pair =
-        isWide ? e.emitVector({choose(0), choose(1)}) : emitFloat8Pair(e, choose(0), choose(1));
+        isWide ? e.emitVector({choose(0), choose(1)}) : emitBytePair(e, choose(0), choose(1));
     LLVM::StoreOp::create(e.b, pair,
                           emitOwnAddress(e, buffer, type, type.getDistribution(), row,
                                          column + swaps.toI32() * half,

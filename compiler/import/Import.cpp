@@ -4,6 +4,7 @@
 #include "compiler/import/Import.h"
 
 #include "compiler/import/Defaults.h"
+#include "compiler/import/Products.h"
 #include "compiler/import/Scalars.h"
 #include "dialect/Dialect.h"
 #include "dsl/schedule.h"
@@ -26,8 +27,9 @@ using Kind = trace::Type::Kind;
 
 class Importer {
 public:
-  Importer(const trace::Kernel &kernel, mlir::ModuleOp module)
-      : kernel(kernel), order(kernel), b(module.getLoc(), module.getBodyRegion()) {}
+  Importer(const trace::Kernel &kernel, Target target, mlir::ModuleOp module)
+      : kernel(kernel), order(kernel), abilities(ir::getAbilities(facts_of(target).sm)),
+        b(module.getLoc(), module.getBodyRegion()) {}
 
   ir::KernelOp importKernel() {
     b.setLoc(locationOf(kernel.body->statements.front()->where));
@@ -218,14 +220,16 @@ private:
       return {ir::SliceOp::create(b, typeOf(node), x[0], windowOf(node, node))};
     case Op::insert:
       return {ir::InsertOp::create(b, x[0], x[1], windowOf(node, *node.operands[0]))};
-    case Op::interleave:
-      return {ir::InterleaveOp::create(b, typeOf(node), x[0])};
+    case Op::permute: {
+      auto sources = llvm::map_to_vector(llvm::drop_begin(node.operands),
+                                         [](const NodePtr &source) { return source->integer(); });
+      return {ir::PermuteColumnsOp::create(b, x[0], sources)};
+    }
     case Op::transpose:
       return {ir::TransposeOp::create(b, typeOf(node), x[0])};
     case Op::dot:
-      return {ir::MmaOp::create(b, typeOf(node), x[0], x[1], x.size() > 2 ? x[2] : Value(),
-                                /*transpose_lhs=*/false, /*transpose_rhs=*/false,
-                                /*lhs_window=*/nullptr, /*rhs_window=*/nullptr)};
+      return {importProduct(b, abilities.multiplier, llvm::cast<ir::TileType>(typeOf(node)), x[0],
+                            x[1], x.size() > 2 ? x[2] : Value())};
     case Op::softmax_init:
       return {ir::SoftmaxInitOp::create(b, typeOf(node))};
     case Op::softmax_step: {
@@ -273,6 +277,7 @@ private:
 
   const trace::Kernel &kernel;
   trace::EmissionOrder order;
+  ir::Abilities abilities;
   mlir::ImplicitLocOpBuilder b;
   mlir::Block *parameters = nullptr;
   llvm::DenseMap<const Node *, SmallVector<Value, 1>> values;
@@ -296,7 +301,7 @@ mlir::OwningOpRef<mlir::ModuleOp> importTrace(const trace::Kernel &kernel, const
                                               Target target, mlir::MLIRContext &context) {
   context.loadDialect<ir::KilnDialect>();
   mlir::OwningOpRef module = mlir::ModuleOp::create(mlir::UnknownLoc::get(&context));
-  ir::KernelOp op = Importer(kernel, *module).importKernel();
+  ir::KernelOp op = Importer(kernel, target, *module).importKernel();
   op.setScheduleAttr(
       importSchedule(schedule.with_defaults(suggestSchedule(op, target)), target, context));
   return module;

@@ -27,6 +27,8 @@ Type kiln::compiler::importDType(Builder &b, DType dtype) {
   switch (dtype) {
   case DType::boolean:
     return b.getI1Type();
+  case DType::i8:
+    return b.getI8Type();
   case DType::i32:
     return b.getI32Type();
   case DType::i64:

@@ -3,7 +3,8 @@
 // starts with one slot, and kiln-use-spare-room may give it more.
 //
 // A computed tile that an MMA cannot take from registers gets a ring too, through `kiln.exchange`.
-// So does a column that is transposed.
+// So does a column that is transposed. An 8-bit left operand that stays in registers gets a
+// `kiln.pack`.
 //
 // The two blocks of a pair each load half of an MMA's operand: their own rows of the left one, and
 // half the result's columns of the right one.
@@ -95,6 +96,21 @@ LogicalResult assignChannel(LoadOp load, KernelOp kernel) {
   return success();
 }
 
+/// A permutation into the order in which the lanes hold the columns anyway spares them the trade.
+void packOperand(OpOperand &operand) {
+  Value tile = operand.get();
+  ImplicitLocOpBuilder b(tile.getLoc(), tile.getContext());
+  b.setInsertionPointAfterValue(tile);
+  auto permute = tile.getDefiningOp<PermuteColumnsOp>();
+  bool asHeld =
+      permute && llvm::all_of(llvm::seq(permute.getType().getColumns()), [&](int64_t column) {
+        return permute.getSource(column) == PackOp::getHeldSource(column);
+      });
+  operand.set(PackOp::create(b, tile.getType(), asHeld ? permute.getTile() : tile, asHeld));
+  if (asHeld && permute.use_empty())
+    permute.erase();
+}
+
 /// One slot is enough: the MMAs that read it finish long before the next iteration fills it.
 void exchangeOperands(MmaOp mma, KernelOp kernel, DenseMap<Value, Value> &exchanged) {
   auto share = [&](OpOperand &operand) {
@@ -114,12 +130,14 @@ void exchangeOperands(MmaOp mma, KernelOp kernel, DenseMap<Value, Value> &exchan
     }
     operand.set(slot);
   };
-  // In registers, a warp must hold whole rows, and e4m3 only in an order of its own.
+  // In registers, a warp must hold whole rows.
   ScheduleAttr schedule = kernel.getSchedule();
-  if (mma.getTransposeLhs() || mma.getLhsWindow() ||
-      schedule.getRowSharers() * schedule.getColumnGroups(mma.getType().getRows()) > 1 ||
-      (isFloat8(mma.getLhsPart().getElementType()) && !mma.getLhs().getDefiningOp<InterleaveOp>()))
+  TileType lhs = mma.getLhs().getType();
+  if (mma.getTransposeLhs() || mma.getLhsWindow() || lhs.getElementType().isF32() ||
+      schedule.getRowSharers() * schedule.getColumnGroups(mma.getType().getRows()) > 1)
     share(mma.getLhsMutable());
+  else if (isByte(lhs.getElementType()) && lhs.isInRegisters())
+    packOperand(mma.getLhsMutable());
   share(mma.getRhsMutable());
 }
 

@@ -6,8 +6,9 @@
 // height. It takes the layout of the matrices that it is broadcast against, and where its uses
 // disagree, each gets a `kiln.slice` to the layout that it needs.
 //
-// The exceptions are the feeder's tiles, which its one warpgroup holds, an interleaved operand, and a vector that is staged or gathered by, which is
-// dealt round the lanes of the warps that do that.
+// The exceptions are the feeder's tiles, which its one warpgroup holds, a packed operand, a tile
+// whose columns are being permuted, and a vector that is staged or gathered by, which is dealt
+// round the lanes of the warps that do that.
 
 #include "compiler/analysis/FeederWork.h"
 #include "compiler/analysis/RowSplit.h"
@@ -36,11 +37,10 @@ LogicalResult checkShapes(MmaOp mma) {
   TileType result = mma.getType();
   if (!rhs.isShared() || (mma.getTransposeLhs() && !lhs.isShared()))
     return mma.emitOpError("needs its right operand, and a transposed left one, in a channel");
-  if (isFloat8(rhs.getElementType()) &&
-      (!mma.getTransposeRhs() || mma.getTransposeLhs() ||
-       !(lhs.isShared() || mma.getLhs().getDefiningOp<InterleaveOp>())))
-    return mma.emitOpError(
-        "in e4m3, multiplies a slot or an interleaved tile by a transposed slot");
+  if (!isHalf(rhs.getElementType()) && (!mma.getTransposeRhs() || mma.getTransposeLhs() ||
+                                        !(lhs.isShared() || mma.getLhs().getDefiningOp<PackOp>())))
+    return mma.emitOpError("multiplies a slot or a packed tile by a transposed slot, unless its "
+                           "elements have 16 bits");
   int64_t depth = mma.getTransposeRhs() ? rhs.getColumns() : rhs.getRows();
   int64_t step = kMmaDepthBytes / getElementBytes(rhs.getElementType());
   if (depth % step != 0 || result.getRows() == 1 || result.getColumns() == 1)
@@ -55,6 +55,19 @@ LogicalResult checkShapes(MmaOp mma) {
 bool isRegisterRow(Value value) {
   auto tile = dyn_cast<TileType>(value.getType());
   return tile && tile.isInRegisters() && tile.getRows() == 1;
+}
+
+/// Lanes trade a permutation's columns within their warp, so each warp first gets whole rows.
+void gatherWholeRows(PermuteColumnsOp permute) {
+  TileType split = permute.getType();
+  if (!splitsWarps(split.getDistribution(), Axis::Column))
+    return;
+  TileType whole = split.withLayout(getWholeRowLayout(split.getDistribution(), split.getColumns()));
+  ImplicitLocOpBuilder b(permute.getLoc(), permute);
+  auto window = WindowAttr::get(b.getContext(), split.getShape());
+  Value rows = SliceOp::create(b, whole, permute.getTile(), window);
+  Value permuted = PermuteColumnsOp::create(b, rows, permute.getSources());
+  IRRewriter(b).replaceOpWithNewOp<SliceOp>(permute, split, permuted, window);
 }
 
 class LayoutAssigner {
@@ -77,6 +90,7 @@ public:
     for (Operation *op : ops)
       for (OpOperand &use : op->getOpOperands())
         convertRow(use);
+    kernel.walk(gatherWholeRows);
     return success();
   }
 
@@ -163,16 +177,10 @@ private:
   LogicalResult check(Operation *op) const {
     if (isa<TransposeOp>(op))
       return op->emitOpError("has no layout: pad tiles and assign channels first");
-    if (byRows.sharers > 1 && isa<SoftmaxStepOp, ScatterOp, InterleaveOp>(op))
+    if (byRows.sharers > 1 && isa<SoftmaxStepOp, ScatterOp>(op))
       return emitScheduleError(op) << "this needs each row in one warp; set split_columns=0";
-    if (auto interleave = dyn_cast<InterleaveOp>(op)) {
-      if (getSplit(interleave).columnGroups > 1)
-        return emitScheduleError(op) << "this needs 64 rows for each consumer; use fewer consumers";
-      if (!llvm::all_of(op->getUsers(), llvm::IsaPred<MmaOp>))
-        return emitError(op->getLoc(),
-                         "only the left operand of a dot can be interleaved, with a "
-                         "multiple of 32 columns; give other uses the tile as it was");
-    }
+    if (auto pack = dyn_cast<PackOp>(op); pack && byRows.sharers * getSplit(pack).columnGroups > 1)
+      return op->emitOpError("needs each row in one warp");
     auto mma = dyn_cast<MmaOp>(op);
     return mma ? checkShapes(mma) : success();
   }
@@ -196,7 +204,7 @@ private:
     if (tile.getColumns() != 1 && tile.getColumns() % split.getColumnUnit() != 0)
       return emitScheduleError(owner) << "a tile has a multiple of " << split.getColumnUnit()
                                       << " columns, not " << tile.getColumns();
-    auto getLayout = isa<InterleaveOp>(owner) ? getByteOperandLayout : getAccumulatorLayout;
+    auto getLayout = isa<PackOp>(owner) ? getByteOperandLayout : getAccumulatorLayout;
     setTileType(value,
                 tile.withLayout(getLayout(context, tile.getRows(), tile.getColumns(), split)));
     return success();

@@ -209,7 +209,8 @@ private:
       fit(use);
       use.set(emitSlice(use.get(), pad(getReal(use.get()).transposed()), /*transposed=*/true));
     };
-    if (isFloat8(mma.getLhs().getType().getElementType())) {
+    Type element = mma.getLhs().getType().getElementType();
+    if (!isHalf(element)) {
       if (mma.getTransposeLhs())
         turn(mma.getLhsMutable());
       if (!mma.getTransposeRhs())
@@ -223,7 +224,8 @@ private:
     // Each warpgroup's columns of an operand that is not K-major must start a panel.
     if (int64_t groups = schedule.getColumnGroups(shape.row); groups > 1 && !mma.getTransposeRhs())
       shape.column = roundUp(shape.column, groups * getPanelColumns(mma.getRhs().getType()));
-    if (schedule.hasTensorMemory() && mma.getTransposeRhs())
+    // tcgen05, and wgmma for integers, take columns in larger steps.
+    if ((schedule.hasTensorMemory() && mma.getTransposeRhs()) || element.isInteger())
       shape.column = roundUp(shape.column, kColumnGroup);
 
     Offset lhs = getReal(mma.getLhs());

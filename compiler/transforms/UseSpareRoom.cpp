@@ -116,7 +116,7 @@ void keepOperandsInRegisters(TileLoopOp loop) {
     auto load = mma.getLhs().getDefiningOp<LoadOp>();
     if (!load || loop->isAncestor(load) || mma.getTransposeLhs() || mma.getLhsWindow() ||
         getSchedule(loop).getColumnGroups(mma.getType().getRows()) > 1 ||
-        isFloat8(load.getType().getElementType()) || wouldBeCopied(mma, loop))
+        !isHalf(load.getType().getElementType()) || wouldBeCopied(mma, loop))
       continue;
     OpBuilder b(loop);
     mma.getLhsMutable().assign(

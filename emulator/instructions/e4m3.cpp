@@ -20,9 +20,9 @@ float power_of(float value) {
 
 /// Each term becomes a whole number of units, where a unit is 2^-13 of the largest term's power of
 /// two. Those numbers are small enough to add exactly in f32.
-KILN_VECTOR_CLONES void add_products(const E4m3MatrixA &a, const E4m3MatrixB &b, size_t columns,
+KILN_VECTOR_CLONES void add_products(const DeepMatrixA &a, const DeepMatrixB &b, size_t columns,
                                      WideMatrix &__restrict sums) {
-  E4m3MatrixB b_powers;
+  DeepMatrixB b_powers;
   for (size_t k = 0; k < e4m3_depth; ++k)
     for (size_t column = 0; column < columns; ++column)
       b_powers[k][column] = power_of(b[k][column]);
@@ -62,18 +62,8 @@ uint8_t to_e4m3(double value) {
   return (std::signbit(value) ? 0x80 : 0) | (8 * (exponent + 6) + eighths);
 }
 
-E4m3MatrixA read_e4m3_a(Registers &registers, std::span<const Operand> fragment) {
-  E4m3MatrixA a{};
-  for (size_t block = 0; block < fragment.size(); ++block)
-    for (int lane = 0; lane < warp_size; ++lane)
-      for (int i = 0; i < 4; ++i)
-        a[block % 2 * 8 + lane / 4][block / 2 * 16 + lane % 4 * 4 + i] =
-            from_e4m3(registers[fragment[block].slot][lane] >> 8 * i);
-  return a;
-}
-
-void accumulate_e4m3(Registers &registers, std::span<const Operand> d, const E4m3MatrixA &a,
-                     const E4m3MatrixB &b, Lanes keep) {
+void accumulate_e4m3(Registers &registers, std::span<const Operand> d, const DeepMatrixA &a,
+                     const DeepMatrixB &b, Lanes keep) {
   WideMatrix sums;
   for (size_t i = 0; i < d.size(); ++i)
     for (int lane = 0; lane < warp_size; ++lane)

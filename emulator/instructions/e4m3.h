@@ -1,5 +1,4 @@
-// The 8-bit float, and the sums of its MMA. It has 32 steps of k, and A's blocks are 8x16: lane l
-// holds row l / 4 of one, and columns 4 (l % 4) and the next three.
+// The 8-bit float, and the sums of its MMA.
 #pragma once
 
 #include "emulator/instructions/fragments.h"
@@ -7,9 +6,6 @@
 namespace kiln::emulator {
 
 inline constexpr size_t e4m3_depth = 32;
-
-using E4m3MatrixA = Matrix<e4m3_depth>;
-using E4m3MatrixB = std::array<std::array<float, max_mma_columns>, e4m3_depth>;
 
 /// Its fields fit those of an f16 that is 2^8 times smaller.
 inline float from_e4m3(uint8_t bits) {
@@ -20,10 +16,8 @@ inline float from_e4m3(uint8_t bits) {
 /// To nearest even, saturating.
 uint8_t to_e4m3(double value);
 
-E4m3MatrixA read_e4m3_a(Registers &registers, std::span<const Operand> fragment);
-
 /// `d = a b + d` with Hopper's short sums, where the old `d` counts only in the lanes `keep`.
-void accumulate_e4m3(Registers &registers, std::span<const Operand> d, const E4m3MatrixA &a,
-                     const E4m3MatrixB &b, Lanes keep);
+void accumulate_e4m3(Registers &registers, std::span<const Operand> d, const DeepMatrixA &a,
+                     const DeepMatrixB &b, Lanes keep);
 
 } // namespace kiln::emulator

@@ -23,6 +23,11 @@ using Matrix = std::array<std::array<float, Columns>, 16>;
 using MatrixA = Matrix<mma_depth>;
 using WideMatrix = Matrix<max_mma_columns>;
 
+/// Operands with room for the steps of k of any element type.
+inline constexpr size_t max_mma_depth = 32;
+using DeepMatrixA = Matrix<max_mma_depth>;
+using DeepMatrixB = std::array<std::array<float, max_mma_columns>, max_mma_depth>;
+
 /// The first of the two elements that `lane` holds of a block.
 template <class AnyMatrix>
 auto *pair_of(AnyMatrix &matrix, size_t block, size_t lane) {

@@ -1,6 +1,6 @@
 // The matrix instructions of one warp: ldmatrix, stmatrix and mma.sync.
 
-#include "emulator/instructions/fragments.h"
+#include "emulator/instructions/elements.h"
 #include "emulator/instructions/instruction_set.h"
 #include "emulator/instructions/members.h"
 #include "emulator/machine/cluster.h"
@@ -55,16 +55,35 @@ Action move_matrices(Decoder &d) {
   });
 }
 
+constexpr size_t narrow_columns = 8;
+
+Action multiply_accumulate_deep(Decoder &d, Element element) {
+  const Type sum_type = sum_type_of(element);
+  d.expect({element == Element::s8 ? "m16n8k32" : "m16n8k8"});
+  d.require(element != Element::e4m3 && d.type() == sum_type);
+  const std::vector<Operand> sums = d.results(0, sum_type, 4), left = d.sources(1, b32, 4),
+                             right = d.sources(2, b32, 2), addend = d.sources(3, sum_type, 4);
+
+  return with_whole_warp([=](Warp &warp) {
+    DeepMatrixB b;
+    read_deep_b(warp.registers, right, element, b);
+    accumulate_deep(warp.registers, element, sums, read_deep_a(warp.registers, left, element), b,
+                    addend, all_lanes);
+    warp.cluster.meter.mma_flops += 2 * mma_rows * narrow_columns * depth_of(element);
+  });
+}
+
 Action multiply_accumulate(Decoder &d) {
-  constexpr size_t columns = 8;
   d.expect({"sync", "aligned", "row", "col"});
+  if (const std::optional<Element> element = accept_deep_types(d))
+    return multiply_accumulate_deep(d, *element);
   const auto depth = d.one_of<size_t>({{"m16n8k16", 16}, {"m16n8k8", 8}});
   const Type sum_type = d.type();
   const Type type = d.type();
   d.require(type == types::f16 || type == types::bf16);
   d.require(d.type() == type);
   d.require(d.type() == sum_type);
-  const AccumulatorShape shape = accumulator_shape(d, sum_type, columns);
+  const AccumulatorShape shape = accumulator_shape(d, sum_type, narrow_columns);
   const NarrowMma mma{.type = type,
                       .d = d.results(0, shape.type, shape.registers),
                       .a = d.sources(1, b32, depth / 4),
@@ -73,7 +92,7 @@ Action multiply_accumulate(Decoder &d) {
 
   return with_whole_warp([=](Warp &warp) {
     mma.run(warp.registers);
-    warp.cluster.meter.mma_flops += 2 * mma_rows * columns * depth;
+    warp.cluster.meter.mma_flops += 2 * mma_rows * narrow_columns * depth;
   });
 }
 

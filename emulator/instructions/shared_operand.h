@@ -1,48 +1,10 @@
 // How wgmma and tcgen05.mma find their operands in shared memory.
 #pragma once
 
-#include "emulator/instructions/e4m3.h"
-#include "emulator/instructions/fragments.h"
+#include "emulator/instructions/elements.h"
 #include "emulator/machine/address.h"
 
-#include <cstring>
-
 namespace kiln::emulator {
-
-enum class Element : uint8_t { f16, bf16, e4m3 };
-
-constexpr uint32_t bytes_of(Element element) { return element == Element::e4m3 ? 1 : 2; }
-
-/// One MMA sums over this many bytes of each row of A.
-inline constexpr uint32_t mma_depth_bytes = 32;
-constexpr uint32_t depth_of(Element element) { return mma_depth_bytes / bytes_of(element); }
-
-/// The elements of 16 bytes.
-template <Element Format>
-auto widen_chunk(const void *chunk) {
-  using Bits = std::conditional_t<Format == Element::e4m3, uint8_t, uint16_t>;
-  std::array<Bits, SharedMemory::chunk_bytes / sizeof(Bits)> bits;
-  std::memcpy(bits.data(), chunk, sizeof(bits));
-  std::array<float, bits.size()> values;
-  for (size_t i = 0; i < bits.size(); ++i) {
-    if constexpr (Format == Element::e4m3)
-      values[i] = from_e4m3(bits[i]);
-    else
-      values[i] = Format == Element::f16 ? from_f16(bits[i]) : from_bf16(bits[i]);
-  }
-  return values;
-}
-
-/// Calls `visit` with the element as a constant: `visit.template operator()<element>()`.
-template <class Visit>
-void with_format(Element element, Visit visit) {
-  if (element == Element::e4m3)
-    visit.template operator()<Element::e4m3>();
-  else if (element == Element::f16)
-    visit.template operator()<Element::f16>();
-  else
-    visit.template operator()<Element::bf16>();
-}
 
 /// An operand in shared memory, as the ISA's canonical layouts describe it. `mn` is the row of A or
 /// the column of B. A chunk of 16 bytes runs along k, or along mn if the operand is MN-major.

@@ -28,7 +28,7 @@ void require(bool holds, const Parts &...problem) {
 
 /// What the instruction descriptor says.
 struct Form {
-  Form(uint32_t descriptor, bool is_8_bit, bool pair, bool a_in_tensor_memory) {
+  Form(uint32_t descriptor, Element kind, bool pair, bool a_in_tensor_memory) {
     const auto field = [&](int first, int bits) {
       return descriptor >> first & ((1U << bits) - 1);
     };
@@ -37,19 +37,25 @@ struct Form {
     require((descriptor & other_bits) == 0, "the instruction descriptor ", shown, " sets bits ",
             Hex{descriptor & other_bits}, ", which must be 0");
     const uint32_t type = field(7, 3);
-    require(field(4, 2) == 1 && field(10, 3) == type && type <= (is_8_bit ? 0U : 1U),
+    element = kind == Element::f16 && type == 1 ? Element::bf16 : kind;
+    const uint32_t own_type = element == Element::tf32 ? 2 : uint32_t{element == Element::bf16};
+    require(field(4, 2) == 1 && field(10, 3) == type && type == own_type,
             "the instruction descriptor ", shown, " does not ask for f32 sums of two ",
-            is_8_bit ? "e4m3" : "f16 or two bf16", " operands");
-    element = is_8_bit ? Element::e4m3 : type == 0 ? Element::f16 : Element::bf16;
+            kind == Element::f16    ? "f16 or two bf16"
+            : kind == Element::e4m3 ? "e4m3"
+                                    : "tf32",
+            " operands");
     negates = field(13, 1) != field(14, 1);
     a_is_mn_major = field(15, 1) != 0;
     b_is_mn_major = field(16, 1) != 0;
+    require(kind != Element::tf32 || !(a_is_mn_major || b_is_mn_major),
+            "the emulator takes tf32 operands only if they are K-major");
     n = field(17, 6) * 8;
     m = field(24, 5) * 16;
 
     const uint32_t blocks = pair ? 2 : 1;
     // The rule for A in tensor memory is CUTLASS's. The ISA has none.
-    const bool coarse = (is_8_bit && b_is_mn_major) || (a_in_tensor_memory && m != 64);
+    const bool coarse = (kind == Element::e4m3 && b_is_mn_major) || (a_in_tensor_memory && m != 64);
     const uint32_t step = blocks * (coarse ? 16 : 8);
     require((m == 64 * blocks || m == 128 * blocks) && n != 0 && n <= max_mma_columns &&
                 n % step == 0,
@@ -77,7 +83,8 @@ struct Band {
   uint32_t half = 0; ///< Of the columns, if the band has only half of them.
 };
 
-/// Operands by groups of 16 steps of k, of which 8-bit elements make two.
+/// Operands by groups of 16 steps of k, of which 8-bit elements make two. tf32 fills half of
+/// one, and the rest is zero.
 template <class Group>
 using Groups = std::array<Group, 2>;
 
@@ -97,8 +104,9 @@ KILN_VECTOR_CLONES void add_to_cells(const WideMatrix &product, uint32_t columns
 
 struct Operands {
   explicit Operands(Decoder &d)
-      : pair(decode_pair(d)),
-        is_8_bit(d.one_of<bool>({{"kind::f16", false}, {"kind::f8f6f4", true}})),
+      : pair(decode_pair(d)), kind(d.one_of<Element>({{"kind::f16", Element::f16},
+                                                      {"kind::f8f6f4", Element::e4m3},
+                                                      {"kind::tf32", Element::tf32}})),
         result(d.address(0, Space::generic)), b(d.source(2, b64)), form(d.source(3, b32)) {
     d.accept_prefix("collector::a::"); // A hint.
     if (d.term(1).kind == ptx::Term::Kind::address)
@@ -111,7 +119,8 @@ struct Operands {
     keeps = d.source(next, types::pred);
   }
 
-  bool pair, is_8_bit;
+  bool pair;
+  Element kind; ///< f16 stands for bf16 too.
   Address result;
   std::optional<Address> a_address;
   Operand a, b, form, keeps;
@@ -123,8 +132,7 @@ class Mma {
 public:
   Mma(Warp &warp, int lane, const Operands &operands)
       : warp_(warp), lane_(lane), operands_(operands),
-        form_(value(operands.form), operands.is_8_bit, operands.pair,
-              operands.a_address.has_value()),
+        form_(value(operands.form), operands.kind, operands.pair, operands.a_address.has_value()),
         result_(operands.result.read(warp.registers)[lane]),
         write_(warp.tensor_pipeline().issue_mma(lane, uint64_t{form_.m << 16 | form_.n} << 32 |
                                                           result_.row << 16 | result_.column)),
@@ -175,6 +183,8 @@ private:
     for (size_t member = 0; member < blocks_.size(); ++member) {
       Groups<WideMatrix> &b = b_[halves_columns() ? member : 0];
       const size_t first = halves_columns() ? 0 : member * count;
+      for (size_t k = depth_of(form_.element); k < mma_depth; ++k)
+        b[0][k].fill(0);
       operand.read(reader(*blocks_[member]), 0, count, [&](size_t column, size_t k, float value) {
         b[k / mma_depth][k % mma_depth][first + column] = value;
       });
@@ -188,7 +198,7 @@ private:
   }
 
   Groups<MatrixA> read_a(Block &block, const Band &band) const {
-    Groups<MatrixA> a;
+    Groups<MatrixA> a{};
     const auto store = [&, sign = form_.negates ? -1.0F : 1.0F](size_t row, size_t k, float value) {
       a[k / mma_depth][row][k % mma_depth] = sign * value;
     };
@@ -232,7 +242,7 @@ private:
     const Groups<MatrixA> a = read_a(*blocks_[member], band);
     uint32_t *cells = touch(*blocks_[member], band, result_.column, columns(), write_);
     const bool keeps = value(operands_.keeps) != 0;
-    for (size_t group = 0; group < depth_of(form_.element) / mma_depth; ++group) {
+    for (size_t group = 0; group * mma_depth < depth_of(form_.element); ++group) {
       WideMatrix product;
       multiply(a[group], b_[band.half][group], columns(), product);
       add_to_cells(product, columns(), enabled, keeps || group > 0, cells);

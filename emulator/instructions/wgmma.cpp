@@ -30,11 +30,14 @@ uint32_t decode_columns(Decoder &d, std::string_view depth) {
 class Wgmma {
 public:
   explicit Wgmma(Decoder &d)
-      : is_e4m3_(d.accept("e4m3")), columns_(decode_columns(d, is_e4m3_ ? "k32" : "k16")) {
-    const AccumulatorShape shape = accumulator_shape(d, d.type(), columns_);
-    if (is_e4m3_) {
-      d.require(d.accept("e4m3") && shape.type == types::f32);
-    } else {
+      : deep_(accept_deep_types(d)), depth_(deep_ ? depth_of(*deep_) : mma_depth),
+        columns_(decode_columns(d, "k" + std::to_string(depth_))) {
+    const bool is_integer = deep_ == Element::s8;
+    d.require(!is_integer || columns_ <= 32 || columns_ % 16 == 0);
+    const AccumulatorShape shape =
+        deep_ ? AccumulatorShape{.type = sum_type_of(*deep_), .registers = columns_ / 2}
+              : accumulator_shape(d, d.type(), columns_);
+    if (!deep_) {
       type_ = d.type();
       d.require((type_ == types::f16 || type_ == types::bf16) && d.type() == type_);
     }
@@ -45,12 +48,12 @@ public:
       a_registers_ = d.sources(1, types::b32, 4);
     } else {
       a_descriptor_ = d.source(1, types::b64);
-      a_is_mn_major_ = !is_e4m3_ && d.immediate(next++) != 0;
+      a_is_mn_major_ = !deep_ && d.immediate(next++) != 0;
     }
     b_descriptor_ = d.source(2, types::b64);
     keeps_accumulator_ = d.source(3, types::pred);
-    negates_ = d.immediate(4) != d.immediate(5);
-    b_is_mn_major_ = !is_e4m3_ && d.immediate(next) != 0;
+    negates_ = !is_integer && d.immediate(4) != d.immediate(5);
+    b_is_mn_major_ = !deep_ && d.immediate(next) != 0;
   }
 
   void operator()(Warp &warp) const {
@@ -72,11 +75,11 @@ public:
     const Clock view = warp.clock.release(all_lanes);
     const Reader reader{.shared = warp.block.shared, .access = access, .view = view};
 
-    if (is_e4m3_)
-      multiply_e4m3(warp.registers, reader, mma, member * mma_rows);
+    if (deep_)
+      multiply_others(warp.registers, reader, mma, member * mma_rows, *deep_);
     else
       multiply_16_bit(warp.registers, reader, mma, member * mma_rows);
-    warp.cluster.meter.mma_flops += 2 * mma_rows * (is_e4m3_ ? e4m3_depth : mma_depth) * columns_;
+    warp.cluster.meter.mma_flops += 2 * mma_rows * depth_ * columns_;
   }
 
 private:
@@ -107,24 +110,29 @@ private:
                registers.read_predicate(keeps_accumulator_));
   }
 
-  void multiply_e4m3(Registers &registers, const Reader &reader, const Warpgroup::Mma &mma,
-                     uint32_t first_row) const {
-    E4m3MatrixA a = read_e4m3_a(registers, a_registers_);
+  void multiply_others(Registers &registers, const Reader &reader, const Warpgroup::Mma &mma,
+                       uint32_t first_row, Element element) const {
+    DeepMatrixA a = read_deep_a(registers, a_registers_, element);
     if (a_registers_.empty())
-      SharedOperand(mma.a_descriptor, Element::e4m3, false)
+      SharedOperand(mma.a_descriptor, element, false)
           .read(reader, first_row, mma_rows,
                 [&](size_t row, size_t k, float value) { a[row][k] = value; });
     apply_sign(a);
-    E4m3MatrixB b;
-    SharedOperand(mma.b_descriptor, Element::e4m3, false)
+    DeepMatrixB b;
+    SharedOperand(mma.b_descriptor, element, false)
         .read(reader, 0, columns_,
               [&](size_t column, size_t k, float value) { b[k][column] = value; });
-    accumulate_e4m3(registers, accumulator_, a, b, registers.read_predicate(keeps_accumulator_));
+    const Lanes keep = registers.read_predicate(keeps_accumulator_);
+    if (element == Element::e4m3)
+      accumulate_e4m3(registers, accumulator_, a, b, keep);
+    else
+      accumulate_deep(registers, element, accumulator_, a, b, accumulator_, keep);
   }
 
-  bool is_e4m3_;
+  std::optional<Element> deep_; ///< Unless the operands have 16 bits.
+  size_t depth_;
   uint32_t columns_;
-  Type type_; ///< Unless it is e4m3.
+  Type type_; ///< Of 16-bit operands.
   std::vector<Operand> accumulator_, a_registers_;
   Operand a_descriptor_, b_descriptor_, keeps_accumulator_;
   bool a_is_mn_major_ = false, b_is_mn_major_ = false, negates_ = false;

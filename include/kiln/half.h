@@ -48,10 +48,12 @@ constexpr DType dtype_of() {
     return DType::f32;
   else if constexpr (std::is_same_v<T, double>)
     return DType::f64;
+  else if constexpr (std::is_same_v<T, int8_t>)
+    return DType::i8;
   else {
-    static_assert(
-        std::is_integral_v<T> && std::is_signed_v<T> && sizeof(T) >= 4,
-        "Kiln's types are bool, int32_t, int64_t, Float8, Float16, BFloat16, float and double");
+    static_assert(std::is_integral_v<T> && std::is_signed_v<T> && sizeof(T) >= 4,
+                  "Kiln's types are bool, int8_t, int32_t, int64_t, Float8, Float16, BFloat16, "
+                  "float and double");
     return sizeof(T) == 4 ? DType::i32 : DType::i64;
   }
 }

@@ -105,6 +105,7 @@ private:
 /// A tensor of T that is bound at launch and read by element.
 template <class T, int Rank>
 class Table : public TableOf<detail::Traced<T>, Rank> {
+  static_assert(dtype_of<T>() != DType::i8, "a Table holds no int8_t; load tiles from a Global");
   using Base = TableOf<detail::Traced<T>, Rank>;
 
 public:

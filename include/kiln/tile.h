@@ -34,7 +34,7 @@ struct AnyScalar : Value {
   Where where;
 };
 
-/// A small matrix of e4m3, f16, bf16, f32, i32 or booleans, held on chip.
+/// A small matrix of e4m3, f16, bf16, f32, i8, i32 or booleans, held on chip.
 class KILN_API Tile : public Value {
 public:
   using Value::Value;
@@ -134,7 +134,8 @@ KILN_API void scatter_max_abs(const Global &tensor, const Places &places, const 
 /// An f32 tile.
 KILN_API Tile zeros(int rows, int columns, Where where = Where::current());
 KILN_API Tile zeros(int rows, int columns, DType dtype, Where where = Where::current());
-/// To i32, a float rounds toward zero and saturates, and NaN gives 0. Only zero becomes false.
+/// To i8 or i32, a number rounds toward zero and saturates, and NaN gives 0. Only zero becomes
+/// false.
 KILN_API Tile cast(const Tile &tile, DType dtype, Where where = Where::current());
 
 // These move elements between threads, at a cost that the kernel's remarks report. An operand of a
@@ -148,6 +149,10 @@ KILN_API Tile slice(const Tile &tile, int row, int column, int rows, int columns
 /// The rows of `top`, and then those of `bottom`.
 KILN_API Tile join_rows(const Tile &top, const Tile &bottom, Where where = Where::current());
 KILN_API Tile join_columns(const Tile &left, const Tile &right, Where where = Where::current());
+/// Column j of the result is column `source(j)` of the tile. `source` is called while tracing, and
+/// must name each column once.
+KILN_API Tile permute_columns(const Tile &tile, const std::function<int(int)> &source,
+                              Where where = Where::current());
 
 // Sums and maxima of floats are f32, and those of integers and booleans are i32.
 
@@ -168,14 +173,16 @@ KILN_API Tile column_prefix_sums(const Tile &tile, Where where = Where::current(
 /// writes nothing.
 KILN_API void print(const Tile &tile, const Bool &when = true, Where where = Where::current());
 
-/// Reorders each 16 columns, so that column 8a + 2b + c moves to 4b + 2a + c (for a and c below 2).
-/// It is only for the left operand of a `dot` in e4m3, which in this order stays in registers.
-KILN_API Tile interleave(const Tile &tile, Where where = Where::current());
-
-/// The f32 product of two tiles of one float dtype, plus `addend`. In e4m3 the sum keeps only about
-/// 13 bits. In f32 it is as accurate as f32 arithmetic, and takes six products in bf16.
+/// The product of two tiles of one dtype, plus `addend`. Floats give f32. In e4m3 the sum keeps
+/// only about 13 bits. In f32 it is as accurate as f32 arithmetic, and takes six products in bf16.
+/// In i8 the result is an exact i32, which wraps only through `addend`.
 KILN_API Tile dot(const Tile &a, const Tile &b, Where where = Where::current());
 KILN_API Tile dot(const Tile &a, const Tile &b, const Tile &addend, Where where = Where::current());
+/// One product of two f32 tiles in tf32: each element is cut toward zero, to 10 fraction bits, and
+/// the sum is in f32.
+KILN_API Tile dot_tf32(const Tile &a, const Tile &b, Where where = Where::current());
+KILN_API Tile dot_tf32(const Tile &a, const Tile &b, const Tile &addend,
+                       Where where = Where::current());
 
 namespace detail {
 

@@ -16,6 +16,13 @@ constexpr int boost = 8;
 /// A wider product would not fit in registers beside the accumulator.
 constexpr int widest_product = 128;
 
+/// Both the weights and the values have each 16 keys in the order in which lanes hold a product's
+/// columns. So the weights become the next product's operand with no shuffle.
+template <class Integer>
+Integer key_at(const Integer &place, const Integer &first) {
+  return first + (place & ~14) + (place & 12) / 2 + (place & 2) * 4;
+}
+
 Global values_operand(const ShapeClass &shape) {
   return {"v_operand", DType::e4m3, {dynamic, dynamic, shape.v_dim, dynamic}};
 }
@@ -47,7 +54,7 @@ void attention_float8(const Variant &variant, const ShapeClass &shape, const Sch
       const auto [s, scales] = pairs.scores(keys, products, q_scales * cache.key_scale(keys));
       const auto [p, rescale] = softmax.step(s, scales, boost);
       const Float next = cache.log_value_scale(keys, log_scale);
-      const Tile weights = interleave(pairs.kept(keys, p));
+      const Tile weights = permute_columns(pairs.kept(keys, p), [](int j) { return key_at(j, 0); });
       const Tile factor = cache.convert(rescale, log_scale, next);
       const auto add = [&](const Tile &acc, int first) {
         return acc * factor +
@@ -78,8 +85,7 @@ void arrange_values(const ShapeClass &shape) {
             [&](Int piece, Int head, Int block, Int b) {
               const Int length = in.batch.locate(Side::keys, n, block, b).keys.length;
               const auto read = [&](Int dim, Int j) {
-                // This undoes the order that `interleave` gives to the weights.
-                const Int key = block * n + (j & ~14) + (j & 12) / 2 + (j & 2) * 4;
+                const Int key = key_at(j, block * n);
                 return select(key < length, values(b, head, key, dim), 0);
               };
               store(Vt[b][head], piece * m, block * n, tabulate({piece * m, m}, {0, n}, read));

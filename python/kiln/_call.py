@@ -18,7 +18,7 @@ _DL_TYPES = {
     dtype: c.kiln_tensor_dtype(code, 8 * dtype.itemsize, 1)
     for code, dtypes in {
         c.KILN_DL_BOOL: [torch.bool],
-        c.KILN_DL_INT: [torch.int32, torch.int64],
+        c.KILN_DL_INT: [torch.int8, torch.int32, torch.int64],
         c.KILN_DL_FLOAT: [torch.float16, torch.float32, torch.float64],
         c.KILN_DL_BFLOAT: [torch.bfloat16],
         c.KILN_DL_FLOAT8_E4M3FN: [torch.float8_e4m3fn],

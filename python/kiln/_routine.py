@@ -14,8 +14,9 @@ from ._errors import ArgumentError
 from ._layout import ALIGNMENT, E4M3
 from ._library import Handle, check, lib
 
-DTYPES = {"bool": torch.bool, "i32": torch.int32, "i64": torch.int64, "e4m3": E4M3}
+DTYPES = {"bool": torch.bool, "i8": torch.int8, "i32": torch.int32, "i64": torch.int64}
 DTYPES |= {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
+DTYPES |= {"e4m3": E4M3}
 
 
 class Parameter(NamedTuple):

@@ -19,6 +19,7 @@ namespace {
 int map_dtype(DType dtype) {
   switch (dtype) {
   case DType::boolean:
+  case DType::i8:
   case DType::e4m3:
     return cuda::map_u8;
   case DType::i32:

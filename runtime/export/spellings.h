@@ -12,7 +12,7 @@ template <class Enum>
 inline constexpr std::string_view spellings;
 
 template <>
-inline constexpr std::string_view spellings<DType> = "bool i32 i64 f16 bf16 f32 e4m3 f64";
+inline constexpr std::string_view spellings<DType> = "bool i32 i64 f16 bf16 f32 e4m3 f64 i8";
 template <>
 inline constexpr std::string_view spellings<trace::Parameter::Kind> = "scalar tensor";
 template <>

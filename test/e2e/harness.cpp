@@ -11,10 +11,6 @@ namespace {
 constexpr float poison_value = -12288;
 constexpr int64_t guard_elements = 256;
 
-bool is_float(DType dtype) {
-  return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32 || dtype == DType::e4m3;
-}
-
 Dims strides_for(Dims shape, Layout layout) {
   const int last = shape.size() - 1;
   const bool swaps = layout == Layout::tokens_major && shape.size() > 2;

@@ -61,11 +61,10 @@ protected:
       return i[1] < matrix.columns ? matrix(i[0], i[1]) : NAN;
     };
     const auto integer = [&](const Dims &i) { return i[1] < matrix.columns ? element(i) : 1; };
-    const bool is_integer = dtype == DType::i32 || dtype == DType::boolean;
-    bind(
-        tensor =
-            memory.input(dtype, {matrix.rows, whole_chunks}, is_integer ? Filler(integer) : element)
-                .sliced(1, 0, matrix.columns));
+    bind(tensor = memory
+                      .input(dtype, {matrix.rows, whole_chunks},
+                             is_float(dtype) ? element : Filler(integer))
+                      .sliced(1, 0, matrix.columns));
     return tensor;
   }
 

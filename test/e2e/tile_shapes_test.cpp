@@ -80,6 +80,30 @@ TEST_F(TileShapes, SwapHalvesWithinThreads) {
   EXPECT_THAT(stage("remarks"), Not(HasSubstr("move between threads")));
 }
 
+TEST_F(TileShapes, PermuteColumns) {
+  const auto expect_permuted = [&](int m, int n, DType dtype,
+                                   const std::function<int(int)> &source) {
+    const Matrix x = dtype == boolean ? Matrix(m, n, [](int i, int j) { return (i + j) % 3 == 0; })
+                                      : numbered(m, n);
+    expect(permute_columns(input(x, dtype), source),
+           {m, n, [&](int i, int j) { return x(i, source(j)); }});
+  };
+  const auto body = [&] {
+    expect_permuted(64, 32, f32, [](int j) { return j ^ 1; });
+    expect_permuted(20, 37, bf16, [](int j) { return (j * 5 + 3) % 37; });
+    expect_permuted(1, 24, i8, [](int j) { return 23 - j; });
+    expect_permuted(64, 8, boolean, [](int j) { return (j + 1) % 8; });
+  };
+  for (const char *schedule : {"consumers=2", "consumers=1,split_columns=1", "consumers=1"})
+    run(body, schedule);
+  EXPECT_THAT(stage("remarks"), Not(HasSubstr("64x32 elements move")));
+
+  const auto repeat = [] { permute_columns(zeros(4, 4), [](int j) { return j / 2; }); };
+  const auto shift = [] { permute_columns(zeros(4, 4), [](int j) { return j + 1; }); };
+  EXPECT_THAT([&] { run(repeat); }, throws(ErrorKind::trace, line(-2), "taken already"));
+  EXPECT_THAT([&] { run(shift); }, throws(ErrorKind::trace, line(-2), "column 3 from column 4"));
+}
+
 /// Rings that nearly fill shared memory leave scratch for only a few columns at a time.
 TEST_F(TileShapes, TransposeInSeveralRounds) {
   const int rows = device().target() == "sm86" ? 176 : device().target() == "sm80" ? 304 : 432;
@@ -112,15 +136,6 @@ TEST_F(TileShapes, MultiplyAnyShapes) {
   run([&] { expect_product(1, 16, 1, bf16, false, true); });
   run([&] { expect_product(64, 16, 328, bf16, false, false); });
   run([&] { expect_product(64, 16, 272, bf16, false, true); });
-}
-
-TEST_F(TileShapes, MultiplyE4m3InAnyArrangement) {
-  run([&] { expect_product(64, 40, 24, e4m3, true, false); });
-  const Matrix a = sample(64, 64, 1), b = sample(64, 32, 2);
-  const auto computed = [&] {
-    expect(dot(cast(input(a), e4m3), transpose(input(transpose(b), e4m3))), a * b);
-  };
-  run(computed, "consumers=2");
 }
 
 /// The integers have up to 20 bits, so all three terms count, and every sum is exact.

@@ -57,6 +57,24 @@ TEST_F(TileValues, FollowTheTypesOfAMapsFunction) {
   });
 }
 
+TEST_F(TileValues, SaturateInI8) {
+  const Matrix x(64, 16, [](int i, int j) { return i * 16 + j - 512; });
+  const auto scaled = [&](double factor) {
+    return Matrix(64, 16, [&](int i, int j) {
+      return std::clamp(std::trunc(x(i, j) * factor), -128.0, 127.0);
+    });
+  };
+  run([&] {
+    store(output(scaled(1), DType::i8), 0, 0, input(x, DType::i32));
+    expect(cast(input(x) * 0.75, DType::i8), scaled(0.75));
+    expect(cast(input(x) * NAN, DType::i8), scaled(0));
+    const Tile bytes = input(scaled(1), DType::i8);
+    EXPECT_EQ((bytes + bytes).dtype(), DType::i32);
+    expect(bytes + bytes - bytes, scaled(1));
+    expect(zeros(1, 1) + scalar_of<Int>(slice(bytes, 0, 0, 1, 1)), slice(scaled(1), 0, 0, 1, 1));
+  });
+}
+
 TEST_F(TileValues, NeverNarrow) {
   const auto halve = [] { map([](Int i) { return i / 2; }, zeros(64, 8)); };
   const auto choose = [] { select(zeros(64, 8, DType::i32), 1, 2); };

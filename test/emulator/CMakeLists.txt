@@ -8,7 +8,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${h100_archive})
 add_executable(emulator_test
   checks_test.cpp e4m3_test.cpp execution_test.cpp harness.cpp print_test.cpp probes_test.cpp
   tcgen05_checks_test.cpp tcgen05_snippet.cpp tcgen05_test.cpp tensor_maps_test.cpp
-  global_races_test.cpp)
+  global_races_test.cpp s8_tf32_test.cpp)
 target_link_libraries(emulator_test PRIVATE probes GTest::gmock GTest::gtest_main)
 target_compile_definitions(emulator_test PRIVATE KILN_H100_FOLDER="${h100_folder}")
 target_compile_options(emulator_test PRIVATE -O0)

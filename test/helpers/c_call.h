@@ -52,8 +52,9 @@ public:
   kiln_tensor *convert(const std::optional<Tensor> &tensor) {
     if (!tensor)
       return nullptr;
-    constexpr uint8_t codes[] = {KILN_DL_BOOL,   KILN_DL_INT,   KILN_DL_INT,          KILN_DL_FLOAT,
-                                 KILN_DL_BFLOAT, KILN_DL_FLOAT, KILN_DL_FLOAT8_E4M3FN};
+    constexpr uint8_t codes[] = {KILN_DL_BOOL,          KILN_DL_INT,    KILN_DL_INT,
+                                 KILN_DL_FLOAT,         KILN_DL_BFLOAT, KILN_DL_FLOAT,
+                                 KILN_DL_FLOAT8_E4M3FN, KILN_DL_FLOAT,  KILN_DL_INT};
     const auto bits = static_cast<uint8_t>(8 * size_of(tensor->dtype()));
     return &tensors_.emplace_back(
         kiln_tensor{.data = tensor->data(),

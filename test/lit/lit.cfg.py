@@ -31,6 +31,7 @@ inputs = shlex.quote(os.path.join(config.test_source_root, "Inputs"))
 complete = "kiln-opt --kiln-assign-layouts --kiln-place-waits --kiln-allocate-resources"
 config.substitutions += [
     ("%{inputs}", inputs),
+    ("%{sm}", target.removeprefix("sm")),
     # Ops of the dialect `test` stand for whatever makes or uses the values under test.
     ("%{opt}", "kiln-opt --allow-unregistered-dialect"),
     ("%{to-threads}", f"{complete} --kiln-lower-to-threads --canonicalize --cse"),

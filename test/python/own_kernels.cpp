@@ -78,6 +78,20 @@ Routine flips() {
   return Routine("flips", {.outputs = {{Count, {1, 1}}}, .kernels = {kernel}});
 }
 
+/// The products of x's rows with the first 64 of y's, in int8.
+Routine pairs() {
+  const Global Left = matrix("x", DType::i8), Right = matrix("y", DType::i8),
+               Sums = matrix("sums", DType::i32), Clipped = matrix("clipped", DType::i8);
+  const Kernel kernel = by_tiles("pairs", Left.extent(0), [&](Range down, Range all) {
+    const Tile sums = dot(load(Left, down, all), transpose(load(Right, all, all)));
+    store(Sums, down.first, 0, sums);
+    store(Clipped, down.first, 0, sums / 256);
+  });
+  return Routine("pairs",
+                 {.outputs = {{Sums, {Left.extent(0), 64}}, {Clipped, {Left.extent(0), 64}}},
+                  .kernels = {kernel}});
+}
+
 Routine mistaken(const Constants &constants) {
   switch (constants.integer("mistake")) {
   case 0:
@@ -113,6 +127,7 @@ KILN_ROUTINE(chain);
 KILN_ROUTINE(trained);
 KILN_ROUTINE(folds);
 KILN_ROUTINE(flips);
+KILN_ROUTINE(pairs);
 KILN_ROUTINE(mistaken);
 
 int main() { return 1; } // Kiln passes over this.

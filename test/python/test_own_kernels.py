@@ -55,6 +55,13 @@ def test_a_kernel_may_update_its_input_and_count():
     assert kernel("flips")(x=x, count=count).item() == 2 and torch.equal(x, expected)
 
 
+def test_int8_goes_in_and_out():
+    x, y = ((randn(rows, 64) * 64).clamp(-128, 127).to(torch.int8) for rows in (70, 64))
+    sums, clipped = kernel("pairs")(x=x, y=y)
+    assert torch.equal(sums, (x.double() @ y.double().T).int())
+    assert torch.equal(clipped, (sums / 256).clamp(-128, 127).to(torch.int8))
+
+
 def test_an_output_that_is_added_to_starts_as_zeros():
     x, total = randn(256, 64), randn(128, 64, dtype=torch.float32)
     expected = x[:128].float() + x[128:]

@@ -26,17 +26,22 @@ public:
     program_.problems = dice_.between(1, 2);
     if (dice_.one_in(2))
       draw_schedule();
+    is_fed_ = dice_.one_in(6);
+    if (is_fed_)
+      program_.schedule.set("feeder", 1).set("consumers", dice_.among({1, 2, 2}));
     // Few extents, so that values can be used twice. Half of the programs have the usual ones.
-    const bool is_usual = dice_.one_in(2);
+    const bool is_usual = is_fed_ || dice_.one_in(2);
     for (int &extent : extents_)
       extent = is_usual ? dice_.among({64, 64, 64, 128})
                         : dice_.among({2, 5, 8, 16, 16, 24, 32, 32, 37, 48, 64, 80, 100, 128});
-    if (dice_.one_in(10))
+    if (!is_fed_ && dice_.one_in(10))
       extents_ = {dice_.among({192, 264, 320, 1000}), dice_.among({3, 8, 16}), 16};
 
     levels_.emplace_back();
-    if (dice_.one_in(8))
-      store_softmax();
+    if (is_fed_)
+      store_fed();
+    else if (dice_.one_in(8))
+      store_softmax(any_shape());
     else if (dice_.one_in(10))
       merge();
     else
@@ -59,6 +64,7 @@ private:
   void draw_schedule() {
     for (const auto &[name, least, most] : {std::tuple{"consumers", 1, 4},
                                             {"split_columns", 0, 2},
+                                            {"feeder", 0, 1},
                                             {"stages", 1, 4},
                                             {"outer_stages", 1, 3},
                                             {"lag", 0, 2},
@@ -66,6 +72,7 @@ private:
                                             {"early_reads", 0, 2},
                                             {"ping_pong", 0, 1},
                                             {"dynamic_order", 0, 1},
+                                            {"evict_first", 0, 1},
                                             {"register_operand", 0, 1},
                                             {"staged_store", 0, 2},
                                             {"lazy_rescale", 0, 8},
@@ -91,7 +98,7 @@ private:
 
   DType any_dtype() {
     return dice_.among({DType::f32, DType::f32, DType::f16, DType::bf16, DType::bf16, DType::i32,
-                        DType::i32, DType::boolean, DType::e4m3});
+                        DType::i32, DType::boolean, DType::e4m3, DType::i8});
   }
 
   int first_column_variable(size_t level) const {
@@ -163,6 +170,7 @@ private:
     return step(id).bound <= bound ? id : add({Op::wrap, step(id).shape, widened(id), 4, {id}});
   }
 
+  /// A cast to i8 saturates, so it needs no range of its own.
   static double range_of(DType dtype) {
     return dtype == DType::e4m3 ? 256 : dtype == DType::f16 ? 1 << 15 : exact_limit / 2;
   }
@@ -178,7 +186,8 @@ private:
   std::optional<int> steering(int rarity) {
     if (fuel_ <= 0 || !dice_.one_in(rarity))
       return std::nullopt;
-    return as(value({1, 1}), DType::i32, max_steering);
+    const int x = value({1, 1});
+    return as(x, any_dtype(), max_steering);
   }
 
   int load(Shape shape, DType dtype) {
@@ -211,7 +220,53 @@ private:
 
   int leaf(Shape shape) {
     const DType dtype = any_dtype();
+    if (dice_.one_in(8))
+      return lookup(shape);
+    if (dice_.one_in(12))
+      return integers(shape);
     return dice_.one_in(5) ? positioned({Op::tabulate, shape, dtype}) : load(shape, dtype);
+  }
+
+  /// A table's elements by row, by column, by both, or by diagonal.
+  int lookup(Shape shape) {
+    const DType dtype =
+        dice_.among({DType::f32, DType::bf16, DType::e4m3, DType::i32, DType::boolean});
+    Step lookup{.op = Op::lookup,
+                .shape = shape,
+                .dtype = is_float(dtype) ? DType::f32 : dtype,
+                .numbers = dice_.among<std::vector<int>>(
+                    {{1, 0, 0, 1}, {1, 0, 0, 0}, {0, 0, 0, 1}, {0, 0, -1, 1}, {0, 1, 1, 0}}),
+                .slice = {.terms = {{problem, 1}}},
+                .row = offset(shape.rows),
+                .column = offset(shape.columns, dice_.among({1, 16}))};
+    lookup.arrays = {add_array({dtype, program_.problems, extent_for(lookup.row, shape.rows),
+                                extent_for(lookup.column, shape.columns), false})};
+    return add(lookup);
+  }
+
+  /// What a counter, a search or a question about a mask gives.
+  int integers(Shape shape) {
+    if (dice_.one_in(2)) {
+      // The last tile's counter may be out of bounds.
+      const int rows = std::max(program_.tiles - dice_.among({0, 0, 1}), 1);
+      return add({.op = Op::fetch_add,
+                  .shape = shape,
+                  .dtype = DType::i32,
+                  .bound = 3 + 2 * max_ranges * max_ranges,
+                  .numbers = {dice_.between(-2, 2)},
+                  .arrays = {add_array({DType::i32, program_.problems, rows, 1, false})},
+                  .slice = {.terms = {{problem, 1}}},
+                  .row = {.terms = {{tile, 1}}}});
+    }
+    // Each element of a search is a loop of its own.
+    if (shape.rows == 1 || shape.columns <= 8)
+      return positioned({Op::search, shape, DType::i32});
+    return add({.op = Op::visible,
+                .shape = shape,
+                .dtype = DType::i32,
+                .bound = visible_columns,
+                .numbers = {dice_.between(0, 1), dice_.between(0, 1)},
+                .row = offset(shape.rows)});
   }
 
   /// Any tile of that shape: an earlier one, one from outside the loop, or a new one.
@@ -240,11 +295,12 @@ private:
       return masked(shape);
     using Draw = int (Drawing::*)(Shape);
     const Draw draw = dice_.among<Draw>(
-        {&Drawing::leaf,    &Drawing::cast,     &Drawing::transposed, &Drawing::sliced,
-         &Drawing::joined,  &Drawing::binary,   &Drawing::binary,     &Drawing::binary,
-         &Drawing::binary,  &Drawing::selected, &Drawing::mapped_at,  &Drawing::scan,
-         &Drawing::product, &Drawing::product,  &Drawing::product,    &Drawing::looped,
-         &Drawing::looped,  &Drawing::branched, &Drawing::updated,    &Drawing::attended});
+        {&Drawing::leaf,       &Drawing::cast,     &Drawing::transposed, &Drawing::sliced,
+         &Drawing::joined,     &Drawing::binary,   &Drawing::binary,     &Drawing::binary,
+         &Drawing::binary,     &Drawing::selected, &Drawing::mapped_at,  &Drawing::scan,
+         &Drawing::product,    &Drawing::product,  &Drawing::product,    &Drawing::looped,
+         &Drawing::looped,     &Drawing::branched, &Drawing::updated,    &Drawing::attended,
+         &Drawing::permutation});
     return (this->*draw)(shape);
   }
 
@@ -259,6 +315,16 @@ private:
   }
 
   int transposed(Shape shape) { return transpose(value({shape.columns, shape.rows})); }
+
+  int permute(int id, int kind) {
+    const Step x = step(id);
+    return add({Op::permute_columns, x.shape, x.dtype, x.bound, {id}, {kind}});
+  }
+
+  int permutation(Shape shape) {
+    const int x = value(shape);
+    return permute(x, dice_.between(0, 4));
+  }
 
   int sliced(Shape shape) {
     const auto margin = [&] { return dice_.among({0, 0, 0, 3, 8, 16, 64}); };
@@ -364,26 +430,38 @@ private:
                            : along(Op::column_prefix_sums, shape, shape, shape.rows);
   }
 
-  int factor(Shape shape, DType dtype) {
+  int factor(Shape shape, DType dtype, double bound = small) {
     if (dice_.one_in(2))
-      return as(value(shape), dtype, small);
+      return as(value(shape), dtype, bound);
     return dice_.one_in(2) ? load(shape, dtype)
                            : transpose(load({shape.columns, shape.rows}, dtype));
   }
 
   int dot(Shape shape, std::optional<int> addend) {
+    Step dot{Op::dot, shape};
     DType dtype = dice_.among({DType::f16, DType::bf16});
     const int depth = extent_beside(std::max(shape.rows, shape.columns));
-    // A sum in e4m3 is exact only below 2^14, and large factors in f32 rarely fit.
-    if (!addend && depth <= 128 && dice_.one_in(5))
-      dtype = DType::e4m3;
-    else if (std::max({shape.rows, shape.columns, depth}) <= 64 && dice_.one_in(4))
+    const bool is_narrow = std::max({shape.rows, shape.columns, depth}) <= 64;
+    if (addend ? step(*addend).dtype == DType::i32 : dice_.one_in(5)) {
+      dtype = DType::i8;
+      dot.dtype = DType::i32;
+    } else if (!addend && depth <= 128 && dice_.one_in(4)) {
+      dtype = DType::e4m3; // Its sum is exact only below 2^14.
+    } else if (depth <= 128 && dice_.one_in(6)) {
       dtype = DType::f32;
-    Step dot{Op::dot,
-             shape,
-             DType::f32,
-             1.0 * small * small * depth,
-             {factor({shape.rows, depth}, dtype), factor({depth, shape.columns}, dtype)}};
+      dot.op = Op::dot_tf32;
+    } else if (is_narrow && dice_.one_in(5)) {
+      dtype = DType::f32; // Large factors rarely fit.
+    }
+    // Some left factors are large enough to saturate in i8, and to be cut in tf32.
+    const bool is_large = !addend && depth <= 64 && (dtype == DType::i8 || dtype == DType::f32);
+    int a = factor({shape.rows, depth}, dtype, is_large ? 4096 : small);
+    if (size_of(dtype) == 1 && dice_.one_in(4))
+      a = permute(a, 0);
+    const Shape right{depth, shape.columns};
+    const int b = is_fed_ ? as(binary(right), dtype, small) : factor(right, dtype);
+    dot.operands = {a, b};
+    dot.bound = step(a).bound * step(b).bound * depth;
     if (addend) {
       dot.operands.push_back(*addend);
       dot.bound += step(*addend).bound;
@@ -391,12 +469,20 @@ private:
     return add(dot);
   }
 
+  DType any_sum_dtype() { return dice_.one_in(5) ? DType::i32 : DType::f32; }
+
   int product(Shape shape) {
-    return dot(shape, dice_.one_in(3) ? std::optional(as(value(shape), DType::f32)) : std::nullopt);
+    if (!dice_.one_in(3))
+      return dot(shape, std::nullopt);
+    const int addend = value(shape);
+    return dot(shape, as(addend, any_sum_dtype()));
   }
 
   int attend(Shape shape, bool has_softmax) {
     const DType dtype = dice_.among({DType::f16, DType::bf16});
+    const auto cache = [&] {
+      return dice_.one_in(is_fed_ ? 2 : 6) ? dice_.among({DType::e4m3, DType::i8}) : dtype;
+    };
     const int depth = std::min(extent_beside(shape.rows), 128);
     const int keys = dice_.between(1, 150);
     const int first = dice_.one_in(4) ? dice_.between(1, keys) : 0;
@@ -404,10 +490,12 @@ private:
                 .shape = shape,
                 .bound = 1.125 * small * 3 * depth * 3 * keys,
                 .operands = {factor({shape.rows, depth}, dtype)},
-                .numbers = {dice_.among({16, 32, 48, 64}), dice_.between(0, 2), has_softmax,
-                            dice_.one_in(4), first, first > 0 ? dice_.between(first, keys) : keys},
-                .arrays = {add_array({dtype, program_.problems, keys, depth, true}),
-                           add_array({dtype, program_.problems, keys, shape.columns, true})},
+                .numbers = {is_fed_ ? 64 : dice_.among({16, 32, 48, 64}), dice_.between(0, 2),
+                            first, first > 0 ? dice_.between(first, keys) : keys,
+                            std::gcd(shape.rows, dice_.among({1, 1, 1, 4})), dice_.among({0, 0, 2}),
+                            has_softmax ? dice_.between(1, 2) : 0, dice_.among({0, 0, 1, 2})},
+                .arrays = {add_array({cache(), program_.problems, keys, depth, true}),
+                           add_array({cache(), program_.problems, keys, shape.columns, true})},
                 .slice = {.terms = {{problem, 1}}},
                 .row = {.terms = {{tile, shape.rows}}}});
   }
@@ -418,10 +506,11 @@ private:
   static constexpr double sum_bound = (max_ranges + 1) * small * small * 1024;
 
   int carried(Shape shape) {
-    if (dice_.one_in(2)) {
+    if (is_fed_ || dice_.one_in(2)) {
+      const DType dtype = any_sum_dtype();
       const int first =
-          dice_.one_in(2) ? add({Op::zeros, shape}) : as(value(shape), DType::f32, 1024);
-      return name({Op::carried, shape, DType::f32, sum_bound, {first}});
+          dice_.one_in(2) ? add({Op::zeros, shape, dtype}) : as(value(shape), dtype, 1024);
+      return name({Op::carried, shape, dtype, sum_bound, {first}});
     }
     const DType dtype = any_dtype();
     return name({Op::carried, shape, dtype, small, {as(value(shape), dtype, small)}});
@@ -431,13 +520,13 @@ private:
     const Step state = step(id);
     if (state.bound != sum_bound)
       return as(combine(Op::add, id, value(state.shape)), state.dtype, small);
-    if (dice_.one_in(3))
-      return combine(Op::add, id, within(partner(state.shape), 1024));
+    if (dice_.one_in(is_fed_ ? 8 : 3))
+      return combine(Op::add, id, as(partner(state.shape), state.dtype, 1024));
     // Like attention, a loop may rescale its sum.
     if (dice_.one_in(3))
       id = add({Op::multiply,
                 state.shape,
-                DType::f32,
+                state.dtype,
                 sum_bound,
                 {id, as(value({state.shape.rows, 1}), DType::boolean)}});
     return dot(state.shape, id);
@@ -547,9 +636,12 @@ private:
     fuel_ = fuel;
     const Shape shape = any_shape();
     const int x = value(shape);
-    const DType dtype = op >= Op::store_add ? DType::f32
-                        : dice_.one_in(2)   ? step(x).dtype
-                                            : any_dtype();
+    if (dice_.one_in(12))
+      add({.op = Op::print, .shape = shape, .operands = {x}});
+    const DType dtype = op == Op::scatter_add && dice_.one_in(3) ? DType::i64
+                        : op >= Op::store_add                    ? DType::f32
+                        : dice_.one_in(2)                        ? step(x).dtype
+                                                                 : any_dtype();
     Step store{op, shape};
     double bound = range_of(dtype);
     if (op >= Op::store_add) {
@@ -567,13 +659,23 @@ private:
       std::ranges::fill(array.values, 1); // It must not be negative.
   }
 
-  void store_softmax() {
+  void store_softmax(Shape shape) {
     fuel_ = 2;
-    const Shape shape = any_shape();
     const int x = attend(shape, true);
     levels_.back().values.pop_back(); // It is inexact, so nothing else may use it.
     // The weights round to 8 bits, and the values are at most 3.
     add_store({.op = Op::store, .shape = shape, .operands = {x}}, DType::f32).tolerance = 0.02;
+  }
+
+  /// Stores the result of a loop in which a feeder would have work: a computed right operand, or a
+  /// left one of 64 rows that two consumers need.
+  void store_fed() {
+    const Shape shape = dice_.among<Shape>({{64, 64}, {64, 128}, {64, 128}, {64, 256}, {128, 64}});
+    if (dice_.one_in(3))
+      return store_softmax(shape);
+    fuel_ = dice_.between(0, 3);
+    const int x = dice_.one_in(3) ? attend(shape, false) : looped(shape);
+    add_store({.op = Op::store, .shape = shape, .operands = {x}}, DType::f32);
   }
 
   /// Each tile stores a part, and the last to arrive adds them up.
@@ -600,7 +702,8 @@ private:
   Program program_{};
   std::array<int, 3> extents_{};
   std::vector<Level> levels_;
-  int fuel_ = 0; ///< How many more steps may be more than leaves.
+  bool is_fed_ = false; ///< Whether the program is drawn for `feeder=1`.
+  int fuel_ = 0;        ///< How many more steps may be more than leaves.
 };
 
 } // namespace

@@ -3,8 +3,8 @@
 #include "test/tile_fuzz/program.h"
 
 #include <cmath>
-#include <functional>
 #include <map>
+#include <utility>
 
 namespace kiln::tile_fuzz {
 namespace {
@@ -19,37 +19,55 @@ struct Matrix {
   }
 };
 
-/// `value` is a whole number within the dtype's range, unless the dtype is f32.
+/// What the last of so many fraction bits is worth in `value`.
+double last_place(double value, int fraction_bits) {
+  return value == 0 ? 1 : std::ldexp(1, std::ilogb(value) - fraction_bits);
+}
+
+/// `value` is a whole number within the dtype's range, unless the dtype is f32 or i8.
 double rounded(double value, DType dtype) {
   if (dtype == DType::boolean)
     return value != 0 ? 1 : 0;
-  if (size_of(dtype) == 4 || value == 0)
+  if (dtype == DType::i8)
+    return std::clamp(value, -128.0, 127.0);
+  if (size_of(dtype) >= 4)
     return value;
-  const int fraction_bits = dtype == DType::f16 ? 10 : dtype == DType::bf16 ? 7 : 3;
-  const double unit = std::ldexp(1, std::ilogb(value) - fraction_bits);
+  const double unit = last_place(value, dtype == DType::f16 ? 10 : dtype == DType::bf16 ? 7 : 3);
   return std::nearbyint(value / unit) * unit;
 }
 
-using Term = std::function<double(int64_t)>;
+double cut_to_tf32(double value) {
+  return std::abs(value) <= 2048 ? value : value - std::fmod(value, last_place(value, 10));
+}
 
-double sum_of(int64_t count, const Term &term) {
+double sum_of(int64_t count, const auto &term) {
   double sum = 0;
   for (int64_t i = 0; i < count; ++i)
     sum += term(i);
   return sum;
 }
 
-double maximum_of(int64_t count, const Term &term) {
+double maximum_of(int64_t count, const auto &term) {
   double maximum = -std::numeric_limits<double>::infinity();
   for (int64_t i = 0; i < count; ++i)
     maximum = std::max(maximum, term(i));
   return maximum;
 }
 
+/// The n-th column that a row sees, or without `n`, their count.
+int64_t find_visible(int mask, int64_t row, std::optional<int64_t> n) {
+  int64_t count = 0;
+  for (int64_t column = 0; column < visible_columns; ++column)
+    if (is_visible(mask, row, column) && count++ == n)
+      return column;
+  return n ? visible_columns : count;
+}
+
 class Interpreter {
 public:
   explicit Interpreter(const Program &program)
-      : program_(program), live_(program.live_steps()), arrays_(program.arrays) {}
+      : program_(program), live_(program.live_steps()), arrays_(program.arrays),
+        values_(program.steps.size()) {}
 
   std::vector<Array> run() && {
     for (int problem = 0; problem < program_.problems; ++problem) {
@@ -80,6 +98,10 @@ private:
     if (has_body(step.op))
       run_bodies(step, at.row);
     Matrix result{.shape = step.shape};
+    if (step.op == Op::fetch_add)
+      result.values.assign(size_t{1} * step.shape.rows * step.shape.columns, fetch_add(step, at));
+    if (step.op == Op::fetch_add || step.op == Op::print)
+      return result;
     for (int row = 0; row < step.shape.rows; ++row) {
       if (step.op == Op::attend) {
         attend(step, at, row, result.values);
@@ -92,6 +114,21 @@ private:
           result.values.push_back(rounded(element(step, at, row, column), step.dtype));
     }
     return result;
+  }
+
+  double fetch_add(const Step &step, const Place &at) {
+    Array &array = arrays_[step.arrays[0]];
+    if (at.row >= array.rows)
+      return -1;
+    float &counter = array.values[array.index(at.slice, at.row, 0)];
+    return std::exchange(counter, counter + static_cast<float>(step.numbers[0]));
+  }
+
+  /// Of the element that a scatter or a lookup names.
+  Place clamped(const Step &step, const Place &at) const {
+    const Array &array = arrays_[step.arrays[0]];
+    return {at.slice, std::clamp<int64_t>(scattered(step, 0, at.row, at.column), 0, array.rows - 1),
+            std::clamp<int64_t>(scattered(step, 1, at.row, at.column), 0, array.columns - 1)};
   }
 
   void run_bodies(const Step &step, int64_t row) {
@@ -162,6 +199,19 @@ private:
     }
     case Op::tabulate:
       return own_pattern();
+    case Op::lookup: {
+      const Place from = clamped(step, {at.slice, at.row + row, at.column + column});
+      return read(step.arrays[0], from.slice, from.row, from.column);
+    }
+    case Op::search:
+      for (int i = 0; i < (at.row + row) % (max_tries + 1); ++i)
+        if (pattern(step.numbers[0], at.row + row, at.column + column + i) > 0)
+          return i;
+      return -1;
+    case Op::visible:
+      return static_cast<double>(
+          find_visible(step.numbers[0], at.row + row,
+                       step.numbers[1] != 0 ? std::optional(column) : std::nullopt));
     case Op::cast:
       return x(0);
     case Op::transpose:
@@ -172,6 +222,8 @@ private:
       return row < first.rows ? x(0) : operand(step, 1)(row - first.rows, column);
     case Op::join_columns:
       return column < first.columns ? x(0) : operand(step, 1)(row, column - first.columns);
+    case Op::permute_columns:
+      return in_row(permuted(step.numbers[0], static_cast<int>(column), first.columns));
     case Op::add:
       return x(0) + x(1);
     case Op::subtract:
@@ -208,9 +260,13 @@ private:
       return maximum_of(first.rows, in_column);
     case Op::column_prefix_sums:
       return sum_of(row + 1, in_column);
-    case Op::dot: {
+    case Op::dot:
+    case Op::dot_tf32: {
       const Matrix &a = operand(step, 0), &b = operand(step, 1);
-      return sum_of(first.columns, [&](int64_t k) { return a(row, k) * b(k, column); }) +
+      const auto cut = [&](double value) {
+        return step.op == Op::dot ? value : cut_to_tf32(value);
+      };
+      return sum_of(first.columns, [&](int64_t k) { return cut(a(row, k)) * cut(b(k, column)); }) +
              (step.operands.size() > 2 ? x(2) : 0);
     }
     default: // Only zeros is left.
@@ -221,24 +277,29 @@ private:
   /// Appends one row of the result.
   void attend(const Step &step, const Place &at, int64_t row, std::vector<double> &result) const {
     const Matrix &q = operand(step, 0);
-    const bool has_softmax = step.numbers[2] != 0;
+    const Attend options(step.numbers);
     const int keys = arrays_[step.arrays[0]].rows;
     std::vector<double> weights;
     for (int64_t key = 0; key < keys; ++key) {
       const double score = sum_of(q.shape.columns, [&](int64_t k) {
         return q(row, k) * read(step.arrays[0], at.slice, key, k);
       });
-      const double weight = has_softmax ? std::exp(score * softmax_scale)
-                                        : rounded(score, arrays_[step.arrays[1]].dtype);
-      const bool is_within = key >= step.numbers[4] && key < step.numbers[5];
-      weights.push_back(is_within && is_visible(step.numbers[1], at.row + row, key) ? weight : 0);
+      const double weight = options.has_softmax
+                                ? std::exp(score * softmax_scale)
+                                : rounded(score, program_.steps[step.operands[0]].dtype);
+      const bool is_within = key >= options.first && key < options.end;
+      weights.push_back(
+          is_within && is_visible(options.mask, at.row + row / options.copies, key) ? weight : 0);
     }
     const double total = sum_of(keys, [&](int64_t key) { return weights[key]; });
     for (int column = 0; column < step.shape.columns; ++column) {
       const double sum = sum_of(keys, [&](int64_t key) {
         return weights[key] * read(step.arrays[1], at.slice, key, column);
       });
-      result.push_back(has_softmax && total != 0 ? sum / total : sum);
+      if (!options.has_softmax || total == 0)
+        result.push_back(sum);
+      else
+        result.push_back(sum / total + (options.adds_lse ? std::log(total) : 0));
     }
   }
 
@@ -247,8 +308,7 @@ private:
     const auto value = static_cast<float>(rounded(operand(step, 0)(row, column), array.dtype));
     Place to{at.slice, at.row + row, at.column + column};
     if (step.op == Op::scatter_add || step.op == Op::scatter_max_abs) {
-      to = {at.slice, std::clamp<int64_t>(scattered(step, 0, to.row, to.column), 0, array.rows - 1),
-            std::clamp<int64_t>(scattered(step, 1, to.row, to.column), 0, array.columns - 1)};
+      to = clamped(step, to);
     } else if (step.op == Op::store_rows || step.op == Op::store_add_rows) {
       const auto [first, count] = row_for(row, step.shape.rows);
       to.row = count > 0 ? at.row + first : array.rows;
@@ -265,7 +325,7 @@ private:
   const Program &program_;
   const std::set<int> live_;
   std::vector<Array> arrays_;
-  std::map<int, Matrix> values_;
+  std::vector<Matrix> values_;
   std::vector<int64_t> variables_;
   std::vector<int64_t> columns_left_; ///< In each loop, from its current range on.
 };

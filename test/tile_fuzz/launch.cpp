@@ -3,6 +3,7 @@
 #include "test/tile_fuzz/program.h"
 
 #include <kiln/device.h>
+#include <kiln/faults.h>
 #include <kiln/kernel.h>
 #include <kiln/loops.h>
 
@@ -11,6 +12,15 @@
 
 namespace kiln::tile_fuzz {
 namespace {
+
+std::string name_of_array(size_t index) { return "x" + std::to_string(index); }
+
+/// As whichever scalar the tile's dtype gives.
+Int integer_of(const Tile &tile) {
+  if (tile.dtype() == DType::boolean)
+    return Int(scalar_of<Bool>(tile));
+  return is_float(tile.dtype()) ? Int(scalar_of<Float>(tile)) : scalar_of<Int>(tile);
+}
 
 class Tracer {
 public:
@@ -92,7 +102,7 @@ private:
 
   Int row_of(const Step &step) const {
     const Int row = step.row.at(variables_);
-    return step.steering ? row + scalar_of<Int>(values_.at(*step.steering)) + max_steering : row;
+    return step.steering ? row + integer_of(values_.at(*step.steering)) + max_steering : row;
   }
 
   Global matrix(const Step &step, size_t index = 0) const {
@@ -124,6 +134,19 @@ private:
     }
     case Op::tabulate:
       return cast(tabulate(rows, columns, own_pattern), step.dtype);
+    case Op::lookup:
+      return tabulate(rows, columns, [&](Int i, Int j) { return lookup(step, i, j); });
+    case Op::search:
+      return search(step, rows, columns);
+    case Op::visible:
+      return tabulate(rows, columns, [&](Int i, Int n) {
+        const Tiles set =
+            visible_tiles(predicate(step.numbers[0]), {i, 1}, i + 1, visible_columns, 16);
+        return step.numbers[1] != 0 ? nth_visible(set, n) : visible_count(set);
+      });
+    case Op::fetch_add:
+      return zeros(rows.size, columns.size, step.dtype) +
+             fetch_add(matrix(step), rows.first, 0, step.numbers[0]);
     case Op::cast:
       return cast(x(0), step.dtype);
     case Op::transpose:
@@ -134,6 +157,9 @@ private:
       return join_rows(x(0), x(1));
     case Op::join_columns:
       return join_columns(x(0), x(1));
+    case Op::permute_columns:
+      return permute_columns(x(0),
+                             [&](int j) { return permuted(step.numbers[0], j, columns.size); });
     case Op::add:
       return x(0) + x(1);
     case Op::subtract:
@@ -172,6 +198,8 @@ private:
       return column_prefix_sums(x(0));
     case Op::dot:
       return step.operands.size() > 2 ? dot(x(0), x(1), x(2)) : dot(x(0), x(1));
+    case Op::dot_tf32:
+      return step.operands.size() > 2 ? dot_tf32(x(0), x(1), x(2)) : dot_tf32(x(0), x(1));
     case Op::attend:
       return attend(step, x(0), rows);
     default: // Only zeros is left.
@@ -179,33 +207,77 @@ private:
     }
   }
 
+  static Predicate predicate(int mask) {
+    return [mask](Int row, Int column) { return is_visible(mask, row, column); };
+  }
+
+  AnyScalar lookup(const Step &step, const Int &row, const Int &column) const {
+    const auto read = [&]<class T>(T) -> AnyScalar {
+      return Table<T, 3>(name_of_array(step.arrays[0]))(step.slice.at(variables_),
+                                                        scattered(step, 0, row, column),
+                                                        scattered(step, 1, row, column));
+    };
+    switch (program_.arrays[step.arrays[0]].dtype) {
+    case DType::boolean:
+      return read(bool());
+    case DType::i32:
+      return read(int32_t());
+    case DType::e4m3:
+      return read(Float8());
+    case DType::bf16:
+      return read(BFloat16());
+    default:
+      return read(float());
+    }
+  }
+
+  /// Its check fails only in the tile's padding, where it must not be made.
+  static Tile search(const Step &step, const Range &rows, const Range &columns) {
+    static const Fault outside("outside", [](auto) { return "the padding was checked"; });
+    return tabulate(rows, columns, [&](Int i, Int j) {
+      const Int found = find_first(
+          i % (max_tries + 1), [&](Int k) { return pattern<Int>(step.numbers[0], i, j + k) > 0; });
+      return checked(found, i >= rows.first + rows.size || j >= columns.first + columns.size,
+                     outside.code(), {});
+    });
+  }
+
   Tile attend(const Step &step, const Tile &q, const Range &rows) const {
+    const Attend options(step.numbers);
     const Global k = matrix(step, 0), v = matrix(step, 1);
     const int width = step.shape.columns;
-    Tiles visible =
-        visible_tiles([&](Int row, Int column) { return is_visible(step.numbers[1], row, column); },
-                      rows, program_.tiles * rows.size, k.extent(0), step.numbers[0]);
-    if (step.numbers[3] != 0)
+    Tiles visible = visible_tiles(predicate(options.mask), {rows.first, rows.size / options.copies},
+                                  program_.tiles * rows.size, k.extent(0), options.width);
+    visible.aligned = options.is_aligned;
+    if (options.is_reversed)
       visible = reversed(visible);
-    if (step.numbers[4] != 0)
-      visible = within(visible, step.numbers[4] * variables_[one], step.numbers[5]);
+    if (options.first != 0)
+      visible = within(visible, options.first * variables_[one], options.end);
     const auto scores = [&](const Columns &keys, float fill) {
-      return keys.mask(dot(q, transpose(load(k, keys, {0, q.columns()}))), fill);
+      const Tile products = dot(q, transpose(cast(load(k, keys, {0, q.columns()}), q.dtype())));
+      return keys.mask_copies(products, options.copies, fill);
     };
     const auto weigh = [&](const Columns &keys, const Tile &weights, const Tile &sum) {
-      return dot(cast(weights, v.dtype()), load(v, keys, {0, width}), sum);
+      return dot(cast(weights, q.dtype()), cast(load(v, keys, {0, width}), q.dtype()), sum);
     };
-    if (step.numbers[2] == 0)
+    if (!options.has_softmax)
       return loop(visible, zeros(rows.size, width), [&](const Columns &keys, const Tile &sum) {
         return weigh(keys, scores(keys, 0), sum);
       });
     const auto [sum, softmax] =
         loop(visible, std::tuple{zeros(rows.size, width), OnlineSoftmax(rows.size)},
              [&](const Columns &keys, const Tile &sum, OnlineSoftmax softmax) {
-               const auto [weights, rescale] = softmax.step(scores(keys, -INFINITY), softmax_scale);
+               const Tile s = scores(keys, -INFINITY);
+               const auto [weights, rescale] =
+                   options.boost == 0
+                       ? softmax.step(s, softmax_scale)
+                       : softmax.step(s, zeros(rows.size, 1) + softmax_scale, options.boost);
                return std::tuple{weigh(keys, weights, sum * rescale), softmax};
              });
-    return sum / softmax.finish().sum;
+    const auto [total, lse] = softmax.finish();
+    return options.adds_lse
+               ? sum / total + select(lse == -INFINITY, 0, lse + softmax.lse_remainder())
+               : sum / total;
   }
 
   void trace_store(const Step &step) const {
@@ -226,6 +298,8 @@ private:
       return store(matrix(step), row, column, tile);
     case Op::store_rows:
       return store_rows(find, column, tile);
+    case Op::print:
+      return print(tile, variables_[one] == 0);
     case Op::store_add:
       return store_add(matrix(step), row, column, tile);
     case Op::store_add_rows:
@@ -284,7 +358,7 @@ std::vector<std::vector<float>> launch(const Program &program) {
   std::vector<Global> globals;
   std::vector<DeviceArray> arrays;
   for (const Array &array : program.arrays) {
-    globals.emplace_back("x" + std::to_string(globals.size()), array.dtype,
+    globals.emplace_back(name_of_array(globals.size()), array.dtype,
                          Dims{dynamic, dynamic, array.declares_width ? array.columns : dynamic});
     arrays.emplace_back(array);
   }
@@ -295,6 +369,7 @@ std::vector<std::vector<float>> launch(const Program &program) {
   Kernel(
       "fuzzed", [&] { Tracer(program, globals).trace_kernel(one); }, program.schedule)
       .launch(bindings);
+  check();
   std::vector<std::vector<float>> values(arrays.size());
   std::ranges::transform(arrays, values.begin(), &DeviceArray::values);
   return values;

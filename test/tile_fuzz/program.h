@@ -58,12 +58,17 @@ struct Array {
   X(load_cut)  /* The first row, and the count. */                                                 \
   X(load_runs) /* The length of a run. */                                                          \
   X(tabulate)  /* A factor for `pattern`. */                                                       \
+  X(lookup)    /* Two pairs of factors for `scattered`. */                                         \
+  X(search)    /* A factor for `pattern`, whose first positive value to the right it finds. */     \
+  X(visible)   /* The mask, and whether it gives a row's n-th visible column or their count. */    \
+  X(fetch_add) /* The amount. Each element is what the counter held. */                            \
   X(zeros)                                                                                         \
   X(cast)                                                                                          \
   X(transpose)                                                                                     \
   X(slice)                                                                                         \
   X(join_rows)                                                                                     \
   X(join_columns)                                                                                  \
+  X(permute_columns) /* The kind of `permuted`. */                                                 \
   X(add)                                                                                           \
   X(subtract)                                                                                      \
   X(multiply)                                                                                      \
@@ -82,13 +87,15 @@ struct Array {
   X(column_maxima)                                                                                 \
   X(column_prefix_sums)                                                                            \
   X(dot)                                                                                           \
-  X(attend)  /* The width, the mask, whether there is a softmax and a reversal, and two limits. */ \
-  X(carried) /* It starts as one operand, becomes the other, and outlives its body. */             \
-  X(loop)    /* The width, and whether it is reversed. It ends at `row`. */                        \
-  X(when)    /* Its body runs if `row` is even. */                                                 \
+  X(dot_tf32)                                                                                      \
+  X(attend)       /* See `Attend`. */                                                              \
+  X(carried)      /* It starts as one operand, becomes the other, and outlives its body. */        \
+  X(loop)         /* The width, and whether it is reversed. It ends at `row`. */                   \
+  X(when)         /* Its body runs if `row` is even. */                                            \
   X(arrives_last) /* Its body runs for each problem's last tile to arrive, and sees tile 0. */     \
   X(store)                                                                                         \
   X(store_rows)                                                                                    \
+  X(print) /* Under a condition that is false at run time. */                                      \
   X(store_add)                                                                                     \
   X(store_add_rows)                                                                                \
   X(scatter_add) /* Two pairs of factors for `scattered`. */                                       \
@@ -102,7 +109,20 @@ enum class Op : uint8_t {
 
 constexpr bool has_body(Op op) { return op >= Op::loop && op < Op::store; }
 constexpr bool is_store(Op op) { return op >= Op::store; }
-constexpr bool is_float(DType dtype) { return dtype != DType::i32 && dtype != DType::boolean; }
+
+/// What `numbers` holds for `attend`.
+struct Attend {
+  explicit Attend(const std::vector<int> &n)
+      : width(n[0]), mask(n[1]), first(n[2]), end(n[3]), copies(n[4]), boost(n[5]),
+        has_softmax(n[6] != 0), adds_lse(n[6] == 2), is_reversed(n[7] == 1), is_aligned(n[7] == 2) {
+  }
+
+  int width, mask;
+  int first, end; ///< The limits of `within`.
+  int copies;     ///< Of each row, for the mask.
+  int boost;      ///< Unless it is 0, the scale is a column too.
+  bool has_softmax, adds_lse, is_reversed, is_aligned;
+};
 
 struct Shape {
   int rows = 0, columns = 0;
@@ -174,11 +194,27 @@ std::pair<Integer, Integer> row_for(const Integer &row, int rows) {
   return {rows - 1 - row, 1 - row % 5 / 4};
 }
 
-/// The index along `axis` of a scatter, before it clamps.
+/// The index along `axis` of a scatter or a lookup, before it clamps.
 template <class Integer>
 Integer scattered(const Step &step, int axis, const Integer &row, const Integer &column) {
   return row * step.numbers[2 * axis] + column * step.numbers[2 * axis + 1];
 }
+
+/// The source of a column among `count`. The first kind is free for an 8-bit left operand.
+inline int permuted(int kind, int column, int count) {
+  if (kind == 0)
+    return column < count / 16 * 16 ? (column & ~14) + (column & 12) / 2 + (column & 2) * 4
+                                    : column;
+  if (kind == 1)
+    return std::min(column ^ 1, count - 1);
+  if (kind == 2)
+    return count - 1 - column;
+  constexpr int prime = 1031; // No tile is as wide.
+  return (kind == 3 ? column + 8 : column * prime + 1) % count;
+}
+
+/// How many columns `visible` chooses among, and how many a `search` tries at most.
+inline constexpr int visible_columns = 50, max_tries = 3;
 
 inline constexpr double softmax_scale = 1.0 / 32;
 

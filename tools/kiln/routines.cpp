@@ -23,16 +23,12 @@ Routine load_direction(const Problem &problem, const SourceOptions &options) {
   return problem.backward ? *routine.backward() : routine;
 }
 
-bool holds_floats(DType dtype) {
-  return dtype != DType::boolean && dtype != DType::i32 && dtype != DType::i64;
-}
-
 /// In the form that `--bind` takes. Integers may be indices, so they are zeros.
 std::string spell_tensor(const RoutineParameter &parameter, const Dims &shape) {
   std::string text;
   for (const int64_t extent : shape)
     text += concat(text.empty() ? "" : "x", extent);
-  return text + (holds_floats(parameter.dtype) ? ":random" : ":0");
+  return text + (is_float(parameter.dtype) ? ":random" : ":0");
 }
 
 std::string guess_value(const RoutineParameter &parameter, int64_t length) {
@@ -68,7 +64,7 @@ Values make_routine_values(const Routine &routine, const Problem &problem) {
     if (output.role == Role::output)
       values.tensor(
           output.name, output.dtype, routine.shape_of(output.name, guessed.bindings),
-          holds_floats(output.dtype) ? Fill(poison) : [](int64_t) { return 0.0F; });
+          is_float(output.dtype) ? Fill(poison) : [](int64_t) { return 0.0F; });
   return values;
 }
 

@@ -17,7 +17,7 @@ namespace {
   fail_argument("--bind ", parameter.name, ": ", why...);
 }
 
-bool holds_integers(DType dtype) { return dtype == DType::i32 || dtype == DType::i64; }
+bool holds_integers(DType dtype) { return !is_float(dtype) && dtype != DType::boolean; }
 
 /// In the form that `--bind` takes. A table gets the shape that its rank most often has.
 std::string invent(const VariantParameter &parameter, const Problem &p) {

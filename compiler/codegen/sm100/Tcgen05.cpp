@@ -29,10 +29,17 @@ void emitArriveAfterMmas(Emitter &e, Value barrier, bool inBothBlocks) {
   });
 }
 
+static NVVM::Tcgen05MMAKind getMmaKind(Type element) {
+  if (element.isF32())
+    return NVVM::Tcgen05MMAKind::TF32;
+  return isFloat8(element) ? NVVM::Tcgen05MMAKind::F8F6F4 : NVVM::Tcgen05MMAKind::F16;
+}
+
 /// The shape, types and operand orders of an instruction.
 static int64_t getInstructionDescriptor(IssueOp op, int64_t blocks, int64_t columns) {
   constexpr int64_t f32 = 1;
-  int64_t type = op.getRhs().getType().getElementType().isBF16() ? 1 : 0;
+  Type element = op.getRhs().getType().getElementType();
+  int64_t type = element.isF32() ? 2 : int64_t{element.isBF16()};
   int64_t rows = getTensorMemory(op.getSum()).getMmaRows() * blocks;
   return f32 << 4 | type << 7 | type << 10 | int64_t{op.getTransposeLhs()} << 15 |
          int64_t{!op.getTransposeRhs()} << 16 | columns / 8 << 17 | rows / 16 << 24;
@@ -57,8 +64,7 @@ void emit(Emitter &e, IssueOp op) {
   if (lhsType.isShared())
     sharedLhs.emplace(e, op.getLhs(), op.getLhsWindowAttr(), !op.getTransposeLhs(),
                       firstPiece * pieceBlocks);
-  auto kind =
-      isFloat8(lhsType.getElementType()) ? NVVM::Tcgen05MMAKind::F8F6F4 : NVVM::Tcgen05MMAKind::F16;
+  NVVM::Tcgen05MMAKind kind = getMmaKind(lhsType.getElementType());
 
   auto emitSum = [&](int64_t piece, int64_t first) {
     int64_t descriptor =

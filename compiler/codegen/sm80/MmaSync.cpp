@@ -1,6 +1,6 @@
-// MMAs by ldmatrix and mma.sync, 16 x 8 x 16 at a time. A warp's fragments are what it holds of a
-// wgmma's, so layouts are the same on both targets. Each fragment of the right operand is loaded
-// once for all the warp's blocks of 16 rows.
+// MMAs by ldmatrix and mma.sync, 16 x 8 and 32 bytes deep at a time. A warp's fragments are what it
+// holds of a wgmma's, so layouts are the same on both targets. Each fragment of the right operand
+// is loaded once for all the warp's blocks of 16 rows.
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/support/Ordering.h"
@@ -55,16 +55,16 @@ private:
   Scalar column;
 };
 
-/// The 16-bit operands of one instruction after another, from a step's `words`, whose first half
+/// The operands of one instruction after another, from a step's `words`, whose first half
 /// covers the step's first 16 bytes. sm80 has no 8-bit float MMA, so each half of an e4m3 step is
 /// widened into an instruction of its own. Both operands are reordered alike, which keeps the sum.
 SmallVector<Values> toOperands(Emitter &e, ArrayRef<Value> words, Type element) {
-  if (element.isBF16())
-    return {Values(words)};
   if (element.isF16())
     return {llvm::map_to_vector(words, [&](Value word) -> Value {
       return LLVM::BitcastOp::create(e.b, VectorType::get(2, element), word);
     })};
+  if (!isFloat8(element))
+    return {Values(words)};
   SmallVector<Values> operands;
   for (ArrayRef<Value> half :
        {words.take_front(words.size() / 2), words.take_back(words.size() / 2)}) {
@@ -76,15 +76,25 @@ SmallVector<Values> toOperands(Emitter &e, ArrayRef<Value> words, Type element) 
   return operands;
 }
 
-void emitInstruction(Emitter &e, ValueRange lhs, ValueRange rhs, MutableArrayRef<Value> acc) {
-  auto type = lhs.front().getType().isInteger() ? NVVM::MMATypes::bf16 : NVVM::MMATypes::f16;
+/// An instruction's type for tiles of `element`, and how many products it sums.
+std::pair<NVVM::MMATypes, int64_t> getInstructionType(Type element) {
+  if (element.isInteger())
+    return {NVVM::MMATypes::s8, 32};
+  if (element.isF32())
+    return {NVVM::MMATypes::tf32, 8};
+  return {element.isBF16() ? NVVM::MMATypes::bf16 : NVVM::MMATypes::f16, 16};
+}
+
+void emitInstruction(Emitter &e, Type element, ValueRange lhs, ValueRange rhs,
+                     MutableArrayRef<Value> acc) {
+  auto [type, depth] = getInstructionType(element);
   Value sums = NVVM::MmaOp::create(
       e.b,
       LLVM::LLVMStructType::getLiteral(e.b.getContext(),
-                                       SmallVector<Type>(acc.size(), e.b.getF32Type())),
-      lhs, rhs, acc, {kWarpRows, kMmaColumnStep, kMmaDepthBytes / 2}, /*b1Op=*/std::nullopt,
-      /*intOverflow=*/std::nullopt, std::array{type, type},
-      std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
+                                       SmallVector<Type>(acc.size(), acc.front().getType())),
+      lhs, rhs, acc, {kWarpRows, kMmaColumnStep, depth}, /*b1Op=*/std::nullopt,
+      element.isInteger() ? std::optional(NVVM::MMAIntOverflow::wrapped) : std::nullopt,
+      std::array{type, type}, std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
   llvm::copy(e.emitMembers(sums), acc.begin());
 }
 
@@ -119,7 +129,8 @@ void emit(Emitter &e, MmaOp op) {
                       op.getTransposeLhs() ? Order::Across : Order::Down,
                       e.getWarpRow(result.getDistribution()));
   Values registers = e.get(op.getLhs());
-  Values acc = op.getAcc() ? e.get(op.getAcc()) : Values(blocks * columns / 2, constantF32(e.b, 0));
+  Value zero = arith::ConstantOp::create(e.b, e.b.getZeroAttr(result.getElementType()));
+  Values acc = op.getAcc() ? e.get(op.getAcc()) : Values(blocks * columns / 2, zero);
 
   for (int64_t step = 0; step < steps; ++step) {
     SmallVector<SmallVector<Values>> lhs;
@@ -144,7 +155,7 @@ void emit(Emitter &e, MmaOp op) {
       for (auto [part, right] :
            llvm::enumerate(toOperands(e, ArrayRef(words).slice(column / 4, 2), element)))
         for (int64_t block = 0; block < blocks; ++block)
-          emitInstruction(e, lhs[block][part], right,
+          emitInstruction(e, element, lhs[block][part], right,
                           MutableArrayRef(acc).slice((block * columns + column) / 2, 4));
     }
   }

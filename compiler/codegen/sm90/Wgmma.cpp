@@ -22,29 +22,36 @@ static std::string listOperands(size_t first, size_t count) {
   return "{" + llvm::join(llvm::to_vector(names), ", ") + "}";
 }
 
+/// Of the sum and the two operands.
+static StringRef spellTypes(Type element) {
+  if (isByte(element))
+    return element.isInteger() ? "s32.s8.s8" : "f32.e4m3.e4m3";
+  if (isHalf(element))
+    return element.isBF16() ? "f32.bf16.bf16" : "f32.f16.f16";
+  return "f32.tf32.tf32";
+}
+
 /// One instruction. `lhs` is a descriptor or four registers. An empty `acc` is zero.
 static Values emitWgmma(Emitter &e, AsyncMmaOp op, int64_t columns, ValueRange lhs, Value rhs,
                         ValueRange acc) {
   size_t count = columns / 2;
   bool lhsIsShared = lhs.size() == 1;
   Type element = op.getLhs().getType().getElementType();
-  std::string transposes; // Only 16-bit operands in shared memory have the choice.
-  if (!isFloat8(element) && lhsIsShared)
-    transposes += op.getTransposeLhs() ? ", 1" : ", 0";
-  if (!isFloat8(element))
-    transposes += op.getTransposeRhs() ? ", 0" : ", 1";
+  // Only floats have signs, and only 16-bit operands in shared memory can be transposed.
+  std::string options = element.isInteger() ? "" : ", 1, 1";
+  if (isHalf(element) && lhsIsShared)
+    options += op.getTransposeLhs() ? ", 1" : ", 0";
+  if (isHalf(element))
+    options += op.getTransposeRhs() ? ", 0" : ", 1";
   std::string text = llvm::formatv(
-      "wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}, {4}, ${5}, {6}, 1, 1{7};", columns,
-      kMmaDepthBytes / getElementBytes(element),
-      isFloat8(element)  ? "e4m3"
-      : element.isBF16() ? "bf16"
-                         : "f16",
-      listOperands(0, count),
+      "wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2} {3}, {4}, ${5}, {6}{7};", columns,
+      kMmaDepthBytes / getElementBytes(element), spellTypes(element), listOperands(0, count),
       lhsIsShared ? "$" + std::to_string(count) : listOperands(count, lhs.size()),
-      count + lhs.size(), acc.empty() ? 0 : 1, transposes);
+      count + lhs.size(), acc.empty() ? 0 : 1, options);
   Values inputs(lhs);
   inputs.push_back(rhs);
-  return e.emitAsm(text, SmallVector<Type>(count, e.b.getF32Type()), acc, inputs);
+  return e.emitAsm(text, SmallVector<Type>(count, op.getType().getTile().getElementType()), acc,
+                   inputs);
 }
 
 /// The most columns of one instruction. ptxas holds each to the registers that a thread starts
@@ -74,8 +81,8 @@ static bool wouldLoseOperand(AsyncMmaOp op) {
     int64_t mine = op.getType().getTile().getColumns();
     int64_t theirs = other.getType().getTile().getColumns();
     bool isCut = mine > findWidest(op, mine) || theirs > findWidest(other, theirs);
-    return other != op && !other.getLhs().getType().isShared() && (mine == theirs || isCut) && !startsUnder(other, op) &&
-           !startsUnder(op, other);
+    return other != op && !other.getLhs().getType().isShared() && (mine == theirs || isCut) &&
+           !startsUnder(other, op) && !startsUnder(op, other);
   };
   bool found = false;
   for (auto loop = op->getParentOfType<LoopLikeOpInterface>();
@@ -112,8 +119,9 @@ void emit(Emitter &e, AsyncMmaOp op) {
   Values lhs;
   if (lhsType.isShared())
     sharedLhs.emplace(e, op.getLhs(), op.getLhsWindowAttr(), !op.getTransposeLhs(),
-                      isFeeder || columnGroups > 1 ? e.getWarpRow(result.getDistribution()) / kMmaRows
-                                       : e.getWarp() / kWarpgroupWarps * blocks);
+                      isFeeder || columnGroups > 1
+                          ? e.getWarpRow(result.getDistribution()) / kMmaRows
+                          : e.getWarp() / kWarpgroupWarps * blocks);
   else
     lhs = wouldLoseOperand(op) ? emitCopies(e, e.get(op.getLhs())) : e.pin(e.get(op.getLhs()));
 

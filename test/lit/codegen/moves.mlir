@@ -39,3 +39,22 @@ kiln.kernel @transpose(%out: !kiln.tensor<?x?xi32>, %n: i32) schedule <consumers
     kiln.store %rows, %out[%n, %n] : !tile, <?x?xi32>
   }
 }
+
+// -----
+
+!tile = !kiln.tile<64x8xi32>
+
+// A thread holds both columns of a pair, so only the second permutation needs shuffles: one for each
+// of four registers. The first of the five finds the warp's number.
+// CHECK-LABEL: .entry kiln_permute_entry
+// CHECK-COUNT-5: shfl.sync.idx
+// CHECK-NOT: {{shfl|(ld|st).shared}}
+// CHECK: ret;
+kiln.kernel @permute(%out: !kiln.tensor<?x?xi32>, %n: i32) schedule <sm = 80, consumers = 1> {
+  kiln.warp_role consumer {
+    %x = kiln.direct_load %out[%n, %n] : <?x?xi32> -> !tile
+    %swapped = kiln.permute_columns %x [1, 0, 3, 2, 5, 4, 7, 6] : !tile
+    %reversed = kiln.permute_columns %swapped [7, 6, 5, 4, 3, 2, 1, 0] : !tile
+    kiln.store %reversed, %out[%n, %n] : !tile, <?x?xi32>
+  }
+}

@@ -383,7 +383,7 @@ kiln.async_store %a, %t[%i, %i] via %buffer : <8x8xf16>, <?x?xf16>, <8x8xf16, #l
 kiln.kernel @k() schedule <> {
   kiln.warp_role consumer {
     %v, %slot = "test.values"() : () -> (!kiln.tile<2x2xi32>, !words)
-    // expected-error @+1 {{expects an e4m3 or a 16-bit matrix and its swizzled shared form}}
+    // expected-error @+1 {{expects an MMA's operand and its swizzled shared form}}
     kiln.write %v into %slot : <2x2xi32>, !words
   }
 }

@@ -141,20 +141,20 @@ kiln.transpose %a : <8x16xf16> -> <8x16xf16>
 
 // -----
 
-%a, %b = "test.values"() : () -> (!kiln.tile<8x8xf32>, !kiln.tile<8x8xf32>)
-// expected-error @+1 {{multiplies two e4m3, two f16 or two bf16 tiles into f32}}
-kiln.mma %a, %b : <8x8xf32>, <8x8xf32> -> <8x8xf32>
+%a, %b = "test.values"() : () -> (!kiln.tile<8x8xi8>, !kiln.tile<8x8xi8>)
+// expected-error @+1 {{multiplies two tiles of one float type into f32, or of i8 into i32}}
+kiln.mma %a, %b : <8x8xi8>, <8x8xi8> -> <8x8xf32>
 
 // -----
 
 %a, %b = "test.values"() : () -> (!kiln.tile<8x8xf16>, !kiln.tile<8x8xbf16>)
-// expected-error @+1 {{multiplies two e4m3, two f16 or two bf16 tiles into f32}}
+// expected-error @+1 {{multiplies two tiles of one float type into f32, or of i8 into i32}}
 kiln.mma %a, %b : <8x8xf16>, <8x8xbf16> -> <8x8xf32>
 
 // -----
 
 %a, %b = "test.values"() : () -> (!kiln.tile<8x8xf16>, !kiln.tile<8x8xf16>)
-// expected-error @+1 {{multiplies two e4m3, two f16 or two bf16 tiles into f32}}
+// expected-error @+1 {{multiplies two tiles of one float type into f32, or of i8 into i32}}
 kiln.mma %a, %b : <8x8xf16>, <8x8xf16> -> <8x8xf16>
 
 // -----
@@ -306,8 +306,35 @@ kiln.print %a if %go : <8x8xf16>
 // -----
 
 %a = "test.value"() : () -> !kiln.tile<8x16xf16>
-// expected-error @+1 {{keeps the shape of an e4m3 tile with a multiple of 16 columns}}
-kiln.interleave %a : <8x16xf16> -> <8x16xf16>
+// expected-error @+1 {{keeps the shape of an 8-bit tile with a multiple of 16 columns}}
+kiln.pack %a : <8x16xf16> -> <8x16xf16>
+
+// -----
+
+%a = "test.value"() : () -> !kiln.tile<8x4xf16>
+// expected-error @+1 {{needs a permutation of at most 4 columns}}
+kiln.permute_columns %a [0, 1, 1, 3] : <8x4xf16>
+
+// -----
+
+%a = "test.value"() : () -> !kiln.tile<8x2xf16>
+// expected-error @+1 {{needs a permutation of at most 2 columns}}
+kiln.permute_columns %a [2, 1, 0] : <8x2xf16>
+
+// -----
+
+!split = !kiln.tile<32x2xf32, #kiln.distributed<registers = [], lanes = [32 by (1, 0)], warps = [2 by (0, 1)]>>
+%a = "test.value"() : () -> !split
+// expected-error @+1 {{needs each row in one warp}}
+kiln.permute_columns %a [1, 0] : !split
+
+// -----
+
+!slot = !kiln.tile<64x32xi8, #kiln.shared<swizzle = 128>>
+!sum = !kiln.tile<64x64xi32, #kiln.tmem<column = 0, width = 64, mma_rows = 64, teams = 1>>
+%a = "test.value"() : () -> !slot
+// expected-error @+1 {{cannot sum integers in tensor memory}}
+kiln.mma %a, %a transposed : !slot, !slot -> !sum
 
 // -----
 

@@ -62,7 +62,7 @@ kiln.read %v diagonals : <1x14xf32, #linear> -> <8x8xf32>
 
 // -----
 
-!slot = !kiln.tile<8x8xf32, #kiln.shared<swizzle = 128>>
-%a, %c = "test.values"() : () -> (!kiln.tile<8x8xf32>, !kiln.channel<1, !slot>)
-// expected-error @+1 {{expects an e4m3 or a 16-bit matrix and its swizzled shared form}}
-kiln.exchange %a via %c : <8x8xf32> via <1, !slot>
+!slot = !kiln.tile<8x8xi32, #kiln.shared<swizzle = 128>>
+%a, %c = "test.values"() : () -> (!kiln.tile<8x8xi32>, !kiln.channel<1, !slot>)
+// expected-error @+1 {{expects an MMA's operand and its swizzled shared form}}
+kiln.exchange %a via %c : <8x8xi32> via <1, !slot>

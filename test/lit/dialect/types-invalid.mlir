@@ -10,13 +10,13 @@
 
 // -----
 
-// expected-error @+1 {{elements must be i1, i32, i64, e4m3, f16, bf16, f32 or f64, not 'f80'}}
+// expected-error @+1 {{elements must be i1, i8, i32, i64, e4m3, f16, bf16, f32 or f64, not 'f80'}}
 "test.value"() : () -> !kiln.tensor<?xf80>
 
 // -----
 
-// expected-error @+1 {{elements must be i1, i32, i64, e4m3, f16, bf16, f32 or f64, not 'i8'}}
-"test.value"() : () -> !kiln.tile<8x8xi8>
+// expected-error @+1 {{elements must be i1, i8, i32, i64, e4m3, f16, bf16, f32 or f64, not 'i16'}}
+"test.value"() : () -> !kiln.tile<8x8xi16>
 
 // -----
 

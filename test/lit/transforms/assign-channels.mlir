@@ -98,3 +98,20 @@ kiln.kernel @tiles_of_an_odd_width(%t: !kiln.tensor<?x?xf16>) schedule <> {
     kiln.yield
   }
 }
+
+// -----
+
+!slot = !kiln.tile<8x16xi8, #kiln.shared<swizzle = 128>>
+
+// CHECK-LABEL: @bytes_stay_in_registers
+// CHECK-NEXT: %[[A:.*]]:2 = "test.values"
+// CHECK-NEXT: %[[TRADED:.*]] = kiln.pack %[[A]]#0
+// CHECK-NEXT: %[[HELD:.*]] = kiln.pack as_held %[[A]]#0
+// CHECK-NEXT: kiln.mma %[[TRADED]]
+// CHECK-NEXT: kiln.mma %[[HELD]]
+kiln.kernel @bytes_stay_in_registers() schedule <consumers = 1> {
+  %a, %b = "test.values"() : () -> (!kiln.tile<64x16xi8>, !slot)
+  %held = kiln.permute_columns %a [0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15] : <64x16xi8>
+  %c = kiln.mma %a, %b transposed : <64x16xi8>, !slot -> <64x8xi32>
+  %d = kiln.mma %held, %b transposed : <64x16xi8>, !slot -> <64x8xi32>
+}

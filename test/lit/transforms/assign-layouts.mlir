@@ -152,17 +152,29 @@ kiln.kernel @transpose() schedule <> {
 // -----
 
 !slot = !kiln.tile<128x128xf8E4M3FN, #kiln.shared<swizzle = 128>>
-kiln.kernel @e4m3_that_is_not_interleaved() schedule <> {
+kiln.kernel @e4m3_that_is_not_packed() schedule <> {
   %a, %b = "test.values"() : () -> (!kiln.tile<128x128xf8E4M3FN>, !slot)
-  // expected-error @+1 {{in e4m3, multiplies a slot or an interleaved tile by a transposed slot}}
+  // expected-error @+1 {{multiplies a slot or a packed tile by a transposed slot}}
   %c = kiln.mma %a, %b transposed : <128x128xf8E4M3FN>, !slot -> <128x128xf32>
 }
 
 // -----
 
-kiln.kernel @interleaved_for_something_else() schedule <> {
-  %a = "test.value"() : () -> !kiln.tile<128x128xf8E4M3FN>
-  // expected-error @+1 {{only the left operand of a dot can be interleaved}}
-  %b = kiln.interleave %a : <128x128xf8E4M3FN> -> <128x128xf8E4M3FN>
-  "test.use"(%b) : (!kiln.tile<128x128xf8E4M3FN>) -> ()
+kiln.kernel @packed_in_two_warps() schedule <consumers = 2> {
+  %a = "test.value"() : () -> !kiln.tile<64x128xi8>
+  // expected-error @+1 {{needs each row in one warp}}
+  %b = kiln.pack %a : <64x128xi8> -> <64x128xi8>
+}
+
+// -----
+
+// Two consumers split 64 rows by columns, so both get all of those for a permutation.
+// CHECK-LABEL: @permuted_across_warps
+// CHECK:      %[[ROWS:.*]] = kiln.slice
+// CHECK-NEXT: %[[SWAPPED:.*]] = kiln.permute_columns %[[ROWS]] {{.*}} warps = [4 by (16, 0), 2 by (0, 0)]
+// CHECK-NEXT: kiln.slice %[[SWAPPED]] {{.*}} warps = [4 by (16, 0), 2 by (0, 16)]
+kiln.kernel @permuted_across_warps() schedule <consumers = 2> {
+  %a = "test.value"() : () -> !kiln.tile<64x32xf32>
+  // expected-remark @+1 {{64x32 elements move between threads}}
+  %b = kiln.permute_columns %a [1, 0] : <64x32xf32>
 }
