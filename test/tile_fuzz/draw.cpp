@@ -19,14 +19,13 @@ constexpr int max_ranges = 6;
 
 class Drawing {
 public:
-  explicit Drawing(int seed) : dice_(seed) {}
+  Drawing(test::Dice &dice, bool is_fed) : dice_(dice), is_fed_(is_fed) {}
 
   Program draw() && {
     program_.tiles = dice_.between(1, 3);
     program_.problems = dice_.between(1, 2);
     if (dice_.one_in(2))
       draw_schedule();
-    is_fed_ = dice_.one_in(6);
     if (is_fed_)
       program_.schedule.set("feeder", 1).set("consumers", dice_.among({1, 2, 2}));
     // Few extents, so that values can be used twice. Half of the programs have the usual ones.
@@ -698,16 +697,36 @@ private:
     close_body({.op = Op::arrives_last, .arrays = {counters}, .slice = part.slice});
   }
 
-  test::Dice dice_;
+  test::Dice &dice_;
+  bool is_fed_; ///< Whether the program is drawn for `feeder=1`.
   Program program_{};
   std::array<int, 3> extents_{};
   std::vector<Level> levels_;
-  bool is_fed_ = false; ///< Whether the program is drawn for `feeder=1`.
-  int fuel_ = 0;        ///< How many more steps may be more than leaves.
+  int fuel_ = 0; ///< How many more steps may be more than leaves.
 };
+
+/// In blocks of 64 x 8. A kernel is unrolled over them, so they set the time that it takes to
+/// compile.
+int count_blocks(const Program &program) {
+  int blocks = 0;
+  for (const int id : program.live_steps()) {
+    const Step &step = program.steps[id];
+    if (!is_store(step.op))
+      blocks += (step.shape.rows + 63) / 64 * ((step.shape.columns + 7) / 8);
+  }
+  return blocks;
+}
 
 } // namespace
 
-Program draw_program(int seed) { return Drawing(seed).draw(); }
+Program draw_program(int seed) {
+  constexpr int most_blocks = 160;
+  test::Dice dice(seed);
+  const bool is_fed = dice.one_in(5), may_be_large = dice.one_in(10);
+  while (true)
+    if (Program program = Drawing(dice, is_fed).draw();
+        may_be_large || count_blocks(program) <= most_blocks)
+      return program;
+}
 
 } // namespace kiln::tile_fuzz
