@@ -43,6 +43,10 @@ static SmallVector<Type> lowerTypes(TypeRange originals) {
       types.push_back(type);
       continue;
     }
+    if (tile.isShared()) { // It is a slot that a loop carries.
+      types.append(2, LLVM::LLVMPointerType::get(type.getContext(), kSharedSpace));
+      continue;
+    }
     int64_t count = countValues(tile.getDistribution().getRegisters());
     bool isByteOperand =
         tile.getDistribution().getRegisters().take_front() == ArrayRef(Digit{4, {0, 1}});

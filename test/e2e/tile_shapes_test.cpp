@@ -191,7 +191,8 @@ TEST_F(TileShapes, AttendWithTwoWarpgroupsOn64Rows) {
               return sum_of(keys, [&](int k) { return matches(i, k) ? kv(k, j) / 16 : 0; });
             }});
   };
-  run(body, "consumers=2,lag=1,ping_pong=1");
+  for (const char *stages : {"stages=3", "stages=1"})
+    run(body, std::string("consumers=2,lag=1,ping_pong=1,") + stages);
   if (device().target() == "sm90")
     EXPECT_THAT(stage("remarks"), HasSubstr("lag=1 has no effect on this loop"));
 }
