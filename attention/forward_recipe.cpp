@@ -258,7 +258,7 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
   if (shape.has_work_list) {
     recipe.launch_planner(helper(
         "attention_work", [&] { plan_work(variant.mask, shape, rows, schedule); },
-        helper_schedule().set("consumers", 4).set("dynamic_order", 0)));
+        helper_schedule().set("consumers", 2).set("dynamic_order", 0)));
     recipe.launch(main);
     add_merge(recipe, target, shape, 1);
   } else {

@@ -54,6 +54,15 @@ DistributedAttr getWholeRowLayout(DistributedAttr layout, int64_t columns) {
   return DistributedAttr::get(layout.getContext(), registers, layout.getLanes(), column.getWarps());
 }
 
+DistributedAttr getWholeRowLayout(MLIRContext *context, int64_t rows, int64_t columns,
+                                  int64_t warps) {
+  int64_t threads = warps * kWarpSize;
+  Digit registers[] = {{columns, {0, 1}}, {llvm::divideCeilSigned(rows, threads), {threads, 0}}};
+  Digit lanes{kWarpSize, {1, 0}};
+  Digit spread{warps, {kWarpSize, 0}};
+  return projectLayout(DistributedAttr::get(context, registers, lanes, spread), rows, columns);
+}
+
 DistributedAttr getVectorLayout(MLIRContext *context, int64_t columns, int64_t warps) {
   int64_t shares = llvm::divideCeilSigned(columns, kWarpSize);
   int64_t used = std::gcd(shares, warps);

@@ -96,6 +96,10 @@ DistributedAttr getByteOperandLayout(mlir::MLIRContext *context, int64_t rows, i
 /// The same rows as in `layout`, an accumulator's, with all the columns in each warp that has any.
 DistributedAttr getWholeRowLayout(DistributedAttr layout, int64_t columns);
 
+/// Each thread of `warps` holds whole rows.
+DistributedAttr getWholeRowLayout(mlir::MLIRContext *context, int64_t rows, int64_t columns,
+                                  int64_t warps);
+
 /// A row vector dealt round the lanes of as many of `warps` as get equal shares.
 DistributedAttr getVectorLayout(mlir::MLIRContext *context, int64_t columns, int64_t warps);
 

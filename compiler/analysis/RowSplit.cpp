@@ -1,5 +1,6 @@
 #include "compiler/analysis/RowSplit.h"
 
+#include "compiler/support/Regions.h"
 #include "compiler/support/Roles.h"
 
 using namespace mlir;
@@ -27,6 +28,25 @@ RowSplit splitRows(KernelOp kernel) {
   if (consumers % 2 == 0)
     return {consumers / 2, 2, kTensorMemoryLanes, blocks};
   return blocks == 1 ? narrow : alone;
+}
+
+bool holdsRowsInThreads(KernelOp kernel) {
+  int64_t threads = kernel.getSchedule().getConsumers() * kWarpgroupSize;
+  bool isTall = false;
+  auto suits = [&](Value value) {
+    TileType tile = getTileType(value);
+    isTall |= tile.getRows() > 1;
+    return (tile.getRows() == 1 || tile.getRows() % threads == 0) &&
+           tile.getColumns() <= kMmaColumnStep && getElementBytes(tile.getElementType()) != 2;
+  };
+  WalkResult walk = kernel.walk([&](Operation *op) {
+    SmallVector<Value> tiles = listDefinedTiles(op);
+    bool isScalarWork = isa<MapOp, ReduceOp, PrefixSumOp, TileLoopOp, scf::IfOp, arith::SelectOp>(op);
+    return !isa<ScatterOp, AsyncStoreOp>(op) && (tiles.empty() || isScalarWork) && llvm::all_of(tiles, suits)
+               ? WalkResult::advance()
+               : WalkResult::interrupt();
+  });
+  return isTall && !walk.wasInterrupted() && kernel.getSchedule().getBlocks() == 1;
 }
 
 Offset padShape(ScheduleAttr schedule, Offset shape) {

@@ -138,7 +138,7 @@ private:
   /// How a use needs a row to be split, unless any way will do.
   std::optional<RowSplit> findNeededSplit(OpOperand &use) const {
     Operation *user = use.getOwner();
-    if (feeder.contains(use.get()))
+    if (hasWholeRows || feeder.contains(use.get()))
       return std::nullopt;
     if (isa<MapOp, ColumnWindowOp>(user))
       return getSplit(user->getResult(0));
@@ -195,6 +195,11 @@ private:
       value.setType(tile.withLayout(getVectorLayout(context, tile.getColumns(), warps)));
       return success();
     }
+    if (hasWholeRows) {
+      value.setType(tile.withLayout(getWholeRowLayout(context, tile.getRows(), tile.getColumns(),
+                                                      schedule.getConsumers() * kWarpgroupWarps)));
+      return success();
+    }
     RowSplit split = getSplit(value);
     if (tile.getRows() != 1 && tile.getRows() % split.getUnit() != 0)
       return emitScheduleError(owner)
@@ -213,6 +218,7 @@ private:
   KernelOp kernel;
   ScheduleAttr schedule;
   RowSplit byRows;
+  bool hasWholeRows = holdsRowsInThreads(kernel);
   FeederWork feeder;
   /// The rows that are not split as `byRows` says.
   DenseMap<Value, RowSplit> rowSplits;

@@ -11,6 +11,7 @@
 //
 // The same analysis tells each `kiln.scatter` which of its elements go to one place.
 
+#include "compiler/analysis/RowSplit.h"
 #include "compiler/analysis/Variance.h"
 #include "compiler/support/Regions.h"
 #include "compiler/support/Scalar.h"
@@ -88,12 +89,15 @@ private:
     if (kind == Variance::Row)
       return emitMap(root, tile.getRows(), 1);
 
+    auto kernel = map->getParentOfType<KernelOp>();
+    if (holdsRowsInThreads(kernel)) // A thread's columns are then constants.
+      return nullptr;
+
     int64_t entries = tile.getColumns() + (kind == Variance::Diagonal ? tile.getRows() - 1 : 0);
     entries = llvm::divideCeilSigned(entries, kWarpSize) * kWarpSize;
     auto channel =
         ChannelType::get(kVectorDepth, TileType::get(1, entries, root.getType(),
                                                      SharedAttr::get(b.getContext(), 0)));
-    auto kernel = map->getParentOfType<KernelOp>();
     if (!variance.readsInputs(root) && !isRare(map) &&
         getChannelBytes(channel) <= getSpareBytes(kernel))
       return StageOp::create(b, emitMap(root, 1, entries), declareChannel(kernel, channel));

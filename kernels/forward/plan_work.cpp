@@ -117,7 +117,7 @@ public:
     };
     const Tile counts = segments.map(count, splits, kind, column_numbers());
     const Tile earlier = column_prefix_sums(counts) - counts, totals = column_sums(counts);
-    const Tile largest = column_maxima(counts), is_kind = column_numbers() < kinds;
+    const Tile is_kind = column_numbers() < kinds;
     const auto total = [&](int column) { return scalar_of<Int>(pick(totals, column)); };
     const Int items = scalar_of<Int>(row_sums(select(is_kind, totals, 0)));
 
@@ -125,7 +125,8 @@ public:
                              total(heavy_kind)};
     const Tile first_parts = pick(earlier, part_rows_column) + before.part_rows;
     const auto write = [&](const Global &table, const Tile &first_places, const Tile &own_counts,
-                           const Int &most, const auto &move, const auto &describe) {
+                           const auto &move, const auto &describe) {
+      const Int most = scalar_of<Int>(column_maxima(own_counts));
       const auto round = [&](const Columns &number) {
         const Int own = clamp(block + number.first * shape_.blocks, 0, longest_sequence);
         const auto place = [&](Int first, Int count) {
@@ -143,12 +144,10 @@ public:
     };
     write(
         items_, pick(earlier + (row_prefix_sums(totals) - totals), kind), pick(counts, kind),
-        scalar_of<Int>(row_maxima(select(is_kind, largest, 0))),
         [&](const Int &place) { return before.items + (is_mixed() ? order.move(place) : place); },
         std::mem_fn(&SegmentWork::list_item));
     write(
         queries_, pick(earlier, queries_column), pick(counts, queries_column),
-        scalar_of<Int>(pick(largest, queries_column)),
         [&](const Int &place) { return before.split_queries + place; },
         std::mem_fn(&SegmentWork::list_query));
     return {before.items + items, before.split_queries + total(queries_column),

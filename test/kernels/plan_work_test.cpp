@@ -49,7 +49,7 @@ std::vector<Item> plan(const Step &step) {
   static const Schedule main{{"tile_n", tile_n}, {"section_kib", 1024}};
   const Kernel planner(
       "plan", [&] { plan_work(masks::sliding_window(window), shape, rows, main); },
-      {{"consumers", 4}, {"staged_store", 0}});
+      {{"consumers", 2}, {"staged_store", 0}});
 
   std::vector<int32_t> offsets{0};
   std::partial_sum(step.q_lens.begin(), step.q_lens.end(), std::back_inserter(offsets));

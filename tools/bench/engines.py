@@ -96,6 +96,7 @@ def start(side: str, folder: str, setup: Setup) -> Result:
     outputs = generate(engine_of(side, folder, setup), prompts, max_tokens=8, logprobs=0)
     model = import_module("transformers").AutoModelForCausalLM.from_pretrained(folder)
     model.to(setup.device)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It would compile anew for each length.
     for prompt, output in zip(prompts, outputs, strict=True):
         tokens = torch.tensor([[*prompt, *output.token_ids[:-1]]], device=setup.device)
         rows = model(tokens, logits_to_keep=len(output.token_ids)).logits[0].float().log_softmax(1)
