@@ -45,12 +45,12 @@ void addSchedulingPasses(OpPassManager &passes) {
 
   // Where and when. Nothing canonicalizes from here on: `scf` patterns would reshape the loops.
   add(createAssignFeeder());
-  add(createHoistMmas());
   add(createShareRings());
   add(createUseSpareRoom());
   add(createAssignLayouts());
   add(createAssignTensorMemory());
   add(createOrderWork());
+  add(createAssignStages());
   add(createPipelineLoops());
   add(createSpecializeWarps());
   add(createPlaceWaits());

@@ -134,6 +134,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | `lag` | 1: a tile loop's last MMA runs an iteration late. 2: so does its accumulator's update. |
     | `early_mmas` | 1: each MMA of a tile loop starts as soon as its operands allow. 2: they start in waves. 3: each wave keeps the traced order. |
     | `early_reads` | This many of a tile loop's staged vectors are read before its first MMA. |
+    | `early_lookups` | The table reads of a tile loop's gathers start an iteration ahead of their loads. |
     | `ping_pong` | Consumers take turns to issue MMAs. |
     | `dynamic_order` | Blocks draw work from a counter instead of striding over it. |
     | `evict_first` | The tiles that TMA loads in a tile loop are the first to leave the L2 cache. |
@@ -155,6 +156,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     DefaultValuedParameter<"int", "0">:$lag,
     DefaultValuedParameter<"int", "0">:$early_mmas,
     DefaultValuedParameter<"int", "0">:$early_reads,
+    DefaultValuedParameter<"int", "0">:$early_lookups,
     DefaultValuedParameter<"int", "0">:$ping_pong,
     DefaultValuedParameter<"int", "0">:$dynamic_order,
     DefaultValuedParameter<"int", "0">:$evict_first,

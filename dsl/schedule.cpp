@@ -36,6 +36,7 @@ constexpr Option known_options[] = {
     {"lag",                ReadBy::compiler,  0, 2},
     {"early_mmas",         ReadBy::compiler,  0, 3},
     {"early_reads",        ReadBy::compiler,  0, 2},
+    {"early_lookups",      ReadBy::compiler,  0, 1},
     {"ping_pong",          ReadBy::compiler,  0, 1},
     {"dynamic_order",      ReadBy::compiler,  0, 1},
     {"evict_first",        ReadBy::compiler,  0, 2},

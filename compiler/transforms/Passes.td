@@ -57,10 +57,6 @@ def AssignFeeder : Kiln_Pass<"kiln-assign-feeder"> {
   let summary = "On sm90, give the computed operands of MMAs to a warpgroup of their own";
 }
 
-def HoistMmas : Kiln_Pass<"kiln-hoist-mmas"> {
-  let summary = "Start each MMA of a tile loop as early as its operands allow";
-}
-
 def ShareRings : Kiln_Pass<"kiln-share-rings"> {
   let summary = "Let tiles that are never live together share a ring, if shared memory is short";
 }
@@ -81,8 +77,12 @@ def OrderWork : Kiln_Pass<"kiln-order-work"> {
   let summary = "Turn the work loop into the loop of a persistent block";
 }
 
+def AssignStages : Kiln_Pass<"kiln-assign-stages"> {
+  let summary = "Give each op of a tile loop a stage and a place in the order";
+}
+
 def PipelineLoops : Kiln_Pass<"kiln-pipeline-loops"> {
-  let summary = "Turn tile loops into while loops whose last MMA may lag an iteration";
+  let summary = "Expand each tile loop's stages into a prologue, a while loop and an epilogue";
 }
 
 def SpecializeWarps : Kiln_Pass<"kiln-specialize-warps"> {

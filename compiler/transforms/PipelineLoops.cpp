@@ -1,23 +1,20 @@
-// Turns each tile loop into a while loop over its cursor. With `lag`, the body is cut into a head
-// and a tail (the last MMA, its loads and what follows from it), and the loop is rotated:
+// Turns each tile loop into the rounds that its stages describe (see Stages.h), or refuses an
+// assignment that is impossible. Only the cursor knows how many tiles there are, so with stages 0
+// and 1 the result is:
 //
-//   head(0)
-//   while there is a tile j:   early(j)   tail(j - 1)   late(j)
-//   tail(last)
+//   if there is a tile 0:
+//     stage 0 of tile 0                                             the prologue
+//     while there is a tile j:  stage 0 of j, stage 1 of j - 1      the steady state
+//     stage 1 of the last tile                                      the epilogue
 //
-// where early is the part of the head that leads to its MMAs, and late is the rest. The program is
-// still sequential and computes the same values. But two MMAs are now adjacent and independent, so
-// once they are asynchronous the second one runs under late(j). The producer, sliced from the same
-// loop, loads in the order in which slots come free. What uses the result of the tail's MMA goes
-// after late(j) if it can, so as not to wait for it.
-//
-// A remark says why a loop with MMAs is not rotated. Without a producer none is, and an iteration
-// starts by finding the next tile, so that kiln-prefetch-loads can fetch it.
+// Each further stage adds a branch, whose other arm finishes the tiles that have started. The
+// program is still sequential and computes the same values. The while loop carries whatever one
+// round leaves for a later one, which may be a slot.
 
-#include "compiler/support/Ordering.h"
 #include "compiler/support/Regions.h"
 #include "compiler/support/Scalar.h"
 #include "compiler/transforms/Passes.h"
+#include "compiler/transforms/Stages.h"
 
 using namespace mlir;
 using namespace kiln::ir;
@@ -29,143 +26,41 @@ namespace kiln::compiler {
 
 namespace {
 
-using OpSet = llvm::SmallPtrSet<Operation *, 16>;
-
-/// What a cursor yields: whether there is a tile, its column and whether it is partial.
-constexpr size_t kCursorValues = 3;
-
-bool usesAny(Operation &op, const OpSet &ops) {
-  return llvm::any_of(getInputs(&op),
-                      [&](Value input) { return ops.contains(input.getDefiningOp()); });
-}
-
-/// Empty unless the body has two MMAs to overlap.
-OpSet findTail(Block &body, bool withAccumulator) {
-  auto mmas = llvm::to_vector(body.getOps<MmaOp>());
-  if (mmas.size() < 2)
-    return {};
-  OpSet tail{mmas.back()};
-  for (Operation &op : body.without_terminator())
-    if (usesAny(op, tail))
-      tail.insert(&op);
-  auto isInTail = [&](Operation *user) { return tail.contains(body.findAncestorOpInBlock(*user)); };
-  for (Operation &op : llvm::reverse(body.without_terminator())) {
-    bool mayLag =
-        isa<LoadOp, CutOp, GatherOp, StageOp, ReadOp, ColumnWindowOp>(op) ||
-        (withAccumulator && isa<MapOp, RescaleOp>(op) && op.getResult(0) == mmas.back().getAcc());
-    if (mayLag && llvm::all_of(op.getUsers(), isInTail))
-      tail.insert(&op);
-  }
-  return tail;
-}
-
-/// What one iteration's head leaves for its tail and for the next iteration.
-SetVector<Value> findCrossing(Block &body, const OpSet &tail) {
-  SetVector<Value> crossing;
-  for (Operation &op : body)
-    if (tail.contains(&op) || &op == body.getTerminator())
-      for (Value input : getInputs(&op))
-        if (input.getParentBlock() == &body && !tail.contains(input.getDefiningOp()))
-          crossing.insert(input);
-  return crossing;
-}
-
-/// A slot is released in the iteration that waited for it, and windows and views are not values of
-/// their own.
-bool canBeCarried(Value value) {
-  return !isa_and_present<LoadOp, StageOp, ExchangeOp, ColumnWindowOp, CutOp, GatherOp>(
-      value.getDefiningOp());
-}
-
-/// Whether two ops each put a new value in the same columns.
-bool sharesTensorMemory(Block &body) {
-  DenseSet<Type> filled;
-  bool shares = false;
-  body.walk([&](Operation *op) {
-    auto mma = dyn_cast<MmaOp>(op);
-    if ((isa<DepositOp>(op) || (mma && !mma.getAcc())) && getTensorMemory(op->getResult(0)))
-      shares |= !filled.insert(op->getResult(0).getType()).second;
-  });
-  return shares;
-}
-
-/// The head's MMAs that do not need the previous tail, and what they do need.
-OpSet findEarly(TileLoopOp loop, const OpSet &tail) {
-  Block &body = *loop.getBody();
-  DenseSet<Value> afterTail;
-  for (auto [argument, next] : llvm::zip(loop.getCarried(), body.getTerminator()->getOperands()))
-    if (tail.contains(next.getDefiningOp()))
-      afterTail.insert(argument);
-  for (Operation &op : body)
-    if (llvm::any_of(getInputs(&op), [&](Value input) { return afterTail.contains(input); }))
-      afterTail.insert_range(op.getResults());
-
-  OpSet early;
-  auto isEarly = [&](Operation *user) { return early.contains(body.findAncestorOpInBlock(*user)); };
-  for (Operation &op : llvm::reverse(body))
-    if ((isa<MmaOp>(op) && !tail.contains(&op) && !afterTail.contains(op.getResult(0))) ||
-        llvm::any_of(op.getUsers(), isEarly))
-      early.insert(&op);
-  return early;
-}
-
-/// What follows from the tail's MMA, if the next iteration's head can do without it.
-OpSet findAftermath(TileLoopOp loop, const OpSet &tail) {
-  Block &body = *loop.getBody();
-  Operation *mma = llvm::to_vector(body.getOps<MmaOp>()).back();
-  OpSet aftermath;
-  for (Operation &op : body.without_terminator())
-    if (usesAny(op, {mma}) || usesAny(op, aftermath))
-      aftermath.insert(&op);
-  auto isInTail = [&](Operation *user) { return tail.contains(body.findAncestorOpInBlock(*user)); };
-  for (auto [argument, next] : llvm::zip(loop.getCarried(), body.getTerminator()->getOperands()))
-    if (aftermath.contains(next.getDefiningOp()) && !llvm::all_of(argument.getUsers(), isInTail))
-      return {};
-  return aftermath;
-}
-
-class Pipeliner {
+class Expander {
 public:
-  Pipeliner(TileLoopOp loop, CursorOp cursor)
-      : loop(loop), cursor(cursor), within(loop.getTiles().getDefiningOp<WithinOp>()),
-        body(*loop.getBody()), b(loop.getLoc(), loop) {}
-
-  void run(int lag) {
-    bool rotates = lag > 0 && !body.getOps<MmaOp>().empty();
-    if (rotates) {
-      tail = findTail(body, /*withAccumulator=*/lag > 1);
-      if (StringRef obstacle = findObstacle(); !obstacle.empty()) {
-        emitRemark(loop.getLoc()) << "lag=" << lag << " has no effect on this loop: " << obstacle;
-        rotates = false;
-      }
+  Expander(Stages assigned, CursorOp cursor, WithinOp within)
+      : stages(std::move(assigned)), cursor(cursor), within(within), body(stages.getBody()),
+        b(stages.loop.getLoc(), stages.loop) {
+    for (int64_t stage : llvm::make_second_range(stages.stageOf)) {
+      firstStage = std::min(firstStage, stage);
+      lastStage = std::max(lastStage, stage);
     }
+  }
+
+  /// Returns the loop's results. The loop itself is of no use afterwards.
+  SmallVector<Value> run() {
     int64_t width = cursor.getType().getWidth();
-    SmallVector<Value> first =
+    SmallVector<Value> inits =
         emitFind(within ? Scalar(b, within.getFirst()) / width * width : constantI32(b, 0));
-    loop.replaceAllUsesWith(rotates ? emitRotated(first) : emitPlain(first));
-    loop.erase();
+    llvm::append_range(inits, stages.loop.getInits());
+    carryCursor();
+
+    Known known;
+    for (auto [argument, init] : llvm::zip(body.getArguments(), inits))
+      known[{argument, 0}] = init;
+    for (int64_t round = firstStage; round < 0; ++round)
+      emitRound(known, round);
+    return emitFrom(known, 0);
   }
 
 private:
-  /// Why the loop cannot be rotated, or nothing.
-  StringRef findObstacle() {
-    if (tail.empty())
-      return "it has only one dot";
-    if (hasOrderedAccess(loop))
-      return "it has an atomic, or touches a tensor that the kernel both loads and writes";
-    if (sharesTensorMemory(body))
-      return "its tiles share tensor memory";
-    OpSet early = findEarly(loop, tail);
-    for (Value value : findCrossing(body, tail)) {
-      if (!canBeCarried(value))
-        return "its last dot needs a tile in shared memory that is computed, or has an earlier use";
-      // Tensor memory holds one value of each tile, which early(j) would replace before tail(j -
-      // 1).
-      if (getTensorMemory(value) && early.contains(value.getDefiningOp()))
-        return "its last dot needs a tile in tensor memory that the next iteration starts with";
-    }
-    return "";
-  }
+  /// One of the body's values, for the tile of this number. The steady state is numbered as its
+  /// first round is, which is round `lastStage`.
+  using Instance = std::pair<Value, int64_t>;
+  using Known = DenseMap<Instance, Value>;
+
+  /// What a cursor yields: whether there is a tile, its column and whether it is partial.
+  static constexpr size_t kCursorValues = 3;
 
   SmallVector<Value> emitFind(Scalar from) {
     SmallVector<Value> tile = inlineBlock(b, *cursor.getBody(), Value(from));
@@ -174,104 +69,160 @@ private:
     return tile;
   }
 
-  SmallVector<Value> emitNext(Value column) {
-    return emitFind(Scalar(b, column) + cursor.getType().getWidth());
+  /// Puts the cursor's code in the terminator's place, and carries its values like any others.
+  void carryCursor() {
+    OpBuilder::InsertionGuard guard(b);
+    Operation *yield = body.getTerminator();
+    b.setInsertionPoint(yield);
+    yield->insertOperands(
+        0, emitFind(Scalar(b, stages.loop.getColumn()) + cursor.getType().getWidth()));
+    exists = body.insertArgument(0U, b.getI1Type(), b.getLoc());
+
+    int64_t stage = stages.stageOf.at(yield);
+    for (Operation &op : llvm::drop_begin(body.without_terminator(), stages.order.size() - 1)) {
+      stages.order.insert(llvm::find(stages.order, yield), &op);
+      stages.stageOf[&op] = stage;
+    }
+    llvm::erase(stages.order, yield);
   }
 
-  /// `step` maps a tile's (column, partial) and the state to the next cursor values and state.
-  ValueRange emitWhile(SmallVector<Value> at, ValueRange state,
-                       function_ref<SmallVector<Value>(ValueRange, ValueRange)> step) {
-    llvm::append_range(at, state);
-    auto op = scf::WhileOp::create(
-        b, ValueRange(at).drop_front().getTypes(), at,
-        [&](OpBuilder &, Location, ValueRange arguments) {
-          scf::ConditionOp::create(b, arguments[0], arguments.drop_front());
-        },
-        [&](OpBuilder &, Location, ValueRange arguments) {
-          scf::YieldOp::create(b, step(arguments.take_front(kCursorValues - 1),
-                                       arguments.drop_front(kCursorValues - 1)));
-        });
-    return op.getResults().drop_front(kCursorValues - 1);
+  /// After the first tile, an argument is what the tile before has yielded.
+  Instance resolve(Value value, int64_t tile) const {
+    for (; tile > 0 && isa<BlockArgument>(value) && value.getParentBlock() == &body; --tile)
+      value = body.getTerminator()->getOperand(cast<BlockArgument>(value).getArgNumber());
+    return {value, tile};
   }
 
-  ValueRange emitPlain(ArrayRef<Value> first) {
-    return emitWhile(llvm::to_vector(first), loop.getInits(),
-                     [&](ValueRange tile, ValueRange state) {
-                       auto arguments = llvm::to_vector(llvm::concat<Value>(tile, state));
-                       SmallVector<Value> next;
-                       if (!getSchedule(loop).hasProducer())
-                         next = emitNext(tile[0]);
-                       SmallVector<Value> carried = inlineBlock(b, body, arguments);
-                       if (next.empty())
-                         next = emitNext(tile[0]);
-                       next.append(carried);
-                       return next;
-                     });
+  Value get(const Known &known, Value value, int64_t tile) const {
+    Instance instance = resolve(value, tile);
+    return instance.first.getParentBlock() == &body ? known.at(instance) : instance.first;
   }
 
-  ValueRange emitRotated(ArrayRef<Value> first) {
-    OpSet early = findEarly(loop, tail);
-    OpSet aftermath = findAftermath(loop, tail);
-    auto isEarly = [&](Operation *op) { return early.contains(op); };
-    auto isTail = [&](Operation *op) { return tail.contains(op); };
-    auto isLate = [&](Operation *op) { return !isEarly(op) && !isTail(op); };
-    ValueRange yielded = body.getTerminator()->getOperands();
+  /// Leaves out the tiles from `end` on.
+  void emitRound(Known &known, int64_t round, int64_t end = INT64_MAX) {
+    for (Operation *op : stages.order) {
+      int64_t tile = round - stages.stageOf.at(op);
+      if (tile < 0 || tile >= end)
+        continue;
+      IRMapping mapping;
+      for (Value input : getInputs(op))
+        mapping.map(input, get(known, input, tile));
+      Stages::removeAttributes(b.clone(*op, mapping));
+      for (Value result : op->getResults())
+        known[{result, tile}] = mapping.lookup(result);
+    }
+  }
 
-    SetVector<Value> crossing = findCrossing(body, tail);
-
-    auto branch = scf::IfOp::create(b, loop.getResultTypes(), first[0], /*addThenBlock=*/true,
-                                    /*addElseBlock=*/true);
+  /// The rest of the loop, once so many tiles have `started`.
+  SmallVector<Value> emitFrom(Known known, int64_t started) {
+    if (started == lastStage)
+      return emitEpilogue(emitSteadyState(known), started);
+    auto branch = scf::IfOp::create(b, stages.loop.getResultTypes(), get(known, exists, started),
+                                    /*addThenBlock=*/true, /*addElseBlock=*/true);
+    OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToStart(branch.elseBlock());
-    scf::YieldOp::create(b, loop.getInits());
+    scf::YieldOp::create(b, emitEpilogue(known, started));
     b.setInsertionPointToStart(branch.thenBlock());
-
-    IRMapping prologue;
-    prologue.map(body.getArguments(), first.drop_front());
-    prologue.map(loop.getCarried(), loop.getInits());
-    clone(isEarly, prologue);
-    SmallVector<Value> second = emitNext(first[1]);
-    clone(isLate, prologue);
-
-    auto step = [&](ValueRange tile, ValueRange state) {
-      IRMapping previous;
-      IRMapping current;
-      auto carryOver = [&] { current.map(loop.getCarried(), lookUp(yielded, previous)); };
-      previous.map(crossing, state);
-      current.map(body.getArguments(), tile);
-      carryOver();
-      clone(isEarly, current);
-      clone([&](Operation *op) { return isTail(op) && !aftermath.contains(op); }, previous);
-      carryOver();
-      // Found here, the next tile costs nothing: the MMAs have started and none has finished.
-      SmallVector<Value> next = emitNext(tile[0]);
-      clone(isLate, current);
-      clone([&](Operation *op) { return aftermath.contains(op); }, previous);
-      carryOver();
-      next.append(lookUp(crossing.getArrayRef(), current));
-      return next;
-    };
-    ValueRange last = emitWhile(second, lookUp(crossing.getArrayRef(), prologue), step);
-
-    IRMapping epilogue;
-    epilogue.map(crossing, last);
-    clone(isTail, epilogue);
-    scf::YieldOp::create(b, lookUp(yielded, epilogue));
+    emitRound(known, started);
+    scf::YieldOp::create(b, emitFrom(known, started + 1));
     return branch.getResults();
   }
 
-  void clone(function_ref<bool(Operation *)> isWanted, IRMapping &mapping) {
-    for (Operation &op : body.without_terminator())
-      if (isWanted(&op))
-        b.clone(op, mapping);
+  /// Adds the instance if an earlier round has computed it, and then also the one that will take
+  /// its place a round later.
+  void addToState(SetVector<Instance> &state, Value needed, int64_t forTile) const {
+    auto [value, tile] = resolve(needed, forTile);
+    if (value.getParentBlock() != &body)
+      return;
+    Operation *op = value.getDefiningOp();
+    if ((!op || tile + stages.stageOf.at(op) < lastStage) && state.insert({value, tile}))
+      addToState(state, value, tile + 1);
   }
 
-  TileLoopOp loop;
+  /// What the steady state carries: the cursor's values, what lags, and then the rest.
+  SetVector<Instance> findState() const {
+    SetVector<Instance> state;
+    auto add = [&](ValueRange values, int64_t stage) {
+      for (Value value : values)
+        addToState(state, value, lastStage - stage);
+    };
+    auto addInputs = [&](int64_t leastStage) {
+      for (Operation *op : stages.order)
+        if (int64_t stage = stages.stageOf.at(op); stage >= leastStage)
+          add(getInputs(op).getArrayRef(), stage);
+    };
+    add(body.getArguments().take_front(kCursorValues), 0);
+    addInputs(1);
+    add(body.getArguments(), 0);
+    addInputs(firstStage);
+    return state;
+  }
+
+  Known emitSteadyState(const Known &before) {
+    SetVector<Instance> state = findState();
+    auto pack = [&](const Known &known, int64_t shift) {
+      return llvm::map_to_vector(state, [&](const Instance &instance) {
+        return get(known, instance.first, instance.second + shift);
+      });
+    };
+    auto unpack = [&](ValueRange values) {
+      Known known;
+      for (auto [instance, value] : llvm::zip(state, values))
+        known[instance] = value;
+      return known;
+    };
+    SmallVector<Value> inits = pack(before, 0);
+    auto loop = scf::WhileOp::create(
+        b, ValueRange(inits).getTypes(), inits,
+        [&](OpBuilder &, Location, ValueRange arguments) {
+          scf::ConditionOp::create(b, get(unpack(arguments), exists, lastStage), arguments);
+        },
+        [&](OpBuilder &, Location, ValueRange arguments) {
+          Known known = unpack(arguments);
+          emitRound(known, lastStage);
+          scf::YieldOp::create(b, pack(known, 1));
+        });
+    return unpack(loop.getResults());
+  }
+
+  SmallVector<Value> emitEpilogue(Known known, int64_t tiles) {
+    for (int64_t round = tiles; round < tiles + lastStage; ++round)
+      emitRound(known, round, tiles);
+    return llvm::map_to_vector(body.getArguments().drop_front(kCursorValues),
+                               [&](Value carried) { return get(known, carried, tiles); });
+  }
+
+  Stages stages;
   CursorOp cursor;
   WithinOp within;
   Block &body;
   ImplicitLocOpBuilder b;
-  OpSet tail;
+  int64_t firstStage = 0;
+  int64_t lastStage = 0;
+  Value exists;
 };
+
+LogicalResult expandLoop(TileLoopOp loop) {
+  auto within = loop.getTiles().getDefiningOp<WithinOp>();
+  auto cursor = (within ? within.getTiles() : loop.getTiles()).getDefiningOp<CursorOp>();
+  if (!cursor)
+    return loop.emitOpError("needs a cursor: solve or plan its mask first");
+  Stages stages(loop);
+  if (std::optional<Stages::Obstacle> obstacle = stages.findObstacle())
+    return obstacle->op->emitOpError("cannot be pipelined so: ") << obstacle->reason;
+  IRRewriter(loop).replaceOp(loop, Expander(stages, cursor, within).run());
+  return success();
+}
+
+/// The first in the kernel, and so an outermost one. Null if there is none.
+TileLoopOp findTileLoop(KernelOp kernel) {
+  TileLoopOp first;
+  kernel.walk<WalkOrder::PreOrder>([&](TileLoopOp loop) {
+    first = loop;
+    return WalkResult::interrupt();
+  });
+  return first;
+}
 
 /// Moves loads that only a loop needs under its guard, so that an empty work item loads nothing.
 void sinkLoads(scf::IfOp branch) {
@@ -279,7 +230,9 @@ void sinkLoads(scf::IfOp branch) {
   auto isInside = [&](Operation *user) { return taken.isAncestor(user->getParentRegion()); };
   for (Operation *op = branch->getPrevNode(); op;) {
     Operation *candidate = std::exchange(op, op->getPrevNode());
-    if (isa<LoadOp, ReadOp>(candidate) && llvm::all_of(candidate->getUsers(), isInside))
+    // Tensor memory may be overwritten before the branch.
+    if (isa<LoadOp, ReadOp>(candidate) && !getTensorMemory(candidate->getOperand(0)) &&
+        llvm::all_of(candidate->getUsers(), isInside))
       candidate->moveBefore(&taken.front().front());
   }
 }
@@ -287,17 +240,10 @@ void sinkLoads(scf::IfOp branch) {
 struct PipelineLoops : impl::PipelineLoopsBase<PipelineLoops> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
-    ScheduleAttr schedule = kernel.getSchedule();
-    WalkResult result = kernel.walk([&](TileLoopOp loop) -> WalkResult {
-      auto within = loop.getTiles().getDefiningOp<WithinOp>();
-      auto cursor = (within ? within.getTiles() : loop.getTiles()).getDefiningOp<CursorOp>();
-      if (!cursor)
-        return loop.emitOpError("needs a cursor: solve or plan its mask first");
-      Pipeliner(loop, cursor).run(schedule.hasProducer() ? schedule.getLag() : 0);
-      return WalkResult::advance();
-    });
-    if (result.wasInterrupted())
-      return signalPassFailure();
+    // An inner loop is one op to the stages of the outer, so that is expanded first.
+    while (TileLoopOp loop = findTileLoop(kernel))
+      if (failed(expandLoop(loop)))
+        return signalPassFailure();
     kernel.walk([](WithinOp within) { within.erase(); });
     kernel.walk([](CursorOp cursor) { cursor.erase(); });
     kernel.walk(sinkLoads);

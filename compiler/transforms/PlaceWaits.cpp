@@ -4,7 +4,8 @@
 //   release    as early as possible: after the last read of the slot has finished
 //   turns      around each run of MMAs that start together, if the schedule asks for ping-pong
 //
-// No MMA stays in flight past the end of its block. Only sm90 has awaits and turns.
+// No MMA stays in flight past the end of its block, but a loop may carry a slot on. Only sm90 has
+// awaits and turns.
 
 #include "compiler/support/Regions.h"
 #include "compiler/support/Roles.h"
@@ -33,7 +34,7 @@ bool replacesOperand(Operation &op, MmaOp mma) {
 /// Whether `op` takes a slot of a ring that `mma` reads. That may be the very same slot.
 bool reusesRing(Operation &op, MmaOp mma) {
   return isa<AcquireOp, WaitOp>(op) && llvm::any_of(mma.getOperands(), [&](Value operand) {
-           auto wait = operand.getDefiningOp<WaitOp>();
+           auto wait = dyn_cast_if_present<WaitOp>(getSlotSource(operand));
            return wait && wait.getChannel() == op.getOperand(0);
          });
 }
@@ -121,20 +122,29 @@ Operation *getCompletion(Operation *user) {
   return user;
 }
 
-void placeRelease(WaitOp wait, Block &block) {
-  Operation *last = wait->getBlock() == &block ? wait.getOperation() : nullptr;
-  for (Operation *user : wait->getUsers()) {
+void placeRelease(Value slot, Block &block) {
+  Operation *last = slot.getParentBlock() == &block ? slot.getDefiningOp() : nullptr;
+  for (Operation *user : slot.getUsers()) {
     Operation *end = block.findAncestorOpInBlock(*getCompletion(user));
     if (end && (!last || last->isBeforeInBlock(end)))
       last = end;
   }
+  if (isa_and_present<scf::WhileOp, scf::YieldOp>(last) &&
+      llvm::is_contained(last->getOperands(), slot))
+    return;
   if (auto branch = dyn_cast_if_present<scf::IfOp>(last); branch && branch.elseBlock()) {
-    placeRelease(wait, *branch.thenBlock());
-    placeRelease(wait, *branch.elseBlock());
+    placeRelease(slot, *branch.thenBlock());
+    placeRelease(slot, *branch.elseBlock());
     return;
   }
   OpBuilder b(&block, last ? std::next(last->getIterator()) : block.begin());
-  ReleaseOp::create(b, wait.getLoc(), wait);
+  ReleaseOp::create(b, slot.getLoc(), slot);
+}
+
+void releaseCarriedSlots(scf::WhileOp loop) {
+  for (Value value : llvm::concat<Value>(ValueRange(loop.getAfterArguments()), loop.getResults()))
+    if (TileType tile = getTileType(value); tile && tile.isShared())
+      placeRelease(value, *value.getParentBlock());
 }
 
 /// The other consumers' rows of an exchanged tile may come late, so other MMAs start first.
@@ -156,6 +166,7 @@ struct PlaceWaits : impl::PlaceWaitsBase<PlaceWaits> {
         startLookupsEarly(*block);
       });
       role.walk([](WaitOp wait) { placeRelease(wait, *wait->getBlock()); });
+      role.walk(releaseCarriedSlots);
     }
   }
 };

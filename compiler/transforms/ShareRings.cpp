@@ -3,8 +3,8 @@
 // sharing needs no other synchronization.
 //
 // Two loads of one loop keep their own rings, since sharing would halve how far they are fetched
-// ahead. So does whatever a later pass moves: a loop's tiles under `lag`, and its loads without a
-// producer.
+// ahead. So do a loop's loads without a producer, which kiln-prefetch-loads moves. The stages that
+// a loop gets later keep to its rings.
 
 #include "compiler/support/Lifetimes.h"
 #include "compiler/support/Regions.h"
@@ -50,13 +50,12 @@ bool canShareRing(Operation *a, Operation *b, const Lifetimes &lifetimes) {
       a->getResult(0).getType() != b->getResult(0).getType() ||
       findSlotLifetime(a, lifetimes).overlaps(findSlotLifetime(b, lifetimes)))
     return false;
-  ScheduleAttr schedule = getSchedule(a);
+  if (isa<ExchangeOp>(a))
+    return true;
   auto first = a->getParentOfType<TileLoopOp>();
   auto second = b->getParentOfType<TileLoopOp>();
   bool inOneLoop = first && second && (first->isAncestor(second) || second->isAncestor(first));
-  if (isa<ExchangeOp>(a))
-    return !inOneLoop || schedule.getLag() == 0;
-  return !inOneLoop && (schedule.hasProducer() || (!first && !second)) &&
+  return !inOneLoop && (getSchedule(a).hasProducer() || (!first && !second)) &&
          getEngine(cast<LoadOp>(a)) == getEngine(cast<LoadOp>(b));
 }
 

@@ -2,11 +2,12 @@
 // channels or touch a slot that it does not hold, provided that all roles take the same branches.
 //
 //   - Any two roles meet the channels between them in the same order, under the same nesting of
-//     loops and branches. A loan of tensor memory may be made early, and what the consumers
+//     loops and branches. Tensor memory may be lent early, and what the consumers
 //     fill is waited for late, so each such channel is matched alone.
 //     Consumers that load for themselves wait only at barriers, and so in any order.
 //   - Every slot is handed back exactly once on every path, is not used afterwards, and is not
-//     still being read by an MMA. A role holds no more slots than their ring has.
+//     still being read by an MMA. A role holds no more slots than their ring has. A loop may
+//     carry a slot, if each iteration leaves one of the same ring in its place.
 //   - An await names the oldest MMA in flight, and counts the others correctly.
 //   - Turns are taken and passed alternately.
 
@@ -29,14 +30,48 @@ struct Holdings {
   SmallVector<Value> slots;
   SmallVector<AsyncMmaOp> inFlight;
   bool hasTurn = false;
-  bool operator==(const Holdings &) const = default;
+
+  bool operator==(const Holdings &other) const {
+    return std::ranges::is_permutation(slots, other.slots) && inFlight == other.inFlight &&
+           hasTurn == other.hasTurn;
+  }
 };
 
 LogicalResult verifyBlock(Block &block, Holdings &held);
 
-Value findChannelOf(Value slot) { return slot.getDefiningOp()->getOperand(0); }
+Value findChannelOf(Value slot) { return getSlotSource(slot)->getOperand(0); }
+
+/// The slots among `from` are known as `to` from here on, unless that would change their ring.
+Holdings passOn(Holdings held, ValueRange from, ValueRange to) {
+  for (auto [old, passed] : llvm::zip(from, to))
+    if (auto *slot = llvm::find(held.slots, old);
+        slot != held.slots.end() && findChannelOf(old) == findChannelOf(passed))
+      *slot = passed;
+  return held;
+}
+
+LogicalResult refuseUnevenPaths(Operation *op) {
+  return op->emitOpError("does not leave the same slots, MMAs and turn on every path");
+}
+
+LogicalResult verifyLoop(scf::WhileOp loop, Holdings &held) {
+  Holdings atEntry = passOn(held, loop.getInits(), loop.getBeforeArguments());
+  Holdings atTest = atEntry;
+  if (failed(verifyBlock(*loop.getBeforeBody(), atTest)))
+    return failure();
+  ValueRange passed = loop.getConditionOp().getArgs();
+  held = passOn(atTest, passed, loop.getResults());
+  Holdings inBody = passOn(atTest, passed, loop.getAfterArguments());
+  if (failed(verifyBlock(*loop.getAfterBody(), inBody)))
+    return failure();
+  if (passOn(inBody, loop.getYieldOp().getOperands(), loop.getBeforeArguments()) != atEntry)
+    return refuseUnevenPaths(loop);
+  return success();
+}
 
 LogicalResult verifyRegions(Operation &op, Holdings &held) {
+  if (auto loop = dyn_cast<scf::WhileOp>(op))
+    return verifyLoop(loop, held);
   SmallVector<Holdings> outcomes(op.getNumRegions(), held);
   for (auto [region, outcome] : llvm::zip(op.getRegions(), outcomes))
     if (!region.empty() && failed(verifyBlock(region.front(), outcome)))
@@ -44,13 +79,13 @@ LogicalResult verifyRegions(Operation &op, Holdings &held) {
   if (isa<scf::IfOp>(op))
     held = outcomes[0];
   if (llvm::any_of(outcomes, [&](const Holdings &outcome) { return outcome != held; }))
-    return op.emitOpError("does not leave the same slots, MMAs and turn on every path");
+    return refuseUnevenPaths(&op);
   return success();
 }
 
 LogicalResult verifyOp(Operation &op, Holdings &held) {
   for (Value operand : op.getOperands())
-    if (isa_and_present<WaitOp, AcquireOp>(operand.getDefiningOp()) &&
+    if (getTileType(operand) && isa_and_present<WaitOp, AcquireOp>(getSlotSource(operand)) &&
         !llvm::is_contained(held.slots, operand))
       return op.emitOpError("uses a slot that was already handed back");
 

@@ -1,32 +1,29 @@
 // RUN: %{opt} %s --kiln-pipeline-loops --split-input-file --verify-diagnostics \
 // RUN:   | FileCheck %s --implicit-check-not=kiln.mma --implicit-check-not=kiln.cursor
 
-!tensor = !kiln.tensor<?x?xf16>
 !tile = !kiln.tile<64x64xf16>
 !acc = !kiln.tile<64x64xf32>
-!vector = !kiln.tile<1x64xf32, #kiln.shared<swizzle = 0>>
 
-// With one MMA there is nothing to overlap, whatever the lag.
+// Without attributes, every op is in stage 0.
 // CHECK-LABEL: @plain
 // CHECK:      %[[V:.*]]:2 = "test.values"
 // CHECK:      %[[FIRST:.*]]:3 = "test.find"(%c0_i32)
-// CHECK-NEXT: %[[LOOP:.*]]:3 = scf.while (%[[FOUND:.*]] = %[[FIRST]]#0, %{{.*}} = %[[FIRST]]#1, %{{.*}} = %[[FIRST]]#2, %{{.*}} = %[[V]]#1)
+// CHECK-NEXT: %[[LOOP:.*]]:4 = scf.while (%[[FOUND:.*]] = %[[FIRST]]#0, %{{.*}} = %[[FIRST]]#1, %{{.*}} = %[[FIRST]]#2, %{{.*}} = %[[V]]#1)
 // CHECK-NEXT:   scf.condition(%[[FOUND]])
-// CHECK:      ^bb0(%[[COLUMN:.*]]: i32, %[[PARTIAL:.*]]: i1, %[[ACC:.*]]: !kiln.tile<64x64xf32>):
+// CHECK:      ^bb0(%{{.*}}: i1, %[[COLUMN:.*]]: i32, %[[PARTIAL:.*]]: i1, %[[ACC:.*]]: !kiln.tile<64x64xf32>):
 // CHECK-NEXT:   "test.visit"(%[[COLUMN]], %[[PARTIAL]])
 // CHECK-NEXT:   %[[SUM:.*]] = kiln.mma {{.*}} plus %[[ACC]]
 // CHECK:        %[[FROM:.*]] = arith.addi %[[COLUMN]], %c64_i32
 // CHECK-NEXT:   %[[NEXT:.*]]:3 = "test.find"(%[[FROM]])
 // CHECK-NEXT:   scf.yield %[[NEXT]]#0, %[[NEXT]]#1, %[[NEXT]]#2, %[[SUM]]
-// CHECK:      "test.use"(%[[LOOP]]#2)
-kiln.kernel @plain() schedule <lag = 1> {
+// CHECK:      "test.use"(%[[LOOP]]#3)
+kiln.kernel @plain() schedule <> {
   %a, %zeros = "test.values"() : () -> (!tile, !acc)
   %tiles = kiln.cursor : <64> {
   ^bb0(%from: i32):
     %found, %start, %partial = "test.find"(%from) : (i32) -> (i1, i32, i1)
     kiln.yield %found, %start, %partial : i1, i32, i1
   }
-  // expected-remark @+1 {{lag=1 has no effect on this loop: it has only one dot}}
   %sum = kiln.tile_loop %tiles : <64> carrying(%zeros) : !acc {
   ^bb0(%column: i32, %partial: i1, %acc: !acc):
     "test.visit"(%column, %partial) : (i32, i1) -> ()
@@ -36,186 +33,55 @@ kiln.kernel @plain() schedule <lag = 1> {
   "test.use"(%sum) : (!acc) -> ()
 }
 
-// CHECK-LABEL: @rotated
-// CHECK-SAME:    %[[Q:.*]]: !kiln.tensor<?x?xf16>, %[[K:.*]]: !kiln.tensor<?x?xf16>, %[[V:.*]]: !kiln.tensor<?x?xf16>
-// CHECK:      %[[ZEROS:.*]] = "test.value"
-// CHECK:      %[[FIRST:.*]]:3 = "test.find"
-// CHECK-NEXT: scf.if %[[FIRST]]#0
-//               An empty work item loads nothing.
-// CHECK-NEXT:   kiln.load %[[Q]]
-//               head(0)
-// CHECK-NEXT:   kiln.load %[[K]][%[[FIRST]]#1,
-// CHECK-NEXT:   kiln.mma {{.*}} transposed
-// CHECK:        "test.softmax"
-// CHECK:        %[[LAST:.*]]:5 = scf.while
-// CHECK:        ^bb0(%[[COLUMN:.*]]: i32, %{{.*}}: i1, %[[PREVIOUS:.*]]: i32, %[[P:.*]]: !kiln.tile<64x64xf16>, %[[ACC:.*]]: !kiln.tile<64x64xf32>):
-//                 early(j), tail(j - 1), late(j)
-// CHECK-NEXT:     kiln.load %[[K]][%[[COLUMN]],
-// CHECK-NEXT:     %[[S:.*]] = kiln.mma {{.*}} transposed
-// CHECK-NEXT:     %[[VALUES:.*]] = kiln.load %[[V]][%[[PREVIOUS]],
-// CHECK-NEXT:     %[[O:.*]] = kiln.mma %[[P]], %[[VALUES]] plus %[[ACC]]
-// CHECK:          %[[NEXT:.*]]:3 = "test.find"
-// CHECK-NEXT:     %[[WEIGHTS:.*]] = "test.softmax"(%[[S]])
-// CHECK-NEXT:     %[[RESCALED:.*]] = kiln.map(%[[O]])
-// CHECK:          scf.yield %[[NEXT]]#0, %[[NEXT]]#1, %[[NEXT]]#2, %[[COLUMN]], %[[WEIGHTS]], %[[RESCALED]]
-//               tail(last)
-// CHECK:        kiln.load %[[V]][%[[LAST]]#2,
-// CHECK-NEXT:   %[[RESULT:.*]] = kiln.mma %[[LAST]]#3, %{{.*}} plus %[[LAST]]#4
-// CHECK-NEXT:   scf.yield %[[RESULT]]
-// CHECK-NEXT: } else {
-// CHECK-NEXT:   scf.yield %[[ZEROS]]
-kiln.kernel @rotated(%Q: !tensor, %K: !tensor, %V: !tensor, %i: i32) schedule <lag = 1> {
-  %zeros = "test.value"() : () -> !acc
-  %q = kiln.load %Q[%i, %i] : !tensor -> !tile
+// Each tile's value takes three rounds to reach the sum. With one tile, there is no steady state.
+// CHECK-LABEL: @three_stages
+// CHECK:      %[[TILE0:.*]]:3 = "test.find"
+// CHECK-NEXT: scf.if %[[TILE0]]#0
+// CHECK-NEXT:   %[[A0:.*]] = "test.a"(%[[TILE0]]#1)
+// CHECK:        %[[TILE1:.*]]:3 = "test.find"
+// CHECK-NEXT:   scf.if %[[TILE1]]#0
+// CHECK-NEXT:     %[[B0:.*]] = "test.b"(%[[A0]])
+// CHECK-NEXT:     %[[A1:.*]] = "test.a"(%[[TILE1]]#1)
+// CHECK:          %[[LAST:.*]]:7 = scf.while {{.*}} = %[[A0]], %{{.*}} = %[[A1]], %{{.*}} = %[[B0]], %{{.*}} = %arg0)
+// CHECK:          ^bb0(%{{.*}}: i1, %[[COLUMN:.*]]: i32, %{{.*}}: i1, %[[OLDER:.*]]: f32, %[[OLD:.*]]: f32, %[[B:.*]]: f32, %[[SUM:.*]]: f32):
+// CHECK-NEXT:       %[[NEXT_SUM:.*]] = "test.c"(%[[OLDER]], %[[B]], %[[SUM]])
+// CHECK-NEXT:       %[[NEXT_B:.*]] = "test.b"(%[[OLD]])
+// CHECK-NEXT:       %[[NEW:.*]] = "test.a"(%[[COLUMN]])
+// CHECK:            scf.yield {{.*}}, %[[OLD]], %[[NEW]], %[[NEXT_B]], %[[NEXT_SUM]] :
+// CHECK:          %[[NEARLY:.*]] = "test.c"(%[[LAST]]#3, %[[LAST]]#5, %[[LAST]]#6)
+// CHECK-NEXT:     %[[LAST_B:.*]] = "test.b"(%[[LAST]]#4)
+// CHECK-NEXT:     %[[TOTAL:.*]] = "test.c"(%[[LAST]]#4, %[[LAST_B]], %[[NEARLY]])
+// CHECK-NEXT:     scf.yield %[[TOTAL]]
+// CHECK-NEXT:   } else {
+// CHECK-NEXT:     %[[ONLY_B:.*]] = "test.b"(%[[A0]])
+// CHECK-NEXT:     %[[ONLY:.*]] = "test.c"(%[[A0]], %[[ONLY_B]], %arg0)
+// CHECK-NEXT:     scf.yield %[[ONLY]]
+// CHECK:      } else {
+// CHECK-NEXT:   scf.yield %arg0
+kiln.kernel @three_stages(%zero: f32) schedule <> {
   %tiles = kiln.cursor : <64> {
   ^bb0(%from: i32):
     %found, %start, %partial = "test.find"(%from) : (i32) -> (i1, i32, i1)
     kiln.yield %found, %start, %partial : i1, i32, i1
   }
-  %out = kiln.tile_loop %tiles : <64> carrying(%zeros) : !acc {
-  ^bb0(%column: i32, %partial: i1, %acc: !acc):
-    %k = kiln.load %K[%column, %i] : !tensor -> !tile
-    %v = kiln.load %V[%column, %i] : !tensor -> !tile
-    %s = kiln.mma %q, %k transposed : !tile, !tile -> !acc
-    %p = "test.softmax"(%s) : (!acc) -> !tile
-    %rescaled = kiln.map(%acc) : (!acc) -> !acc {
-    ^bb0(%x: f32):
-      kiln.yield %x : f32
-    }
-    %o = kiln.mma %p, %v plus %rescaled : !tile, !tile -> !acc
-    kiln.yield %o : !acc
-  }
-}
-
-// CHECK-LABEL: @the_accumulators_update_lags_too
-// CHECK:      kiln.mma {{.*}} transposed
-// CHECK-NOT:  kiln.map
-// CHECK:      scf.while
-// CHECK:        kiln.mma {{.*}} transposed
-// CHECK-NEXT:   %[[RESCALED:.*]] = kiln.map
-// CHECK:        kiln.mma {{.*}} plus %[[RESCALED]]
-// CHECK:        "test.softmax"
-// CHECK-NEXT:   scf.yield
-// CHECK:      %[[RESCALED:.*]] = kiln.map
-// CHECK:      kiln.mma {{.*}} plus %[[RESCALED]]
-kiln.kernel @the_accumulators_update_lags_too() schedule <lag = 2> {
-  %a, %zeros, %flag = "test.values"() : () -> (!tile, !acc, i1)
-  %tiles = kiln.cursor : <64> {
-  ^bb0(%from: i32):
-    kiln.yield %flag, %from, %flag : i1, i32, i1
-  }
-  %out = kiln.tile_loop %tiles : <64> carrying(%zeros) : !acc {
-  ^bb0(%column: i32, %partial: i1, %acc: !acc):
-    %s = kiln.mma %a, %a transposed : !tile, !tile -> !acc
-    %p = "test.softmax"(%s) : (!acc) -> !tile
-    %rescaled = kiln.map(%acc) : (!acc) -> !acc {
-    ^bb0(%x: f32):
-      kiln.yield %x : f32
-    }
-    %o = kiln.mma %p, %a plus %rescaled : !tile, !tile -> !acc
-    kiln.yield %o : !acc
-  }
-}
-
-// CHECK-LABEL: @a_head_that_needs_the_previous_tail_follows_it
-// CHECK:      kiln.mma {{.*}} transposed
-// CHECK:      scf.while
-// CHECK:        %[[TAIL:.*]] = kiln.mma %{{[^ ]*}}, %{{[^ ]*}} plus
-// CHECK:        kiln.mma {{.*}} transposed plus %[[TAIL]]
-// CHECK:      kiln.mma
-kiln.kernel @a_head_that_needs_the_previous_tail_follows_it() schedule <lag = 1> {
-  %a, %zeros, %flag = "test.values"() : () -> (!tile, !acc, i1)
-  %tiles = kiln.cursor : <64> {
-  ^bb0(%from: i32):
-    kiln.yield %flag, %from, %flag : i1, i32, i1
-  }
-  %out = kiln.tile_loop %tiles : <64> carrying(%zeros) : !acc {
-  ^bb0(%column: i32, %partial: i1, %acc: !acc):
-    %first = kiln.mma %a, %a transposed plus %acc : !tile, !tile -> !acc
-    %second = kiln.mma %a, %a plus %first : !tile, !tile -> !acc
-    kiln.yield %second : !acc
-  }
-}
-
-// CHECK-LABEL: @no_lag
-// CHECK:         scf.while
-// CHECK-COUNT-2:   kiln.mma
-kiln.kernel @no_lag() schedule <lag = 0> {
-  %a, %flag = "test.values"() : () -> (!tile, i1)
-  %tiles = kiln.cursor : <64> {
-  ^bb0(%from: i32):
-    kiln.yield %flag, %from, %flag : i1, i32, i1
-  }
-  kiln.tile_loop %tiles : <64> {
-  ^bb0(%column: i32, %partial: i1):
-    %first = kiln.mma %a, %a transposed : !tile, !tile -> !acc
-    %second = kiln.mma %a, %a : !tile, !tile -> !acc
-    kiln.yield
-  }
-}
-
-// The tail would need a slot from the iteration before.
-// CHECK-LABEL: @not_if_one_load_feeds_both_mmas
-// CHECK:         scf.while
-// CHECK-COUNT-2:   kiln.mma
-kiln.kernel @not_if_one_load_feeds_both_mmas(%t: !tensor) schedule <lag = 1> {
-  %a, %flag = "test.values"() : () -> (!tile, i1)
-  %tiles = kiln.cursor : <64> {
-  ^bb0(%from: i32):
-    kiln.yield %flag, %from, %flag : i1, i32, i1
-  }
-  // expected-remark @+1 {{lag=1 has no effect on this loop: its last dot needs a tile in shared memory}}
-  kiln.tile_loop %tiles : <64> {
-  ^bb0(%column: i32, %partial: i1):
-    %b = kiln.load %t[%column, %column] : !tensor -> !tile
-    %first = kiln.mma %a, %b transposed : !tile, !tile -> !acc
-    %second = kiln.mma %a, %b : !tile, !tile -> !acc
-    kiln.yield
-  }
-}
-
-// A vector and a window lag with the map that takes them. This loop also carries nothing.
-// CHECK-LABEL: @what_only_the_tail_reads_lags_with_it
-// CHECK:      kiln.mma {{.*}} transposed
-// CHECK:      scf.while
-// CHECK:        kiln.mma {{.*}} transposed
-// CHECK-NEXT:   kiln.stage
-// CHECK-NEXT:   kiln.read
-// CHECK-NEXT:   kiln.column_window
-// CHECK-NEXT:   kiln.mma
-// CHECK:      kiln.mma
-kiln.kernel @what_only_the_tail_reads_lags_with_it() schedule <lag = 1> {
-  %vectors = kiln.channel : <2, !vector>
-  %a, %flag = "test.values"() : () -> (!tile, i1)
-  %row, %limit = "test.values"() : () -> (!kiln.tile<1x64xf32>, !kiln.tile<64x1xi32>)
-  %tiles = kiln.cursor : <64> {
-  ^bb0(%from: i32):
-    kiln.yield %flag, %from, %flag : i1, i32, i1
-  }
-  kiln.tile_loop %tiles : <64> {
-  ^bb0(%column: i32, %partial: i1):
-    %slot = kiln.stage %row via %vectors : <1x64xf32> via <2, !vector>
-    %bias = kiln.read %slot : !vector -> <1x64xf32>
-    %window = kiln.column_window %limit, %limit at %column : <64x1xi32> -> <64x64xi1>
-    %first = kiln.mma %a, %a transposed : !tile, !tile -> !acc
-    %second = kiln.mma %a, %a : !tile, !tile -> !acc
-    %result = kiln.map(%second, %bias, %window) : (!acc, !kiln.tile<1x64xf32>, !kiln.tile<64x64xi1>) -> !acc {
-    ^bb0(%x: f32, %b: f32, %visible: i1):
-      kiln.yield %x : f32
-    }
-    kiln.yield
+  %total = kiln.tile_loop %tiles : <64> carrying(%zero) : f32 {
+  ^bb0(%column: i32, %partial: i1, %sum: f32):
+    %a = "test.a"(%column) {order = 2} : (i32) -> f32
+    %b = "test.b"(%a) {stage = 1, order = 1} : (f32) -> f32
+    %c = "test.c"(%a, %b, %sum) {stage = 2} : (f32, f32, f32) -> f32
+    kiln.yield {order = 3} %c : f32
   }
 }
 
 // CHECK-LABEL: @nested_loops_share_a_cursor
 // CHECK:      scf.while
-// CHECK:      ^bb0(%[[OUTER:.*]]: i32, %{{.*}}: i1):
+// CHECK:      ^bb0(%{{.*}}: i1, %[[OUTER:.*]]: i32, %{{.*}}: i1):
 // CHECK:        scf.while
-// CHECK:        ^bb0(%[[INNER:.*]]: i32, %{{.*}}: i1):
+// CHECK:        ^bb0(%{{.*}}: i1, %[[INNER:.*]]: i32, %{{.*}}: i1):
 // CHECK-NEXT:     "test.visit"(%[[OUTER]], %[[INNER]])
 // CHECK:          arith.addi %[[INNER]], %c64_i32
 // CHECK:        arith.addi %[[OUTER]], %c64_i32
-kiln.kernel @nested_loops_share_a_cursor() schedule <lag = 1> {
+kiln.kernel @nested_loops_share_a_cursor() schedule <> {
   %flag = "test.value"() : () -> i1
   %tiles = kiln.cursor : <64> {
   ^bb0(%from: i32):
@@ -239,6 +105,138 @@ kiln.kernel @unsolved() schedule <> {
   // expected-error @+1 {{needs a cursor: solve or plan its mask first}}
   kiln.tile_loop %tiles : <64> {
   ^bb0(%column: i32, %partial: i1):
+    kiln.yield
+  }
+}
+
+// -----
+
+kiln.kernel @before_its_input() schedule <> {
+  %flag = "test.value"() : () -> i1
+  %tiles = kiln.cursor : <64> {
+  ^bb0(%from: i32):
+    kiln.yield %flag, %from, %flag : i1, i32, i1
+  }
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%column: i32, %partial: i1):
+    %a = "test.a"() {stage = 1} : () -> f32
+    // expected-error @+1 {{cannot be pipelined so: an op would run before one that it depends on}}
+    "test.b"(%a) : (f32) -> ()
+    kiln.yield
+  }
+}
+
+// -----
+
+kiln.kernel @before_its_tile_is_found() schedule <> {
+  %flag = "test.value"() : () -> i1
+  %tiles = kiln.cursor : <64> {
+  ^bb0(%from: i32):
+    kiln.yield %flag, %from, %flag : i1, i32, i1
+  }
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%column: i32, %partial: i1):
+    // expected-error @+1 {{an op would run before one that it depends on}}
+    %twice = arith.addi %column, %column {stage = -1} : i32
+    kiln.yield
+  }
+}
+
+// -----
+
+kiln.kernel @found_too_late() schedule <> {
+  %flag = "test.value"() : () -> i1
+  %tiles = kiln.cursor : <64> {
+  ^bb0(%from: i32):
+    kiln.yield %flag, %from, %flag : i1, i32, i1
+  }
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%column: i32, %partial: i1):
+    // expected-error @+1 {{the next tile must be found by stage 0}}
+    kiln.yield {stage = 1}
+  }
+}
+
+// -----
+
+kiln.kernel @checked_ahead(%n: i64) schedule <> {
+  %flag = "test.value"() : () -> i1
+  %tiles = kiln.cursor : <64> {
+  ^bb0(%from: i32):
+    kiln.yield %flag, %from, %flag : i1, i32, i1
+  }
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%column: i32, %partial: i1):
+    // expected-error @+1 {{that check nothing can run ahead of their tile}}
+    %safe = kiln.checked %n unless %flag report %n [] {stage = -1}
+    kiln.yield
+  }
+}
+
+// -----
+
+kiln.kernel @without_a_producer() schedule <sm = 80> {
+  %flag = "test.value"() : () -> i1
+  %tiles = kiln.cursor : <64> {
+  ^bb0(%from: i32):
+    kiln.yield %flag, %from, %flag : i1, i32, i1
+  }
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%column: i32, %partial: i1):
+    // expected-error @+1 {{consumers that load for themselves have only stage 0}}
+    "test.a"() {stage = 1} : () -> ()
+    kiln.yield
+  }
+}
+
+// -----
+
+kiln.kernel @carried_view(%t: !kiln.tensor<?x?xf16>) schedule <> {
+  %flag = "test.value"() : () -> i1
+  %tiles = kiln.cursor : <64> {
+  ^bb0(%from: i32):
+    kiln.yield %flag, %from, %flag : i1, i32, i1
+  }
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%column: i32, %partial: i1):
+    %cut = kiln.cut %t below %column : <?x?xf16>
+    // expected-error @+1 {{two stages would share a view or a mask}}
+    %x = kiln.load %cut[%column, %column] {stage = 1} : <?x?xf16> -> <64x64xf16>
+    kiln.yield
+  }
+}
+
+// -----
+
+!kept = !kiln.tile<64x8xf32, #kiln.tmem<column = 0, width = 8, mma_rows = 64, teams = 1>>
+kiln.kernel @overwritten() schedule <sm = 100> {
+  %flag = "test.value"() : () -> i1
+  %tiles = kiln.cursor : <64> {
+  ^bb0(%from: i32):
+    kiln.yield %flag, %from, %flag : i1, i32, i1
+  }
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%column: i32, %partial: i1):
+    %x = "test.value"() : () -> !kiln.tile<64x8xf32>
+    // expected-error @+1 {{a tile in tensor memory would be overwritten before its last use}}
+    %kept = kiln.deposit %x : <64x8xf32> -> !kept
+    "test.use"(%kept) {stage = 1} : (!kept) -> ()
+    kiln.yield
+  }
+}
+
+// -----
+
+kiln.kernel @ordered(%t: !kiln.tensor<?x?xf32>) schedule <> {
+  %flag = "test.value"() : () -> i1
+  %tiles = kiln.cursor : <64> {
+  ^bb0(%from: i32):
+    kiln.yield %flag, %from, %flag : i1, i32, i1
+  }
+  // expected-error @+1 {{touches a tensor that the kernel both loads and writes}}
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%column: i32, %partial: i1):
+    %x = kiln.direct_load ordered %t[%column, %column] {stage = 1} : <?x?xf32> -> <64x64xf32>
     kiln.yield
   }
 }

@@ -158,3 +158,31 @@ kiln.kernel @reads() schedule <> {
     }
   }
 }
+
+// A slot is released by the last iteration that uses it, and the last one after the loop.
+// CHECK-LABEL: @carried_slot
+// CHECK:      %[[LAST:.*]] = scf.while
+// CHECK:      ^bb0(%[[PREVIOUS:.*]]: !kiln.tile
+// CHECK-NEXT:   %[[NEXT:.*]] = kiln.wait
+// CHECK-NEXT:   kiln.async_mma %[[NEXT]], %[[PREVIOUS]]
+// CHECK-NEXT:   kiln.await
+// CHECK-NEXT:   kiln.release %[[PREVIOUS]]
+// CHECK-NEXT:   scf.yield %[[NEXT]]
+// CHECK:      "test.use"(%[[LAST]])
+// CHECK-NEXT: kiln.release %[[LAST]]
+kiln.kernel @carried_slot() schedule <> {
+  %ring = kiln.channel : !ring
+  kiln.warp_role consumer {
+    %flag = "test.value"() : () -> i1
+    %first = kiln.wait %ring : !ring
+    %last = scf.while (%slot = %first) : (!slot) -> !slot {
+      scf.condition(%flag) %slot : !slot
+    } do {
+    ^bb0(%previous: !slot):
+      %next = kiln.wait %ring : !ring
+      %s = kiln.mma %next, %previous : !slot, !slot -> !acc
+      scf.yield %next : !slot
+    }
+    "test.use"(%last) : (!slot) -> ()
+  }
+}

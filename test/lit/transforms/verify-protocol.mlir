@@ -178,6 +178,41 @@ kiln.kernel @more_slots_than_the_ring() schedule <> {
   }
 }
 
+kiln.kernel @carried_and_never_released() schedule <> {
+  %ring = kiln.channel : !ring
+  kiln.warp_role consumer {
+    %flag = "test.value"() : () -> i1
+    %first = kiln.wait %ring : !ring
+    // expected-error @+1 {{on every path}}
+    %last = scf.while (%slot = %first) : (!slot) -> !slot {
+      scf.condition(%flag) %slot : !slot
+    } do {
+    ^bb0(%previous: !slot):
+      %next = kiln.wait %ring : !ring
+      scf.yield %next : !slot
+    }
+    kiln.release %last : !slot
+  }
+}
+
+kiln.kernel @carried_in_a_ring_of_one() schedule <> {
+  %ring = kiln.channel : <1, !slot>
+  kiln.warp_role consumer {
+    %flag = "test.value"() : () -> i1
+    %first = kiln.wait %ring : <1, !slot>
+    %last = scf.while (%slot = %first) : (!slot) -> !slot {
+      scf.condition(%flag) %slot : !slot
+    } do {
+    ^bb0(%previous: !slot):
+      // expected-error @+1 {{would wait for ever}}
+      %next = kiln.wait %ring : <1, !slot>
+      kiln.release %previous : !slot
+      scf.yield %next : !slot
+    }
+    kiln.release %last : !slot
+  }
+}
+
 // An await names the oldest MMA in flight, and counts the others.
 
 kiln.kernel @awaits_out_of_order() schedule <> {
