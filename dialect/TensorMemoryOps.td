@@ -1,6 +1,6 @@
 // sm100's tensor memory in the scheduled form. The issuer owns all of it. It lends a tile to
-// another role, which waits for it, reads or changes it, and releases it; and it drains those loans
-// before an MMA uses the tile again.
+// another role, which waits for it, reads or changes it, and releases it. That is a *loan*, and the
+// issuer drains them all before an MMA uses the tile's columns again.
 
 #ifndef KILN_TENSOR_MEMORY_OPS_TD
 #define KILN_TENSOR_MEMORY_OPS_TD
@@ -31,7 +31,8 @@ def Kiln_IssueOp : Kiln_Op<"issue", [Kiln_RunsIn<"Issuer">]> {
 def Kiln_LendOp : Kiln_Op<"lend", [Kiln_RunsIn<"Issuer">]> {
   let summary = "Hands a channel's tile to its reader, once the MMAs started so far are done";
   let description = [{
-    The channel must have been drained.
+    The channel must have been drained. An issuer that lends a tile to itself, and waits for it,
+    learns that those MMAs are done.
 
     ```mlir
     kiln.lend %scores : <1, <256x80xf32, #tmem>>
@@ -39,6 +40,24 @@ def Kiln_LendOp : Kiln_Op<"lend", [Kiln_RunsIn<"Issuer">]> {
   }];
   let arguments = (ins Kiln_ChannelType:$channel);
   let assemblyFormat = "$channel attr-dict `:` type($channel)";
+  let hasVerifier = 1;
+}
+
+def Kiln_SwapOp : Kiln_ConsumerOp<"swap"> {
+  let summary = "Reads a borrowed tile, and leaves another in its columns";
+  let description = [{
+    It is a `kiln.read` and then a `kiln.write`, under one loan. The two are interleaved, so that
+    the registers never hold all of both tiles.
+
+    ```mlir
+    %scores = kiln.swap %s for %weights
+        : <256x128xf32, #tmem> for <256x128xbf16, #acc> -> <256x128xf32, #acc>
+    ```
+  }];
+  let arguments = (ins Kiln_TensorMemoryTile:$slot, Kiln_RegisterTile:$tile);
+  let results = (outs Kiln_RegisterTile:$result);
+  let assemblyFormat =
+      "$slot `for` $tile attr-dict `:` type($slot) `for` type($tile) `->` type($result)";
   let hasVerifier = 1;
 }
 

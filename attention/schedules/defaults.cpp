@@ -142,11 +142,14 @@ constexpr ForwardRow forward_rows[] = {
     {sm90,   decode,             576, {.tile_n = 32, .consumers = 2, .feeder = 1, .stages = 2, .producer_registers = 56}},
     {tma,    decode,             576, {.tile_n = 32, .stages = 2}},
 
-    // These are the largest tiles that fit tensor memory without spilling. Only plain calls have registers
-    // to spare for correctors. Polynomials relieve the exponential units, by the estimates of docs/targets.md.
-    {sm100,  plain,               64, {.tile_n = 96, .stages = 4, .polynomial_exp = 2, .correction = 1, .section_kib = 0}},
+    // These are the largest tiles that do not spill, and with 128 keys no registers are left for correctors.
+    // At dim 128 the weights then overwrite the scores in tensor memory, and wait in registers until they may.
+    // Polynomials relieve the exponential units, by the estimates of docs/targets.md.
+    {sm100,  plain,               64, {.tile_n = 128, .stages = 4, .polynomial_exp = 2, .section_kib = 0}},
+    {sm100,  simple_mask,         64, {.tile_n = 128, .stages = 4, .producer_registers = 40, .polynomial_exp = 2}},
     {sm100,  prefill,             64, {.tile_n = 80, .stages = 4, .polynomial_exp = 2}},
-    {sm100,  plain,              128, {.tile_n = 80, .polynomial_exp = 1, .correction = 1, .section_kib = 0}},
+    {sm100,  plain,              128, {.tile_n = 128, .stages = 2, .producer_registers = 40, .polynomial_exp = 1, .section_kib = 0}},
+    {sm100,  simple_mask,        128, {.tile_n = 128, .stages = 2, .producer_registers = 40}},
     {sm100,  prefill,            128, {.tile_n = 80, .stages = 2}},
     {sm100,  prefill,            256, {.tile_m = 128, .tile_n = 64, .stages = 2}},
     {sm100,  e4m3,               128, {.tile_m = 128, .tile_n = 128, .stages = 4, .polynomial_exp = 2}},

@@ -197,6 +197,7 @@ bool emitOp(Emitter &e, mlir::Operation &op);
 // sm100/TensorMemory.cpp
 void emit(Emitter &e, ir::ReadOp op);
 void emit(Emitter &e, ir::WriteOp op);
+void emit(Emitter &e, ir::SwapOp op);
 void emit(Emitter &e, ir::CorrectOp op);
 /// Every warp runs these, before and after its role.
 void emitAllocation(Emitter &e, ir::KernelOp kernel);

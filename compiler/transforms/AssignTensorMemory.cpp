@@ -6,7 +6,8 @@
 //   any other result       is read just before its first use. An accumulator is added in registers.
 //   left operand           is deposited where it is computed.
 //
-// If the columns run out, tiles of one type that are never live together share theirs.
+// If the columns run out, tiles that are never live together share theirs, until the kernel fits.
+// So attention's weights may overwrite its scores. The stages that a loop gets later keep to that.
 //
 // This runs before loops are peeled, so that all copies of an MMA share their columns.
 
@@ -17,6 +18,8 @@
 #include "compiler/transforms/Passes.h"
 
 #include "llvm/Support/FormatVariadic.h"
+
+#include <map>
 
 using namespace mlir;
 using namespace kiln::ir;
@@ -89,9 +92,11 @@ public:
   }
 
 private:
+  int64_t countPieces(TileType tile) const { return tile.getRows() / split.blocks / split.mmaRows; }
+
   TileType allocate(Value value, int64_t width) {
     auto tile = cast<TileType>(value.getType());
-    int64_t pieces = tile.getRows() / split.blocks / split.mmaRows;
+    int64_t pieces = countPieces(tile);
     width = llvm::divideCeilSigned(width, kColumnAlignment) * kColumnAlignment;
     terms.push_back(
         llvm::formatv("{0} x {1} ({2}x{3})", pieces, width, tile.getRows(), tile.getColumns()));
@@ -106,34 +111,41 @@ private:
       SmallVector<Value> values;
       Lifetime lifetime;
     };
-    llvm::MapVector<TileType, Tenant> tenants;
+    // The widest go first, so that each fits the columns of any before it.
+    std::map<std::pair<int64_t, int64_t>, Tenant> tenants;
     Lifetimes lifetimes(kernel);
     kernel.walk([&](Operation *op) {
       for (Value value : listDefinedTiles(op)) {
-        if (!getTensorMemory(value))
+        TensorMemoryAttr columns = getTensorMemory(value);
+        if (!columns)
           continue;
-        Tenant &tenant = tenants[getTileType(value)];
+        Tenant &tenant = tenants[{-columns.getWidth(), columns.getColumn()}];
         tenant.values.push_back(value);
         if (auto result = dyn_cast<OpResult>(value))
           tenant.lifetime.extend(lifetimes.of(result));
       }
     });
 
-    used = 0;
+    int64_t excess = std::exchange(used, 0) - kTensorMemoryColumns;
     terms.clear();
-    SmallVector<std::pair<TileType, Lifetime>> places;
-    for (const auto &[type, tenant] : tenants) {
+    SmallVector<std::pair<TileType, SmallVector<Lifetime>>> places;
+    for (const Tenant &tenant : llvm::make_second_range(tenants)) {
+      TileType type = getTileType(tenant.values.front());
       int64_t width = type.getTensorMemory().getWidth();
       auto *place = llvm::find_if(places, [&](const auto &taken) {
-        return taken.first.withLayout({}) == type.withLayout({}) &&
-               taken.first.getTensorMemory().getWidth() == width &&
-               !taken.second.overlaps(tenant.lifetime);
+        return excess > 0 && taken.first.getRows() == type.getRows() &&
+               llvm::none_of(taken.second,
+                             [&](Lifetime other) { return other.overlaps(tenant.lifetime); });
       });
-      if (place == places.end())
-        place = &places.emplace_back(allocate(tenant.values.front(), width), Lifetime());
-      place->second.extend(tenant.lifetime);
+      if (place == places.end()) {
+        places.push_back({allocate(tenant.values.front(), width), {}});
+        place = &places.back();
+      } else {
+        excess -= countPieces(type) * width;
+      }
+      place->second.push_back(tenant.lifetime);
       for (Value value : tenant.values)
-        value.setType(place->first);
+        value.setType(type.withLayout(place->first.getLayout()));
     }
   }
 

@@ -1,16 +1,22 @@
 #pragma once
 
-// What kiln-specialize-warps makes of the ops on tensor memory. The issuer owns every tile there,
-// and lends it over a channel for each role that needs it:
+// What kiln-specialize-warps makes of the ops on tensor memory. The issuer owns every tile there.
+// Another role gets one as a *loan*: the issuer hands it over a channel, and before its columns are
+// used again, *drains* their channels, which is to wait until every borrower has released them.
 //
 //                    issuer          borrower
 //   kiln.mma         drain, issue
 //   kiln.read        drain, lend     wait, read
 //   kiln.deposit     drain, lend     wait, write
+//   both, in a row   drain, lend     wait, swap       if they have the same columns
 //   kiln.rescale     drain, lend     wait, correct
 //
 // The borrowers are the consumers. With `correction`, correctors rescale instead, and the consumers
-// send them the factors. A loan that follows an MMA on its tile is made at once after that MMA.
+// send them the factors. A loan that follows an MMA on its columns is made at once after that MMA.
+//
+// The ISA keeps two MMAs in order only if they have the same accumulator. So before an MMA
+// overwrites columns that other tiles use too, the issuer waits for its earlier MMAs, by a loan to
+// itself.
 
 #include "dialect/Dialect.h"
 
@@ -32,21 +38,24 @@ public:
             mlir::IRMapping &mapping);
 
 private:
-  struct Tile {
-    mlir::Value buffer;
-    llvm::MapVector<ir::Role, mlir::Value> channels;
+  /// A range of columns, and the tiles that take turns in it.
+  struct Columns {
+    llvm::DenseMap<mlir::Type, mlir::Value> buffers;
+    llvm::MapVector<std::pair<mlir::Type, ir::Role>, mlir::Value> channels;
     mlir::Value factors;
-    /// The issuer's latest op on the tile, if that is an MMA.
+    /// The issuer's latest op on the columns, if that is an MMA.
     ir::IssueOp latestMma;
   };
 
+  Columns &getColumns(ir::TileType tile) { return columnsAt[tile.getLayout()]; }
+  /// The issuer, for an MMA.
   ir::Role getBorrower(mlir::Operation *op) const;
   void issue(mlir::ImplicitLocOpBuilder &b, ir::MmaOp mma, mlir::IRMapping &mapping);
-  static void drain(mlir::ImplicitLocOpBuilder &b, const Tile &tile);
-  static void lend(mlir::ImplicitLocOpBuilder &b, Tile &tile, ir::Role borrower);
+  static void drain(mlir::ImplicitLocOpBuilder &b, const Columns &columns);
+  static void lend(mlir::ImplicitLocOpBuilder &b, Columns &columns, mlir::Value channel);
 
   ir::Role rescaler;
-  llvm::MapVector<mlir::Type, Tile> tiles;
+  llvm::MapVector<mlir::Attribute, Columns> columnsAt;
 };
 
 } // namespace kiln::compiler

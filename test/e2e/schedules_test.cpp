@@ -160,9 +160,9 @@ TEST(Schedule, ThatOverflowsTensorMemoryIsRefused) {
   if (device().target() != "sm100")
     GTEST_SKIP() << "needs sm100";
   const Call call({.dim = 128});
-  const Attention attention({}, {.schedule = Schedule::parse("tile_m=256, tile_n=128")});
+  const Attention attention({}, {.schedule = Schedule::parse("tile_m=256, tile_n=160")});
   EXPECT_THAT([&] { attention.forward(call.arguments); },
-              throws(ErrorKind::schedule, "640 columns of tensor memory"));
+              throws(ErrorKind::schedule, "columns of tensor memory, and a block has 512"));
 }
 
 /// On the emulator, so that nothing is kept. Its times differ enough to move the search.

@@ -1,6 +1,6 @@
 // sm100's channels are sm90's, with more roles on them. An issuer arrives through its MMAs, once
 // they are done. In a pair only the first block, the leader, has issuers: it waits at its own
-// barriers for both blocks, and arrives at the barriers of both.
+// barriers for both blocks, and arrives at the barriers of both, but for what it lends to itself.
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/sm90/Barriers.h"
@@ -54,7 +54,7 @@ static bool emit(Emitter &e, ReleaseOp op) {
     return false;
   Value empty = getEmptyBarrier(e, getSlot(e, op.getSlot()), getChannel(op.getSlot()));
   if (runsIn(op, Role::Issuer)) {
-    emitArriveAfterMmas(e, empty, spansPair(e, slot));
+    emitArriveAfterMmas(e, empty, spansPair(e, slot) && !slot.getTensorMemory());
   } else {
     emitFenceBeforeSync(e);
     emitWarpArrive(e, spansPair(e, slot) ? getInLeader(e, empty) : empty);
@@ -76,7 +76,8 @@ static bool emit(Emitter &e, LendOp op) {
   // With no MMA since the drain, this is what orders one borrower's accesses before the next's.
   if (isa_and_present<DrainOp>(op->getPrevNode()))
     emitFenceAfterSync(e);
-  emitArriveAfterMmas(e, slot.full, e.schedule.getBlocks() > 1);
+  emitArriveAfterMmas(e, slot.full,
+                      e.schedule.getBlocks() > 1 && !isReadBy(op.getChannel(), Role::Issuer));
   return true;
 }
 
@@ -85,7 +86,7 @@ bool emitOp(Emitter &e, Operation &op) {
   return llvm::TypeSwitch<Operation *, bool>(&op)
       .Case<ChannelOp, CommitOp, DrainOp, LendOp, ReleaseOp>(
           [&](auto known) { return sm100::emit(e, known); })
-      .Case<CorrectOp, IssueOp, ReadOp, WriteOp>([&](auto known) {
+      .Case<CorrectOp, IssueOp, ReadOp, SwapOp, WriteOp>([&](auto known) {
         if (usesTensorMemory)
           sm100::emit(e, known);
         return usesTensorMemory;

@@ -6,6 +6,7 @@
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/Real.h"
+#include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
 using namespace mlir;
@@ -18,19 +19,29 @@ namespace {
 /// loads.
 constexpr int64_t kTransferRegisters = 32;
 constexpr int64_t kCorrectionRegisters = 8;
+/// A role that swaps is near its limit. There ptxas 13.0 has been seen to give up, rather than
+/// spill, if an instruction moves more than this many.
+constexpr int64_t kSwappingRegisters = 4;
+
+int64_t chooseTransferRegisters(Operation *op) {
+  return holdsAny<SwapOp>(op->getParentOfType<WarpRoleOp>()) ? kSwappingRegisters
+                                                             : kTransferRegisters;
+}
 
 /// What one instruction moves.
 struct Transfer {
   Value address;
   /// Which of the warp's blocks of 16 rows.
   int64_t block;
+  /// The first, counted from the tile's.
+  int64_t column;
   int64_t firstRegister;
   int64_t registers;
 };
 
 /// Covers a warp's part of `slot`, whose rows are dealt out as in `layout`.
 SmallVector<Transfer> listTransfers(Emitter &e, TileType slot, DistributedAttr layout,
-                                    int64_t mostRegisters = kTransferRegisters) {
+                                    int64_t mostRegisters) {
   TensorMemoryAttr place = slot.getTensorMemory();
   // An MMA of 64 rows uses the first half of each warp's lanes.
   int64_t spread = kTensorMemoryLanes / place.getMmaRows();
@@ -51,7 +62,7 @@ SmallVector<Transfer> listTransfers(Emitter &e, TileType slot, DistributedAttr l
       auto count = static_cast<int64_t>(
           llvm::bit_floor<uint64_t>(std::min(registers - done, mostRegisters)));
       transfers.push_back({e.toPointer(start + (locate(offset.row) + 2 * done), kTensorMemorySpace),
-                           block, block * registers + done, count});
+                           block, 2 * done, block * registers + done, count});
     }
     ++block;
   }
@@ -83,24 +94,59 @@ void emitStore(Emitter &e, const Transfer &transfer, ValueRange words) {
                             /*offset=*/Value());
 }
 
+void emitTileStore(Emitter &e, TypedValue<TileType> tile, TileType slot, int64_t mostRegisters) {
+  Values words = e.get(tile);
+  for (const Transfer &transfer :
+       listTransfers(e, slot, tile.getType().getDistribution(), mostRegisters))
+    emitStore(e, transfer, ArrayRef(words).slice(transfer.firstRegister, transfer.registers));
+}
+
 } // namespace
 
 void emit(Emitter &e, ReadOp op) {
   emitFenceAfterSync(e);
   Values words;
   for (const Transfer &transfer :
-       listTransfers(e, op.getSource().getType(), op.getType().getDistribution()))
+       listTransfers(e, op.getSource().getType(), op.getType().getDistribution(),
+                     chooseTransferRegisters(op)))
     words.append(emitLoad(e, transfer));
   e.set(op, awaitLoads(e, words));
 }
 
 void emit(Emitter &e, WriteOp op) {
   emitFenceAfterSync(e);
-  Values words = e.get(op.getTile());
-  for (const Transfer &transfer :
-       listTransfers(e, op.getSlot().getType(), op.getTile().getType().getDistribution()))
-    emitStore(e, transfer, ArrayRef(words).slice(transfer.firstRegister, transfer.registers));
+  emitTileStore(e, op.getTile(), op.getSlot().getType(), chooseTransferRegisters(op));
   NVVM::Tcgen05WaitOp::create(e.b, NVVM::Tcgen05WaitKind::STORE);
+}
+
+/// The columns that the new tile leaves alone are read last, into the registers that it had.
+void emit(Emitter &e, SwapOp op) {
+  TileType slot = op.getSlot().getType();
+  TileType tile = op.getTile().getType();
+  int64_t overwritten = tile.getColumns() * getElementBytes(tile.getElementType()) / 4;
+  SmallVector<Transfer> transfers =
+      listTransfers(e, slot, op.getType().getDistribution(), kSwappingRegisters);
+  Values elements(transfers.back().firstRegister + transfers.back().registers);
+  auto read = [&](bool readsOverwritten) {
+    Values words;
+    SmallVector<int64_t> registers;
+    for (const Transfer &transfer : transfers) {
+      if ((transfer.column < overwritten) != readsOverwritten)
+        continue;
+      words.append(emitLoad(e, transfer));
+      llvm::append_range(registers, llvm::seq(transfer.firstRegister,
+                                              transfer.firstRegister + transfer.registers));
+    }
+    for (auto [index, element] : llvm::zip(registers, awaitLoads(e, words)))
+      elements[index] = element;
+  };
+
+  emitFenceAfterSync(e);
+  read(/*readsOverwritten=*/true);
+  emitTileStore(e, op.getTile(), tile.withLayout(slot.getLayout()), kSwappingRegisters);
+  read(/*readsOverwritten=*/false);
+  NVVM::Tcgen05WaitOp::create(e.b, NVVM::Tcgen05WaitKind::STORE);
+  e.set(op, elements);
 }
 
 void emit(Emitter &e, CorrectOp op) {

@@ -55,3 +55,14 @@ kiln.kernel @k() schedule <sm = 100> {
     kiln.correct %slot by %factors : !sum, <128x1xf32>
   }
 }
+
+// -----
+
+!sum = !kiln.tile<64x8xf32, #kiln.tmem<column = 0, width = 8, mma_rows = 64, teams = 1>>
+kiln.kernel @k() schedule <sm = 100> {
+  kiln.warp_role consumer {
+    %slot, %wide = "test.values"() : () -> (!sum, !kiln.tile<64x32xf16>)
+    // expected-error @+1 {{needs a tile with the slot's rows that fits its columns}}
+    kiln.swap %slot for %wide : !sum for <64x32xf16> -> <64x8xf32>
+  }
+}

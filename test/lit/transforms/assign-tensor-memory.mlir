@@ -70,9 +70,31 @@ kiln.kernel @one_consumer_with_64_rows() schedule <sm = 100, consumers = 1> {
 
 // -----
 
+!tall = !kiln.tile<256x128xf16, #kiln.shared<swizzle = 128>>
+!rhs = !kiln.tile<128x128xf16, #kiln.shared<swizzle = 128>>
+!acc = !kiln.tile<256x128xf32>
+
+// Apart, these would take 640 columns. The scores are dead once they are read.
+// CHECK-LABEL: @weights_overwrite_scores
+// CHECK: kiln.deposit {{.*}} -> <256x128xf32, #kiln.tmem<column = 0, width = 128,
+// CHECK: kiln.mma {{.*}} -> <256x128xf32, #kiln.tmem<column = 256, width = 128,
+// CHECK: kiln.deposit {{.*}} -> <256x128xf16, #kiln.tmem<column = 256, width = 128,
+kiln.kernel @weights_overwrite_scores() schedule <sm = 100> {
+  %tiles, %q, %k, %zeros = "test.values"() : () -> (!kiln.tiles<128>, !tall, !rhs, !acc)
+  %sum = kiln.tile_loop %tiles : <128> carrying(%zeros) : !acc {
+  ^bb0(%column: i32, %partial: i1, %acc: !acc):
+    %s = kiln.mma %q, %k transposed : !tall, !rhs -> !acc
+    %p = "test.softmax"(%s) : (!acc) -> !kiln.tile<256x128xf16>
+    %next = kiln.mma %p, %k plus %acc : <256x128xf16>, !rhs -> !acc
+    kiln.yield %next : !acc
+  }
+}
+
+// -----
+
 !square = !kiln.tile<256x256xf16, #kiln.shared<swizzle = 128>>
 
-// expected-error @+1 {{it needs 2 x 128 (256x256) + 2 x 256 (256x256) = 768 columns of tensor memory, and a block has 512}}
+// expected-error @+1 {{it needs 2 x 256 (256x256) + 2 x 128 (256x256) = 768 columns of tensor memory, and a block has 512}}
 kiln.kernel @too_wide() schedule <sm = 100> {
   %a, %b = "test.values"() : () -> (!kiln.tile<256x256xf16>, !square)
   %c = kiln.mma %a, %b : <256x256xf16>, !square -> <256x256xf32>
