@@ -107,7 +107,7 @@ const Functions &Program::on(Device &device) {
   if (const Functions *last = last_used_; last && last->device == &device)
     return *last;
   const Functions &loaded = loaded_.get(&device, [&] {
-    expect_to_run(device.properties(), target_, "this kernel was made for");
+    expect_to_run(device.properties(), target_, "this kernel was made for", ptx());
     std::shared_ptr<Module> module = device.load(read_or_assemble(ptx(), device));
     auto find = [&](const compiler::Entry &entry) {
       return module->function(entry.name, entry.shared_bytes);

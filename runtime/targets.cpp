@@ -52,8 +52,9 @@ bool can_run(const DeviceProperties &device, Target target) {
     return true;
   if (is_ampere(target))
     return device.shared_bytes_per_block >= facts_of(target).shared_bytes;
-  // No later GPU has these targets' own instructions.
-  return device.compute_capability == (target == sm90 ? 90 : 100);
+  // No later GPU has these targets' own instructions. sm100's family is 10.0 and 10.3.
+  return target == sm90 ? device.compute_capability == 90
+                        : device.compute_capability == 100 || device.compute_capability == 103;
 }
 
 void expect_to_run(const DeviceProperties &device, Target target, std::string_view source) {
@@ -61,6 +62,16 @@ void expect_to_run(const DeviceProperties &device, Target target, std::string_vi
     throw Error(ErrorKind::device, concat(source, ' ', facts_of(target).name, ", which the GPU (",
                                           device.name, ", sm", device.compute_capability,
                                           ") cannot run; choose from ", list_targets(device)));
+}
+
+void expect_to_run(const DeviceProperties &device, Target target, std::string_view source,
+                   std::string_view ptx) {
+  expect_to_run(device, target, source);
+  if (target == sm100 && !is_emulator(device) && device.compute_capability != 100 &&
+      ptx.find(".target sm_100a") != std::string_view::npos)
+    throw Error(ErrorKind::device,
+                concat(source, " sm_100a, which the GPU (", device.name, ", sm",
+                       device.compute_capability, ") cannot run; export it again with this Kiln"));
 }
 
 Target target_of(const DeviceProperties &device) {

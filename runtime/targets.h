@@ -21,6 +21,9 @@ Target expect_target(std::string_view name, std::string_view source);
 bool can_run(const DeviceProperties &device, Target target);
 /// Throws ErrorKind::device otherwise. `source` says who wants that target.
 void expect_to_run(const DeviceProperties &device, Target target, std::string_view source);
+/// The same for one kernel. An exported file's may be for only the first GPU of sm100's family.
+void expect_to_run(const DeviceProperties &device, Target target, std::string_view source,
+                   std::string_view ptx);
 
 /// KILN_TARGET, which is read once, or else the device's own.
 Target target_of(const DeviceProperties &device);

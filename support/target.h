@@ -24,7 +24,7 @@ constexpr TargetFacts targets[] = {
     {Target::sm80, "sm80", 80, "sm_80", "+ptx80", 163 * kibibyte},
     {Target::sm86, "sm86", 86, "sm_80", "+ptx80", 99 * kibibyte},
     {Target::sm90, "sm90", 90, "sm_90a", "+ptx80", 227 * kibibyte},
-    {Target::sm100, "sm100", 100, "sm_100a", "+ptx86", 227 * kibibyte},
+    {Target::sm100, "sm100", 100, "sm_100f", "+ptx88", 227 * kibibyte},
 };
 
 constexpr const TargetFacts &facts_of(Target target) { return targets[static_cast<int>(target)]; }

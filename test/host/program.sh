@@ -40,7 +40,7 @@ says TFLOP/s mocked run --device cuda:3 "${small[@]}" --load two.kiln
 refuses 'no kernels for sm80' mocked run --device cuda:2 "${small[@]}" --load new.kiln
 refuses 'no kernels for sm80' "$kiln" run --target sm80 "${small[@]}" --load two.kiln
 refuses 'Mock V100' mocked run --device cuda:6
-says '.target sm_100a' mocked compile --target sm100 -d 64
+says '.target sm_100f' mocked compile --target sm100 -d 64
 
 # Tuning. What is kept is used by later processes, unless it no longer fits or a schedule is given.
 export KILN_TUNING_FILE=$work/new/tuning

@@ -22,7 +22,7 @@ config.environment["FILECHECK_OPTS"] = "--enable-var-scope"
 
 # `--param target=sm100` sets what the `kiln` program compiles for. IR names its own target.
 target = lit_config.params.get("target", "sm90")
-arch = {"sm80": "sm_80", "sm90": "sm_90a", "sm100": "sm_100a"}[target]
+arch = {"sm80": "sm_80", "sm90": "sm_90a", "sm100": "sm_100"}[target]
 config.environment["KILN_TARGET"] = target
 config.available_features.add(target)
 
@@ -43,6 +43,7 @@ if config.ptxas:
     config.substitutions += [
         # Assembles its standard input, and prints a report.
         ("%{ptxas}", f"{shlex.quote(config.ptxas)} -arch={arch} -v -o %t.{target}.cubin - 2>&1"),
+        ("%{ptxas-sm103}", f"{shlex.quote(config.ptxas)} -arch=sm_103 -v -o /dev/null - 2>&1"),
         # Fails if the report has a spill or a note. ptxas itself exits with 0 after either.
         ("%{is-clean}", f"FileCheck {inputs}/clean-report.txt"),
         # sm80's fastest schedules take all 255 registers, and gain more than a small spill costs.

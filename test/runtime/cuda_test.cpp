@@ -76,9 +76,9 @@ TEST_F(Cuda, FindsAndNamesGpus) {
               EXPECT_THAT(
                   [] { Device::cuda(mock::v100); },
                   ThrowsError(ErrorKind::device, "GPU 6 \\(Mock V100\\) is sm70.*needs sm80"));
-              for (int ordinal : {7, -1})
+              for (int ordinal : {8, -1})
                 EXPECT_THAT([&] { Device::cuda(ordinal); },
-                            ThrowsError(ErrorKind::device, "no GPU .*sees 7"));
+                            ThrowsError(ErrorKind::device, "no GPU .*sees 8"));
               EXPECT_THAT([] { Buffer(Device::cuda(), DType::f32, {int64_t{1} << 40}); },
                           ThrowsError(ErrorKind::memory, "4398046511104 bytes .*out of memory"));
             }),

@@ -4,6 +4,8 @@
 #include "child.h"
 #include "fake_compiler.h"
 #include "mock/mock_driver.h"
+#include "runtime/export/file.h"
+#include "runtime/kernel_state.h"
 
 #include <kiln/stats.h>
 
@@ -57,13 +59,36 @@ TEST_F(Targets, KilnTargetIsUsedWhereTheGpuCanRunIt) {
   EXPECT_EQ(launch("sm80", mock::h100), assembled_for({"90"}) + "sm80");
   EXPECT_EQ(launch("sm80", mock::a10), assembled_for({"86"}) + "sm86");
   EXPECT_EQ(launch("sm86", mock::a100), assembled_for({"80"}) + "sm86");
-  EXPECT_EQ(launch("sm100", mock::b200), assembled_for({"100a"}) + "sm100");
+  EXPECT_EQ(launch("sm100", mock::b200), assembled_for({"100"}) + "sm100");
+  EXPECT_EQ(launch("sm100", mock::b300), assembled_for({"103"}) + "sm100");
   EXPECT_EQ(launch("sm90", mock::a100),
             "error: KILN_TARGET is sm90, which the GPU (Mock A100, sm80) cannot run; choose from "
             "sm80, sm86\n");
   EXPECT_THAT(launch("sm90", mock::b200), HasSubstr("choose from sm80, sm86, sm100\n"));
   for (int gpu : {mock::h100, mock::rtx5090})
     EXPECT_THAT(launch("sm100", gpu), HasSubstr("KILN_TARGET is sm100, which the GPU"));
+}
+
+/// Release 0.1 exported sm100's kernels as sm_100a.
+TEST_F(Targets, AStoredKernelForTheB200AloneIsRefusedOnAB300) {
+  const auto launch = [](int gpu) {
+    return run([&] {
+      const Kernel fresh = example_kernel();
+      compiler::Compiled stored = runtime::ExportedKernel::of(fresh).compiled;
+      stored.ptx.replace(stored.ptx.find("sm_90a"), std::size("sm_90a") - 1, "sm_100a");
+      const auto sm100 = compiler::Target::sm100;
+      const Example example(Device::cuda(gpu));
+      Kernel::State::wrap(std::make_shared<Kernel::State>(Kernel::State::of(fresh).traced,
+                                                          Schedule(), sm100,
+                                                          runtime::adopt(stored, sm100)))
+          .launch(example.bindings());
+      EXPECT_EQ(example.out.floats(), example.expected());
+    });
+  };
+  EXPECT_EQ(launch(mock::b200), assembled_for({"100a"}));
+  EXPECT_EQ(launch(mock::b300),
+            "error: this kernel was made for sm_100a, which the GPU (Mock B300, "
+            "sm103) cannot run; export it again with this Kiln\n");
 }
 
 TEST_F(Targets, LaunchesWholeClustersThatStartEarly) {

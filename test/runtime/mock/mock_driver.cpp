@@ -87,7 +87,8 @@ struct State {
   size_t pooled_bytes = 0; ///< The most that has been freed to a pool at once.
   Id last_id = 100;
   float clock_milliseconds = 0; ///< Each launch takes one.
-  std::deque<OpaqueContext> contexts = {{0, 1}, {1, 2}, {2, 3}, {3, 4}, {4, 5}, {5, 6}, {6, 7}};
+  std::deque<OpaqueContext> contexts = {{0, 1}, {1, 2}, {2, 3}, {3, 4},
+                                        {4, 5}, {5, 6}, {6, 7}, {7, 8}};
   std::deque<MockStream> streams;
   std::deque<OpaquePool> pools;
   std::deque<OpaqueModule> modules;

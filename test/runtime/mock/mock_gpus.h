@@ -13,11 +13,11 @@ struct Gpu {
   int shared_bytes;
 };
 
-enum Ordinal { h100, second_h100, a100, a10, b200, rtx5090, v100 };
+enum Ordinal { h100, second_h100, a100, a10, b200, rtx5090, v100, b300 };
 constexpr Gpu gpus[] = {{"H100", 90, 227 << 10},  {"H100", 90, 227 << 10},
                         {"A100", 80, 163 << 10},  {"A10", 86, 99 << 10},
                         {"B200", 100, 227 << 10}, {"RTX 5090", 120, 99 << 10},
-                        {"V100", 70, 96 << 10}};
+                        {"V100", 70, 96 << 10},   {"B300", 103, 227 << 10}};
 
 /// The mock PTX compiler makes a cubin of this, the architecture, a newline and the PTX.
 constexpr std::string_view cubin_tag = "mock cubin for ";
@@ -30,8 +30,10 @@ inline std::string architecture_of(const Gpu &gpu) {
 inline bool can_compile(std::string_view ptx, const std::string &architecture) {
   ptx.remove_prefix(ptx.find(".target sm_") + std::string_view(".target ").size());
   const std::string target(ptx.substr(0, ptx.find_first_of(",\n")));
-  return target.ends_with('a') ? target == architecture
-                               : std::stoi(target.substr(3)) <= std::stoi(architecture.substr(3));
+  if (target.ends_with('a'))
+    return target == architecture;
+  const int least = std::stoi(target.substr(3)), own = std::stoi(architecture.substr(3));
+  return least <= own && (!target.ends_with('f') || least / 10 == own / 10);
 }
 
 } // namespace mock
