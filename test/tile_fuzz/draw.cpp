@@ -290,7 +290,7 @@ private:
   int computed(Shape shape) {
     if ((shape.rows == 1 || shape.columns == 1) && dice_.one_in(2))
       return reduction(shape);
-    if (levels_.size() > 1 && levels_.back().width == shape.columns && dice_.one_in(6))
+    if (levels_.size() > 1 && levels_.back().width == shape.columns && dice_.one_in(2))
       return masked(shape);
     using Draw = int (Drawing::*)(Shape);
     const Draw draw = dice_.among<Draw>(
