@@ -24,9 +24,18 @@ TEST(Fp8, BuffersRoundAndSaturate) {
               testing::ElementsAre(1, 1.125F, -448, 0x1p-9F));
 }
 
-TEST(Fp8, QueriesRefuseSplits) {
-  EXPECT_THAT([] { serves(Attention({}, {.splits = 2}), in_e4m3(64, 1, {300})); },
-              throws(ErrorKind::argument, "e4m3 queries", "`splits`"));
+TEST(Fp8, QueriesTakePagesOffsetsSplitsAndDropout) {
+  Batch batch = in_e4m3(64, 2, {300, 40});
+  batch.scaling = Scaling::per_block;
+  EXPECT_TRUE(serves(Attention({}, {.splits = 2}), batch));
+  batch.queries = Queries::packed;
+  batch.q_lens = {150, 1};
+  batch.keys = Keys::paged;
+  EXPECT_TRUE(serves(Attention({masks::causal()}), batch));
+  batch.keys = Keys::packed;
+  ServingCall call(batch);
+  call.arguments.dropout = {0.25, 1};
+  EXPECT_TRUE(call.is_right(Attention({masks::causal(), scores::soft_cap(2)})));
 }
 
 class Fp8Dims : public testing::TestWithParam<int> {};
@@ -104,6 +113,22 @@ TEST(Fp8Cache, InPages) {
     batch.dim = batch.v_dim = dim;
     EXPECT_TRUE(serves(Attention({masks::causal()}), batch));
   }
+}
+
+TEST(Fp8Cache, AtLatentDims) {
+  Batch batch{.q_lens = {1, 3},
+              .k_lens = {150, 13},
+              .keys = Keys::paged,
+              .kv_heads = 1,
+              .dim = 512,
+              .kv_dtype = DType::e4m3,
+              .scaling = Scaling::per_block};
+  EXPECT_TRUE(serves(Attention({masks::causal()}), batch));
+  batch.dim = 576;
+  batch.scaling = Scaling::per_head;
+  ServingCall call(batch);
+  call.arguments.v = call.arguments.k.sliced(3, 0, 512);
+  EXPECT_TRUE(call.is_right(Attention({masks::sliding_window(100), scores::soft_cap(2)})));
 }
 
 TEST(Fp8Cache, PackedOrPlainUnderF16) {

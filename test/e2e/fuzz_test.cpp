@@ -39,7 +39,7 @@ Batch draw_batch(Dice &dice) {
   batch.kv_heads = dice.between(1, 2);
   batch.heads = batch.kv_heads * dice.among({1, 1, 2, 3});
 
-  // e4m3 queries take neither offsets nor pages, and e4m3 keys take no offsets.
+  // The 8-bit tensor cores serve neither offsets nor pages. `draw_step` has those with e4m3.
   batch.queries = kind != 0 && dice.one_in(3) ? Queries::packed : Queries::plain;
   batch.keys =
       kind == 0 ? dice.among({Keys::plain, Keys::lengths})
@@ -110,11 +110,16 @@ Batch draw_step(Dice &dice) {
               .dim = dice.among({32, 64, 128})};
   batch.heads = batch.kv_heads * dice.among({1, 3, 4});
   batch.kv_dtype = dice.one_in(5) ? DType::e4m3 : batch.dtype;
+  batch.scaling = dice.among({Scaling::per_head, Scaling::per_block});
+  if (batch.kv_dtype == DType::e4m3 && dice.one_in(3))
+    batch.dtype = DType::e4m3;
+  if (dice.one_in(8)) // The test makes the values a view of these keys.
+    std::tie(batch.dim, batch.v_dim, batch.kv_heads) = std::tuple(576, 512, 1);
   const int longest_prompt = dice.among({1, 200, 400});
   for (int sequence = dice.between(1, 7); sequence > 0; --sequence) {
     const int queries =
         dice.among({0, 1, 1, 1, dice.between(2, 5), dice.between(1, longest_prompt)});
-    const int cached = dice.among({0, 40, 40, 300, queries > 5 ? 300 : 2000});
+    const int cached = dice.among({0, 40, 40, 300, queries > 5 ? 300 : 2500});
     batch.q_lens.push_back(queries);
     batch.k_lens.push_back(dice.one_in(8) ? 0 : queries + dice.between(cached / 2, cached));
   }
@@ -173,6 +178,8 @@ TEST_P(FuzzSteps, AReplayFollowsTheRenewedPlan) {
   const Attention attention(draw_variant(dice, parameters), {.batch_invariant = dice.one_in(5)});
   Batch batch = draw_step(dice);
   ServingCall call(batch);
+  if (batch.v_dim != batch.dim)
+    call.arguments.v = call.arguments.k.sliced(3, 0, batch.v_dim);
   const std::vector<Binding> bindings =
       parameters.draw(call.memory, dice, std::ranges::max(batch.k_lens));
   if (dice.one_in(4))

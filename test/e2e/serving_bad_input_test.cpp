@@ -157,16 +157,12 @@ TEST(ServingErrors, WhatE4m3CannotDo) {
   const auto expect = [&](const char *word, void (*change)(AttentionArguments &)) {
     EXPECT_THAT(forward_with(batch, change), is_refused(word));
   };
-  expect("dropout", [](AttentionArguments &a) { a.dropout = {0.5, 1}; });
   expect("'out'", [](AttentionArguments &a) { a.out = retyped(a.out, DType::e4m3); });
   expect("'v'", [](AttentionArguments &a) { a.v = retyped(a.v, DType::bf16); });
   expect("scales", [](AttentionArguments &a) { a.scales.k = a.scales.q; });
   expect("scales", [](AttentionArguments &a) { a.scales.v = retyped(*a.scales.v, DType::f16); });
   batch.dim = 72;
   expect("16", [](AttentionArguments &) {});
-  batch.dim = 64;
-  batch.keys = Keys::paged;
-  expect("e4m3", [](AttentionArguments &) {});
 }
 
 TEST(ServingErrors, WhatHasNoBackward) {

@@ -136,6 +136,29 @@ TEST(ServingDecode, LatentDims) {
   }
 }
 
+TEST(ServingDecode, ALatentCacheIsReadOnceUnderAnyVariant) {
+  const Table<bool, 2> map("map");
+  const Attention attention({[&](const Position &p) { return p.k <= p.q_pos && map(p.b, p.k / 50); },
+                             [](const Float &s, const Position &p) {
+                               return 3 * tanh(s / 3) + Float((p.h + p.k) % 3);
+                             }});
+  ServingCall call({.q_lens = {1, 5},
+                    .k_lens = {512, 70},
+                    .keys = Keys::paged,
+                    .heads = 8,
+                    .kv_heads = 1,
+                    .dim = 576,
+                    .v_dim = 512});
+  call.arguments.v = call.arguments.k.sliced(3, 0, 512);
+  call.add_sinks();
+  const auto shows = [](const Dims &i) { return i[1] != 3; };
+  reset_emulator_counters();
+  EXPECT_TRUE(call.is_right(attention, {map = call.memory.input(DType::boolean, {2, 11}, shows)}));
+  if (device().is_emulator() && device().target() == "sm90")
+    EXPECT_EQ(emulator_counters().tensors["k"].bytes_read + emulator_counters().tensors["v"].bytes_read,
+              (512 + 70) * 576 * sizeof(BFloat16));
+}
+
 TEST(ServingDecode, FollowsNewLengthsAndPagesWithoutCompiling) {
   Batch batch = decoding({320});
   batch.spare_rows = 0;
@@ -187,6 +210,12 @@ TEST(ServingSplits, AnyCountWithOrWithoutSinks) {
   call.arguments.lse.reset();
   for (const int splits : {0, 3})
     EXPECT_TRUE(call.is_right(causal(splits))) << splits << " with sinks";
+}
+
+TEST(ServingSplits, OfManyQueriesAreMergedInWideTiles) {
+  ServingCall call({.q_lens = {130, 390}, .k_lens = {140, 40}, .keys = Keys::paged, .dim = 16, .v_dim = 136});
+  call.add_sinks();
+  EXPECT_TRUE(call.is_right(Attention({}, {.splits = 5})));
 }
 
 TEST(ServingSplits, AreChosenForOneLongSequence) {

@@ -129,21 +129,54 @@ TEST(ServingPlans, ReservedMultiprocessorsGetNoBlock) {
   EXPECT_THAT([] { reserve_multiprocessors(-1); }, throws(argument, "cannot reserve -1"));
 }
 
-TEST(ServingPlans, BatchInvariantTokensAndChunksHaveAPrefillsBits) {
-  constexpr int64_t length = 300;
-  const Attention attention({masks::sliding_window(150)}, {.batch_invariant = true});
-  ServingCall whole({.q_lens = {length}, .queries = Queries::plain, .keys = Keys::plain});
+/// Holds runs of a whole prefill's tokens, each alone in pages, against that prefill's bits.
+void expect_a_prefills_bits(const Attention &attention, Batch shape, int64_t queries, int64_t keys,
+                            const std::vector<std::pair<int64_t, int64_t>> &runs) {
+  Batch all = shape;
+  std::tie(all.q_lens, all.k_lens) = std::tuple(std::vector{queries}, std::vector{keys});
+  std::tie(all.queries, all.keys) = std::tuple(Queries::plain, Keys::plain);
+  ServingCall whole(all);
+  whole.add_sinks();
   EXPECT_TRUE(whole.is_right(attention));
-  for (const auto &[first, count] : {std::pair(299, 1), {171, 1}, {3, 1}, {165, 100}}) {
-    Batch batch{.q_lens = {count}, .k_lens = {first + count}, .keys = Keys::paged};
-    batch.q = [first, own = batch.q](const Dims &i) { return own({0, i[1], first + i[2], i[3]}); };
+  for (const auto &[first, count] : runs) {
+    Batch batch = shape;
+    batch.q_lens = {count};
+    batch.k_lens = {keys - queries + first + count};
+    batch.keys = Keys::paged;
+    batch.q = [first, own = shape.q](const Dims &i) { return own({0, i[1], first + i[2], i[3]}); };
     ServingCall part(batch);
+    part.arguments.sinks = whole.arguments.sinks;
     attention.forward(part.arguments);
     device().synchronize();
     for (const auto &[a, b] : {std::pair(whole.arguments.out, part.arguments.out),
                                std::pair(*whole.arguments.lse, *part.arguments.lse)})
       EXPECT_TRUE(whole.rows(a, first, count) == part.rows(b, 0, count)) << first;
   }
+}
+
+TEST(ServingPlans, BatchInvariantTokensAndChunksHaveAPrefillsBits) {
+  expect_a_prefills_bits(Attention({masks::sliding_window(150)}, {.batch_invariant = true}), {},
+                         300, 300, {{299, 1}, {171, 1}, {3, 1}, {165, 100}});
+}
+
+TEST(ServingPlans, ABatchInvariantDecodeIsSplitAndKeepsAPrefillsBits) {
+  const Batch narrow{.heads = 2, .kv_heads = 1, .dim = 32};
+  // The prefill's queries straddle the edge of a chunk, and the window hides the first one.
+  for (const Mask &mask : {masks::causal(), masks::sliding_window(4000)}) {
+    reset_emulator_counters();
+    expect_a_prefills_bits(Attention({mask}, {.batch_invariant = true}), narrow, 70, 6170,
+                           {{69, 1}, {2, 3}});
+    if (device().is_emulator())
+      EXPECT_GT(bytes_of_parts(), 0);
+  }
+}
+
+TEST(ServingPlans, BatchInvarianceHoldsForWideHeadsAndE4m3) {
+  const Attention attention({masks::causal()}, {.batch_invariant = true});
+  for (const Batch &shape : {Batch{.heads = 1, .kv_heads = 1, .dim = 256},
+                             Batch{.heads = 1, .kv_heads = 1, .dim = 512},
+                             Batch{.dtype = DType::e4m3, .scaling = Scaling::none}})
+    expect_a_prefills_bits(attention, shape, 70, 140, {{69, 1}});
 }
 
 } // namespace

@@ -116,13 +116,13 @@ kiln.receive %c : <4, !words> -> i32, i32
 
 !slot = !kiln.tile<8x8xf16, #kiln.shared<swizzle = 128>>
 %a = "test.value"() : () -> !slot
-// expected-error @+1 {{it runs in the consumer role}}
+// expected-error @+1 {{it runs in a role that multiplies}}
 kiln.async_mma %a, %a : !slot, !slot -> <<8x8xf32>>
 
 // -----
 
 %pending = "test.value"() : () -> !kiln.pending<<8x8xf32>>
-// expected-error @+1 {{it runs in the consumer role}}
+// expected-error @+1 {{it runs in a role that multiplies}}
 kiln.await %pending newer 0 : <<8x8xf32>>
 
 // -----

@@ -94,21 +94,3 @@ kiln.kernel @too_many_registers() schedule <producer_registers = 24> {
     "test.use"(%other) : (!acc) -> ()
   }
 }
-
-// -----
-
-#acc = #kiln.distributed<registers = [2 by (0, 1), 2 by (8, 0), 32 by (0, 8)],
-                         lanes = [4 by (0, 2), 8 by (1, 0)], warps = [4 by (16, 0), 3 by (64, 0)]>
-!acc = !kiln.tile<192x256xf32, #acc>
-!lhs = !kiln.tile<192x64xf16, #kiln.shared<swizzle = 128>>
-!rhs = !kiln.tile<64x256xf16, #kiln.shared<swizzle = 128>>
-
-// Each consumer would get 160 registers, but ptxas counts those of the launch.
-// expected-error @+1 {{an MMA of 256 columns needs 154 registers, and a thread starts with 128}}
-kiln.kernel @too_wide_an_mma() schedule <consumers = 3, producer_registers = 24> {
-  kiln.warp_role consumer {
-    %a, %b = "test.values"() : () -> (!lhs, !rhs)
-    %pending = kiln.async_mma %a, %b : !lhs, !rhs -> <!acc>
-    kiln.await %pending newer 0 : <!acc>
-  }
-}

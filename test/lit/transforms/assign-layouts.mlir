@@ -178,3 +178,18 @@ kiln.kernel @permuted_across_warps() schedule <consumers = 2> {
   // expected-remark @+1 {{64x32 elements move between threads}}
   %b = kiln.permute_columns %a [1, 0] : <64x32xf32>
 }
+
+// -----
+
+// With only scalar work on narrow tiles, each thread holds a whole row.
+// CHECK-LABEL: @whole_rows
+// CHECK:      kiln.prefix_sum {{.*}}registers = [8 by (0, 1)], lanes = [32 by (1, 0)], warps = [8 by (32, 0)]>>
+// CHECK:      kiln.reduce {{.*}} -> <1x8xi32, {{.*}}lanes = [32 by (0, 0)], warps = [8 by (0, 0)]>>
+kiln.kernel @whole_rows() schedule <consumers = 2> {
+  %rows = kiln.map() : () -> !kiln.tile<256x8xi32> {
+    %i = kiln.index row
+    kiln.yield %i : i32
+  }
+  %ends = kiln.prefix_sum %rows over row : <256x8xi32>
+  %totals = kiln.reduce sum %rows : <256x8xi32> -> <1x8xi32>
+}

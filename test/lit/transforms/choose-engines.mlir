@@ -14,11 +14,11 @@ kiln.kernel @any_column(%t: !tensor, %j: i32) schedule <> {
   %b = kiln.load %t[%j, %j] : !tensor -> <64x64xf16>
 }
 
-// Only short runs in a loop leave TMA.
+// In a loop, the copiers take all short runs, and every other gather of many long ones.
 // CHECK-LABEL: @short_runs
 // CHECK-NOT: by_copiers
 // CHECK: kiln.tile_loop
-// CHECK: kiln.load {{.*}} {by_copiers}
+// CHECK-COUNT-2: kiln.load {{.*}} {by_copiers}
 // CHECK-NOT: by_copiers
 kiln.kernel @short_runs(%t: !tensor) schedule <> {
   %c0 = arith.constant 0 : i32
@@ -30,6 +30,8 @@ kiln.kernel @short_runs(%t: !tensor) schedule <> {
   ^bb0(%column: i32, %partial: i1):
     %a = kiln.load %short[%c0, %c0] : !tensor -> <64x64xf16>
     %b = kiln.load %long[%c0, %c0] : !tensor -> <64x64xf16>
+    %c = kiln.load %long[%c0, %c0] : !tensor -> <64x64xf16>
+    %few = kiln.load %long[%c0, %c0] : !tensor -> <16x64xf16>
     kiln.yield
   }
 }
