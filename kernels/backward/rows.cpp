@@ -91,15 +91,14 @@ void backward_sinks(const BackwardShape &shape, const Sum &sum, Adding adding) {
   work_loop({ceil_divide(O.extent(2), m * n), O.extent(1), O.extent(0)}, 1,
             [&](Int tile, Int h, Int b) {
               // A sink is a score whose value is 0, so its dP is 0.
-              const auto gradient = [&](Float, Int row, Int column) {
+              const auto gradient = [&](Int row, Int column) {
                 const Int q = (tile * n + column) * m + row;
                 const Float p = exp(sinks(h) - lse(b, h, q));
                 return select(batch.is_used(Side::queries, q) && sinks(h) > -INFINITY,
                               -p * delta(b, h, q, 0), 0);
               };
-              const Tile queries = zeros(m, n);
-              sum.add(adding, {0, 0, queries, {[&](auto...) { return h; }}},
-                      map_at(0, 0, queries, gradient));
+              const Tile terms = tabulate({0, m}, {0, n}, gradient);
+              sum.add(adding, {0, 0, terms, {[&](auto...) { return h; }}}, terms);
             });
 }
 

@@ -16,8 +16,7 @@ Float ScaleTable::operator()(const Int &b, const Int &head, const Int &token) co
 }
 
 ForwardInputs::ForwardInputs(const ShapeClass &shape)
-    : shape(shape),
-      operands(shape.float8 == Float8Inputs::all ? DType::e4m3 : shape.dtype),
+    : shape(shape), operands(shape.float8 == Float8Inputs::all ? DType::e4m3 : shape.dtype),
       Q("q", shape.widens_queries ? DType::e4m3 : operands, by_heads(shape.dim)),
       K("k", shape.float8 == Float8Inputs::none ? shape.dtype : DType::e4m3, by_heads(shape.dim)),
       V("v", K.dtype(), by_heads(shape.v_dim)), O("out", shape.dtype, by_heads(shape.v_dim)),
@@ -29,7 +28,7 @@ ForwardInputs::normalize(const OnlineSoftmax::Totals &totals,
                          const std::function<Int(const Int &)> &head) const {
   if (!shape.has_sinks)
     return {1 / totals.sum, totals.lse};
-  const Tile sink = map_at(0, 0, totals.lse, [&](Float, Int row, Int) { return sinks(head(row)); });
+  const Tile sink = tabulate({0, totals.lse.rows()}, [&](Int row) { return sinks(head(row)); });
   const auto share = [](Float keys, Float s) {
     return select(s == -INFINITY, 1, share_of(keys, s));
   };
@@ -39,7 +38,8 @@ ForwardInputs::normalize(const OnlineSoftmax::Totals &totals,
 Tile Queries::load(int m, const Range &dims) const {
   const Span &span = sequence.queries;
   if (rows.heads == 1)
-    return cast(kiln::load(span.of(in.Q, first_head), {sequence.first_token, m}, dims), in.operands);
+    return cast(kiln::load(span.of(in.Q, first_head), {sequence.first_token, m}, dims),
+                in.operands);
   const auto find = [&](const Int &row) {
     return in.Q[span.batch][span.first + token(row)].rows(head(row), Int(exists(row)) * rows.heads);
   };

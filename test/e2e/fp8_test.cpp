@@ -26,6 +26,7 @@ TEST(Fp8, BuffersRoundAndSaturate) {
 
 TEST(Fp8, QueriesTakePagesOffsetsSplitsAndDropout) {
   Batch batch = in_e4m3(64, 2, {300, 40});
+  batch.keys = Keys::lengths;
   batch.scaling = Scaling::per_block;
   EXPECT_TRUE(serves(Attention({}, {.splits = 2}), batch));
   batch.queries = Queries::packed;
