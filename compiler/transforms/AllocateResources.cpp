@@ -111,14 +111,23 @@ int64_t countMatrixRegisters(Type type) {
          getElementBytes(tile.getElementType()) / 4;
 }
 
-/// The registers of each matrix that is live where an MMA starts, or its result is read from tensor
-/// memory, at the worst such point. These cannot be spilled without stalling the tensor cores.
+bool isInInnermostLoop(Operation *op) {
+  auto loop = op->getParentOfType<LoopLikeOpInterface>();
+  auto findInner = [&](LoopLikeOpInterface inner) {
+    return inner == loop ? WalkResult::advance() : WalkResult::interrupt();
+  };
+  return !loop || !loop->walk(findInner).wasInterrupted();
+}
+
+/// The registers of each matrix that is live where an MMA starts, or an innermost loop reads its
+/// result from tensor memory, at the worst such point. These cannot be spilled without stalling the
+/// tensor cores.
 SmallVector<int64_t> findPeakMatrices(WarpRoleOp role) {
   Liveness liveness(role);
   SmallVector<int64_t> peak;
   role.walk([&](Operation *op) {
     bool isMma = isa<AsyncMmaOp, MmaOp>(op);
-    if (!isMma && !(isa<ReadOp>(op) && getTensorMemory(op->getOperand(0))))
+    if (!isMma && !(isa<ReadOp>(op) && getTensorMemory(op->getOperand(0)) && isInInnermostLoop(op)))
       return;
     Value acc = isMma && op->getNumOperands() > 2 ? op->getOperand(2) : nullptr;
     SmallVector<int64_t> sizes;
