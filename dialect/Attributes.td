@@ -137,7 +137,6 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | `early_lookups` | The table reads of a tile loop's gathers start an iteration ahead of their loads. |
     | `ping_pong` | Consumers take turns to issue MMAs. |
     | `dynamic_order` | Blocks draw work from a counter instead of striding over it. |
-    | `evict_first` | The tiles that TMA loads in a tile loop are the first to leave the L2 cache. |
     | `register_operand` | A left operand loaded outside its MMA's loop may be kept in registers. |
     | `staged_store` | Stores go through up to this many panels of shared memory and TMA. |
     | `lazy_rescale` | A softmax keeps its old maximum until the new one is larger by 2 to this power. |
@@ -159,7 +158,6 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     DefaultValuedParameter<"int", "0">:$early_lookups,
     DefaultValuedParameter<"int", "0">:$ping_pong,
     DefaultValuedParameter<"int", "0">:$dynamic_order,
-    DefaultValuedParameter<"int", "0">:$evict_first,
     DefaultValuedParameter<"int", "0">:$register_operand,
     DefaultValuedParameter<"int", "0">:$staged_store,
     DefaultValuedParameter<"int", "0">:$lazy_rescale,

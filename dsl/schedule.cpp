@@ -39,7 +39,6 @@ constexpr Option known_options[] = {
     {"early_lookups",      ReadBy::compiler,  0, 1},
     {"ping_pong",          ReadBy::compiler,  0, 1},
     {"dynamic_order",      ReadBy::compiler,  0, 1},
-    {"evict_first",        ReadBy::compiler,  0, 2},
     {"register_operand",   ReadBy::compiler,  0, 1},
     {"staged_store",       ReadBy::compiler,  0, 8},
     {"producer_registers", ReadBy::compiler,  0, 248, 8},

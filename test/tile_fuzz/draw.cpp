@@ -71,7 +71,6 @@ private:
                                             {"early_reads", 0, 2},
                                             {"ping_pong", 0, 1},
                                             {"dynamic_order", 0, 1},
-                                            {"evict_first", 0, 1},
                                             {"register_operand", 0, 1},
                                             {"staged_store", 0, 2},
                                             {"lazy_rescale", 0, 8},
