@@ -19,7 +19,7 @@ using compiler::Target;
 
 /// docs/schedules.md describes these. An option that no row sets is left to the compiler.
 struct Options {
-  std::optional<int> split, tile_m, tile_n, tile_k, consumers, feeder, split_columns, stages, outer_stages, evict_first,
+  std::optional<int> split, tile_m, tile_n, tile_k, consumers, feeder, split_columns, stages, outer_stages, early_lookups,
       lag, ping_pong, early_mmas, early_reads, register_operand, staged_store, producer_registers,
       lazy_rescale, polynomial_exp, correction, dynamic_order, section_kib;
 };
@@ -135,7 +135,8 @@ constexpr ForwardRow forward_rows[] = {
     {sm90,   decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3, .lazy_rescale = 0}}, // Lazy would spill.
     {tma,    decode_e4m3_cache,  576, {.tile_n = 64, .tile_k = 128, .stages = 2, .lazy_rescale = 0}},
     {tma,    decode,              64, {.tile_n = 128, .stages = 4}},
-    {tma,    decode,             128, {.tile_n = 128}},
+    {sm90,   decode,             128, {.tile_n = 128, .early_lookups = 1}},
+    {sm100,  decode,             128, {.tile_n = 128}},
     {tma,    decode,             256, {.tile_n = 64}},
     {sm90,   latent,             576, {.tile_n = 64, .consumers = 2, .feeder = 1, .stages = 2, .producer_registers = 56}},
     {sm90,   decode,             512, {.tile_n = 64, .consumers = 2, .feeder = 1, .stages = 1, .producer_registers = 56}},
@@ -285,7 +286,7 @@ constexpr CommonRow gemm_rows[] = {
 Schedule to_schedule(const Options &o) {
   const std::pair<std::string_view, std::optional<int>> options[] = {
       {"split", o.split}, {"tile_m", o.tile_m}, {"tile_n", o.tile_n}, {"tile_k", o.tile_k},
-      {"consumers", o.consumers}, {"feeder", o.feeder}, {"evict_first", o.evict_first},
+      {"consumers", o.consumers}, {"feeder", o.feeder}, {"early_lookups", o.early_lookups},
       {"split_columns", o.split_columns}, {"stages", o.stages},
       {"outer_stages", o.outer_stages}, {"lag", o.lag}, {"ping_pong", o.ping_pong},
       {"early_mmas", o.early_mmas}, {"early_reads", o.early_reads},

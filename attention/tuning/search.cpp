@@ -63,6 +63,7 @@ std::vector<Choices> list_choices(Target target, bool is_backward, bool has_few_
   add(target == Target::sm100 && !is_backward, "correction", {0, 1});
   add(has_producer, "producer_registers", {0, 24, 32, 56});
   add(has_producer, "outer_stages", {1, 2});
+  add(has_producer && !is_backward, "early_lookups", {0, 1});
   add(true, "dynamic_order", {0, 1});
   add(true, "section_kib", {0, 8192, 16384, 32768});
   return all;

@@ -40,7 +40,7 @@ void shareGathers(TileLoopOp loop) {
       return;
     if (!gather.suitsTma())
       load.setByCopiers(true);
-    else if (load.getType().getRows() / gather.getRun() >= kManyRuns && getSchedule(loop).getEarlyReads() == 0)
+    else if (load.getType().getRows() / gather.getRun() >= kManyRuns)
       load.setByCopiers(isCopiersTurn = !isCopiersTurn);
   });
 }

@@ -45,7 +45,6 @@ std::shared_ptr<Lane> CudaLanes::find_captured(StreamHandle stream) {
     capture = {this, key, std::make_shared<Lane>()};
     capture.lane->is_captured = true;
     lock.unlock();
-    if (getenv("K_NOUSER")) return capture.lane;
     cuda::UserObject object = nullptr;
     KILN_CUDA(cuUserObjectCreate, &object, &capture, on_graph_destroyed, 1,
               cuda::user_object_no_sync);

@@ -15,8 +15,6 @@ using namespace kiln::ir;
 namespace kiln::compiler {
 
 constexpr int64_t kRunsTogether = 4;
-/// What `createpolicy.fractional.L2::evict_first` gives, for which LLVM has no intrinsic.
-constexpr int64_t kEvictFirst = 0x12f0000000000000;
 
 /// Where a box starts: the indices of every dimension but the last, and for a view, its end.
 struct Place {
@@ -85,10 +83,6 @@ static void emitBoxes(Emitter &e, AsyncCopyOp op, ValueRange outer, int64_t boxR
     slot.full = reinterpret(e, getInLeader(e, slot.full), kSharedSpace);
   }
   Value map = e.signature.getTensorMap(op.getTensor(), boxRows);
-  // The outer loop is the work loop.
-  bool isStreamed = e.schedule.getEvictFirst() != 0 &&
-                    op->getParentOfType<scf::WhileOp>()->getParentOfType<scf::WhileOp>();
-  Value policy = isStreamed ? constantI64(e.b, e.schedule.getEvictFirst() == 1 ? kEvictFirst : 0x1270000000000000) : Value();
   Scalar first =
       e.getScalar(op.getOffsets().back()) + getLocalOrigin(e, op.getSlot().getType()).second;
   for (int64_t panel = 0; panel < countPanels(tile); ++panel) {
@@ -98,7 +92,7 @@ static void emitBoxes(Emitter &e, AsyncCopyOp op, ValueRange outer, int64_t boxR
     llvm::append_range(coordinates, outer);
     NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
         e.b, destination, map, coordinates, slot.full,
-        /*im2colOffsets=*/ValueRange(), /*multicastMask=*/Value(), policy,
+        /*im2colOffsets=*/ValueRange(), /*multicastMask=*/Value(), /*l2CacheHint=*/Value(),
         NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, group, /*predicate=*/Value());
   }
 }
