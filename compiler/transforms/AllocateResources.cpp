@@ -24,7 +24,8 @@ namespace {
 /// Addresses, loop state and the like, which a consumer needs beside its matrices.
 constexpr int64_t kScalarRegisters = 16;
 constexpr int64_t kCorrectorRegisters = 40;
-constexpr int64_t kCopierRegisters = 40;
+constexpr int64_t kCopierRegisters = 56;
+constexpr int64_t kLeastRegisters = 24;
 constexpr int64_t kMaxWarpgroups = 8;
 
 /// Where a channel or a buffer is first filled, for one term of a sum.
@@ -157,7 +158,7 @@ int64_t chooseFeederRegisters(KernelOp kernel, int64_t pool) {
   int64_t consumers = kernel.getSchedule().getConsumers();
   int64_t spare = pool - consumers * countNeeded(Role::Consumer) - countNeeded(Role::Feeder);
   int64_t consumer = (countNeeded(Role::Consumer) + spare / (consumers + 2)) / 8 * 8;
-  return std::clamp<int64_t>(pool - consumers * consumer, 24, 256);
+  return std::clamp<int64_t>(pool - consumers * consumer, kLeastRegisters, 256);
 }
 
 LogicalResult splitRegisters(KernelOp kernel) {
@@ -170,14 +171,19 @@ LogicalResult splitRegisters(KernelOp kernel) {
   int64_t producer = schedule.getProducerRegisters();
   if (producer == 0)
     producer = chooseProducerRegisters(kernel);
-  if (producer < 24 || producer % 8 != 0)
+  if (producer < kLeastRegisters || producer % 8 != 0)
     return emitScheduleError(kernel)
            << "registers come in eights from 24, and producer_registers is " << producer;
   int64_t pool = getLaunchRegisters(warpgroups) * warpgroups;
+  int64_t copier = producer;
+  if (hasCopyingWarpgroup(kernel)) {
+    // The copiers then bound the loop, and the producer's spills would be outside it.
+    copier = std::max(producer, kCopierRegisters);
+    producer = consumers > 1 ? kLeastRegisters : copier;
+    pool -= copier;
+  }
   if (schedule.hasProducer())
     pool -= producer + (findRole(kernel, Role::Corrector) ? consumers * kCorrectorRegisters : 0);
-  int64_t copier = hasCopyingWarpgroup(kernel) ? kCopierRegisters : producer;
-  pool -= hasCopyingWarpgroup(kernel) ? copier : 0;
   int64_t feeder = findRole(kernel, Role::Feeder) ? chooseFeederRegisters(kernel, pool) : 0;
   pool -= feeder;
   int64_t consumer = std::min<int64_t>(pool / consumers / 8 * 8, 256);

@@ -93,7 +93,7 @@ private:
     for (int64_t first = 0; first < rows; first += sweepRows) {
       Scalar run = (threadRow + first) / length;
       int64_t last = std::min(first + sweepRows, rows) - 1;
-      emitRowOfRun(first, threadRow, run, length, [&](Scalar Found::*part) {
+      auto ask = [&](Scalar Found::*part) {
         std::optional<Scalar> answer;
         for (int64_t index = first / length / kWarpSize; index <= last / length / kWarpSize;
              ++index) {
@@ -101,7 +101,9 @@ private:
           answer = answer ? select(run < index * kWarpSize, *answer, offered) : offered;
         }
         return *answer;
-      });
+      };
+      emitRowOfRun(first, {ask(&Found::low), ask(&Found::high), ask(&Found::rows)},
+                   threadRow + first - run * length);
     }
   }
 
@@ -117,17 +119,26 @@ private:
     sweepRows = roundUp(rows, together) - together + kWarpSweepRows;
     for (auto [offset, runs] : llvm::zip(getRegisterOffsets(layout), found)) {
       Scalar start = (e.getWarpColumn(layout) + offset.column) * length;
+      // A short run's rows ride in the bits that alignment leaves free, which saves a shuffle.
+      bool isShort = length < kChunkBytes;
+      Scalar low = isShort ? (runs.low & -kChunkBytes) | clamp(runs.rows, 0, length) : runs.low;
       auto emitTogether = [&](OpBuilder &, Location, Value first, ValueRange) {
         Scalar own = e.getLane() / kRowThreads + first;
         threadRow = start + own;
         SmallVector<Found> answers;
         for (int64_t shift = 0; shift < together; shift += kWarpSweepRows) {
-          auto ask = [&](Scalar part) { return Scalar(b, e.emitFromLane(part, (own + shift) / length)); };
-          answers.push_back({ask(runs.low), ask(runs.high), ask(runs.rows)});
+          auto ask = [&](Scalar part) {
+            return Scalar(b, e.emitFromLane(part, (own + shift) / length));
+          };
+          Scalar bits = ask(low);
+          answers.push_back({isShort ? bits & -kChunkBytes : bits, ask(runs.high),
+                             isShort ? bits & (kChunkBytes - 1) : ask(runs.rows)});
         }
+        // Where runs divide a sweep, a thread has the same place in each.
+        bool keepsPlace = kWarpSweepRows % length == 0;
         for (int64_t shift = 0; shift < together; shift += kWarpSweepRows)
-          emitRowOfRun(shift, own, (own + shift) / length, length,
-                       [&](Scalar Found::*part) { return answers[shift / kWarpSweepRows].*part; });
+          emitRowOfRun(shift, answers[shift / kWarpSweepRows],
+                       (keepsPlace ? e.getLane() / kRowThreads : own + shift) % length);
         e.emitReconverge();
         scf::YieldOp::create(b);
       };
@@ -136,13 +147,10 @@ private:
     }
   }
 
-  /// `emitRow`, for a row that is `own + first` past the start of the runs that `run` numbers.
-  void emitRowOfRun(int64_t first, Scalar own, Scalar run, int64_t length,
-                    function_ref<Scalar(Scalar Found::*)> ask) {
-    Scalar low(b, arith::ExtUIOp::create(b, b.getI64Type(), ask(&Found::low)));
-    Scalar within = own + first - run * length;
-    emitRow(first, (ask(&Found::high).toI64() << 32 | low) + within.toI64() * rowBytes,
-            within < ask(&Found::rows));
+  /// `emitRow`, for the row that is `within` past the start of a run.
+  void emitRowOfRun(int64_t first, const Found &run, Scalar within) {
+    Scalar low(b, arith::ExtUIOp::create(b, b.getI64Type(), run.low));
+    emitRow(first, (run.high.toI64() << 32 | low) + within.toI64() * rowBytes, within < run.rows);
   }
 
   /// How much of the chunk at `column + start` is within a row. Unless that is all or nothing, a
