@@ -63,7 +63,9 @@ struct Queries {
   TileRows rows;
 };
 
-/// The range of keys for one of `splits` splits, each of which gets as many of the visible tiles.
-std::pair<Int, Int> split_keys(const Tiles &visible, const Int &split, const Int &splits);
+/// The range of keys for one of `splits` splits. Each but the last gets this many of the visible
+/// `tiles`, or else they get equally many.
+std::pair<Int, Int> split_keys(const Tiles &visible, const Int &split, const Int &splits,
+                               const std::optional<Int> &tiles = {});
 
 } // namespace kiln::kernels

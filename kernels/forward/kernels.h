@@ -76,6 +76,8 @@ void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows
 /// The second gives the bits of a block that visits all of a batch-invariant call's chunks itself.
 void merge_at_once(const ShapeClass &shape, int tile_rows);
 void merge_in_order(const ShapeClass &shape);
+/// A tile of `merge_in_order` has 2^this queries, and its work list must have runs of as many.
+constexpr int merged_run_bits = 6;
 
 /// How many segments `plan_work` takes at a time.
 constexpr int segments_per_step = 256;

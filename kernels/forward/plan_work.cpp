@@ -6,8 +6,9 @@
 // one kind after another. A batch of more segments than a tile has rows is sorted a tile at a time.
 
 #include "kernels/forward/segment_work.h"
-#include "kernels/knob.h"
 #include "kernels/tiling.h"
+
+#include <cmath>
 
 namespace kiln::kernels {
 namespace {
@@ -16,8 +17,9 @@ constexpr int m = segments_per_step;
 
 /// The columns of a tile of counts. The items of kind k take about 2^-k to 2^-(k + 1) of a share.
 constexpr int kinds = 6, part_rows_column = 6, queries_column = 7;
-/// Among prefills, all but the longest items are of these two kinds, which are then interleaved.
-constexpr int light_kind = 4, heavy_kind = 5;
+/// Among prefills, all but the longest items are of three light kinds, from long to short, or else
+/// heavy. The heavy ones are then interleaved with the light.
+constexpr int light_kind = 2, heavy_kind = 5;
 
 Int column_of(const WorkListRow &row, const Int &column) {
   Int value = 0;
@@ -84,18 +86,18 @@ private:
   Tile first_queries_, q_lengths_, k_lengths_, keys_;
 };
 
-/// Spreads the heavy items evenly among the first three quarters of the light ones, so that memory
-/// and the tensor cores are busy at once. The other light ones even out the end.
+/// Spreads the heavy items evenly among the first `span` light ones, so that memory and the tensor
+/// cores are busy at once. The other light ones even out the end.
 struct Interleaving {
   /// Where an item goes whose place would be `place` if one kind followed the other.
   Int move(const Int &place) const {
-    const Int sixteenths = quotient(knob("K_MIX", 12) * light, heavy), l = place - first, h = l - light;
+    const Int sixteenths = quotient(16 * span, heavy), l = place - first, h = l - light;
     const Int heavy_before = select(sixteenths == 0, heavy, quotient(16 * l + 15, sixteenths) + 1);
     return select(l < 0, place,
                   select(h < 0, place + min(heavy_before, heavy), first + h + h * sixteenths / 16));
   }
 
-  Int first, light, heavy;
+  Int first, light, heavy, span;
 };
 
 class WorkPlanner {
@@ -105,51 +107,69 @@ public:
   /// Lists the block's items and queries of some segments, after those that are counted `before`.
   WorkTotals list(const Segments &segments, const Float &share, const WorkTotals &before,
                   const Int &block) const {
-    const Tile splits =
-        segments.map([&](const SegmentWork &work) { return work.choose_splits(share); });
-    const Tile kind = segments.map(
-        [&](const SegmentWork &work, Int splits) { return kind_of(work, splits, share); }, splits);
-    const auto count = [](const SegmentWork &work, Int splits, Int kind, Int column) {
-      const Int queries = work.count_split_queries(splits);
-      return select(column == queries_column, queries,
-                    select(column == part_rows_column, queries * work.count_parts(splits),
-                           select(column == kind, work.items() * splits, 0)));
+    const Tile piece =
+        segments.map([&](const SegmentWork &work) { return work.choose_piece(share); });
+    const Tile splits = segments.map(std::mem_fn(&SegmentWork::count_splits), piece);
+    // A segment's last split is its remainder, and the others are whole pieces.
+    const Tile whole_kind = segments.map(
+        [&](const SegmentWork &work, Int piece) { return kind_of(work, piece * shape_.width, share); },
+        piece);
+    const Tile last_kind = segments.map(
+        [&](const SegmentWork &work, Int piece, Int splits) {
+          return kind_of(work, work.keys - (splits - 1) * piece * shape_.width, share);
+        },
+        piece, splits);
+    const auto count = [](const SegmentWork &work, Int splits, Int whole_kind, Int last_kind, Int column) {
+      const Int own = select(column == whole_kind, splits - 1, 0) + Int(column == last_kind);
+      return select(column == queries_column, work.count_runs(splits),
+                    select(column == part_rows_column, work.count_split_queries(splits) * work.count_parts(splits),
+                           work.items() * own));
     };
-    const Tile counts = segments.map(count, splits, kind, column_numbers());
+    const Tile counts = segments.map(count, splits, whole_kind, last_kind, column_numbers());
     const Tile earlier = column_prefix_sums(counts) - counts, totals = column_sums(counts);
     const Tile is_kind = column_numbers() < kinds;
     const auto total = [&](int column) { return scalar_of<Int>(pick(totals, column)); };
     const Int items = scalar_of<Int>(row_sums(select(is_kind, totals, 0)));
 
-    const Interleaving order{items - total(light_kind) - total(heavy_kind), total(light_kind),
-                             total(heavy_kind)};
+    const Int longer = total(light_kind), middling = total(light_kind + 1);
+    const Int light = longer + middling + total(light_kind + 2), heavy = total(heavy_kind);
+    // The span has about four fifths of the light items' cost.
+    const Interleaving order{items - light - heavy, light, heavy,
+                             (light + 3 * longer + 2 * middling) / 5};
     const Tile first_parts = pick(earlier, part_rows_column) + before.part_rows;
-    const auto write = [&](const Global &table, const Tile &first_places, const Tile &own_counts,
-                           const auto &move, const auto &describe) {
+    const auto write = [&](const Global &table, const Tile &own_counts, const auto &find_places,
+                           const auto &describe) {
       const Int most = scalar_of<Int>(column_maxima(own_counts));
       const auto round = [&](const Columns &number) {
         const Int own = clamp(block + number.first * shape_.blocks, 0, longest_sequence);
-        const auto place = [&](Int first, Int count) {
-          return select(own < count, move(first + own), -1);
+        const auto element = [&](const SegmentWork &work, Int piece, Int splits, Int part, Int column) {
+          return column_of(describe(work, own, piece, splits, part).row(), column);
         };
-        const auto element = [&](const SegmentWork &work, Int splits, Int part, Int column) {
-          return column_of(describe(work, own, splits, part).row(), column);
-        };
-        store_rows(map(place, first_places, own_counts),
+        store_rows(select(own_counts > own, find_places(own), -1),
                    [&](const Int &row) { return table.rows(row, 1); }, 0,
-                   segments.map(element, splits, first_parts, column_numbers()));
+                   segments.map(element, piece, splits, first_parts, column_numbers()));
         return std::tuple();
       };
       loop(tiles(quotient(most - block + shape_.blocks - 1, shape_.blocks), 1), std::tuple(), round);
     };
+
+    const Tile starts = earlier + (row_prefix_sums(totals) - totals);
+    const Tile unsplit = segments.map(std::mem_fn(&SegmentWork::items)), own_items = unsplit * splits;
+    const Tile first_whole = pick(starts, whole_kind), end_of_last = pick(starts + counts, last_kind);
+    const auto find_items = [&](const Int &own) {
+      const auto place = [&](Int first_whole, Int end_of_last, Int all, Int unsplit) {
+        const Int sorted = own + select(own < all - unsplit, first_whole, end_of_last - all);
+        return before.items + (is_mixed() ? order.move(sorted) : sorted);
+      };
+      return map(place, first_whole, end_of_last, own_items, unsplit);
+    };
+    write(items_, own_items, find_items, std::mem_fn(&SegmentWork::list_item));
     write(
-        items_, pick(earlier + (row_prefix_sums(totals) - totals), kind), pick(counts, kind),
-        [&](const Int &place) { return before.items + (is_mixed() ? order.move(place) : place); },
-        std::mem_fn(&SegmentWork::list_item));
-    write(
-        queries_, pick(earlier, queries_column), pick(counts, queries_column),
-        [&](const Int &place) { return before.split_queries + place; },
-        std::mem_fn(&SegmentWork::list_query));
+        queries_, pick(counts, queries_column),
+        [&](const Int &own) { return pick(earlier, queries_column) + (before.split_queries + own); },
+        [](const SegmentWork &work, Int own, Int, Int splits, Int part) {
+          return work.list_query(own, splits, part);
+        });
     return {before.items + items, before.split_queries + total(queries_column),
             before.part_rows + total(part_rows_column)};
   }
@@ -165,11 +185,15 @@ public:
 private:
   bool is_mixed() const { return !shape_.in.shape.has_few_queries; }
 
-  Int kind_of(const SegmentWork &work, const Int &splits, const Float &share) const {
-    const Float items_per_share = share * Float(splits) / Float(max(work.keys, 1));
+  Int kind_of(const SegmentWork &work, const Int &keys, const Float &share) const {
+    // How many of `most` fractions of a share, each half of the one before, hold the keys.
+    const auto halvings = [&](float first, int most) {
+      return sum(most, [&](int i) { return Int(Float(keys) <= share * std::ldexp(first, -i)); });
+    };
     if (!is_mixed())
-      return clamp(Int(log2(items_per_share)), 0, knob("K_KINDS", kinds) - 1);
-    return select(items_per_share < 3, 0, select(work.is_light(), light_kind, heavy_kind));
+      return halvings(1.0F / 2, kinds - 1);
+    return select(3 * Float(keys) > share, 0,
+                  select(work.is_light(), light_kind + halvings(1.0F / 16, 2), heavy_kind));
   }
 
   const WorkShape &shape_;
@@ -182,10 +206,10 @@ private:
 
 void plan_work(const Mask &mask, const ShapeClass &call, TileRows rows, const Schedule &schedule) {
   const ForwardInputs in(call);
-  const Scalar<int32_t> blocks("resident_blocks");
+  const Scalar<int32_t> blocks("resident_blocks"), run_bits("merged_run_bits");
   const WorkShape shape{
       in, mask, rows, *schedule.get("tile_n"), int64_t{*schedule.get("section_kib")} * 1024,
-      clamp(blocks, 1, 1 << 16)};
+      clamp(blocks, 1, 1 << 16), clamp(run_bits, 0, merged_run_bits)};
   const WorkPlanner planner(shape);
   const Int count = in.batch.segments(), sequences = count - (call.packing.packs_queries ? 2 : 0);
 

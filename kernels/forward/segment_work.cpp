@@ -1,7 +1,6 @@
 #include "kernels/forward/segment_work.h"
 
 #include "kernels/forward/chunks.h"
-#include "kernels/knob.h"
 #include "kernels/tiling.h"
 
 namespace kiln::kernels {
@@ -9,9 +8,11 @@ namespace {
 
 constexpr int most_light_rows = 64;
 /// Merging the splits of one row takes about as long as visiting this many keys.
-#define merge_cost float(knob("K_MERGE", 28))
-/// Splits are shorter than this only where some blocks would otherwise have no work.
-#define usual_least_split float(knob("K_LEAST", 1024))
+constexpr float merge_cost = 12;
+/// Pieces are shorter than this only where some blocks would otherwise have no work.
+constexpr float usual_least_piece = 1024;
+/// A merge takes its parts nearly in turn, so pieces grow rather than be more than this.
+constexpr float usual_most_pieces = 32;
 
 } // namespace
 
@@ -42,42 +43,57 @@ Float SegmentWork::cost() const {
 
 Bool SegmentWork::is_light() const { return tiles() == 1 && rows() <= most_light_rows; }
 
-Int SegmentWork::choose_splits(const Float &share) const {
+Int SegmentWork::choose_piece(const Float &share) const {
+  const ShapeClass &call = shape.in.shape;
   const Float length = keys, height = rows();
+  // Small pieces even out the end, and cost more the more rows they have. Prefills leave the
+  // evening out to the light items.
+  const Int finest = select(rows() <= 8, 3, select(rows() <= 32, 2, 1)) *
+                     select(is_light(), call.has_few_queries ? 1 : 2, 1);
+  const Int per_share = clamp(Int(min(usual_most_pieces * share / length, 8)), 1, finest);
   // These two fractions of a share are what bound the work list and the partial results.
-  const Float fraction = max(height / most_part_rows_per_block, 1.0F / knob("K_PER", most_splits_per_block));
-  const Float least = max(max(share * fraction, min(share, usual_least_split)), shape.width);
+  static_assert(most_splits_per_block == 3 * 2);
+  const Float fraction = max(1 / Float(per_share), height * (2.0F / most_part_rows_per_block));
+  const Float size = max(max(share * fraction, min(share, usual_least_piece)),
+                         call.is_batch_invariant ? least_chunk : 1);
+  const Int piece = Int(ceil(min(size, length) * (1.0F / static_cast<float>(shape.width))));
+
   // An item longer than a share keeps every other block waiting. Light items run last, where
   // even a shorter one leaves blocks idle for a part of its length.
   const Float gain = max(length - share, select(is_light(), length / 4, 0));
   // If all items were like this one, each block would merge `share / length` of them.
-  const Bool is_worth_merging = gain * length > merge_cost * height * share;
-  // Two items for each block even out as well as more would.
-  const Int most = quotient(knob("K_MOST", 2) * shape.blocks, max(items() * shape.rows.pieces, 2));
-  const Int splits = select(is_worth_merging, max(min(Int(length / least), most), 1), 1);
-  if (!shape.in.shape.is_batch_invariant)
-    return splits;
+  Bool is_split = gain * length > merge_cost * height * share;
+  if (call.is_batch_invariant) {
+    // Every chunk becomes a part, so there must be room for them all, and most should show keys.
+    const Float chunks = count_chunks(sequence.keys.length);
+    is_split = is_split && chunks * height * share <= length * most_part_rows_per_block &&
+               2 * keys >= sequence.keys.length;
+  }
+  return select(is_split, piece, 0);
+}
 
-  // Every chunk becomes a part, so there must be room for them all, and most should show keys.
-  const Int chunks = count_chunks(sequence.keys.length);
-  const Bool has_room = Float(chunks) * height * share <= length * most_part_rows_per_block;
-  return select(has_room && 2 * keys >= sequence.keys.length, max(min(splits, chunks), 1), 1);
+Int SegmentWork::count_splits(const Int &piece) const {
+  return select(piece > 0, quotient(keys / shape.width + piece - 1, piece), 1);
 }
 
 Int SegmentWork::count_split_queries(const Int &splits) const {
   return select(splits > 1, sequence.queries.length * shape.heads(), 0);
 }
 
+Int SegmentWork::count_runs(const Int &splits) const {
+  return -(-count_split_queries(splits) >> shape.run_bits);
+}
+
 Int SegmentWork::count_parts(const Int &splits) const {
   return shape.in.shape.is_batch_invariant ? count_chunks(sequence.keys.length) : splits;
 }
 
-ListedItem SegmentWork::list_item(const Int &own, const Int &splits,
+ListedItem SegmentWork::list_item(const Int &own, const Int &piece, const Int &splits,
                                   const Int &first_part_row) const {
   const Int split = quotient(own, items());
   const auto [tile, head_tile] = order_tiles(own - split * items());
   auto [first_key, end_key] =
-      split_keys(shape.visible_keys(sequence, tile, head_tile), split, splits);
+      split_keys(shape.visible_keys(sequence, tile, head_tile), split, splits, piece);
   Int part = first_part_row;
   if (shape.in.shape.is_batch_invariant) {
     first_key = first_key_of(chunk_of(first_key));
@@ -98,9 +114,10 @@ ListedItem SegmentWork::list_item(const Int &own, const Int &splits,
 ListedQuery SegmentWork::list_query(const Int &own, const Int &splits,
                                     const Int &first_part_row) const {
   const Span &span = sequence.queries;
-  const Int head = quotient(own, span.length), token = span.first + own - head * span.length;
-  return {span.batch,           head, token, count_parts(splits),
-          first_part_row + own, count_split_queries(splits)};
+  const Int number = own << shape.run_bits;
+  const Int head = quotient(number, span.length), position = number - head * span.length;
+  return {span.batch, head, span.first + position, count_parts(splits), first_part_row + number,
+          count_split_queries(splits), position, span.length};
 }
 
 /// The tile of queries and of heads for item `i` of a split. The heads whose keys fit a section

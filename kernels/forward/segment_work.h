@@ -5,6 +5,9 @@
 //
 // Costs are counted in keys, since a tile of queries takes as long for each key however few of its
 // rows exist. A *share* is what each block would get of the whole cost if all got the same.
+//
+// A long tile is cut into *pieces* of a whole fraction of a share, and a remainder. Such pieces
+// pack the blocks without gaps, which equal parts of each tile would not.
 
 #include "kernels/forward/inputs.h"
 #include "kernels/forward/work_list.h"
@@ -25,6 +28,7 @@ struct WorkShape {
   int width;
   int64_t section_bytes;
   Int blocks;
+  Int run_bits; ///< See ListedQuery.
 };
 
 struct SegmentWork {
@@ -35,12 +39,16 @@ struct SegmentWork {
   /// Whether its items have so few rows that memory bounds them, rather than the tensor cores.
   Bool is_light() const;
 
-  Int choose_splits(const Float &share) const;
+  /// How many tiles of keys a piece has, or 0 if the keys are not split.
+  Int choose_piece(const Float &share) const;
+  Int count_splits(const Int &piece) const;
   Int count_split_queries(const Int &splits) const;
+  Int count_runs(const Int &splits) const;
   Int count_parts(const Int &splits) const;
 
   /// These two take a number within the segment, and the row at which its parts start.
-  ListedItem list_item(const Int &own, const Int &splits, const Int &first_part_row) const;
+  ListedItem list_item(const Int &own, const Int &piece, const Int &splits,
+                       const Int &first_part_row) const;
   ListedQuery list_query(const Int &own, const Int &splits, const Int &first_part_row) const;
 
   const WorkShape &shape;

@@ -5,7 +5,7 @@
 //
 //   work_totals      one row, which says how many rows of the other two are in use
 //   work_items       a row for each work item, in the order in which blocks take them
-//   split_queries    a row for each query of each head whose keys are split
+//   split_queries    a row for each run of the queries whose keys are split
 
 #include "kernels/forward/kernels.h"
 
@@ -46,12 +46,17 @@ struct ListedItem {
   }
 };
 
+/// The first of a run of one segment's queries, which are numbered head after head. A run has
+/// 2^"merged_run_bits" of them, unless the segment ends first.
 struct ListedQuery {
   Int batch, head, token; ///< Its place in `out`.
   Int parts;
   Int first_part_row, part_rows; ///< Its row in the first part, and the step to the next part.
+  Int position, q_length;        ///< Among its head's queries of the segment, and their number.
 
-  WorkListRow row() const { return {batch, head, token, parts, first_part_row, part_rows, 0, 0}; }
+  WorkListRow row() const {
+    return {batch, head, token, parts, first_part_row, part_rows, position, q_length};
+  }
 };
 
 /// It declares parameters, so a kernel has at most one.
@@ -71,7 +76,7 @@ public:
   }
   ListedQuery query(const Int &i) const {
     return {queries_(i, 0), queries_(i, 1), queries_(i, 2),
-            queries_(i, 3), queries_(i, 4), queries_(i, 5)};
+            queries_(i, 3), queries_(i, 4), queries_(i, 5), queries_(i, 6), queries_(i, 7)};
   }
 
 private:
