@@ -148,9 +148,11 @@ void AttentionArguments::validate() const {
   expect_scales("scales.q", scales.q, q, sequence_count, q_len);
   expect_scales("scales.k", scales.k, k, sequence_count, key_capacity(*this));
   expect_scales("scales.v", scales.v, v, sequence_count, key_capacity(*this));
-  if (lse) {
-    expect_shape("lse", *lse, {batch, heads, q_len}, "[batch, heads, q_len]");
-    expect_dtype("lse", *lse, DType::f32);
+  for (const auto &[name, column] : {std::pair{"lse", &lse}, {"max_scores", &max_scores}}) {
+    if (!*column)
+      continue;
+    expect_shape(name, **column, {batch, heads, q_len}, "[batch, heads, q_len]");
+    expect_dtype(name, **column, DType::f32);
   }
   if (sinks) {
     expect_shape("sinks", *sinks, {heads}, "[heads]");

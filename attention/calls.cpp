@@ -76,6 +76,7 @@ public:
     add("out", arguments.out);
     add("softmax_scale", double{arguments.scale_or_default()});
     add_if_given("lse", arguments.lse);
+    add_if_given("max_scores", arguments.max_scores);
     add_if_given("softmax_sinks", arguments.sinks);
     add_if_given("q_offsets", arguments.sequences.q_offsets);
     add_if_given("k_offsets", arguments.sequences.k_offsets);

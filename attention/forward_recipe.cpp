@@ -108,6 +108,8 @@ void add_parts(RecipeBuilder &recipe, const ShapeClass &shape, const Size &matri
   recipe.define("part_out", recipe.cut(DType::f32, {matrices, rows, shape.v_dim}));
   for (const char *column : {"part_lse", "part_weight"})
     recipe.define(column, recipe.cut(DType::f32, {matrices, rows, 1}));
+  if (shape.writes_max_scores)
+    recipe.define("part_max", recipe.cut(DType::f32, {matrices, rows, 1}));
   recipe.define("out_elements", recipe.column(recipe["out"], 4));
 }
 
@@ -171,7 +173,8 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
                    .folds_scale =
                        variant.score.empty() && arguments.scale_or_default() >= least_folded_scale,
                    .packing = packing_of(arguments),
-                   .is_batch_invariant = options.batch_invariant};
+                   .is_batch_invariant = options.batch_invariant,
+                   .writes_max_scores = arguments.max_scores.has_value()};
   if (arguments.q.dtype() == DType::e4m3 && suits_float8_products(shape, options)) {
     shape.float8 = Float8Inputs::all;
     shape.has_block_scales = true;
@@ -201,6 +204,8 @@ void add_forward_values(RecipeBuilder &recipe, const ShapeClass &shape, TileRows
     recipe.define("q", recipe.transposed(q, 1, 2));
   if (shape.writes_lse)
     recipe.define("lse", recipe.column(recipe["lse"], 3));
+  if (shape.writes_max_scores)
+    recipe.define("max_scores", recipe.column(recipe["max_scores"], 3));
   if (shape.float8 == Float8Inputs::all) {
     const ValueRef v = recipe["v"];
     const Size keys = ceil_divide(v.extent(2), Scales::block) * Scales::block;

@@ -27,10 +27,12 @@ std::string name_search(int steps) {
 
 std::string forward_name(const ShapeClass &shape) {
   return concat(name_dims("forward", shape), shape.writes_lse ? ", lse" : ", no lse",
-                also(shape.has_sinks, "sinks"), also(shape.folds_scale, "a positive scale"),
+                also(shape.writes_max_scores, "max_scores"), also(shape.has_sinks, "sinks"),
+                also(shape.folds_scale, "a positive scale"),
                 also(shape.float8 == Float8Inputs::cache, "e4m3 keys and values"),
                 also(shape.float8 == Float8Inputs::all, "e4m3 inputs"),
-                also(shape.float8 == Float8Inputs::cache && !shape.has_block_scales, "one scale for each head"),
+                also(shape.float8 == Float8Inputs::cache && !shape.has_block_scales,
+                     "one scale for each head"),
                 also(shape.widens_queries, "e4m3 queries"),
                 also(shape.has_values_in_keys, "values in the keys"),
                 also(shape.has_few_queries, shape.has_one_query ? "one query" : "few queries"),

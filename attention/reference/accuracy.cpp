@@ -96,7 +96,7 @@ std::string Accuracy::to_string() const {
   if (error > limit)
     text << "; " << worst;
   if (lse_fraction > 1)
-    text << "; an LSE is off by " << lse_fraction << " times its limit";
+    text << "; an LSE or a largest score is off by " << lse_fraction << " times its limit";
   return text.str();
 }
 

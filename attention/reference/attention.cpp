@@ -30,7 +30,7 @@ std::vector<Output> multiply_values(const AttentionArguments &arguments, const T
   return outputs;
 }
 
-/// Calls `use(indices, output, lse)` for each sampled row of `out`, from several threads.
+/// Calls `use(indices, output, softmax)` for each sampled row of `out`, from several threads.
 template <class Use>
 void solve_rows(const Variant &variant, const AttentionArguments &arguments,
                 const Bindings &bindings, Sample sample, const Use &use) {
@@ -45,7 +45,7 @@ void solve_rows(const Variant &variant, const AttentionArguments &arguments,
     const std::vector<Row> &rows = solver.solve(task);
     const auto outputs = multiply_values(arguments, task, rows, solver.seen_keys());
     for (size_t i = 0; i < rows.size(); ++i)
-      use(task.sequence.query_indices(task.h, task.queries[i]), outputs[i], rows[i].exact.lse);
+      use(task.sequence.query_indices(task.h, task.queries[i]), outputs[i], rows[i].exact);
   });
 }
 
@@ -54,15 +54,22 @@ void solve_rows(const Variant &variant, const AttentionArguments &arguments,
 Accuracy check(const Variant &variant, const AttentionArguments &arguments,
                const Bindings &bindings, Sample sample) {
   arguments.validate();
-  const std::optional<Tensor> &lse = arguments.lse;
+  const std::optional<Tensor> &lse = arguments.lse, &max_scores = arguments.max_scores;
   if (lse)
     require_host_memory(*lse, "lse");
+  if (max_scores)
+    require_host_memory(*max_scores, "max_scores");
   Judge judge(arguments.out);
   solve_rows(variant, arguments, bindings, sample,
-             [&](const Dims &indices, const Output &output, double exact_lse) {
+             [&](const Dims &indices, const Output &output, const Softmax &exact) {
                judge.add_row(indices, output.exact, output.plain);
+               const auto read = [&](const Tensor &column) {
+                 return element<double>(column, offset_of(column, indices));
+               };
                if (lse)
-                 judge.add_lse(element<double>(*lse, offset_of(*lse, indices)), exact_lse);
+                 judge.add_lse(read(*lse), exact.lse);
+               if (max_scores)
+                 judge.add_lse(read(*max_scores), exact.max_score);
              });
   return judge.verdict();
 }
@@ -74,17 +81,20 @@ AttentionResult attention(const Variant &variant, const AttentionArguments &argu
   AttentionArguments inputs = arguments;
   const DType dtype = arguments.q.dtype() == DType::e4m3 ? DType::bf16 : arguments.q.dtype();
   inputs.out = Tensor(nullptr, dtype, {shape[0], shape[1], shape[2], v_dim});
-  inputs.lse.reset();
+  inputs.lse = inputs.max_scores = std::nullopt;
   inputs.validate();
 
   AttentionResult result;
   result.lse.resize(shape[0] * shape[1] * shape[2]);
+  result.max_scores.resize(result.lse.size());
   result.out.resize(inputs.out.elements());
-  solve_rows(variant, inputs, bindings, {}, [&](const Dims &at, const Output &output, double lse) {
-    const int64_t index = (at[0] * shape[1] + at[1]) * shape[2] + at[2];
-    result.lse[index] = lse;
-    std::ranges::copy(output.exact, result.out.begin() + index * v_dim);
-  });
+  solve_rows(variant, inputs, bindings, {},
+             [&](const Dims &at, const Output &output, const Softmax &exact) {
+               const int64_t index = (at[0] * shape[1] + at[1]) * shape[2] + at[2];
+               result.lse[index] = exact.lse;
+               result.max_scores[index] = exact.max_score;
+               std::ranges::copy(output.exact, result.out.begin() + index * v_dim);
+             });
   return result;
 }
 

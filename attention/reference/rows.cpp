@@ -18,6 +18,8 @@ void normalize(Softmax &softmax, double sink) {
   const double largest = std::reduce(scores.begin(), scores.end(), sink, [](double a, double b) {
     return std::isnan(b) ? b : std::max(a, b);
   });
+  softmax.max_score = std::reduce(scores.begin(), scores.end(), hidden,
+                                  [](double a, double b) { return std::fmax(a, b); });
   const auto term = [&](double score) { return score == hidden ? 0 : std::exp(score - largest); };
   double sum = softmax.sink_weight = term(sink);
   for (double &score : scores)

@@ -26,6 +26,7 @@ struct Softmax {
   std::vector<double> weights; ///< Before dropout.
   double sink_weight = 0;
   double lse = 0;
+  double max_score = 0; ///< Of the keys alone, and passing over NaN.
 };
 
 /// One query's values. All but `q` have an element for each key.

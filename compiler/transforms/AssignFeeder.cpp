@@ -88,6 +88,11 @@ struct AssignFeeder : impl::AssignFeederBase<AssignFeeder> {
       exchange.setByFeeder(exchange->getParentOfType<TileLoopOp>() && !isColumn(exchange.getTile()));
     });
     FeederWork work(kernel);
+    // A column can cross to the consumers, where the matrix that it comes of cannot.
+    kernel.walk([&](ReduceOp reduce) {
+      if (work.contains(reduce.getTile()) && isColumn(reduce))
+        work.add(reduce);
+    });
     if (StringRef obstacle = findObstacle(work); !obstacle.empty()) {
       emitRemark(kernel.getLoc()) << "feeder=1 has no effect: " << obstacle;
       kernel.walk([](ExchangeOp exchange) { exchange.setByFeeder(false); });

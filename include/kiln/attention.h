@@ -71,6 +71,9 @@ struct KILN_API AttentionArguments {
   Dropout dropout = {};
   Sequences sequences = {};
   Scales scales = {};
+  /// An output, f32 [batch, heads, q_len]: each row's largest visible score, after the scale and
+  /// the score function, or -inf. Sinks and dropout do not affect it.
+  std::optional<Tensor> max_scores = {};
 
   /// For Kiln's own use.
   float scale_or_default() const;
@@ -129,8 +132,9 @@ struct ExampleCall {
 /// lse = -inf.
 ///
 /// It compiles one kernel per target and shape class: the dtypes, head dims, heads per key head,
-/// which Sequences are given, whether there are `lse`, `sinks` and dropout, whether the scale is
-/// positive, and how the work is divided. Any thread may use it, and copies share the kernels.
+/// which Sequences are given, which optional tensors there are, whether there is dropout, whether
+/// the scale is positive, and how the work is divided. Any thread may use it, and copies share the
+/// kernels.
 class KILN_API Attention {
 public:
   explicit Attention(const Variant &variant = {}, const AttentionOptions &options = {});

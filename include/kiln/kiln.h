@@ -228,6 +228,8 @@ typedef struct kiln_call {
   /// Optional i64 [1] on the device, in place of `dropout_seed`. A captured call needs it.
   const kiln_tensor *dropout_seed_tensor;
   int64_t has_dropout_seed;
+
+  const kiln_tensor *max_scores; ///< Optional f32 [batch, heads, q_len]: each row's largest score.
 } kiln_call;
 
 /// Queues the call on its stream, or runs it on the emulator if the tensors are in host memory.

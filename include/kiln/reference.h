@@ -23,7 +23,8 @@ struct KILN_API Accuracy {
   /// `out`. If `q` is e4m3, the plain algorithm rounds each weight to e4m3, as a fraction of its
   /// row's largest.
   double limit = 0;
-  /// The largest error of an LSE as a fraction of its own limit, 1e-3 + 1e-6 |LSE|.
+  /// The largest error of an LSE, or of one of `max_scores`, as a fraction of its own limit, which
+  /// is 1e-3 + 1e-6 of its magnitude.
   double lse_fraction = 0;
   int64_t rows = 0;  ///< How many rows were checked.
   std::string worst; ///< The worst output: where it is, what it is and what it should be.
@@ -38,7 +39,7 @@ struct Sample {
   int64_t rows = 0;
 };
 
-/// Compares `arguments.out`, and `arguments.lse` if given, with the reference.
+/// Compares `arguments.out`, and `lse` and `max_scores` if given, with the reference.
 KILN_API Accuracy check(const Variant &variant, const AttentionArguments &arguments,
                         const Bindings &bindings = {}, Sample sample = {});
 KILN_API Accuracy check(const Epilogue &epilogue, const GemmArguments &arguments,
@@ -77,11 +78,12 @@ KILN_API void check_indices(const Variant &variant, const AttentionArguments &ar
 KILN_API void check_sequences(const AttentionArguments &arguments);
 
 struct AttentionResult {
-  std::vector<double> out; ///< Dense, in the shape of `out`.
-  std::vector<double> lse; ///< Dense, in the shape of `lse`.
+  std::vector<double> out;        ///< Dense, in the shape of `out`.
+  std::vector<double> lse;        ///< Dense, in the shape of `lse`.
+  std::vector<double> max_scores; ///< Likewise.
 };
 
-/// The f64 result itself. It neither reads nor writes `arguments.out` and `arguments.lse`.
+/// The f64 result itself. It neither reads nor writes the outputs in `arguments`.
 KILN_API AttentionResult attention(const Variant &variant, const AttentionArguments &arguments,
                                    const Bindings &bindings = {});
 

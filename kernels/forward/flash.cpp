@@ -12,19 +12,24 @@
 namespace kiln::kernels {
 namespace {
 
-Attended flash_attention(const QueryTile &q, const Tiles &visible, const Cache &cache,
-                         const ForwardPairs &pairs) {
-  const auto step = [&](const Columns &keys, Tile acc, OnlineSoftmax softmax, Float log_scale) {
+Attended flash_attention(const ShapeClass &shape, const QueryTile &q, const Tiles &visible,
+                         const Cache &cache, const ForwardPairs &pairs) {
+  // The state is computed in its order, so `largest` is done with the scores before the softmax.
+  const auto step = [&](const Columns &keys, Tile largest, Tile acc, OnlineSoftmax softmax,
+                        Float log_scale) {
     const Tile k = cache.keys(keys);
     const auto [s, scale] = pairs.scores(keys, q.times(k, cache, keys), cache.score_scale(keys));
     const auto [p, rescale] = softmax.step(s, scale);
     const Float next = cache.log_value_scale(keys, log_scale);
     acc = acc * cache.convert(rescale, log_scale, next);
-    return std::tuple{dot(pairs.kept(keys, p), cache.values(keys, k), acc), softmax, next};
+    return std::tuple{raise_to_scores(shape, largest, s, scale),
+                      dot(pairs.kept(keys, p), cache.values(keys, k), acc), softmax, next};
   };
-  const std::tuple start{zeros(q.rows, cache.v_dims.size), OnlineSoftmax(q.rows), Float(0)};
-  const auto [acc, softmax, log_scale] = loop(visible, start, step);
-  return {acc, cache.gain(log_scale) * pairs.gain(), softmax.finish(), softmax.lse_remainder()};
+  const std::tuple start{zeros(q.rows, 1) - INFINITY, zeros(q.rows, cache.v_dims.size),
+                         OnlineSoftmax(q.rows), Float(0)};
+  const auto [largest, acc, softmax, log_scale] = loop(visible, start, step);
+  return {acc, cache.gain(log_scale) * pairs.gain(), softmax.finish(), softmax.lse_remainder(),
+          largest};
 }
 
 /// The chunks from the first visible key's to the last one's.
@@ -35,20 +40,21 @@ std::pair<Int, Int> visible_chunks(const Tiles &visible) {
 }
 
 /// The same for each of a range of `chunks`, merged in order. `keep` gets each chunk's own result.
-Attended attend_by_chunks(const QueryTile &q, const Tiles &visible, const Cache &cache,
-                          const ForwardPairs &pairs, const std::pair<Int, Int> &chunks,
+Attended attend_by_chunks(const ShapeClass &shape, const QueryTile &q, const Tiles &visible,
+                          const Cache &cache, const ForwardPairs &pairs,
+                          const std::pair<Int, Int> &chunks,
                           const std::function<void(const Int &, const Partial &)> &keep = {}) {
-  const auto step = [&](const Columns &number, Tile sum, Tile weight, Tile shift) {
+  const auto step = [&](const Columns &number, const auto &...state) {
     const Int chunk = chunks.first + number.first;
     const Tiles own = within(visible, first_key_of(chunk), first_key_of(chunk + 1));
-    const Partial partial = Partial::of(flash_attention(q, own, cache, pairs));
+    const Partial partial = Partial::of(flash_attention(shape, q, own, cache, pairs));
     if (keep)
       keep(chunk, partial);
-    return Partial{sum, weight, shift}.merged_with(partial).state();
+    return Partial{state...}.merged_with(partial).state();
   };
-  const auto [sum, weight, shift] = loop(tiles(chunks.second - chunks.first, 1),
-                                         Partial::empty(q.rows, cache.v_dims.size).state(), step);
-  return Partial{sum, weight, shift}.attended();
+  const auto merged = loop(tiles(chunks.second - chunks.first, 1),
+                           Partial::empty(q.rows, cache.v_dims.size).state(), step);
+  return std::make_from_tuple<Partial>(merged).attended();
 }
 
 /// Each work item is a tile of one head's queries, and visits all the keys that they see.
@@ -64,12 +70,14 @@ void prefill(const Variant &variant, const ShapeClass &shape, const Schedule &sc
     const ForwardPairs pairs(queries, variant.score);
     const Attended attended =
         shape.is_batch_invariant
-            ? attend_by_chunks(q, visible, cache, pairs, visible_chunks(visible))
-            : flash_attention(q, visible, cache, pairs);
+            ? attend_by_chunks(shape, q, visible, cache, pairs, visible_chunks(visible))
+            : flash_attention(shape, q, visible, cache, pairs);
 
     const auto [factor, lse] = queries.normalize(attended.totals);
     if (shape.writes_lse) // Storing it first frees its registers for the output.
       store(sequence.queries.of(in.LSE, h), sequence.first_token, 0, lse);
+    if (shape.writes_max_scores)
+      store(sequence.queries.of(max_scores_tensor(), h), sequence.first_token, 0, attended.largest);
     store(sequence.queries.of(in.O, h), sequence.first_token, 0,
           attended.acc * (factor * attended.gain));
   };
@@ -90,7 +98,7 @@ void attend_to_split(const Variant &variant, const Schedule &schedule, const Que
   const Cache cache(queries, visible, v_dims);
   const ForwardPairs pairs(queries, variant.score);
   if (!shape.is_batch_invariant) {
-    const Attended attended = flash_attention(q, visible, cache, pairs);
+    const Attended attended = flash_attention(shape, q, visible, cache, pairs);
     output.store_part(queries, part, v_dims.first, Partial::of(attended));
     return SplitOutput::store_result(queries, part, v_dims.first, attended);
   }
@@ -106,7 +114,7 @@ void attend_to_split(const Variant &variant, const Schedule &schedule, const Que
       select(part.exists, count_chunks(keys.first), first),
       select(part.exists, count_chunks(min(keys.second, queries.sequence.keys.length)), end)};
   SplitOutput::store_result(queries, part, v_dims.first,
-                            attend_by_chunks(q, visible, cache, pairs, chunks, keep));
+                            attend_by_chunks(shape, q, visible, cache, pairs, chunks, keep));
 }
 
 /// Flash-Decoding. Each work item is a few queries of the heads that share their keys, and visits
@@ -126,8 +134,8 @@ void decode(const Variant &variant, const ShapeClass &shape, TileRows rows,
     attend_to_split(variant, schedule, queries, split_keys(all, split, splits), piece, output,
                     {splits > 1, split, first, in.O.extent(2)});
   };
-  work_loop({in.batch.tiles(Side::queries, rows.tokens), rows.pieces, heads / rows.heads,
-             splits, in.batch.problems(Side::queries)},
+  work_loop({in.batch.tiles(Side::queries, rows.tokens), rows.pieces, heads / rows.heads, splits,
+             in.batch.problems(Side::queries)},
             1, work);
 }
 

@@ -48,8 +48,8 @@ void attention_float8(const Variant &variant, const ShapeClass &shape, const Sch
     const Tile q_scales =
         tabulate(rows, [&](Int row) { return in.q_scales(b, h, row) * in.scale; });
 
-    const auto step = [&](const Columns &keys, const Tile &low, const Tile &high,
-                          OnlineSoftmax softmax, const Float &log_scale) {
+    const auto step = [&](const Columns &keys, const Tile &largest, const Tile &low,
+                          const Tile &high, OnlineSoftmax softmax, const Float &log_scale) {
       const Tile products = dot(q, transpose(cache.keys(keys)));
       const auto [s, scales] = pairs.scores(keys, products, q_scales * cache.key_scale(keys));
       const auto [p, rescale] = softmax.step(s, scales, boost);
@@ -60,10 +60,12 @@ void attention_float8(const Variant &variant, const ShapeClass &shape, const Sch
         return acc * factor +
                dot(weights, transpose(load(Vt[b][cache.head], {first, width}, keys)));
       };
-      return std::tuple{add(low, 0), has_halves ? add(high, width) : high, softmax, next};
+      return std::tuple{raise_to_scores(shape, largest, s, scales), add(low, 0),
+                        has_halves ? add(high, width) : high, softmax, next};
     };
-    const std::tuple start{zeros(m, width), zeros(m, width), OnlineSoftmax(m), Float(0)};
-    const auto [low, high, softmax, log_scale] = loop(visible, start, step);
+    const std::tuple start{zeros(m, 1) - INFINITY, zeros(m, width), zeros(m, width),
+                           OnlineSoftmax(m), Float(0)};
+    const auto [largest, low, high, softmax, log_scale] = loop(visible, start, step);
 
     const auto [factor, lse] = queries.normalize(softmax.finish());
     store(in.O[b][h], rows.first, 0, low * (factor * cache.gain(log_scale)));
@@ -71,6 +73,8 @@ void attention_float8(const Variant &variant, const ShapeClass &shape, const Sch
       store(in.O[b][h], rows.first, width, high * (factor * cache.gain(log_scale)));
     if (shape.writes_lse)
       store(in.LSE[b][h], rows.first, 0, lse);
+    if (shape.writes_max_scores)
+      store(max_scores_tensor()[b][h], rows.first, 0, largest);
   };
   in.batch.for_each_tile(Side::queries, m, {shape.dim + shape.v_dim, shape.group}, schedule, work);
 }

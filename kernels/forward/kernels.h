@@ -1,8 +1,8 @@
 #pragma once
 
 // The kernels of the forward pass. Each function traces one. Their parameters are "q", "k", "v",
-// "out", "lse" (as [batch, heads, q_len, 1]), "softmax_scale", "softmax_sinks", "q_scales",
-// "k_scales" and "v_scales", and those of TracedDropout and Batch.
+// "out", "lse" and "max_scores" (both as [batch, heads, q_len, 1]), "softmax_scale",
+// "softmax_sinks", "q_scales", "k_scales" and "v_scales", and those of TracedDropout and Batch.
 
 #include "kernels/batch.h"
 #include "kernels/tiling.h"
@@ -47,9 +47,21 @@ struct ShapeClass {
   /// The size of a block mask's blocks, or 0. Tiles divide it, so that none reaches into a hidden
   /// block.
   int block = 0;
+  bool writes_max_scores = false;
 
   auto operator<=>(const ShapeClass &) const = default;
 };
+
+inline Global max_scores_tensor() { return {"max_scores", DType::f32, by_heads(1)}; }
+
+/// Raises each row's `largest` to its largest scaled score. The softmax's own maximum would not do,
+/// since it may lag behind.
+template <class Scale>
+Tile raise_to_scores(const ShapeClass &shape, const Tile &largest, const Tile &scores,
+                     const Scale &scale) {
+  const auto larger = [](Float a, Float b) { return max(a, b); };
+  return shape.writes_max_scores ? map(larger, largest, row_maxima(scores) * scale) : largest;
+}
 
 /// The rows of a tile: `tokens` queries of `heads` heads each, the heads varying faster.
 struct TileRows {
@@ -65,10 +77,10 @@ constexpr float least_folded_scale = 0x1p-100F;
 constexpr int most_splits = 1024;
 
 /// FlashAttention, and with few queries Flash-Decoding, which splits the keys "split_count" ways.
-/// Several splits write "part_out", "part_lse" and "part_weight" in place of the result. Those
-/// are f32 [split, query, v_dim or 1], for the queries of all heads and sequences. A work list
-/// splits each sequence its own way, and has [1, part rows, v_dim or 1]. With several heads in a
-/// tile, "q" is [batch, q_len, heads, dim].
+/// Several splits write "part_out", "part_lse", "part_weight" and "part_max" in place of the
+/// result. Those are f32 [split, query, v_dim or 1], for the queries of all heads and sequences. A
+/// work list splits each sequence its own way, and has [1, part rows, v_dim or 1]. With several
+/// heads in a tile, "q" is [batch, q_len, heads, dim].
 void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows rows,
                        const Schedule &schedule);
 /// Either of these merges the splits' parts. The first suits few queries. Its tiles have a row for

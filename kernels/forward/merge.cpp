@@ -26,7 +26,7 @@ class SplitQueries {
 public:
   /// The first three extents of `out` are [batch, heads, q_len].
   SplitQueries(const ShapeClass &shape, const Global &out)
-      : is_listed_(shape.has_work_list), out_(out) {}
+      : is_listed_(shape.has_work_list), has_maxima_(shape.writes_max_scores), out_(out) {}
 
   Int count() const {
     return is_listed_ ? list_.query_count() : out_.extent(0) * out_.extent(1) * out_.extent(2);
@@ -58,28 +58,37 @@ public:
   Float shift(const SplitQuery &query, const Int &part) const {
     return select(part < query.parts, query.read(shifts_, part, 0), -INFINITY);
   }
+  Float largest(const SplitQuery &query, const Int &part) const {
+    return has_maxima_ ? query.read(maxima_, min(part, query.parts - 1), 0) : Float(0);
+  }
 
 private:
-  bool is_listed_;
+  bool is_listed_, has_maxima_;
   Global out_;
   /// The main kernel has waited for the planner, so the list can be read while that one runs.
   WorkList list_{Written::before_previous_kernel};
   Scalar<int32_t> splits_{"split_count"};
-  Table<float, 3> sums_{"part_out"}, weights_{"part_weight"}, shifts_{"part_lse"};
+  Table<float, 3> sums_{"part_out"}, weights_{"part_weight"}, shifts_{"part_lse"}, maxima_{"part_max"};
 };
 
-/// Writes the LSE of each row's query where `is_first` holds, and returns the rows' output.
+/// Writes the LSE and the largest score of each row's query where `is_first` holds, and returns the
+/// rows' output.
 Tile finish(const ForwardInputs &in, const Attended &merged,
             const std::function<SplitQuery(const Int &row)> &query,
             const std::function<Bool(const Int &row)> &is_first) {
   const auto [factor, lse] =
       in.normalize(merged.totals, [&](const Int &row) { return query(row).head; });
-  const auto find = [&](const Int &row) {
-    const SplitQuery own = query(row);
-    return in.LSE[own.batch][own.head].rows(own.token, Int(own.exists && is_first(row)));
+  const auto write = [&](const Global &tensor, const Tile &column) {
+    const auto find = [&](const Int &row) {
+      const SplitQuery own = query(row);
+      return tensor[own.batch][own.head].rows(own.token, Int(own.exists && is_first(row)));
+    };
+    store_rows(find, 0, column);
   };
   if (in.shape.writes_lse)
-    store_rows(find, 0, lse);
+    write(in.LSE, lse);
+  if (in.shape.writes_max_scores)
+    write(max_scores_tensor(), merged.largest);
   return merged.acc * factor;
 }
 
@@ -105,20 +114,22 @@ void merge_at_once(const ShapeClass &shape, int m) {
     for (int i = 1; i < per_tile; ++i)
       most_parts = max(most_parts, queries[first + i].parts);
 
-    const auto step = [&](const Columns &parts, Tile sum, Tile weight, OnlineSoftmax softmax) {
+    const auto step = [&](const Columns &parts, Tile sum, Tile weight, OnlineSoftmax softmax, Tile largest) {
       const auto read = [&](const auto &element) { return tabulate({0, m}, parts, element); };
       const auto [factors, rescale] =
           softmax.step(read([&](Int row, Int part) { return queries.shift(query(row), part); }));
       const Tile sums =
           read([&](Int row, Int part) { return queries.sum(query(row), part, dim(row)); });
       const Tile weights = read([&](Int row, Int part) { return queries.weight(query(row), part); });
+      const Tile maxima = read([&](Int row, Int part) { return queries.largest(query(row), part); });
       return std::tuple{sum * rescale + row_sums(factors * sums),
-                        weight * rescale + row_sums(factors * weights), softmax};
+                        weight * rescale + row_sums(factors * weights), softmax,
+                        raise_to_scores(shape, largest, maxima, 1)};
     };
-    const auto [sum, weight, softmax] =
-        loop(tiles(most_parts, 16), std::tuple{zeros(m, 1), zeros(m, 1), OnlineSoftmax(m)}, step);
+    const std::tuple start{zeros(m, 1), zeros(m, 1), OnlineSoftmax(m), zeros(m, 1) - INFINITY};
+    const auto [sum, weight, softmax, largest] = loop(tiles(most_parts, 16), start, step);
 
-    const Attended merged{sum, 1, {select(weight == 0, 1.0F, weight), softmax.finish().lse}, zeros(m, 1)};
+    const Attended merged{sum, 1, {select(weight == 0, 1.0F, weight), softmax.finish().lse}, zeros(m, 1), largest};
     const auto find = [&](const Int &row) {
       const SplitQuery own = query(row);
       return O[own.batch][own.head][own.token].rows(dim(row), Int(own.exists));
@@ -135,22 +146,23 @@ void merge_in_order(const ShapeClass &shape) {
   constexpr int m = 64, n = 64, unrolled = 4;
   work_loop({ceil_divide(shape.v_dim, n), ceil_divide(queries.count(), m)}, 1, [&](Int piece, Int tile) {
     const Range rows{first_of(tile, m), m}, columns{piece * n, n};
-    const auto step = [&](const Columns &parts, Tile sum, Tile weight, Tile shift) {
-      Partial merged{sum, weight, shift};
+    const auto step = [&](const Columns &parts, const auto &...state) {
+      Partial merged{state...};
       for (int i = 0; i < unrolled; ++i) {
         const Int part = parts.first + i;
         merged = merged.merged_with(
             {tabulate(rows, columns,
                       [&](Int row, Int column) { return queries.sum(queries[row], part, column); }),
              tabulate(rows, [&](Int row) { return queries.weight(queries[row], part); }),
-             tabulate(rows, [&](Int row) { return queries.shift(queries[row], part); })});
+             tabulate(rows, [&](Int row) { return queries.shift(queries[row], part); }),
+             tabulate(rows, [&](Int row) { return queries.largest(queries[row], part); })});
       }
       return merged.state();
     };
     const Int most_parts =
         scalar_of<Int>(column_maxima(tabulate(rows, [&](Int row) { return queries[row].parts; })));
-    const auto [sum, weight, shift] =
-        loop(tiles(most_parts, unrolled), Partial::empty(m, n).state(), step);
+    const auto merged = std::make_from_tuple<Partial>(
+        loop(tiles(most_parts, unrolled), Partial::empty(m, n).state(), step));
 
     const auto query = [&](const Int &row) { return queries[rows.first + row]; };
     const auto find = [&](const Int &row) {
@@ -158,7 +170,7 @@ void merge_in_order(const ShapeClass &shape) {
       return in.O[own.batch][own.head].rows(own.token, Int(own.exists));
     };
     store_rows(find, columns.first,
-               finish(in, Partial{sum, weight, shift}.attended(), query,
+               finish(in, merged.attended(), query,
                       [&](const Int &) { return piece == 0; }));
   });
 }

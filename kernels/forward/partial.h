@@ -14,21 +14,22 @@ struct Attended {
   Float gain;
   OnlineSoftmax::Totals totals;
   Tile lse_remainder;
+  Tile largest; ///< Each row's largest score, if the call writes those.
 };
 
 /// Its output is sum / weight, and its LSE is shift + log(weight). An LSE alone would not do: those
 /// of huge scores round alike, however many keys they stand for.
 struct Partial {
-  Tile sum, weight, shift;
+  Tile sum, weight, shift, largest;
 
   static Partial of(const Attended &attended) {
     const Tile weight = map([](Float x) { return exp(x); }, attended.lse_remainder);
     return {attended.acc * (attended.gain / attended.totals.sum * weight), weight,
-            attended.totals.lse};
+            attended.totals.lse, attended.largest};
   }
   /// That of no keys.
   static Partial empty(int rows, int columns) {
-    return {zeros(rows, columns), zeros(rows, 1), zeros(rows, 1) - INFINITY};
+    return {zeros(rows, columns), zeros(rows, 1), zeros(rows, 1) - INFINITY, zeros(rows, 1) - INFINITY};
   }
 
   /// One side is kept as it is, so that each element is one multiply-add, which every kernel rounds
@@ -42,16 +43,16 @@ struct Partial {
     };
     return {map(add, is_next_larger, ratio, sum, next.sum),
             map(add, is_next_larger, ratio, weight, next.weight),
-            select(is_next_larger, next.shift, shift)};
+            select(is_next_larger, next.shift, shift), select(next.largest > largest, next.largest, largest)};
   }
 
   Attended attended() const {
     const Tile divisor = select(weight == 0, 1.0F, weight);
     const Tile excess = map([](Float x) { return log(x); }, divisor), lse = shift + excess;
-    return {sum, 1, {divisor, lse}, zeros(sum.rows(), 1)};
+    return {sum, 1, {divisor, lse}, zeros(sum.rows(), 1), largest};
   }
 
-  std::tuple<Tile, Tile, Tile> state() const { return {sum, weight, shift}; }
+  std::tuple<Tile, Tile, Tile, Tile> state() const { return {sum, weight, shift, largest}; }
 };
 
 } // namespace kiln::kernels

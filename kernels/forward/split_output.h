@@ -31,6 +31,8 @@ public:
     };
     store_rows(once(queries, column, in(part_lse_)), 0, partial.shift);
     store_rows(once(queries, column, in(part_weight_)), 0, partial.weight);
+    if (queries.in.shape.writes_max_scores)
+      store_rows(once(queries, column, in(part_max_)), 0, partial.largest);
     store_rows(in(part_out_), column, partial.sum);
   }
 
@@ -46,6 +48,8 @@ public:
     const auto [factor, lse] = queries.normalize(attended.totals);
     if (queries.in.shape.writes_lse)
       store_rows(once(queries, column, in(queries.in.LSE)), 0, lse);
+    if (queries.in.shape.writes_max_scores)
+      store_rows(once(queries, column, in(max_scores_tensor())), 0, attended.largest);
     store_rows(in(queries.in.O), column, attended.acc * (factor * attended.gain));
   }
 
@@ -59,6 +63,7 @@ private:
 
   Global part_out_, part_lse_{"part_lse", DType::f32, {dynamic, dynamic, 1}};
   Global part_weight_{"part_weight", DType::f32, {dynamic, dynamic, 1}};
+  Global part_max_{"part_max", DType::f32, {dynamic, dynamic, 1}};
 };
 
 } // namespace kiln::kernels

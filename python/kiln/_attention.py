@@ -39,11 +39,12 @@ def attention(
 @overload
 def attention(
     q: Tensor, k: Tensor, v: Tensor, *, mask: Function | None = ..., score: Function | None = ...,
-    scale: float | None = ..., return_lse: bool, sinks: Tensor | None = ...,
+    scale: float | None = ..., return_lse: bool = ..., sinks: Tensor | None = ...,
     dropout_p: float = ..., deterministic: bool = ..., plan: Plan | None = ...,
     sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
     splits: int = ..., batch_invariant: bool = ..., out: Tensor | None = ...,
-) -> Tensor | tuple[Tensor, Tensor]: ...  # fmt: skip
+    return_max_scores: bool = ...,
+) -> Any: ...  # fmt: skip
 def attention(
     q: Tensor,
     k: Tensor,
@@ -63,6 +64,7 @@ def attention(
     splits: int = 0,
     batch_invariant: bool = False,
     out: Tensor | None = None,
+    return_max_scores: bool = False,
 ) -> Any:
     """softmax(mask(score(scale * q k^T))) v, differentiable, with the functions traced anew.
 
@@ -84,6 +86,8 @@ def attention(
         splits: Into how many parts a call with few queries splits the keys. 0 fills the GPU.
         batch_invariant: Make a sequence's results the same bits whatever else is in its batch.
         out: Takes the result, and is returned. As in PyTorch, such a call has no gradient.
+        return_max_scores: Also return, last, each row's largest visible score, in float32. It has
+            no gradient.
 
     There is no gradient with pages, float8, a prefix or a dim above 512.
     """
@@ -94,8 +98,8 @@ def attention(
     if _is_compiling():
         from ._dynamo import attend  # It imports Dynamo, which takes seconds.
 
-        return attend(mask, score, *arguments, None, out)
-    return run(record(mask, score, q.device), None, *arguments, plan, out)
+        return attend(mask, score, *arguments, None, out, return_max_scores)
+    return run(record(mask, score, q.device), None, *arguments, plan, out, return_max_scores)
 
 
 class Attention:
@@ -148,11 +152,11 @@ class Attention:
     ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
     @overload
     def __call__(
-        self, q: Tensor, k: Tensor, v: Tensor, *, scale: float | None = ..., return_lse: bool,
+        self, q: Tensor, k: Tensor, v: Tensor, *, scale: float | None = ..., return_lse: bool = ...,
         sinks: Tensor | None = ..., dropout_p: float = ..., plan: Plan | None = ...,
         sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
-        out: Tensor | None = ...,
-    ) -> Tensor | tuple[Tensor, Tensor]: ...  # fmt: skip
+        out: Tensor | None = ..., return_max_scores: bool = ...,
+    ) -> Any: ...  # fmt: skip
     def __call__(
         self,
         q: Tensor,
@@ -168,6 +172,7 @@ class Attention:
         scales: Scales | None = None,
         prefix: Prefix | None = None,
         out: Tensor | None = None,
+        return_max_scores: bool = False,
     ) -> Any:
         """The arguments are those of `attention`."""
         if type(q) is not Tensor:
@@ -181,11 +186,11 @@ class Attention:
             from ._dynamo import attend
 
             options = scale, return_lse, sinks, dropout_p, deterministic, serving, shared
-            return attend(self._mask, self._score, q, k, v, *options, None, out)
+            return attend(self._mask, self._score, q, k, v, *options, None, out, return_max_scores)
         trace, variant = self._prepared(q.device)
         return run(
             trace, variant, q, k, v, scale, return_lse, sinks, dropout_p, deterministic, serving,
-            shared, plan, out,
+            shared, plan, out, return_max_scores,
         )  # fmt: skip
 
     def plan(
@@ -256,6 +261,7 @@ class Attention:
         backward: bool = False,
         targets: Sequence[str] = (),
         also: Callable[[], object] | None = None,
+        return_max_scores: bool = False,
     ) -> dict[str, Tensor]:
         """Writes the kernels for calls like this one, at any batch and lengths, for Kiln's runtime
         library. `targets` are names such as "sm80", and by default the one that this machine
@@ -269,7 +275,7 @@ class Attention:
         )
         call = _offline.example_call(
             trace, q, k, v, serving, sinks, return_lse, backward, self._deterministic,
-            kind="attention" if prefix is None else "cascade",
+            "attention" if prefix is None else "cascade", return_max_scores,
         )  # fmt: skip
         call.set_options(scale, dropout_p, torch.zeros((), dtype=torch.int64, device="cpu"))
         _offline.export(call, prefix, also, path, targets)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from . import _launch
-from ._layout import check_inputs, check_out, empty_out, empty_rows_like
+from ._layout import check_inputs, check_out, empty_column, empty_out, empty_rows_like
 from ._operators import (
     define,
     first_derivatives,
@@ -37,11 +37,11 @@ class AttentionFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, settings: Any, *tensors: Any) -> Any:
         """`tensors` are q, k, v, sinks, the tables, and any of `serving`."""
-        ctx.variant, options, ctx.deterministic, ctx.table_count, serving, plan = settings
+        ctx.variant, options, ctx.deterministic, ctx.table_count, serving, plan, maxima = settings
         ctx.options, ctx.serving_options = options[:2], serving[TENSOR_COUNT:]
         q, k, v, sinks, *rest = tensors
         inputs = q, k, v, sinks, rest[: ctx.table_count]
-        out, lse = _launch.forward(ctx.variant, *inputs, options, serving, True, plan)
+        out, lse = _launch.forward(ctx.variant, *inputs, options, serving, True, plan, None, maxima)
         ctx.save_for_backward(options[2], out, lse, *tensors)
         ctx.set_materialize_grads(False)
         return out, lse
@@ -117,6 +117,12 @@ def _forward_into(out: Tensor, *arguments: Any) -> Any:
     return lse
 
 
+def _forward_with_max_scores(*arguments: Any) -> Any:
+    variant, inputs, _ = _unpack(arguments)
+    max_scores = empty_column(arguments[0])
+    return *_launch.forward(variant, *inputs, keep_lse=True, max_scores=max_scores), max_scores  # type: ignore[misc]
+
+
 def _backward(dout: Any, dlse: Any, out: Any, lse: Any, learned: Any, *arguments: Any) -> Any:
     refuse_lost_history()
     variant, inputs, deterministic = _unpack(arguments)
@@ -134,13 +140,17 @@ def _cascade(*arguments: Any) -> Any:
 def _fake_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     q, k, v = arguments[:3]
     check_inputs(q, k, v)
-    return _as_recorded((empty_out(q, v), q.new_empty(q.shape[:3], dtype=torch.float32)), arguments)
+    return _as_recorded((empty_out(q, v), empty_column(q)), arguments)
 
 
 def _fake_forward_into(out: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
     check_inputs(q, k, v)
     check_out(out, q, v)
-    return q.new_empty(q.shape[:3], dtype=torch.float32)
+    return empty_column(q)
+
+
+def _fake_forward_with_max_scores(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return *_fake_forward(*arguments), empty_column(arguments[0])
 
 
 def _fake_cascade(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -159,10 +169,11 @@ def _save(ctx: Any, inputs: Any, output: Any) -> None:
     serving = inputs[_REQUIRED:]
     ctx.serving_options = serving[TENSOR_COUNT:]
     ctx.learned = program_of(ctx.settings[0]).learned_tables([t.requires_grad for t in tables])
-    ctx.save_for_backward(*output, q, k, v, sinks, seed, *serving[:TENSOR_COUNT], *tables)
+    ctx.mark_non_differentiable(*output[2:])
+    ctx.save_for_backward(*output[:2], q, k, v, sinks, seed, *serving[:TENSOR_COUNT], *tables)
 
 
-def _differentiate(ctx: Any, dout: Tensor, dlse: Tensor | None) -> Any:
+def _differentiate(ctx: Any, dout: Tensor, dlse: Tensor | None, *_: Any) -> Any:
     out, lse, q, k, v, sinks, seed, *rest = ctx.saved_tensors
     serving, tables = (*rest[:TENSOR_COUNT], *ctx.serving_options), rest[TENSOR_COUNT:]
     gradients = torch.ops.kiln.attention_backward(
@@ -179,6 +190,14 @@ define(
     f"({_ARGUMENTS}) -> (Tensor, Tensor)",
     _forward,
     _fake_forward,
+    _differentiate,
+    _save,
+)
+define(
+    "attention_with_max_scores",
+    f"({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
+    _forward_with_max_scores,
+    _fake_forward_with_max_scores,
     _differentiate,
     _save,
 )

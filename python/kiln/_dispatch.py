@@ -9,7 +9,7 @@ from . import _launch
 from ._autograd import AttentionFunction, count_dispatch_modes
 from ._call import Variant
 from ._errors import ArgumentError
-from ._layout import check_dense, check_inputs, check_out, check_rows
+from ._layout import check_dense, check_inputs, check_out, check_rows, empty_column
 from ._operators import is_in_forward_mode, is_transforming, refuse_tangents, without_gradient
 from ._plan import Plan
 from ._sequences import TENSOR_COUNT, Serving
@@ -65,6 +65,14 @@ def _as_operator(arguments: tuple[Any, ...], prefix: tuple[Any, ...], out: Tenso
     return out.copy_(result), lse
 
 
+def _as_operator_with_max_scores(arguments: tuple[Any, ...], out: Tensor | None) -> Any:
+    result, *columns = torch.ops.kiln.attention_with_max_scores(*arguments)
+    if out is None:
+        return result, *columns
+    check_out(out, arguments[0], arguments[2])
+    return out.copy_(result), *columns
+
+
 def _check_out_may_change(out: Tensor, needs_gradient: bool) -> None:
     """PyTorch's rules for `out=`."""
     if needs_gradient and _is_grad_enabled():
@@ -91,6 +99,7 @@ def run(
     prefix: tuple[Any, ...],
     plan: Plan | None = None,
     out: Tensor | None = None,
+    return_max_scores: bool = False,
 ) -> Any:
     if _is_autocast_enabled("cuda" if q.is_cuda else "cpu"):
         q, k, v = autocast(q), autocast(k), autocast(v)
@@ -124,17 +133,25 @@ def run(
         check_inputs(q, k, v)
         program = trace.text(), trace.integers, trace.reals
         arguments = q, k, v, sinks, tables, seed, *program, scale, dropout_p, deterministic
-        out, lse = _as_operator((*arguments, *serving), prefix, out)
+        if not return_max_scores:
+            out, lse = _as_operator((*arguments, *serving), prefix, out)
+        elif prefix:
+            raise ArgumentError("a call with a prefix gives no max_scores; pass whole sequences")
+        else:
+            out, lse, max_scores = _as_operator_with_max_scores((*arguments, *serving), out)
     else:
         variant = variant or variant_of(trace)
         options = scale, dropout_p, seed
+        max_scores = empty_column(q) if return_max_scores else None
         if needs_gradient and _is_grad_enabled():
-            settings = variant, options, deterministic, len(tables), serving, plan
+            settings = variant, options, deterministic, len(tables), serving, plan, max_scores
             out, lse = AttentionFunction.apply(settings, *tensors)
         else:
             if out is not None:
                 torch.autograd.graph.increment_version(out)
             out, lse = _launch.forward(
-                variant, q, k, v, sinks, tables, options, serving, return_lse, plan, out
+                variant, q, k, v, sinks, tables, options, serving, return_lse, plan, out, max_scores
             )
+    if return_max_scores:
+        return (out, lse, max_scores) if return_lse else (out, max_scores)
     return (out, lse) if return_lse else out

@@ -42,7 +42,9 @@ def _count(arguments: Sequence[Any], over_dim: int, over_v_dim: int) -> Any:
     return 2 * pairs * (over_dim * k.shape[3] + over_v_dim * v.shape[3])
 
 
-@register_flop_formula(torch.ops.kiln.attention, get_raw=True)
+@register_flop_formula(
+    [torch.ops.kiln.attention, torch.ops.kiln.attention_with_max_scores], get_raw=True
+)
 def _forward(*arguments: Any, out_val: Any) -> Any:
     return _count(arguments, 1, 1)
 

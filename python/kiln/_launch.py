@@ -15,6 +15,7 @@ from ._layout import (
     as_out,
     check_inputs,
     check_out,
+    empty_column,
     empty_out,
     empty_rows_like,
     is_readable,
@@ -66,15 +67,16 @@ class ForwardCall(Call):
         keep_lse: bool,
         serving: Serving,
         out: Tensor | None,
+        max_scores: Tensor | None,
     ) -> None:
         q, k, v, sinks = inputs
         out = empty_out(q, v) if out is None else out
-        lse = q.new_empty(q.shape[:3], dtype=torch.float32) if keep_lse else None
+        lse = empty_column(q) if keep_lse else None
         tensors = {"q": q, "k": k, "v": v, "out": out, "lse": lse, "sinks": sinks}
-        super().__init__(variant, tensors, tables, serving=serving)
+        super().__init__(variant, tensors | {"max_scores": max_scores}, tables, serving=serving)
         self.main = tuple(self.tensors[name] for name in ("q", "k", "v", "out"))
-        named = [self.tensors[name] for name in (*SERVING_TENSORS, "sinks") if name in self.tensors]
-        self.others = [*self.tables, *named]
+        names = *SERVING_TENSORS, "sinks", "max_scores"
+        self.others = [*self.tables, *(self.tensors[n] for n in names if n in self.tensors)]
         self.out_dtype = out.dtype
         self.out_layout = tuple(out.shape), out.stride()
         self.lse_layout = None if lse is None else (tuple(lse.shape), lse.stride())
@@ -102,9 +104,10 @@ def forward(
     keep_lse: bool,
     plan: Plan | None = None,
     out: Tensor | None = None,
+    max_scores: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """Kernels write straight to an `out` that they can, and that overlaps no input. Microseconds
-    count here."""
+    """Kernels write straight to an `out` that they can, and that overlaps no input. They fill
+    `max_scores`, which comes from `empty_column`. Microseconds count here."""
     device, dtype = q.device, q.dtype
     layout: tuple[object, ...] = (
         q.shape, q.stride(), k.shape, k.stride(), v.shape, v.stride(), keep_lse,
@@ -122,6 +125,9 @@ def forward(
     if sinks is not None:
         layout += (sinks.shape, sinks.stride(), sinks.dtype, sinks.device)
         others = [*others, sinks]
+    if max_scores is not None:
+        layout += ("max_scores",)
+        others = [*others, max_scores]
     q_data, k_data, v_data = q.data_ptr(), k.data_ptr(), v.data_ptr()
     addresses = q_data | k_data | v_data
     if out is not None:
@@ -138,16 +144,18 @@ def forward(
             check_out(out, q, v)
         if not (all(map(is_readable, (q, k, v))) and (out is None or is_writable(out))):
             return _through_copies(
-                variant, q, k, v, sinks, tables, options, serving, keep_lse, plan, out
+                variant, q, k, v, sinks, tables, options, serving, keep_lse, plan, out, max_scores
             )
         if len(calls) >= _MOST_CALLS:
             calls.clear()
-        call = ForwardCall(variant, (q, k, v, sinks), tables, keep_lse, serving, out)
+        call = ForwardCall(variant, (q, k, v, sinks), tables, keep_lse, serving, out, max_scores)
 
     if out is None:
         out = _empty_strided(*call.out_layout, dtype=call.out_dtype, device=device)
     elif call.overlaps(out, q, k, v, *others):
-        result, lse = forward(variant, q, k, v, sinks, tables, options, serving, keep_lse, plan)
+        result, lse = forward(
+            variant, q, k, v, sinks, tables, options, serving, keep_lse, plan, None, max_scores
+        )
         return out.copy_(result), lse
     q_struct, k_struct, v_struct, out_struct = call.main
     q_struct.data, k_struct.data, v_struct.data = q_data, k_data, v_data
@@ -175,11 +183,11 @@ def _through_copies(
     variant: Variant, q: Tensor, k: Tensor, v: Tensor, *rest: Any
 ) -> tuple[Tensor, Tensor | None]:
     """As `forward`, where kernels cannot use some of the tensors in place."""
-    sinks, tables, (scale, dropout_p, seed), serving, keep_lse, plan, out = rest
+    sinks, tables, (scale, dropout_p, seed), serving, keep_lse, plan, out, max_scores = rest
     direct = out if out is not None and is_writable(out) else None
     result, lse = forward(
         variant, readable(q), readable(k), readable(v), sinks, tables,
-        (default_scale(q, scale), dropout_p, seed), serving, keep_lse, plan, direct,
+        (default_scale(q, scale), dropout_p, seed), serving, keep_lse, plan, direct, max_scores,
     )  # fmt: skip
     if out is None:
         return as_out(result, q, v), lse
@@ -222,7 +230,7 @@ def cascade(
 ) -> tuple[Tensor, Tensor]:
     tensors = {"q": readable(q), "k": readable(k), "v": readable(v)}
     out = empty_out(tensors["q"], tensors["v"])
-    lse = q.new_empty(q.shape[:3], dtype=torch.float32)
+    lse = empty_column(q)
     tensors |= {"out": out, "lse": lse, "sinks": sinks}
     call = Call(variant, tensors, tables, serving=serving, kind="cascade")
     call.set_options(default_scale(q, options[0]), *options[1:])

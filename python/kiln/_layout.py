@@ -122,6 +122,11 @@ def empty_out(q: Tensor, v: Tensor) -> Tensor:
     return q.new_empty_strided(shape, _strides_like(q, shape[3], False), dtype=out_dtype(q))
 
 
+def empty_column(q: Tensor) -> Tensor:
+    """A float32 for each query, such as its LSE."""
+    return q.new_empty(q.shape[:3], dtype=torch.float32)
+
+
 def check_out(out: Any, q: Tensor, v: Tensor) -> None:
     if not isinstance(out, Tensor) or out.is_nested or out.layout != torch.strided:
         raise ArgumentError(f"out must be a dense tensor, but it is a {type(out).__name__}")

@@ -12,7 +12,7 @@ from ._c_api import kiln_call
 from ._call import Call, Variant, fill
 from ._dispatch import variant_of
 from ._launch import backward_call, launch_cascade
-from ._layout import check_inputs, empty_out, readable
+from ._layout import check_inputs, empty_column, empty_out, readable
 from ._library import check, lib
 from ._program import Kernels, Program
 from ._sequences import Prefix, Sequences, Serving, fields_of, named_tensors, serving_of
@@ -64,11 +64,13 @@ def example_call(
     backward: bool,
     deterministic: bool,
     kind: str,
+    keep_max_scores: bool,
 ) -> Call:
     """A call with these shapes, and no data."""
     inputs = _shapes(q, k, v)
     q, out = inputs["q"], inputs["out"]
-    inputs["lse"] = q.new_empty(q.shape[:3], dtype=torch.float32) if keep_lse or backward else None
+    inputs["lse"] = empty_column(q) if keep_lse or backward else None
+    inputs["max_scores"] = empty_column(q) if keep_max_scores else None
     inputs["sinks"] = None if sinks is None else q.new_empty(sinks.shape, dtype=torch.float32)
     variant, tables = _frozen(trace), [table.to("meta") for table in trace.tables]
     serving = _moved(serving, "meta")

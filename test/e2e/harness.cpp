@@ -175,10 +175,22 @@ Call::Call(const Problem &p) : problem(p) {
       .lse = memory.output(DType::f32, {p.batch, p.heads, p.q_len}, p.layout)};
 }
 
+std::vector<Tensor> Call::outputs() const {
+  std::vector<Tensor> tensors{arguments.out};
+  for (const std::optional<Tensor> &column : {arguments.lse, arguments.max_scores})
+    if (column)
+      tensors.push_back(*column);
+  return tensors;
+}
+
 void Call::poison_outputs() {
-  memory.poison(arguments.out);
-  if (arguments.lse)
-    memory.poison(*arguments.lse);
+  for (const Tensor &output : outputs())
+    memory.poison(output);
+}
+
+void Call::add_max_scores() {
+  const Dims &q = arguments.q.shape();
+  arguments.max_scores = memory.output(DType::f32, {q[0], q[1], q[2]}, problem.layout);
 }
 
 void Call::add_sinks() {
@@ -193,8 +205,8 @@ AttentionArguments Call::on_host() {
     *tensor = memory.on_host(*tensor);
   auto &[q_offsets, k_offsets, k_lengths, page_table] = host.sequences;
   for (std::optional<Tensor> *tensor :
-       {&host.lse, &host.sinks, &q_offsets, &k_offsets, &k_lengths, &page_table, &host.scales.q,
-        &host.scales.k, &host.scales.v})
+       {&host.lse, &host.max_scores, &host.sinks, &q_offsets, &k_offsets, &k_lengths, &page_table,
+        &host.scales.q, &host.scales.k, &host.scales.v})
     if (*tensor)
       *tensor = memory.on_host(**tensor);
   return host;
@@ -219,12 +231,9 @@ testing::AssertionResult Call::is_right(const Attention &attention,
 testing::AssertionResult Call::holds_result_of(const Variant &variant,
                                                const std::vector<Binding> &bindings) {
   device().synchronize();
-  for (const Tensor *tensor : {&arguments.out, arguments.lse ? &*arguments.lse : nullptr}) {
-    if (!tensor)
-      continue;
-    if (const auto written = memory.is_written_exactly(*tensor); !written)
+  for (const Tensor &output : outputs())
+    if (const auto written = memory.is_written_exactly(output); !written)
       return testing::AssertionFailure() << description() << written.message();
-  }
   const reference::Accuracy accuracy =
       reference::check(variant, on_host(), memory.on_host(bindings), sample());
   return testing::AssertionResult(accuracy.passed()) << description() << accuracy.to_string();

@@ -111,6 +111,7 @@ struct Call {
   void poison_outputs();
   /// Gives each head a random sink logit.
   void add_sinks();
+  void add_max_scores();
 
   /// The arguments, over host copies of what the device holds now.
   AttentionArguments on_host();
@@ -120,6 +121,8 @@ struct Call {
 
   std::vector<float> out() { return memory.values(arguments.out); }
   std::vector<float> lse() { return memory.values(*arguments.lse); }
+
+  std::vector<Tensor> outputs() const;
 
   Problem problem;
   Memory memory;

@@ -220,7 +220,7 @@ MASK = torch.ones(40, 40, dtype=torch.bool, device=DEVICE)
         (SDPA, {"attn_mask": causal_lower_right(40, 40), "is_causal": True}, "not both"),
         (SDPA, {"attn_mask": MASK[:, :39]}, "does not broadcast"),
         (SDPA, {"attn_mask": MASK.long()}, "boolean or floating"),
-        (FLEX, {"return_aux": flex.AuxRequest(max_scores=True)}, "max_scores is not supported"),
+        (FLEX, {"return_aux": flex.AuxRequest(), "return_lse": True}, "not both"),
         (FLEX, {"block_mask": compat.create_block_mask(causal, 1, 1, 40, 41)}, "was made for"),
         (FLEX, {"block_mask": MASK}, "must be a BlockMask"),
         (flash, {"return_attn_probs": True, "dropout_p": 0.1}, "never stores"),

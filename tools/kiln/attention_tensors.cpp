@@ -62,6 +62,8 @@ void add_attention_tensors(const Problem &p, Values &values) {
   values.tensor("out", dtype == DType::e4m3 ? DType::bf16 : dtype,
                 {queries[0], p.heads, queries[1], p.v_dim}, poison);
   values.tensor("lse", DType::f32, {queries[0], p.heads, queries[1]}, poison);
+  if (p.max_scores)
+    values.tensor("max_scores", DType::f32, {queries[0], p.heads, queries[1]}, poison);
   if (p.sinks)
     values.tensor("sinks", DType::f32, {p.heads}, values.normal());
 }
@@ -86,7 +88,8 @@ AttentionArguments attention_arguments(const Problem &problem, const Placed &pla
                         .k_offsets = tensor_if(problem.packed && !paged, "k_offsets"),
                         .k_lengths = tensor_if(paged, "k_lengths"),
                         .page_table = tensor_if(paged, "page_table")},
-          .scales = {scales_of("q"), scales_of("k"), scales_of("v")}};
+          .scales = {scales_of("q"), scales_of("k"), scales_of("v")},
+          .max_scores = tensor_if(problem.max_scores, "max_scores")};
 }
 
 } // namespace kiln::cli

@@ -104,6 +104,7 @@ void add_attention_options(CLI::App &command, Problem &problem, int64_t &length)
   command.add_flag("--sinks", problem.sinks, "Add a random sink logit for each head");
   command.add_option("--dropout", problem.dropout, "The probability of dropping a weight");
   command.add_flag("--no-lse", problem.no_lse, "Do not write the LSE");
+  command.add_flag("--max-scores", problem.max_scores, "Also write each row's largest score");
   add_serving_options(command, problem);
   add_backward_options(command, problem);
 }
@@ -124,7 +125,7 @@ void add_kernel_options(CLI::App &command, Problem &problem, int64_t &length) {
          {"--variant",  "--bind",   "--mask",      "--score",    "--length",     "--q-len",
           "--k-len",    "--batch",  "--heads",     "--kv-heads", "--dim",        "--v-dim",
           "--scale",    "--sinks",  "--dropout",   "--no-lse",   "--specialize", "--backward",
-          "--kv-dtype", "--packed", "--page-size", "--splits"})
+          "--kv-dtype", "--packed", "--page-size", "--splits",   "--max-scores"})
       if (*gemm && command.count(name) > 0)
         throw CLI::ExcludesError("--gemm", name);
   });

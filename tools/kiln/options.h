@@ -26,6 +26,7 @@ struct Problem {
   int splits = 0;
   std::optional<float> scale;
   bool no_lse = false;
+  bool max_scores = false;
   std::string variant;  ///< The path of a saved one.
   std::string exported; ///< The path of an exported file, to run in place of compiling.
   std::vector<std::string> bindings;

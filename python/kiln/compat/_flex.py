@@ -30,8 +30,6 @@ def flex_attention(
     `kernel_options` tune Triton's kernels, and are ignored."""
     if return_aux is not None and return_lse:
         raise ArgumentError("pass return_lse or return_aux, not both")
-    if return_aux is not None and return_aux.max_scores:
-        raise ArgumentError("max_scores is not supported; return_aux can ask only for lse")
     check_dense(query, key, value)
     if query.dim() != 4 or key.dim() != 4 or value.dim() != 4:
         raise ArgumentError("query, key and value must be [batch, heads, length, dim]")
@@ -41,10 +39,12 @@ def flex_attention(
 
     mask = None if block_mask is None else mask_of(block_mask, query, key)
     keep_lse = return_lse if return_aux is None else return_aux.lse
+    keep_max = return_aux is not None and return_aux.max_scores
     result = attention(
-        query, key, value, mask=mask, score=score_mod, scale=scale, return_lse=keep_lse
-    )
+        query, key, value, mask=mask, score=score_mod, scale=scale, return_lse=keep_lse,
+        return_max_scores=keep_max,
+    )  # fmt: skip
     if return_aux is None:
         return result
-    out, lse = result if keep_lse else (result, None)
-    return out, AuxOutput(lse=lse)
+    out, *columns = result if keep_lse or keep_max else (result,)
+    return out, AuxOutput(columns[0] if keep_lse else None, columns[-1] if keep_max else None)
