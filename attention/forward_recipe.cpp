@@ -5,7 +5,6 @@
 #include "attention/schedules/choose.h"
 #include "attention/sequences.h"
 #include "kernels/forward/work_list.h"
-#include "kernels/knob.h"
 #include "kernels/tiling.h"
 
 namespace kiln::attention {
@@ -139,22 +138,29 @@ void add_work_list(RecipeBuilder &recipe, const ShapeClass &shape, TileRows rows
   add_parts(recipe, shape, 1, part_rows);
 }
 
+/// 1 if `merge_in_order` takes the call's parts, and 0 if `merge_at_once` does.
+Size merges_in_order(RecipeBuilder &recipe, const ShapeClass &shape) {
+  const ValueRef out = recipe["out"];
+  const Size queries = out.extent(0) * out.extent(1) * out.extent(2);
+  return shape.is_batch_invariant ? 1 : recipe.hold(queries > most_merged_at_once / shape.v_dim);
+}
+
 /// Adds the kernels that merge parts, which run if `is_split`.
 void add_merge(RecipeBuilder &recipe, Target target, const ShapeClass &shape, const Size &is_split) {
   const auto launch = [&](const char *name, const std::function<void()> &body, int consumers,
                           const Size &is_wanted) {
-    const Schedule schedule = helper_schedule().set("consumers", consumers).set("dynamic_order", 0);
+    const Schedule schedule = helper_schedule().set("consumers", consumers).set("dynamic_order", 0)
+        .set("stages", is_ampere(target) ? 1 : 2);
     recipe.launch(runtime::trace_for(target, name, body, schedule), is_split * is_wanted);
   };
-  const ValueRef out = recipe["out"];
-  const Size is_large = shape.is_batch_invariant ? Size(1) : recipe.hold(out.extent(0) * out.extent(1) * out.extent(2) > knob("K_FEW", most_merged_at_once) / shape.v_dim);
-  launch("attention_merge_in_order", [&] { merge_in_order(shape); }, target == Target::sm100 ? 1 : 4, is_large);
+  const Size is_in_order = merges_in_order(recipe, shape);
+  launch("attention_merge_in_order", [&] { merge_in_order(shape); }, target == Target::sm90 ? 2 : 1, is_in_order);
   if (shape.is_batch_invariant)
     return;
   // A work list splits more queries than the host does, so its tiles take more.
-  const int least_rows = shape.has_work_list ? knob("K_ROWS", 256) : 128;
+  const int least_rows = shape.has_work_list ? 256 : 128;
   const int rows = kernels::ceil_divide(shape.v_dim, least_rows) * least_rows;
-  launch("attention_merge", [&] { merge_at_once(shape, rows); }, least_rows / 64, 1 - is_large);
+  launch("attention_merge", [&] { merge_at_once(shape, rows); }, least_rows / 64, 1 - is_in_order);
 }
 
 } // namespace
@@ -261,6 +267,7 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
     return helper("attention_slots", [&] { find_sequences(shape, tokens); });
   };
   if (shape.has_work_list) {
+    recipe.define("merged_run_bits", merges_in_order(recipe, shape) * merged_run_bits);
     recipe.launch_planner(helper(
         "attention_work", [&] { plan_work(variant.mask, shape, rows, schedule); },
         helper_schedule().set("consumers", 2).set("dynamic_order", 0)));

@@ -56,7 +56,7 @@ Int SegmentWork::choose_piece(const Float &share) const {
   const Float fraction = max(1 / Float(per_share), height * (2.0F / most_part_rows_per_block));
   const Float size = max(max(share * fraction, min(share, usual_least_piece)),
                          call.is_batch_invariant ? least_chunk : 1);
-  const Int piece = Int(ceil(min(size, length) * (1.0F / static_cast<float>(shape.width))));
+  const Int piece = ceil_divide(clamp(Int(min(size, length)), 1, longest_sequence), shape.width);
 
   // An item longer than a share keeps every other block waiting. Light items run last, where
   // even a shorter one leaves blocks idle for a part of its length.

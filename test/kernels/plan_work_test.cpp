@@ -73,6 +73,7 @@ std::vector<Item> plan(const Step &step) {
                                       {"listed_queries", queries},
                                       {"sequence_count", count},
                                       {"page_count", int64_t{8192}},
+                                      {"merged_run_bits", int64_t{merged_run_bits}},
                                       {"resident_blocks", int64_t{blocks}},
                                       window = step.window};
   planner.launch(bindings);
