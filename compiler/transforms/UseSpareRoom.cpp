@@ -12,6 +12,7 @@
 // producer and TMA.
 
 #include "compiler/analysis/Alignment.h"
+#include "compiler/analysis/FeederWork.h"
 #include "compiler/analysis/IntegerRanges.h"
 #include "compiler/support/Ordering.h"
 #include "compiler/support/Roles.h"
@@ -20,6 +21,7 @@
 #include "compiler/transforms/Passes.h"
 #include "dialect/Layout.h"
 
+#include "mlir/IR/Iterators.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -40,6 +42,13 @@ void deepenRing(LoadOp load, KernelOp kernel) {
   for (int64_t depth = channel.getType().getDepth();
        depth < kernel.getSchedule().getOuterStages() && slotBytes <= getSpareBytes(kernel); ++depth)
     channel.setType(ChannelType::get(depth + 1, load.getType()));
+}
+
+/// With `lag`, the consumers hold one iteration's operand while the feeder makes the next one's.
+void deepenFeed(ExchangeOp exchange, KernelOp kernel) {
+  TypedValue<ChannelType> channel = exchange.getChannel();
+  if (exchange.getByFeeder() && channel.getType().getDepth() == 1 && getChannelBytes(channel.getType()) <= getSpareBytes(kernel))
+    channel.setType(ChannelType::get(2, channel.getType().getSlot()));
 }
 
 bool canStoreByTma(StoreOp store) {
@@ -110,7 +119,11 @@ bool wouldBeCopied(MmaOp user, TileLoopOp loop) {
 }
 
 void keepOperandsInRegisters(TileLoopOp loop) {
-  if (loop.walk([](ReadOp) { return WalkResult::interrupt(); }).wasInterrupted())
+  FeederWork feeder(loop->getParentOfType<KernelOp>());
+  auto findConsumers = [&](ReadOp read) {
+    return feeder.contains(read) ? WalkResult::advance() : WalkResult::interrupt();
+  };
+  if (loop.walk(findConsumers).wasInterrupted())
     return;
   for (auto mma : loop.getOps<MmaOp>()) {
     auto load = mma.getLhs().getDefiningOp<LoadOp>();
@@ -132,6 +145,8 @@ struct UseSpareRoom : impl::UseSpareRoomBase<UseSpareRoom> {
         if (store->getParentOfType<TileLoopOp>())
           stageStore(store, kernel);
       });
+      if (kernel.getSchedule().getLag() != 0)
+        kernel.walk<WalkOrder::PostOrder, ReverseIterator>([&](ExchangeOp exchange) { deepenFeed(exchange, kernel); });
       kernel.walk([&](LoadOp load) { deepenRing(load, kernel); });
       kernel.walk([&](StoreOp store) { stageStore(store, kernel); });
     }

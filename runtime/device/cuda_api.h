@@ -84,7 +84,6 @@ struct LaunchConfig {
   X(map_swizzle_64, CU_TENSOR_MAP_SWIZZLE_64B, 2)                                                  \
   X(map_swizzle_128, CU_TENSOR_MAP_SWIZZLE_128B, 3)                                                \
   X(map_promote_128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2)                                        \
-  X(map_promote_256, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 3)                                        \
   X(map_fill_zeros, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, 0)
 
 #define KILN_DECLARE(name, theirs, value) constexpr int name = value;

@@ -44,13 +44,6 @@ int map_swizzle(int bytes) {
                        : cuda::map_no_swizzle;
 }
 
-/// A box is 128 bytes wide. Where a row goes on, so does the tile, and L2 may as well fetch more.
-int map_promotion(const TensorMapSpec &spec) {
-  if (getenv("K_PROMO")) return atoi(getenv("K_PROMO"));
-  return spec.extents[0] * size_of(spec.dtype) % 256 == 0 ? cuda::map_promote_256
-                                                          : cuda::map_promote_128;
-}
-
 /// On Blackwell, bit 85 of a map says that 128 KiB or more are mapped from its address, and lets
 /// TMA read ahead. Drivers set it wrongly for small strided tensors (see NVIDIA's release notes for
 /// 595.71.05), and cannot know of a map that claims more rows than there are.
@@ -105,7 +98,7 @@ public:
       KILN_CUDA(cuTensorMapEncodeTiled, map.bytes.data(), map_dtype(spec.dtype), spec.rank,
                 spec.address, spec.extents.data(), &spec.byte_strides[1], spec.box.data(),
                 every_element, cuda::map_no_interleave, map_swizzle(spec.swizzle_bytes),
-                map_promotion(spec), cuda::map_fill_zeros);
+                cuda::map_promote_128, cuda::map_fill_zeros);
       if (is_blackwell(properties_))
         forbid_reading_ahead_if_unsafe(map, spec);
       return map;

@@ -15,7 +15,7 @@ public:
     const uint64_t key = reinterpret_cast<uintptr_t>(spec.address) + spec.box[1];
     Slot &slot = slots_[key * 0x9e3779b97f4a7c15 >> (64 - index_bits)];
     const std::scoped_lock lock(mutex_);
-    if (slot.spec != spec || getenv("K_FRESH"))
+    if (slot.spec != spec)
       slot = {encode(), spec};
     return slot.map;
   }
