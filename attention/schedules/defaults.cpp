@@ -98,7 +98,7 @@ constexpr CommonRow forward_common[] = {
 constexpr ForwardRow forward_rows[] = {
     // With more than 128 rows, a decode's products would take longer than its loads. A polynomial would
     // make a row's bits depend on its place in the tile. A producer that follows a work list would spill
-    // in its loop with 40 registers. These rows were never timed.
+    // in its loop with 40 registers. Only sm90's row for dim 128 was timed.
     {sm90,   mixed,               64, {.tile_n = 128, .stages = 4, .producer_registers = 56}},
     {sm90,   mixed,              128, {.tile_n = 128, .producer_registers = 56}},
     {sm90,   mixed,              256, {.tile_n = 64, .producer_registers = 56}},
@@ -128,16 +128,18 @@ constexpr ForwardRow forward_rows[] = {
     // A tile holds one whole block of scales. The benchmark has no such call, so this was never timed.
     {tma,    prefill_e4m3_cache, 128, {.tile_m = 128, .tile_n = 128, .stages = 2, .lag = 0}},
     // Only decoding at dims 128 and 576 was measured, and there few stages read fastest. Above dim 128,
-    // shared memory narrows the tile.
+    // shared memory narrows the tile. Widening e4m3 takes as long as all the rest, so a feeder does it.
     {sm90,   decode_e4m3_cache,  128, {.tile_n = 128, .feeder = 1, .stages = 4, .producer_registers = 56}},
     {tma,    decode_e4m3_cache,  128, {.tile_n = 128, .stages = 4}},
     {sm100,  decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3}},
     {sm90,   decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3, .lazy_rescale = 0}}, // Lazy would spill.
     {tma,    decode_e4m3_cache,  576, {.tile_n = 64, .tile_k = 128, .stages = 2, .lazy_rescale = 0}},
     {tma,    decode,              64, {.tile_n = 128, .stages = 4}},
+    // One consumer leaves the copiers the registers to read the page table a tile ahead.
     {sm90,   decode,             128, {.tile_n = 128, .early_lookups = 1}},
     {sm100,  decode,             128, {.tile_n = 128}},
     {tma,    decode,             256, {.tile_n = 64}},
+    // 512 columns of output fill two consumers, so a feeder computes the scores once for both.
     {sm90,   latent,             576, {.tile_n = 64, .consumers = 2, .feeder = 1, .stages = 2, .producer_registers = 56}},
     {sm90,   decode,             512, {.tile_n = 64, .consumers = 2, .feeder = 1, .stages = 1, .producer_registers = 56}},
     {sm90,   decode,             576, {.tile_n = 32, .consumers = 2, .feeder = 1, .stages = 2, .producer_registers = 56}},

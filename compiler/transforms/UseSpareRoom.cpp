@@ -2,11 +2,12 @@
 // order, from whatever the kernel's own tiles, tables and vectors have left:
 //
 //   staged_store       a buffer through which a matrix leaves by TMA, for stores in a tile loop
+//   (lag)              a second slot for what a feeder computes
 //   outer_stages       more slots for a load outside the tile loops, so that the next work item's
 //                      arrives early
 //   staged_store       the same for the other stores
 //   register_operand   a left operand that a loop reuses is read into registers once, unless the
-//                      loop already reads something else into them
+//                      consumers already read something else in the loop
 //
 // So one schedule serves a plain kernel and one that streams a bias. All but the last need a
 // producer and TMA.

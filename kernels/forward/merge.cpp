@@ -104,7 +104,7 @@ void merge_at_once(const ShapeClass &shape, int m) {
   const ForwardInputs in(shape);
   const Global O("out_elements", shape.dtype, {dynamic, dynamic, dynamic, shape.v_dim, 1});
   const Table<float, 3> part_out("part_out");
-  const SplitQueries queries(shape, O, 0);
+  const SplitQueries queries(shape, O, /*run_bits=*/0);
 
   // A tile has a row for each element of the output, and a column for each part.
   const int v_dim = shape.v_dim, per_tile = m / v_dim;

@@ -1,5 +1,4 @@
-// The work lists that a quarter of an H100's blocks would get for a quarter of a model's heads, in batches far too large to emulate. Only the
-// planner runs, and blocks are then simulated as they take the items in order.
+// The work lists that a quarter of an H100's blocks would get for a quarter of a model's heads, in batches far too large to emulate. Only the planner runs, and blocks are then simulated as they take the items in order.
 
 #include "kernels/forward/work_list.h"
 

@@ -1,6 +1,7 @@
-// Warp roles and their turns. A block's warpgroups are the consumers, then any feeder or correctors, and last
-// the producer's. There the first warp is the producer and the next are the issuers, if there are
-// any. The last are any copiers that have no warpgroup of their own before it. The rest exist only to give up their registers.
+// Warp roles and their turns. A block's warpgroups are the consumers, then any feeder or
+// correctors, then the copiers if they have one, and last the producer's. There the first warp is
+// the producer, the next are any issuers, and the last any other copiers. The rest exist only to
+// give up their registers.
 
 #include "compiler/support/Roles.h"
 #include "compiler/codegen/Lowerings.h"
