@@ -38,6 +38,16 @@ TEST(ServingPlans, ALongCacheInAPlainBatchIsSplitByItsLength) {
     EXPECT_GT(bytes_of_parts(), 0);
 }
 
+TEST(ServingPlans, ManyQueriesAreMergedInRunsThatCrossHeads) {
+  // The first sequence's 96 queries are one run and a half.
+  ServingCall call({.q_lens = {3, 63, 0}, .k_lens = {5000, 63, 9}, .keys = Keys::paged, .heads = 32, .kv_heads = 1, .dim = 16, .v_dim = 136});
+  call.add_sinks();
+  reset_emulator_counters();
+  EXPECT_TRUE(call.is_right(Attention({masks::causal()})));
+  if (device().is_emulator())
+    EXPECT_GE(bytes_of_parts(), 2 * 96 * 136 * sizeof(float));
+}
+
 TEST(ServingPlans, SplitsDivideTheVisibleKeys) {
   const Attention attention({masks::streaming(128, 384)}, {.splits = 4});
   Call call({.q_len = 1, .k_len = 4096});

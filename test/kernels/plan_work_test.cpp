@@ -151,7 +151,7 @@ TEST(WorkList, BlocksEndTogether) {
     const std::vector<Item> items = plan(step);
     expect_each_key_once(step, items);
     // Without splits the third is 14. Blocks that memory bounds also speed up as others end.
-    EXPECT_LT(unevenness(items), 1.4) << step.q_lens.size() << " sequences";
+    EXPECT_LT(unevenness(items), 1.15) << step.q_lens.size() << " sequences";
   }
 }
 

@@ -3,6 +3,7 @@
 !tensor = !kiln.tensor<?x?xf16>
 !tile = !kiln.tile<64x64xf16>
 !acc = !kiln.tile<64x64xf32>
+!fed = !kiln.tile<256x128xf16, #kiln.shared<swizzle = 128>>
 
 // CHECK-LABEL: @only_an_outer_ring_grows
 // CHECK: kiln.load {{.*}} !kiln.channel<3,
@@ -142,6 +143,22 @@ kiln.kernel @not_if_the_loop_needs_the_registers(%t: !tensor, %u: !kiln.tensor<?
   ^bb0(%column: i32, %partial: i1):
     %bias = kiln.load %u[%c0, %column] : <?x?xf32> -> !acc
     %s = kiln.mma %a, %a plus %bias : !tile, !tile -> !acc
+    kiln.yield
+  }
+}
+
+// There is room for one more slot, and the operand that lags gets it.
+// CHECK-LABEL: @a_feeder_runs_ahead_of_a_lagging_mma
+// CHECK: kiln.exchange {{.*}} via <1, <256x128xf16
+// CHECK: kiln.exchange {{.*}} via <2, <256x128xf16
+kiln.kernel @a_feeder_runs_ahead_of_a_lagging_mma() schedule <feeder = 1, lag = 1> {
+  %first = kiln.channel : <1, !fed>
+  %last = kiln.channel : <1, !fed>
+  %tiles, %x = "test.values"() : () -> (!kiln.tiles<64>, !kiln.tile<256x128xf16>)
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%column: i32, %partial: i1):
+    %k = kiln.exchange by_feeder %x via %first : <256x128xf16> via <1, !fed>
+    %v = kiln.exchange by_feeder %x via %last : <256x128xf16> via <1, !fed>
     kiln.yield
   }
 }
