@@ -80,7 +80,8 @@ TileRows choose_rows(Target target, const Mask &mask, const ShapeClass &shape,
   while (shape.group % heads != 0)
     --heads;
   // Consumers that the rows do not go round divide the columns, except in tensor memory.
-  const int sharers = target == Target::sm100 ? 1 : std::max(*schedule.get("consumers") * 64 / tile_m, 1);
+  const int sharers =
+      target == Target::sm100 ? 1 : std::max(*schedule.get("consumers") * 64 / tile_m, 1);
   return {shape.has_one_query && heads > 1 ? 1 : tile_m / heads, heads,
           count_pieces(kernels::ceil_divide(shape.v_dim, sharers))};
 }
@@ -121,11 +122,11 @@ void add_work_list(RecipeBuilder &recipe, const ShapeClass &shape, TileRows rows
                                : segments * ceil_divide(q.extent(2), rows.tokens);
   // The extra block allows for the rounding of the planner's sums.
   const Size blocks = recipe.hold(recipe.input("resident_blocks").number() + 1);
-  const Size items = recipe.define("work_item_room", tiles * (q.extent(1) / rows.heads) + blocks * most_splits_per_block);
+  const Size items = recipe.define("work_item_room", tiles * (q.extent(1) / rows.heads) +
+                                                         blocks * most_splits_per_block);
   limit_work_items(recipe, items * rows.pieces);
   const Size queries = recipe.hold(q.extent(0) * q.extent(1) * q.extent(2));
-  const Size part_rows =
-      recipe.hold(min(queries, most_part_rows_per_block) * blocks);
+  const Size part_rows = recipe.hold(min(queries, most_part_rows_per_block) * blocks);
 
   const auto table = [&](const Size &length) {
     // A call with no queries may have no tensor that says where to put a table.
@@ -146,15 +147,20 @@ Size merges_in_order(RecipeBuilder &recipe, const ShapeClass &shape) {
 }
 
 /// Adds the kernels that merge parts, which run if `is_split`.
-void add_merge(RecipeBuilder &recipe, Target target, const ShapeClass &shape, const Size &is_split) {
+void add_merge(RecipeBuilder &recipe, Target target, const ShapeClass &shape,
+               const Size &is_split) {
   const auto launch = [&](const char *name, const std::function<void()> &body, int consumers,
                           const Size &is_wanted) {
-    const Schedule schedule = helper_schedule().set("consumers", consumers).set("dynamic_order", 0)
-        .set("stages", is_ampere(target) ? 1 : 2);
+    const Schedule schedule = helper_schedule()
+                                  .set("consumers", consumers)
+                                  .set("dynamic_order", 0)
+                                  .set("stages", is_ampere(target) ? 1 : 2);
     recipe.launch(runtime::trace_for(target, name, body, schedule), is_split * is_wanted);
   };
   const Size is_in_order = merges_in_order(recipe, shape);
-  launch("attention_merge_in_order", [&] { merge_in_order(shape); }, target == Target::sm90 ? 2 : 1, is_in_order);
+  launch(
+      "attention_merge_in_order", [&] { merge_in_order(shape); }, target == Target::sm90 ? 2 : 1,
+      is_in_order);
   if (shape.is_batch_invariant)
     return;
   // A work list splits more queries than the host does, so its tiles take more.
@@ -189,12 +195,14 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
   if (arguments.k.dtype() == DType::e4m3)
     shape.float8 = Float8Inputs::cache;
   else // Narrower heads gain too little to deserve kernels of their own.
-    shape.has_values_in_keys = shape.dim > widest_piece && has_values_in_keys(arguments.k, arguments.v);
+    shape.has_values_in_keys =
+        shape.dim > widest_piece && has_values_in_keys(arguments.k, arguments.v);
   const auto has_blocks = [](const std::optional<Tensor> &scales) {
     return scales && scales->shape()[2] > 1;
   };
   // A short call's only block must give the bits that it gives in a longer one.
-  shape.has_block_scales = shape.float8 == Float8Inputs::cache &&
+  shape.has_block_scales =
+      shape.float8 == Float8Inputs::cache &&
       (has_blocks(arguments.scales.k) || has_blocks(arguments.scales.v) || options.batch_invariant);
   shape.widens_queries = arguments.q.dtype() == DType::e4m3;
   shape.has_few_queries = has_few_queries(arguments, shape, options);

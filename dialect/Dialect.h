@@ -68,8 +68,8 @@ mlir::Operation *getSlotSource(mlir::Value slot);
 Role getFiller(mlir::Value channel);
 bool isReadBy(mlir::Value channel, Role role);
 
-constexpr Role kRoles[] = {Role::Producer, Role::Copier, Role::Issuer, Role::Corrector,
-                           Role::Feeder, Role::Consumer};
+constexpr Role kRoles[] = {Role::Producer,  Role::Copier, Role::Issuer,
+                           Role::Corrector, Role::Feeder, Role::Consumer};
 
 /// The type of a tile, or the vector of a softmax's state. Null for any other value.
 inline TileType getTileType(mlir::Value value) {

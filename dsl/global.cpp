@@ -54,8 +54,9 @@ struct GlobalAccess {
     Address operands(1);
     for (size_t number = 0, count = 1; number < count; ++number) {
       const auto number_of_run = [&](std::span<const Value> name) {
-        const Global matrix = find(name.empty() ? first_row + trace::position_in_map(0, axis, where) * run
-                                   : Int(trace::widen(name[0], detail::ScalarType::integer, where).node()));
+        const Global matrix = find(
+            name.empty() ? first_row + trace::position_in_map(0, axis, where) * run
+                         : Int(trace::widen(name[0], detail::ScalarType::integer, where).node()));
         expect_matrix(matrix, where);
         const Global whole = matrix.rows_ ? matrix : matrix.rows(0, matrix.extent(0, where), where);
         std::vector<Int> numbers = whole.indices_;
@@ -241,8 +242,8 @@ void store_rows(const Tile &numbers, const RowFinder &find, const Int &column, c
                 Where where) {
   const Type vector = Type::tile(tile.rows(), 1, DType::i32);
   if (numbers.node()->type != vector)
-    fail_at(where, "this needs a number for each row, in a tile of ", to_string(vector), ", not of ",
-            to_string(numbers.node()->type));
+    fail_at(where, "this needs a number for each row, in a tile of ", to_string(vector),
+            ", not of ", to_string(numbers.node()->type));
   if (tile.rows() == 1)
     return store(find(scalar_of<Int>(numbers, where)).rows(0, 1, where), 0, column, tile, where);
   GlobalAccess::add_store(GlobalAccess::gathered(find, 0, 1, vector, 0, column, where, {numbers}),

@@ -147,7 +147,8 @@ Recipe read_forward(Records &in, RecipeBuilder recipe, const std::string &path, 
   if (in.flag("e4m3"))
     shape.float8 = in.choice<Float8Inputs>("inputs", "none cache all");
   shape.has_block_scales = shape.float8 != Float8Inputs::none;
-  const TileRows rows{in.number("tile_m"), in.number_or("tile_heads", 1), count_pieces(shape.v_dim)};
+  const TileRows rows{in.number("tile_m"), in.number_or("tile_heads", 1),
+                      count_pieces(shape.v_dim)};
   in.expect(rows.tokens > 0 && rows.heads > 0, "tile_m");
   add_forward_values(recipe, shape, rows, in.number_or("splits", 0));
 

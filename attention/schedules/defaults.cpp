@@ -19,9 +19,10 @@ using compiler::Target;
 
 /// docs/schedules.md describes these. An option that no row sets is left to the compiler.
 struct Options {
-  std::optional<int> split, tile_m, tile_n, tile_k, consumers, feeder, split_columns, stages, outer_stages, early_lookups,
-      lag, ping_pong, early_mmas, early_reads, register_operand, staged_store, producer_registers,
-      lazy_rescale, polynomial_exp, correction, dynamic_order, section_kib;
+  std::optional<int> split, tile_m, tile_n, tile_k, consumers, feeder, split_columns, stages,
+      outer_stages, early_lookups, lag, ping_pong, early_mmas, early_reads, register_operand,
+      staged_store, producer_registers, lazy_rescale, polynomial_exp, correction, dynamic_order,
+      section_kib;
 };
 
 /// A set of targets, with a bit for each in the order of `Target`.

@@ -46,7 +46,8 @@ Schedule complete(Target target, const Schedule &named, const Schedule &defaults
   const bool is_pair = target == Target::sm100 && schedule.get("pair") == 1;
   const int split_columns = is_ampere(target) ? schedule.get("split_columns").value_or(0) : 0;
   const int consumer_rows = is_pair ? 128 : 64 >> split_columns;
-  const bool is_as_chosen = rows == defaults.get("tile_m") && consumers == defaults.get("consumers") &&
+  const bool is_as_chosen = rows == defaults.get("tile_m") &&
+                            consumers == defaults.get("consumers") &&
                             defaults.get("feeder") == 1; // Those consumers divide the columns.
   if (is_as_chosen || rows % (consumers * consumer_rows) == 0)
     return schedule;

@@ -41,8 +41,10 @@ bool holdsRowsInThreads(KernelOp kernel) {
   };
   WalkResult walk = kernel.walk([&](Operation *op) {
     SmallVector<Value> tiles = listDefinedTiles(op);
-    bool isScalarWork = isa<MapOp, ReduceOp, PrefixSumOp, TileLoopOp, scf::IfOp, arith::SelectOp>(op);
-    return !isa<ScatterOp, AsyncStoreOp>(op) && (tiles.empty() || isScalarWork) && llvm::all_of(tiles, suits)
+    bool isScalarWork =
+        isa<MapOp, ReduceOp, PrefixSumOp, TileLoopOp, scf::IfOp, arith::SelectOp>(op);
+    return !isa<ScatterOp, AsyncStoreOp>(op) && (tiles.empty() || isScalarWork) &&
+                   llvm::all_of(tiles, suits)
                ? WalkResult::advance()
                : WalkResult::interrupt();
   });

@@ -80,7 +80,8 @@ bool needsPreviousKernel(Operation &op) {
       return false;
     auto tensor = cast<BlockArgument>(Value(getViewed(value)));
     auto kernel = cast<KernelOp>(tensor.getOwner()->getParentOp());
-    return !llvm::is_contained(kernel.getSettled().value_or(ArrayRef<int32_t>()), tensor.getArgNumber());
+    return !llvm::is_contained(kernel.getSettled().value_or(ArrayRef<int32_t>()),
+                               tensor.getArgNumber());
   };
   bool needs = false;
   op.walk([&](Operation *inner) {
@@ -101,7 +102,9 @@ void emit(Emitter &e, DrawTicketOp op) {
   ImplicitLocOpBuilder &b = e.b;
   bool isConsumers = runsIn(op, Role::Consumer);
   auto drawn = scf::IfOp::create(
-      b, isConsumers ? (e.getLane() | e.getWarp()).equals(0) : e.getLane().equals(0) & e.isFirstWarp(op),
+      b,
+      isConsumers ? (e.getLane() | e.getWarp()).equals(0)
+                  : e.getLane().equals(0) & e.isFirstWarp(op),
       [&](OpBuilder &, Location) {
         Value ticket = LLVM::AtomicRMWOp::create(
             b, LLVM::AtomicBinOp::uinc_wrap, e.signature.getCounter(),

@@ -30,8 +30,8 @@ void emit(Emitter &e, ir::LoadableOp op);
 void emit(Emitter &e, ir::LookupOp op);
 /// Waits for the stream's earlier kernels and their stores, and lets the next one set itself up.
 void emitLaunchWait(Emitter &e);
-/// Whether `op` touches memory that the previous kernel may touch. A loop or a branch leaves that to
-/// its own ops.
+/// Whether `op` touches memory that the previous kernel may touch. A loop or a branch leaves that
+/// to its own ops.
 bool needsPreviousKernel(mlir::Operation &op);
 void emit(Emitter &e, ir::BlockOp op);
 void emit(Emitter &e, ir::DrawTicketOp op);

@@ -27,14 +27,16 @@ bool hasCopyingWarpgroup(KernelOp kernel) {
   kernel.walk([&](GatherOp gather) {
     found |= !gather.suitsTma() && llvm::any_of(gather->getUsers(), isCopiers);
   });
-  return found && !schedule.hasTensorMemory() && schedule.getConsumers() + schedule.wantsFeeder() <= 2;
+  return found && !schedule.hasTensorMemory() &&
+         schedule.getConsumers() + schedule.wantsFeeder() <= 2;
 }
 
 int64_t countWarpgroups(KernelOp kernel) {
   ScheduleAttr schedule = kernel.getSchedule();
   int64_t consumers = schedule.getConsumers();
   return (findRole(kernel, Role::Corrector) ? 2 * consumers : consumers) +
-         bool(findRole(kernel, Role::Feeder)) + hasCopyingWarpgroup(kernel) + schedule.hasProducer();
+         bool(findRole(kernel, Role::Feeder)) + hasCopyingWarpgroup(kernel) +
+         schedule.hasProducer();
 }
 
 int64_t countTeams(KernelOp kernel) {

@@ -17,8 +17,8 @@ int64_t countWarpgroups(ir::KernelOp kernel);
 /// The teams among which tensor memory is divided, or 1.
 int64_t countTeams(ir::KernelOp kernel);
 
-/// Whether the copiers have a warpgroup of their own. They do if they copy by cp.async, for which two
-/// warps are too few, and if the other roles can spare the registers.
+/// Whether the copiers have a warpgroup of their own. They do if they copy by cp.async, for which
+/// two warps are too few, and if the other roles can spare the registers.
 bool hasCopyingWarpgroup(ir::KernelOp kernel);
 
 /// How many warps of the producer's warpgroup copy, beside so many issuers. It is a power of two,

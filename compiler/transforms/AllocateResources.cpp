@@ -205,8 +205,9 @@ LogicalResult splitRegisters(KernelOp kernel) {
     // Two warpgroups already have all the registers that a thread can address.
     if (schedule.hasProducer() && warpgroups > 2)
       role.setRegisters(role.getRole() == Role::Consumer || isFeeder ? available
-                        : role.getRole() == Role::Corrector ? kCorrectorRegisters
- : role.getRole() == Role::Copier ? copier : producer);
+                        : role.getRole() == Role::Corrector          ? kCorrectorRegisters
+                        : role.getRole() == Role::Copier             ? copier
+                                                                     : producer);
   }
   return success();
 }

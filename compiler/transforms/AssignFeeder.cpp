@@ -49,7 +49,8 @@ StringRef findObstacle(const FeederWork &work) {
   for (Value value : work.getValues()) {
     if (!staysInWarps(value))
       return "an operand comes of a direct load, or of elements that may change their warp";
-    bool isShared = llvm::any_of(value.getUses(), [&](OpOperand &use) { return !work.contains(use); });
+    bool isShared =
+        llvm::any_of(value.getUses(), [&](OpOperand &use) { return !work.contains(use); });
     if (isShared && !isColumn(value) && !dependsOnlyOnPosition(value))
       return "an operand comes of a matrix or a row that the consumers need in registers too";
   }
@@ -85,7 +86,8 @@ struct AssignFeeder : impl::AssignFeederBase<AssignFeeder> {
     if (!kernel.getSchedule().wantsFeeder())
       return;
     kernel.walk([](ExchangeOp exchange) {
-      exchange.setByFeeder(exchange->getParentOfType<TileLoopOp>() && !isColumn(exchange.getTile()));
+      exchange.setByFeeder(exchange->getParentOfType<TileLoopOp>() &&
+                           !isColumn(exchange.getTile()));
     });
     FeederWork work(kernel);
     // A column can cross to the consumers, where the matrix that it comes of cannot.

@@ -108,7 +108,8 @@ private:
     bool hasIssuers = schedule.hasTensorMemory() && holdsAny<MmaOp>(kernel);
     if (!isCopiers || gather.suitsTma())
       return 1;
-    return hasCopyingWarpgroup(kernel) ? kWarpgroupWarps : countCopiers(hasIssuers ? byRows.teams : 0);
+    return hasCopyingWarpgroup(kernel) ? kWarpgroupWarps
+                                       : countCopiers(hasIssuers ? byRows.teams : 0);
   }
 
   /// A row that is dealt round some warps is laid out for that alone, so other users get a copy.

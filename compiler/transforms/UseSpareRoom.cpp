@@ -48,7 +48,8 @@ void deepenRing(LoadOp load, KernelOp kernel) {
 /// With `lag`, the consumers hold one iteration's operand while the feeder makes the next one's.
 void deepenFeed(ExchangeOp exchange, KernelOp kernel) {
   TypedValue<ChannelType> channel = exchange.getChannel();
-  if (exchange.getByFeeder() && channel.getType().getDepth() == 1 && getChannelBytes(channel.getType()) <= getSpareBytes(kernel))
+  if (exchange.getByFeeder() && channel.getType().getDepth() == 1 &&
+      getChannelBytes(channel.getType()) <= getSpareBytes(kernel))
     channel.setType(ChannelType::get(2, channel.getType().getSlot()));
 }
 
@@ -147,13 +148,14 @@ struct UseSpareRoom : impl::UseSpareRoomBase<UseSpareRoom> {
           stageStore(store, kernel);
       });
       if (kernel.getSchedule().getLag() != 0)
-        kernel.walk<WalkOrder::PostOrder, ReverseIterator>([&](ExchangeOp exchange) { deepenFeed(exchange, kernel); });
+        kernel.walk<WalkOrder::PostOrder, ReverseIterator>(
+            [&](ExchangeOp exchange) { deepenFeed(exchange, kernel); });
       kernel.walk([&](LoadOp load) { deepenRing(load, kernel); });
       kernel.walk([&](StoreOp store) { stageStore(store, kernel); });
     }
     ScheduleAttr schedule = kernel.getSchedule();
-    if (schedule.getRegisterOperand() != 0 && schedule.getBlocks() * schedule.getRowSharers() == 1 &&
-        !hasCopyingWarpgroup(kernel))
+    if (schedule.getRegisterOperand() != 0 &&
+        schedule.getBlocks() * schedule.getRowSharers() == 1 && !hasCopyingWarpgroup(kernel))
       kernel.walk(keepOperandsInRegisters);
   }
 };

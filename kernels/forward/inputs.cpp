@@ -73,7 +73,8 @@ Tiles Queries::visible_keys(const Mask &mask, int width,
 std::pair<Int, Int> split_keys(const Tiles &visible, const Int &split, const Int &splits,
                                const std::optional<Int> &tiles) {
   const int n = visible.width, alignment = visible.aligned ? n : tile_alignment;
-  const Int tiles_each = tiles ? *tiles : quotient(ceil_divide(visible_count(visible), n) + splits - 1, splits);
+  const Int tiles_each =
+      tiles ? *tiles : quotient(ceil_divide(visible_count(visible), n) + splits - 1, splits);
   const auto cut = [&](const Int &i) {
     return nth_visible(visible, i * tiles_each * n) / alignment * alignment;
   };

@@ -22,7 +22,8 @@ struct SplitQuery {
   }
   /// A part's rows for this query and the rest of its run. There are none past the last part.
   Global rows(const Global &tensor, const Int &part) const {
-    return tensor[part * matrix_step].rows(first_row + part * row_step, select(part < parts, left, 0));
+    return tensor[part * matrix_step].rows(first_row + part * row_step,
+                                           select(part < parts, left, 0));
   }
 
   Int left; ///< How many queries lie side by side from this one on, or at most 0 if it is none.
@@ -48,16 +49,21 @@ public:
       return {all() - i, i / q_len / heads, i / q_len % heads, i % q_len, splits_, i, 0, 1};
     }
     const ListedQuery first = list_.query(min(run, runs() - 1));
-    const Int left = select(run < runs(), first.part_rows - first.head * first.q_length - first.position, 0);
+    const Int left =
+        select(run < runs(), first.part_rows - first.head * first.q_length - first.position, 0);
     // Rows past the segment's last query read that one's parts.
     const Int step = run_ == 1 ? Int(0) : min(offset, left - 1);
     const Int heads = run_ == 1 ? Int(0) : quotient(first.position + step, first.q_length);
-    return {left - offset, first.batch, first.head + heads, first.token + step - heads * first.q_length,
-            first.parts, first.first_part_row + step, first.part_rows, 0};
+    return {left - offset,      first.batch,
+            first.head + heads, first.token + step - heads * first.q_length,
+            first.parts,        first.first_part_row + step,
+            first.part_rows,    0};
   }
 
   // A part that the query does not have has seen no keys.
-  Float weight(const SplitQuery &query, const Int &part) const { return query.read(weights_, part); }
+  Float weight(const SplitQuery &query, const Int &part) const {
+    return query.read(weights_, part);
+  }
   Float shift(const SplitQuery &query, const Int &part) const {
     return select(part < query.parts, query.read(shifts_, part), -INFINITY);
   }
@@ -118,14 +124,17 @@ void merge_at_once(const ShapeClass &shape, int m) {
     for (int i = 1; i < per_tile; ++i)
       most_parts = max(most_parts, queries.at(first + i).parts);
 
-    const auto step = [&](const Columns &parts, Tile sum, Tile weight, OnlineSoftmax softmax, Tile largest) {
+    const auto step = [&](const Columns &parts, Tile sum, Tile weight, OnlineSoftmax softmax,
+                          Tile largest) {
       const auto read = [&](const auto &element) { return tabulate({0, m}, parts, element); };
       const auto [factors, rescale] =
           softmax.step(read([&](Int row, Int part) { return queries.shift(query(row), part); }));
       const Tile sums =
           read([&](Int row, Int part) { return query(row).read(part_out, part, dim(row)); });
-      const Tile weights = read([&](Int row, Int part) { return queries.weight(query(row), part); });
-      const Tile maxima = read([&](Int row, Int part) { return queries.largest(query(row), part); });
+      const Tile weights =
+          read([&](Int row, Int part) { return queries.weight(query(row), part); });
+      const Tile maxima =
+          read([&](Int row, Int part) { return queries.largest(query(row), part); });
       return std::tuple{sum * rescale + row_sums(factors * sums),
                         weight * rescale + row_sums(factors * weights), softmax,
                         raise_to_scores(shape, largest, maxima, 1)};
@@ -133,7 +142,8 @@ void merge_at_once(const ShapeClass &shape, int m) {
     const std::tuple start{zeros(m, 1), zeros(m, 1), OnlineSoftmax(m), zeros(m, 1) - INFINITY};
     const auto [sum, weight, softmax, largest] = loop(tiles(most_parts, 16), start, step);
 
-    const Attended merged{sum, 1, {select(weight == 0, 1.0F, weight), softmax.finish().lse}, zeros(m, 1), largest};
+    const Attended merged{
+        sum, 1, {select(weight == 0, 1.0F, weight), softmax.finish().lse}, zeros(m, 1), largest};
     const auto find = [&](const Int &row) {
       const SplitQuery own = query(row);
       return O[own.batch][own.head][own.token].rows(dim(row), Int(own.left > 0));
@@ -156,13 +166,15 @@ void merge_in_order(const ShapeClass &shape) {
       std::vector<Partial> read;
       for (int i = 0; i < unrolled; ++i) {
         const Int part = parts.first + i;
-        read.push_back({load(query(0).rows(part_out, part), rows, columns),
-                        tabulate(rows, [&](Int row) { return queries.weight(query(row), part); }),
-                        tabulate(rows, [&](Int row) { return queries.shift(query(row), part); }),
-                        tabulate(rows, [&](Int row) { return queries.largest(query(row), part); })});
+        read.push_back(
+            {load(query(0).rows(part_out, part), rows, columns),
+             tabulate(rows, [&](Int row) { return queries.weight(query(row), part); }),
+             tabulate(rows, [&](Int row) { return queries.shift(query(row), part); }),
+             tabulate(rows, [&](Int row) { return queries.largest(query(row), part); })});
       }
       return std::accumulate(read.begin(), read.end(), Partial{state...},
-                             std::mem_fn(&Partial::merged_with)).state();
+                             std::mem_fn(&Partial::merged_with))
+          .state();
     };
     const auto merged = std::make_from_tuple<Partial>(
         loop(tiles(query(0).parts, unrolled), Partial::empty(m, n).state(), step));
@@ -172,8 +184,7 @@ void merge_in_order(const ShapeClass &shape) {
       return in.O[own.batch][own.head].rows(own.token, Int(own.left > 0));
     };
     store_rows(find, columns.first,
-               finish(in, merged.attended(), query,
-                      [&](const Int &) { return piece == 0; }));
+               finish(in, merged.attended(), query, [&](const Int &) { return piece == 0; }));
   });
 }
 

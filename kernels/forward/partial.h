@@ -29,21 +29,23 @@ struct Partial {
   }
   /// That of no keys.
   static Partial empty(int rows, int columns) {
-    return {zeros(rows, columns), zeros(rows, 1), zeros(rows, 1) - INFINITY, zeros(rows, 1) - INFINITY};
+    return {zeros(rows, columns), zeros(rows, 1), zeros(rows, 1) - INFINITY,
+            zeros(rows, 1) - INFINITY};
   }
 
   /// One side is kept as it is, so that each element is one multiply-add, which every kernel rounds
   /// alike. A side that saw no key changes no bit.
   Partial merged_with(const Partial &next) const {
     const Tile is_next_larger = next.shift > shift;
-    const Tile ratio =
-        map([](Float a, Float b) { return exp(select(a == b, 0, -abs(a - b))); }, shift, next.shift);
+    const Tile ratio = map([](Float a, Float b) { return exp(select(a == b, 0, -abs(a - b))); },
+                           shift, next.shift);
     const auto add = [](Bool is_b_larger, Float ratio, Float a, Float b) {
       return select(is_b_larger, b, a) + select(is_b_larger, a, b) * ratio;
     };
     return {map(add, is_next_larger, ratio, sum, next.sum),
             map(add, is_next_larger, ratio, weight, next.weight),
-            select(is_next_larger, next.shift, shift), select(next.largest > largest, next.largest, largest)};
+            select(is_next_larger, next.shift, shift),
+            select(next.largest > largest, next.largest, largest)};
   }
 
   Attended attended() const {

@@ -73,8 +73,9 @@ private:
   /// The two segments around a packed batch's sequences come last.
   Int segment_at(const Int &place) const {
     const Batch &batch = shape_.in.batch;
-    return shape_.in.shape.packing.packs_queries ? select(place + 1 < batch.segments(), place + 1, 0)
-                                                 : place;
+    return shape_.in.shape.packing.packs_queries
+               ? select(place + 1 < batch.segments(), place + 1, 0)
+               : place;
   }
   Tile read(const std::function<Int(const Sequence &)> &field) const {
     return tabulate({first_, m},
@@ -111,18 +112,21 @@ public:
         segments.map([&](const SegmentWork &work) { return work.choose_piece(share); });
     const Tile splits = segments.map(std::mem_fn(&SegmentWork::count_splits), piece);
     // A segment's last split is its remainder, and the others are whole pieces.
-    const Tile whole_kind = segments.map(
-        [&](const SegmentWork &work, Int piece) { return kind_of(work, piece * shape_.width, share); },
-        piece);
+    const Tile whole_kind =
+        segments.map([&](const SegmentWork &work,
+                         Int piece) { return kind_of(work, piece * shape_.width, share); },
+                     piece);
     const Tile last_kind = segments.map(
         [&](const SegmentWork &work, Int piece, Int splits) {
           return kind_of(work, work.keys - (splits - 1) * piece * shape_.width, share);
         },
         piece, splits);
-    const auto count = [](const SegmentWork &work, Int splits, Int whole_kind, Int last_kind, Int column) {
+    const auto count = [](const SegmentWork &work, Int splits, Int whole_kind, Int last_kind,
+                          Int column) {
       const Int own = select(column == whole_kind, splits - 1, 0) + Int(column == last_kind);
       return select(column == queries_column, work.count_runs(splits),
-                    select(column == part_rows_column, work.count_split_queries(splits) * work.count_parts(splits),
+                    select(column == part_rows_column,
+                           work.count_split_queries(splits) * work.count_parts(splits),
                            work.items() * own));
     };
     const Tile counts = segments.map(count, splits, whole_kind, last_kind, column_numbers());
@@ -142,20 +146,25 @@ public:
       const Int most = scalar_of<Int>(column_maxima(own_counts));
       const auto round = [&](const Columns &number) {
         const Int own = clamp(block + number.first * shape_.blocks, 0, longest_sequence);
-        const auto element = [&](const SegmentWork &work, Int piece, Int splits, Int part, Int column) {
+        const auto element = [&](const SegmentWork &work, Int piece, Int splits, Int part,
+                                 Int column) {
           return column_of(describe(work, own, piece, splits, part).row(), column);
         };
-        store_rows(select(own_counts > own, find_places(own), -1),
-                   [&](const Int &row) { return table.rows(row, 1); }, 0,
-                   segments.map(element, piece, splits, first_parts, column_numbers()));
+        store_rows(
+            select(own_counts > own, find_places(own), -1),
+            [&](const Int &row) { return table.rows(row, 1); }, 0,
+            segments.map(element, piece, splits, first_parts, column_numbers()));
         return std::tuple();
       };
-      loop(tiles(quotient(most - block + shape_.blocks - 1, shape_.blocks), 1), std::tuple(), round);
+      loop(tiles(quotient(most - block + shape_.blocks - 1, shape_.blocks), 1), std::tuple(),
+           round);
     };
 
     const Tile starts = earlier + (row_prefix_sums(totals) - totals);
-    const Tile unsplit = segments.map(std::mem_fn(&SegmentWork::items)), own_items = unsplit * splits;
-    const Tile first_whole = pick(starts, whole_kind), end_of_last = pick(starts + counts, last_kind);
+    const Tile unsplit = segments.map(std::mem_fn(&SegmentWork::items)),
+               own_items = unsplit * splits;
+    const Tile first_whole = pick(starts, whole_kind),
+               end_of_last = pick(starts + counts, last_kind);
     const auto find_items = [&](const Int &own) {
       const auto place = [&](Int first_whole, Int end_of_last, Int all, Int unsplit) {
         const Int sorted = own + select(own < all - unsplit, first_whole, end_of_last - all);
@@ -166,7 +175,9 @@ public:
     write(items_, own_items, find_items, std::mem_fn(&SegmentWork::list_item));
     write(
         queries_, pick(counts, queries_column),
-        [&](const Int &own) { return pick(earlier, queries_column) + (before.split_queries + own); },
+        [&](const Int &own) {
+          return pick(earlier, queries_column) + (before.split_queries + own);
+        },
         [](const SegmentWork &work, Int own, Int, Int splits, Int part) {
           return work.list_query(own, splits, part);
         });
@@ -207,19 +218,22 @@ private:
 void plan_work(const Mask &mask, const ShapeClass &call, TileRows rows, const Schedule &schedule) {
   const ForwardInputs in(call);
   const Scalar<int32_t> blocks("resident_blocks"), run_bits("merged_run_bits");
-  const WorkShape shape{
-      in, mask, rows, *schedule.get("tile_n"), int64_t{*schedule.get("section_kib")} * 1024,
-      clamp(blocks, 1, 1 << 16), clamp(run_bits, 0, merged_run_bits)};
+  const WorkShape shape{in,
+                        mask,
+                        rows,
+                        *schedule.get("tile_n"),
+                        int64_t{*schedule.get("section_kib")} * 1024,
+                        clamp(blocks, 1, 1 << 16),
+                        clamp(run_bits, 0, merged_run_bits)};
   const WorkPlanner planner(shape);
   const Int count = in.batch.segments(), sequences = count - (call.packing.packs_queries ? 2 : 0);
 
   work_loop({shape.blocks}, 1, [&](Int block) {
     // If one tile holds all the sequences, its own cost is the whole.
-    const auto [whole_cost] =
-        loop(tiles(select(sequences > m, count, 0), m), std::tuple{Float(0)},
-             [&](const Columns &places, Float sum) {
-               return std::tuple{sum + Segments(shape, places).cost()};
-             });
+    const auto [whole_cost] = loop(tiles(select(sequences > m, count, 0), m), std::tuple{Float(0)},
+                                   [&](const Columns &places, Float sum) {
+                                     return std::tuple{sum + Segments(shape, places).cost()};
+                                   });
     const auto step = [&](const Columns &places, Int items, Int queries, Int part_rows) {
       const Segments segments(shape, places);
       const Float cost = segments.cost(), share = max(cost, whole_cost) / Float(shape.blocks);

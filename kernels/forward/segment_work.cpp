@@ -116,8 +116,14 @@ ListedQuery SegmentWork::list_query(const Int &own, const Int &splits,
   const Span &span = sequence.queries;
   const Int number = own << shape.run_bits;
   const Int head = quotient(number, span.length), position = number - head * span.length;
-  return {span.batch, head, span.first + position, count_parts(splits), first_part_row + number,
-          count_split_queries(splits), position, span.length};
+  return {span.batch,
+          head,
+          span.first + position,
+          count_parts(splits),
+          first_part_row + number,
+          count_split_queries(splits),
+          position,
+          span.length};
 }
 
 /// The tile of queries and of heads for item `i` of a split. The heads whose keys fit a section

@@ -13,8 +13,8 @@ struct Part {
   Int rows_per_head;
 };
 
-/// Writes a work item's rows from a `column` on: to the result if it has all the keys, and otherwise
-/// to its Part, for the merge.
+/// Writes a work item's rows from a `column` on: to the result if it has all the keys, and
+/// otherwise to its Part, for the merge.
 class SplitOutput {
 public:
   explicit SplitOutput(const ShapeClass &shape)

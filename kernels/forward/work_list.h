@@ -75,8 +75,8 @@ public:
             items_(i, 4), items_(i, 5), items_(i, 6), items_(i, 7)};
   }
   ListedQuery query(const Int &i) const {
-    return {queries_(i, 0), queries_(i, 1), queries_(i, 2),
-            queries_(i, 3), queries_(i, 4), queries_(i, 5), queries_(i, 6), queries_(i, 7)};
+    return {queries_(i, 0), queries_(i, 1), queries_(i, 2), queries_(i, 3),
+            queries_(i, 4), queries_(i, 5), queries_(i, 6), queries_(i, 7)};
   }
 
 private:

@@ -138,10 +138,9 @@ TEST(ServingDecode, LatentDims) {
 
 TEST(ServingDecode, ALatentCacheIsReadOnceUnderAnyVariant) {
   const Table<bool, 2> map("map");
-  const Attention attention({[&](const Position &p) { return p.k <= p.q_pos && map(p.b, p.k / 50); },
-                             [](const Float &s, const Position &p) {
-                               return 3 * tanh(s / 3) + Float((p.h + p.k) % 3);
-                             }});
+  const Attention attention(
+      {[&](const Position &p) { return p.k <= p.q_pos && map(p.b, p.k / 50); },
+       [](const Float &s, const Position &p) { return 3 * tanh(s / 3) + Float((p.h + p.k) % 3); }});
   ServingCall call({.q_lens = {1, 5},
                     .k_lens = {512, 70},
                     .keys = Keys::paged,
@@ -155,7 +154,8 @@ TEST(ServingDecode, ALatentCacheIsReadOnceUnderAnyVariant) {
   reset_emulator_counters();
   EXPECT_TRUE(call.is_right(attention, {map = call.memory.input(DType::boolean, {2, 11}, shows)}));
   if (device().is_emulator() && device().target() == "sm90")
-    EXPECT_EQ(emulator_counters().tensors["k"].bytes_read + emulator_counters().tensors["v"].bytes_read,
+    EXPECT_EQ(emulator_counters().tensors["k"].bytes_read +
+                  emulator_counters().tensors["v"].bytes_read,
               (512 + 70) * 576 * sizeof(BFloat16));
 }
 
@@ -213,7 +213,8 @@ TEST(ServingSplits, AnyCountWithOrWithoutSinks) {
 }
 
 TEST(ServingSplits, OfManyQueriesAreMergedInWideTiles) {
-  ServingCall call({.q_lens = {130, 390}, .k_lens = {140, 40}, .keys = Keys::paged, .dim = 16, .v_dim = 136});
+  ServingCall call(
+      {.q_lens = {130, 390}, .k_lens = {140, 40}, .keys = Keys::paged, .dim = 16, .v_dim = 136});
   call.add_sinks();
   EXPECT_TRUE(call.is_right(Attention({}, {.splits = 5})));
 }

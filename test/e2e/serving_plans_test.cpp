@@ -40,7 +40,13 @@ TEST(ServingPlans, ALongCacheInAPlainBatchIsSplitByItsLength) {
 
 TEST(ServingPlans, ManyQueriesAreMergedInRunsThatCrossHeads) {
   // The first sequence's 96 queries are one run and a half.
-  ServingCall call({.q_lens = {3, 63, 0}, .k_lens = {5000, 63, 9}, .keys = Keys::paged, .heads = 32, .kv_heads = 1, .dim = 16, .v_dim = 136});
+  ServingCall call({.q_lens = {3, 63, 0},
+                    .k_lens = {5000, 63, 9},
+                    .keys = Keys::paged,
+                    .heads = 32,
+                    .kv_heads = 1,
+                    .dim = 16,
+                    .v_dim = 136});
   call.add_sinks();
   reset_emulator_counters();
   EXPECT_TRUE(call.is_right(Attention({masks::causal()})));
@@ -183,9 +189,9 @@ TEST(ServingPlans, ABatchInvariantDecodeIsSplitAndKeepsAPrefillsBits) {
 
 TEST(ServingPlans, BatchInvarianceHoldsForWideHeadsAndE4m3) {
   const Attention attention({masks::causal()}, {.batch_invariant = true});
-  for (const Batch &shape : {Batch{.heads = 1, .kv_heads = 1, .dim = 256},
-                             Batch{.heads = 1, .kv_heads = 1, .dim = 512},
-                             Batch{.dtype = DType::e4m3, .scaling = Scaling::none}})
+  for (const Batch &shape :
+       {Batch{.heads = 1, .kv_heads = 1, .dim = 256}, Batch{.heads = 1, .kv_heads = 1, .dim = 512},
+        Batch{.dtype = DType::e4m3, .scaling = Scaling::none}})
     expect_a_prefills_bits(attention, shape, 70, 140, {{69, 1}});
 }
 

@@ -125,13 +125,15 @@ TEST_F(TileValues, CarryATotalFromLoopToLoop) {
 /// A tile of 256 rows gives each thread a whole row, and one of 100 does not.
 TEST_F(TileValues, RowsGoWhereAPrefixSumSays) {
   for (const int rows : {256, 100}) {
-    const Matrix compacted(rows / 3 + 2, 8, [&](int i, int j) { return 3 * i < rows ? 3 * i + j : untouched; });
+    const Matrix compacted(rows / 3 + 2, 8,
+                           [&](int i, int j) { return 3 * i < rows ? 3 * i + j : untouched; });
     run([&] {
       const Global Out = output(compacted, DType::i32);
       const Tile is_kept = tabulate({0, rows}, [](Int i) { return i % 3 == 0; });
-      store_rows(select(is_kept, column_prefix_sums(is_kept) - 1, -1),
-                 [&](const Int &place) { return Out.rows(place, 1); }, 0,
-                 tabulate({0, rows}, {0, 8}, [](Int i, Int j) { return i + j; }));
+      store_rows(
+          select(is_kept, column_prefix_sums(is_kept) - 1, -1),
+          [&](const Int &place) { return Out.rows(place, 1); }, 0,
+          tabulate({0, rows}, {0, 8}, [](Int i, Int j) { return i + j; }));
     });
   }
 }

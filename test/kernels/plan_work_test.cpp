@@ -1,4 +1,6 @@
-// The work lists that a quarter of an H100's blocks would get for a quarter of a model's heads, in batches far too large to emulate. Only the planner runs, and blocks are then simulated as they take the items in order.
+// The work lists that a quarter of an H100's blocks would get for a quarter of a model's heads, in
+// batches far too large to emulate. Only the planner runs, and blocks are then simulated as they
+// take the items in order.
 
 #include "kernels/forward/work_list.h"
 
@@ -46,9 +48,8 @@ std::vector<Item> plan(const Step &step) {
   constexpr TileRows rows{128 / group, group};
   static const Scalar<int> window("window");
   static const Schedule main{{"tile_n", tile_n}, {"section_kib", 1024}};
-  const Kernel planner(
-      "plan", [&] { plan_work(masks::sliding_window(window), shape, rows, main); },
-      {{"consumers", 2}, {"staged_store", 0}});
+  const Kernel planner("plan", [&] { plan_work(masks::sliding_window(window), shape, rows, main); },
+                       {{"consumers", 2}, {"staged_store", 0}});
 
   std::vector<int32_t> offsets{0};
   std::partial_sum(step.q_lens.begin(), step.q_lens.end(), std::back_inserter(offsets));

@@ -104,13 +104,17 @@ def step(
     return variation(cell, qkv, sequences, masks.from_end(mask)) if variation else cell
 
 
-def invariant(cell: Cell, qkv: tuple[Tensor, ...], sequences: kiln.Sequences, mask: Function) -> Cell:
+def invariant(
+    cell: Cell, qkv: tuple[Tensor, ...], sequences: kiln.Sequences, mask: Function
+) -> Cell:
     """The same step with `batch_invariant`, beside Kiln without it."""
     ours = planned(kiln.Attention(mask, batch_invariant=True), *qkv, sequences=sequences)
     return replace(cell, sides={"kiln": ours, "default": cell.sides["kiln"]})
 
 
-def plan_only(cell: Cell, qkv: tuple[Tensor, ...], sequences: kiln.Sequences, mask: Function) -> Cell:
+def plan_only(
+    cell: Cell, qkv: tuple[Tensor, ...], sequences: kiln.Sequences, mask: Function
+) -> Cell:
     """Renews the step's plan, outside a graph as engines do. It starts out stale, so a layer is
     right only if that has worked."""
     attend: Any = kiln.Attention(mask)
@@ -140,7 +144,6 @@ def in_pages(page: int, setup: Setup) -> Cell:
     }
     work = {"flops": 2.0 * q.numel() * length}
     return Cell(sides, partial(exact, q, k, v, masks.causal), sample_rows(q), work=work)
-
 
 
 def latent(heads: int, setup: Setup) -> Cell:
@@ -243,7 +246,11 @@ CELLS |= {
 }
 CELLS |= {
     f"planning/{name}": partial(
-        step, [512] + [1] * 255, [6144, *skewed(255, 1500, 32768, 9)], window=window, variation=plan_only
+        step,
+        [512] + [1] * 255,
+        [6144, *skewed(255, 1500, 32768, 9)],
+        window=window,
+        variation=plan_only,
     )
     for name, window in (("causal", 0), ("window", 1024))
 }

@@ -37,7 +37,8 @@ void emit(Emitter &e, CommitOp op) {
     WindowAttr window = cast<AsyncCopyOp>(*copies.begin()).getWindowAttr();
     // Only the sum counts, so each warp expects an equal share, whichever runs it has copied.
     int64_t warps = countArrivals(channel.getDefiningOp<ChannelOp>(), getFiller(channel));
-    return emitExpectBytes(e, full, getSharedBytes(getPart(op.getSlot().getType(), window)) / warps);
+    return emitExpectBytes(e, full,
+                           getSharedBytes(getPart(op.getSlot().getType(), window)) / warps);
   }
   // Each lane's arrival takes place once its own copies have landed.
   NVVM::CpAsyncMBarrierArriveOp::create(e.b, full, /*noinc=*/true);
