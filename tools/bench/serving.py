@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -118,6 +118,7 @@ def plan_only(
     """Renews the step's plan, outside a graph as engines do. It starts out stale, so a layer is
     right only if that has worked."""
     attend: Any = kiln.Attention(mask)
+    assert sequences.k_lengths is not None
     stale = sequences._replace(k_lengths=sequences.k_lengths // 2)
     plan = attend.plan(*qkv, sequences=stale)
 
@@ -241,7 +242,7 @@ CELLS: Cells = {
 }
 CELLS |= {f"pages/{page}": partial(in_pages, page) for page in (1, 4, 16, 48, 256)}
 CELLS |= {
-    f"invariant/{name}": partial(CELLS[f"serving/{name}"], variation=invariant)
+    f"invariant/{name}": partial(cast(Any, CELLS[f"serving/{name}"]), variation=invariant)
     for name in ("ragged", "one-long", "mixed", "chunked-prefill")
 }
 CELLS |= {

@@ -157,8 +157,8 @@ kiln.kernel @a_feeder_runs_ahead_of_a_lagging_mma() schedule <feeder = 1, lag = 
   %tiles, %x = "test.values"() : () -> (!kiln.tiles<64>, !kiln.tile<256x128xf16>)
   kiln.tile_loop %tiles : <64> {
   ^bb0(%column: i32, %partial: i1):
-    %k = kiln.exchange by_feeder %x via %first : <256x128xf16> via <1, !fed>
-    %v = kiln.exchange by_feeder %x via %last : <256x128xf16> via <1, !fed>
+    %k = kiln.exchange %x via %first {by_feeder} : <256x128xf16> via <1, !fed>
+    %v = kiln.exchange %x via %last {by_feeder} : <256x128xf16> via <1, !fed>
     kiln.yield
   }
 }
