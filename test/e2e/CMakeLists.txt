@@ -3,16 +3,21 @@ add_custom_command(OUTPUT tutorial.h DEPENDS ${PROJECT_SOURCE_DIR}/docs/tutorial
   COMMAND sed -n -e "/^```cpp$/,/^```$/!s/.*//" -e "s/^```.*//" -e "w tutorial.h"
     ${PROJECT_SOURCE_DIR}/docs/tutorial.md)
 
+# The harness fills and compares every element, so unlike the tests it is worth optimizing.
+add_library(e2e_harness OBJECT gradients.cpp harness.cpp serving_call.cpp)
+target_include_directories(e2e_harness PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(e2e_harness PUBLIC kiln GTest::gmock)
+
 # One suite for the emulator and the GPU: it runs on the best device that it finds.
 add_executable(e2e_test
   backward_calls_test.cpp backward_edge_cases_test.cpp backward_shapes_test.cpp
-  backward_training_test.cpp backward_variants_test.cpp gradients.cpp variant_cases.cpp
-  caching_test.cpp edge_cases_test.cpp errors_test.cpp gemm_test.cpp harness.cpp main.cpp
+  backward_training_test.cpp backward_variants_test.cpp variant_cases.cpp
+  caching_test.cpp edge_cases_test.cpp errors_test.cpp gemm_test.cpp main.cpp
   own_kernels_test.cpp random_variants_test.cpp scalars_test.cpp schedules_test.cpp shapes_test.cpp
   sparsity_test.cpp variants_test.cpp
   ../capi/calls_test.cpp ../capi/builder_test.cpp
   export_test.cpp saved_variants_test.cpp streams_test.cpp
-  fp8_test.cpp serving_bad_input_test.cpp serving_call.cpp serving_decode_test.cpp
+  fp8_test.cpp serving_bad_input_test.cpp serving_decode_test.cpp
   serving_packed_test.cpp serving_plans_test.cpp
   cache_append_test.cpp cascade_test.cpp merge_test.cpp quantize_test.cpp
   dropout_seed_test.cpp hidden_blocks_test.cpp large_scores_test.cpp stray_reads_test.cpp
@@ -20,8 +25,8 @@ add_executable(e2e_test
   tile_effects_test.cpp tile_products_test.cpp tile_shapes_test.cpp tile_values_test.cpp
   max_scores_test.cpp
   example_kernels_test.cpp fuzz_test.cpp pipelining_test.cpp tutorial.h)
-target_include_directories(e2e_test PRIVATE ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(e2e_test PRIVATE kiln GTest::gmock)
+target_include_directories(e2e_test PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(e2e_test PRIVATE e2e_harness)
 target_precompile_headers(e2e_test PRIVATE harness.h)
 # The time goes into libkiln, and the tests compile faster so.
 target_compile_options(e2e_test PRIVATE -O0)
