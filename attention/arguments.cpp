@@ -88,6 +88,21 @@ void expect_scales(const char *name, const std::optional<Tensor> &scales, const 
                     " or have extents of 1, but its shape is ", scales->shape().to_string());
 }
 
+void expect_indices(const AttentionArguments &call) {
+  const Tensor &indices = *call.indices;
+  constexpr const char *dims = "[batch, kv_heads or 1, q_len, top]";
+  expect_rank("indices", indices, 4, dims);
+  const Dims &q = call.q.shape();
+  const int64_t heads = indices.shape()[1] == 1 ? 1 : call.k.shape()[1], top = indices.shape()[3];
+  expect_shape("indices", indices, {q[0], heads, q[2], top}, dims);
+  expect_dtype("indices", indices, DType::i32);
+  if (top > longest_sequence)
+    fail_argument("'indices' lists at most ", longest_sequence, " keys for a query, not ", top);
+  if (const DType dtype = call.k.dtype(); dtype != DType::f16 && dtype != DType::bf16)
+    fail_argument("a call with 'indices' takes f16 or bf16, not ", name_of(dtype),
+                  "; convert the tensors");
+}
+
 /// `gradient` is named `name`, which is "d" and then the name of `of`.
 void expect_gradient(const char *name, const Tensor &gradient, const Tensor &of) {
   if (gradient.shape() != of.shape())
@@ -158,6 +173,8 @@ void AttentionArguments::validate() const {
     expect_shape("sinks", *sinks, {heads}, "[heads]");
     expect_dtype("sinks", *sinks, DType::f32);
   }
+  if (indices)
+    expect_indices(*this);
   if (scale && !std::isfinite(*scale))
     fail_argument("the scale must be finite, not ", *scale);
   expect_dropout(dropout);
@@ -167,10 +184,11 @@ void GradientArguments::validate(const AttentionArguments &forward) const {
   forward.validate();
   if (!forward.lse)
     fail_argument("the backward pass needs the forward's 'lse'; pass one to both calls");
-  if (forward.sequences.page_table || forward.k.dtype() == DType::e4m3)
+  if ((forward.sequences.page_table && !forward.indices) || forward.k.dtype() == DType::e4m3)
     fail_argument(
         "the backward pass takes no pages and no e4m3; gather or convert 'k' and 'v' first");
-  expect_head_dim("q", forward.q, 512);
+  if (!forward.indices)
+    expect_head_dim("q", forward.q, 512);
   expect_gradient("dout", dout, forward.out);
   expect_gradient("dq", dq, forward.q);
   expect_gradient("dk", dk, forward.k);
@@ -211,10 +229,15 @@ void attention::expect_separate_gradients(const AttentionArguments &forward,
                            {"dv", &gradients.dv},
                            {"dsinks", any(gradients.dsinks)},
                            {"workspace", &workspace}};
-  const Named inputs[] = {{"q", &forward.q},         {"k", &forward.k},
-                          {"v", &forward.v},         {"out", &forward.out},
-                          {"lse", any(forward.lse)}, {"sinks", any(forward.sinks)},
-                          {"dout", &gradients.dout}, {"dlse", any(gradients.dlse)}};
+  const Named inputs[] = {{"q", &forward.q},
+                          {"k", &forward.k},
+                          {"v", &forward.v},
+                          {"out", &forward.out},
+                          {"lse", any(forward.lse)},
+                          {"sinks", any(forward.sinks)},
+                          {"dout", &gradients.dout},
+                          {"dlse", any(gradients.dlse)},
+                          {"indices", any(forward.indices)}};
   const auto expect_apart = [&](const Named &output, std::span<const Named> others) {
     for (const auto &[name, other] : others)
       if (other != output.tensor && has_data(other) && has_data(output.tensor) &&

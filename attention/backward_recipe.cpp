@@ -27,18 +27,6 @@ void add_dq_sums(RecipeBuilder &recipe, DqSums form, const Sizes &q) {
   recipe.define("dq_totals", by_dim && !in_groups ? recipe.transposed(sums, 2, 3) : sums);
 }
 
-/// For a deterministic Sum. The product of `addends` is the most values that any element gets.
-void add_integer_sum(RecipeBuilder &recipe, const std::string &table, const Sizes &addends) {
-  // The bound comes from another kernel, whose roundings may differ; two bits allow for that.
-  Size range = int64_t{1} << 61;
-  for (const Size &count : addends)
-    range = range / max(count, 1);
-  recipe.define("range_of_" + table, range);
-  recipe.define("bound_of_" + table, recipe.cut(DType::f32, {1, 1, 1, 1}));
-  recipe.define("integers_of_" + table,
-                recipe.cut(DType::i64, recipe["gradient_of_" + table].shape(4)));
-}
-
 /// What the main kernel computes under that schedule.
 KeysJob main_job(Target target, const BackwardShape &shape, bool deterministic,
                  const Schedule &schedule) {
@@ -142,7 +130,35 @@ BackwardShape backward_shape_of(const AttentionArguments &arguments,
           .drops = arguments.dropout.probability > 0,
           .has_dlse = gradients.dlse.has_value(),
           .has_dsinks = gradients.dsinks.has_value(),
-          .packing = packing_of(arguments)};
+          .packing = packing_of(arguments),
+          .has_indices = arguments.indices.has_value(),
+          .has_values_in_keys = arguments.indices && has_values_in_keys(arguments)};
+}
+
+BackwardClass backward_class_of(const Variant &variant, const BackwardShape &shape,
+                                std::span<const Binding> tables, int block) {
+  BackwardClass backward{variant, shape, {}, block, choose_rebasing(variant.score)};
+  for (const Binding &table : tables)
+    backward.tables.push_back({Sum(table.name), derivatives(variant.score, table.name)});
+  return backward;
+}
+
+BackwardWorkspace workspace_of(const BackwardClass &backward, bool deterministic) {
+  BackwardWorkspace workspace{deterministic};
+  for (const auto &[sum, reads] : backward.tables)
+    workspace.tables.emplace_back(sum.table(), std::ssize(reads));
+  return workspace;
+}
+
+void add_integer_sum(RecipeBuilder &recipe, const std::string &table, const Sizes &addends) {
+  // The bound comes from another kernel, whose roundings may differ; two bits allow for that.
+  Size range = int64_t{1} << 61;
+  for (const Size &count : addends)
+    range = range / max(count, 1);
+  recipe.define("range_of_" + table, range);
+  recipe.define("bound_of_" + table, recipe.cut(DType::f32, {1, 1, 1, 1}));
+  recipe.define("integers_of_" + table,
+                recipe.cut(DType::i64, recipe["gradient_of_" + table].shape(4)));
 }
 
 void add_backward_values(RecipeBuilder &recipe, const BackwardShape &shape,
@@ -160,7 +176,8 @@ void add_backward_values(RecipeBuilder &recipe, const BackwardShape &shape,
   for (const auto &[table, reads] : workspace.tables) {
     const ValueRef gradient = recipe.define("gradient_of_" + table, recipe.input(table));
     if (workspace.deterministic)
-      add_integer_sum(recipe, table, {rows, k[2], reads});
+      add_integer_sum(recipe, table,
+                      {rows, shape.has_indices ? recipe["key_list_length"].number() : k[2], reads});
     else
       recipe.zero(gradient);
   }
@@ -177,15 +194,33 @@ void add_backward_values(RecipeBuilder &recipe, const BackwardShape &shape,
   add_tiles(recipe, shape.packing, Side::keys, workspace.tile_keys);
 }
 
+Kernel trace_add_parts(Target target, DType dtype) {
+  const Schedule streaming{{"stages", 8}, {"staged_store", 1}, {"dynamic_order", 0}};
+  return runtime::trace_for(
+      target, "attention_add_parts", [&] { backward_add_parts(dtype); }, streaming);
+}
+
+void finish_sums(RecipeBuilder &recipe, Target target, const BackwardClass &backward,
+                 bool deterministic) {
+  const auto launch = [&](const char *name, const std::function<void()> &body) {
+    recipe.launch(runtime::trace_for(target, name, body, helper_schedule()));
+  };
+  if (deterministic)
+    for (const LearnedTable &table : backward.tables)
+      launch("attention_convert", [&] { table.sum.convert(); });
+  if (backward.shape.has_dsinks) {
+    const Sum sinks("softmax_sinks");
+    for (const Adding adding : {Adding::bound, Adding::integers})
+      launch("attention_sinks", [&] { backward_sinks(backward.shape, sinks, adding); });
+    launch("attention_convert", [&] { sinks.convert(); });
+  }
+}
+
 Recipe backward_recipe(Target target, const Variant &variant, const AttentionOptions &options,
                        const BackwardShape &shape, std::span<const Binding> tables, int block,
                        BackwardForm form) {
-  BackwardClass backward{variant, shape, {}, block, choose_rebasing(variant.score)};
-  BackwardWorkspace workspace{options.deterministic};
-  for (const Binding &table : tables) {
-    backward.tables.push_back({Sum(table.name), derivatives(variant.score, table.name)});
-    workspace.tables.emplace_back(table.name, std::ssize(backward.tables.back().reads));
-  }
+  const BackwardClass backward = backward_class_of(variant, shape, tables, block);
+  BackwardWorkspace workspace = workspace_of(backward, options.deterministic);
 
   const auto trace = [&](const std::string &name, const std::function<void()> &body,
                          const Schedule &schedule = helper_schedule()) {
@@ -241,20 +276,9 @@ Recipe backward_recipe(Target target, const Variant &variant, const AttentionOpt
   if (!job.dv)
     keys.launch([&](const auto &parts) { return trace_dv(dv, parts); });
   for (const SideSteps *side : {&keys, &queries})
-    side->add_parts([&] {
-      const Schedule streaming{{"stages", 8}, {"staged_store", 1}, {"dynamic_order", 0}};
-      return trace("add_parts", [&] { backward_add_parts(shape.dtype); }, streaming);
-    });
+    side->add_parts([&] { return trace_add_parts(target, shape.dtype); });
 
-  if (options.deterministic)
-    for (const LearnedTable &table : backward.tables)
-      launch("convert", [&] { table.sum.convert(); });
-  if (shape.has_dsinks) {
-    const Sum sinks("softmax_sinks");
-    for (const Adding adding : {Adding::bound, Adding::integers})
-      launch("sinks", [&] { backward_sinks(shape, sinks, adding); });
-    launch("convert", [&] { sinks.convert(); });
-  }
+  finish_sums(recipe, target, backward, options.deterministic);
   return recipe.finish(backward_name(shape, tables), options.specialize);
 }
 

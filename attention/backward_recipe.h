@@ -16,6 +16,10 @@ namespace kiln::attention {
 BackwardShape backward_shape_of(const AttentionArguments &arguments,
                                 const GradientArguments &gradients);
 
+/// Only the names of `tables` matter, and `block` is as in ShapeClass.
+BackwardClass backward_class_of(const Variant &variant, const BackwardShape &shape,
+                                std::span<const Binding> tables, int block);
+
 /// What the kernels expect of the workspace.
 struct BackwardWorkspace {
   bool deterministic = false;
@@ -27,9 +31,18 @@ struct BackwardWorkspace {
   std::vector<std::pair<std::string, int64_t>> tables;
 };
 
+BackwardWorkspace workspace_of(const BackwardClass &backward, bool deterministic);
+
+/// For a deterministic Sum. The product of `addends` is the most values that any element gets.
+void add_integer_sum(RecipeBuilder &recipe, const std::string &table, const Sizes &addends);
 /// Defines all that the kernels' parameters need, and zeroes what they add to.
 void add_backward_values(RecipeBuilder &recipe, const BackwardShape &shape,
                          const BackwardWorkspace &workspace);
+
+Kernel trace_add_parts(Target target, DType dtype);
+/// Launches the kernels that complete the gradients of tables and sinks.
+void finish_sums(RecipeBuilder &recipe, Target target, const BackwardClass &backward,
+                 bool deterministic);
 
 /// Whether a recipe's kernels divide the work on each tile. An exported one has both kinds.
 enum class Divides { never, always, if_asked };
@@ -49,7 +62,7 @@ constexpr BackwardForm form_for_any_call{false, Divides::if_asked, Divides::if_a
 /// A recipe from before these existed passes over them.
 std::array<Binding, 3> division_inputs(const Division &division);
 
-/// Only the names of `tables` matter, and `block` is as in ShapeClass.
+/// `tables` and `block` are as for `backward_class_of`.
 Recipe backward_recipe(Target target, const Variant &variant, const AttentionOptions &options,
                        const BackwardShape &shape, std::span<const Binding> tables, int block,
                        BackwardForm form);

@@ -1,6 +1,7 @@
 #include "attention/calls.h"
 
 #include "attention/export/exporter.h"
+#include "attention/listed_backward.h"
 #include "attention/parameters.h"
 #include "attention/schedules/choose.h"
 #include "runtime/launcher.h"
@@ -82,6 +83,7 @@ public:
     add_if_given("k_offsets", arguments.sequences.k_offsets);
     add_if_given("k_lengths", arguments.sequences.k_lengths);
     add_if_given("page_table", arguments.sequences.page_table);
+    add_if_given("key_lists", arguments.indices);
     if (arguments.k.dtype() == DType::e4m3) {
       const Tensor ones(nullptr, DType::f32, {0, 0, 0});
       add("q_scales", arguments.scales.q.value_or(ones));
@@ -205,15 +207,19 @@ Recipe AttentionCalls::make_backward(const Destination &destination, const Input
                                      std::span<const Binding> tables) const {
   const auto &[shape, block, form, table_names] = key;
   if (file_)
-    return file_->get(destination, {backward_name(shape, tables)});
+    return file_->get(destination, backward_candidates(shape, tables));
   Recipe recipe =
-      backward_recipe(destination.target, variant_, options_, shape, tables, block, form);
+      shape.has_indices
+          ? listed_backward_recipe(destination.target, variant_, options_, shape, tables)
+          : backward_recipe(destination.target, variant_, options_, shape, tables, block, form);
   inputs.expect_no_clash(variant_);
   return recipe;
 }
 
 Division AttentionCalls::divide(const Place &place, const AttentionArguments &arguments,
                                 const Bindings &bindings) const {
+  if (arguments.indices)
+    return {};
   return work_.divide(arguments, bindings, runtime::usable_multiprocessors(place.device()));
 }
 

@@ -44,9 +44,9 @@ private:
   /// The tables' names are joined in a string whose memory, for a search, is on the stack.
   using BackwardKey = std::tuple<BackwardShape, int, BackwardForm, std::pmr::string>;
 
-  /// An exported recipe already suits any call.
+  /// An exported recipe already suits any call, and a list's hidden keys are never loaded.
   int block_for(const AttentionArguments &arguments) const {
-    return file_ ? 0 : blocks_.size_for(arguments);
+    return file_ || arguments.indices ? 0 : blocks_.size_for(arguments);
   }
 
   Recipe make_forward(const Destination &destination, const Inputs &inputs, const ShapeClass &shape,

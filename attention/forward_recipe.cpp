@@ -5,6 +5,7 @@
 #include "attention/schedules/choose.h"
 #include "attention/sequences.h"
 #include "kernels/forward/work_list.h"
+#include "kernels/sparse/kernels.h"
 #include "kernels/tiling.h"
 
 namespace kiln::attention {
@@ -71,35 +72,29 @@ bool has_work_list(const AttentionArguments &arguments, const ShapeClass &shape,
           key_capacity(arguments) > longest_unplanned_cache);
 }
 
-/// As many heads of a group as fit a tile and see the same keys.
 TileRows choose_rows(Target target, const Mask &mask, const ShapeClass &shape,
                      const Schedule &schedule) {
   const int tile_m = *schedule.get("tile_m");
   const bool packs_heads = shape.has_few_queries || shape.has_work_list;
-  int heads = packs_heads && !depends_on_head(mask) ? tile_m : 1;
-  while (shape.group % heads != 0)
-    --heads;
+  const int heads = packs_heads ? count_heads(mask, shape.group, tile_m) : 1;
   // Consumers that the rows do not go round divide the columns, except in tensor memory.
   const int sharers =
       target == Target::sm100 ? 1 : std::max(*schedule.get("consumers") * 64 / tile_m, 1);
-  return {shape.has_one_query && heads > 1 ? 1 : tile_m / heads, heads,
+  return {shape.has_indices || (shape.has_one_query && heads > 1) ? 1 : tile_m / heads, heads,
           count_pieces(kernels::ceil_divide(shape.v_dim, sharers))};
 }
 
-/// Whether the values are a view of the keys' first columns, as in latent attention.
-bool has_values_in_keys(const Tensor &k, const Tensor &v) {
-  return k.data() && k.data() == v.data() && k.strides() == v.strides() &&
-         v.shape()[3] <= k.shape()[3];
-}
-
 /// As many splits as fill the device. `items` are the work items before splitting.
-Size choose_splits(RecipeBuilder &recipe, const Packing &packing, const Size &items,
+Size choose_splits(RecipeBuilder &recipe, const ShapeClass &shape, const Size &items,
                    const Size &tiles) {
+  const Packing &packing = shape.packing;
   // A packed batch has two tiles that are surely empty, and they take no time.
   const Size busy = packing.packs_queries ? items - items * 2 / tiles : items;
   const Size pages = packing.page_divisor != 0 ? recipe["page_count"].number() : 1;
   const Size filling = recipe.input("resident_blocks").number() / max(busy, 1);
-  return max(min(filling, recipe["k"].extent(2) * pages / least_keys_per_split), 1);
+  const Size keys =
+      shape.has_indices ? recipe["key_list_length"].number() : recipe["k"].extent(2) * pages;
+  return shape.is_batch_invariant ? 1 : max(min(filling, keys / least_keys_per_split), 1);
 }
 
 /// The partial results of split keys, and the view of `out` that their merge writes.
@@ -187,6 +182,12 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
                    .packing = packing_of(arguments),
                    .is_batch_invariant = options.batch_invariant,
                    .writes_max_scores = arguments.max_scores.has_value()};
+  if (arguments.indices) {
+    shape.has_indices = shape.has_few_queries = shape.has_one_query = true;
+    shape.has_values_in_keys = has_values_in_keys(arguments);
+    shape.folds_scale = false; // A score function hides the places that have no key.
+    return shape;
+  }
   if (arguments.q.dtype() == DType::e4m3 && suits_float8_products(shape, options)) {
     shape.float8 = Float8Inputs::all;
     shape.has_block_scales = true;
@@ -195,8 +196,7 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
   if (arguments.k.dtype() == DType::e4m3)
     shape.float8 = Float8Inputs::cache;
   else // Narrower heads gain too little to deserve kernels of their own.
-    shape.has_values_in_keys =
-        shape.dim > widest_piece && has_values_in_keys(arguments.k, arguments.v);
+    shape.has_values_in_keys = shape.dim > widest_piece && has_values_in_keys(arguments);
   const auto has_blocks = [](const std::optional<Tensor> &scales) {
     return scales && scales->shape()[2] > 1;
   };
@@ -228,6 +228,8 @@ void add_forward_values(RecipeBuilder &recipe, const ShapeClass &shape, TileRows
   }
 
   add_counts(recipe, shape.packing);
+  if (shape.has_indices)
+    add_list_length(recipe);
   if (shape.has_work_list)
     return add_work_list(recipe, shape, rows);
   const Size tiles = add_tiles(recipe, shape.packing, Side::queries, rows.tokens);
@@ -237,7 +239,7 @@ void add_forward_values(RecipeBuilder &recipe, const ShapeClass &shape, TileRows
 
   const Size unsplit = recipe.hold(items);
   const Size count = recipe.define(
-      "split_count", splits != 0 ? splits : choose_splits(recipe, shape.packing, unsplit, tiles));
+      "split_count", splits != 0 ? splits : choose_splits(recipe, shape, unsplit, tiles));
   limit_work_items(recipe, unsplit * count);
   add_parts(recipe, shape, recipe.hold(count * (count > 1)),
             recipe.hold(q.extent(0) * q.extent(1) * q.extent(2)));
@@ -253,6 +255,8 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
     const auto body = [&] {
       if (shape.float8 == Float8Inputs::all)
         attention_float8(variant, shape, schedule);
+      else if (shape.has_indices)
+        attend_to_lists(variant, shape, rows_of(schedule), schedule);
       else
         attention_forward(variant, shape, rows_of(schedule), schedule);
     };

@@ -22,11 +22,21 @@ int64_t key_capacity(const AttentionArguments &arguments) {
   return arguments.k.shape()[2] * (pages ? pages->shape()[1] : 1);
 }
 
+bool has_values_in_keys(const AttentionArguments &arguments) {
+  const Tensor &k = arguments.k, &v = arguments.v;
+  return k.data() && k.data() == v.data() && k.strides() == v.strides() &&
+         v.shape()[3] <= k.shape()[3];
+}
+
 void add_counts(RecipeBuilder &recipe, const Packing &packing) {
   if (packing.packs_queries)
     recipe.define("sequence_count", recipe["q_offsets"].extent(0) - 1);
   if (packing.page_divisor != 0)
     recipe.define("page_count", recipe["page_table"].extent(1));
+}
+
+Size add_list_length(RecipeBuilder &recipe) {
+  return recipe.define("key_list_length", recipe["key_lists"].extent(3));
 }
 
 Size add_tiles(RecipeBuilder &recipe, const Packing &packing, Side side, int tokens) {

@@ -132,7 +132,8 @@ Call::Call(const kiln_call *call)
           .scales = {.q = to_optional(given.q_scales, "q_scales"),
                      .k = to_optional(given.k_scales, "k_scales"),
                      .v = to_optional(given.v_scales, "v_scales")},
-          .max_scores = to_optional(given.max_scores, "max_scores")} {
+          .max_scores = to_optional(given.max_scores, "max_scores"),
+          .indices = to_optional(given.indices, "indices")} {
   append(bindings_, given.bindings, given.binding_count, "bindings");
 }
 

@@ -172,6 +172,35 @@ void Batch::find_sequences(Side side, int tokens) const {
             [&](Int i) { store(Result, i * m, 0, tabulate({i * m, m}, sequence_of)); });
 }
 
+Pages Batch::pages() const {
+  return {page_table_, max(rows(Side::keys), 1), keys_.extent(0), page_reciprocal_};
+}
+
+KeyRow Batch::find_key(const Sequence &sequence, const Int &key) const {
+  const Span &span = sequence.keys;
+  const Bool exists = !is_outside(key, span.length);
+  if (packing_.page_divisor == 0)
+    return {span.batch, span.first + key, exists};
+  const auto [entry, row] = divide_into(pages(), key);
+  const Int page = page_table_(sequence.b, entry);
+  return {page, row, exists && !is_outside(page, keys_.extent(0))};
+}
+
+Tile Batch::load_listed(const Global &tensor, const Sequence &sequence, const Int &head,
+                        const Range &places, const Range &dims, bool checks) const {
+  const auto find = [&](const Int &place) {
+    const Int key = sequence.listed_key(place), b = sequence.b, length = sequence.keys.length;
+    KeyRow found = find_key(sequence, key);
+    if (checks)
+      found.entry = checked_index(found.entry, key, sequence.first_token, head, b, length);
+    if (checks && packing_.page_divisor != 0)
+      found.entry = checked_page(found.entry, !is_outside(key, length), b,
+                                 divide_into(pages(), key).first, keys_.extent(0));
+    return found.of(tensor, head);
+  };
+  return load_runs(find, places, 1, dims);
+}
+
 /// How many rows of a tile surely lie in one page.
 int Batch::run(int tile_width) const { return std::gcd(packing_.page_divisor, tile_width); }
 
@@ -182,6 +211,8 @@ Tiles Batch::fit_to_pages(Tiles tiles) const {
 
 Tile Batch::load_keys(const Global &tensor, const Sequence &sequence, const Int &head,
                       const Range &keys, const Range &dims, const Tiles *readers) const {
+  if (sequence.listed_key)
+    return load_listed(tensor, sequence, head, keys, dims, readers != nullptr);
   if (packing_.page_divisor == 0)
     return load(sequence.keys.of(tensor, head), keys, dims);
   const int count = run(keys.size);
@@ -196,9 +227,8 @@ Tile Batch::load_keys(const Global &tensor, const Sequence &sequence, const Int 
       };
       return find_first(select(is_missing && key < end, queries * count, 0), is_visible) >= 0;
     };
-    const Pages pages{page_table_, max(rows(Side::keys), 1), keys_.extent(0), page_reciprocal_};
-    return pages.rows(tensor, sequence.b, head, key, sequence.keys.length - key,
-                      readers ? is_read : Pages::IsNeeded());
+    return pages().rows(tensor, sequence.b, head, key, sequence.keys.length - key,
+                        readers ? is_read : Pages::IsNeeded());
   };
   return load_runs(find, keys, count, dims);
 }

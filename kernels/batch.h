@@ -48,10 +48,24 @@ struct Sequence {
   Int first_token; ///< Where the item's tile starts, within the sequence.
   Span queries;
   Span keys;
+  /// If this is set, a loop's columns are places in a list, and it gives the key at each.
+  std::function<Int(const Int &place)> listed_key = {};
 
   const Span &span(Side side) const { return side == Side::queries ? queries : keys; }
-  Position position(const Int &h, const Int &q, const Int &k) const {
+  Position position(const Int &h, const Int &q, const Int &column) const {
+    const Int k = listed_key ? listed_key(column) : column;
     return {b, h, q, k, q + (keys.length - queries.length), queries.length, keys.length};
+  }
+};
+
+/// Where one key is, in a tensor of the keys' or the values' shape.
+struct KeyRow {
+  Int entry; ///< Its index in the first dimension.
+  Int row;
+  Bool exists;
+
+  Global of(const Global &tensor, const Int &head) const {
+    return tensor[entry][head].rows(row, Int(exists));
   }
 };
 
@@ -123,9 +137,12 @@ public:
   /// Whether a row of a packed side is in any sequence.
   Bool is_used(Side side, const Int &row) const;
 
+  /// A key outside the sequence does not exist. Nor does one whose page is outside the pool.
+  KeyRow find_key(const Sequence &sequence, const Int &key) const;
   /// Aligns tiles of keys as `load_keys` needs them.
   Tiles fit_to_pages(Tiles tiles) const;
   /// With `readers`, a page outside the pool is a fault if one of their visible pairs reads it.
+  /// So is a listed key past the sequence's length.
   Tile load_keys(const Global &tensor, const Sequence &sequence, const Int &head, const Range &keys,
                  const Range &dims, const Tiles *readers) const;
 
@@ -143,6 +160,9 @@ private:
   Span span(Side side, const Int &b) const;
   Sequence packed_segment(Side side, const Int &s) const;
   Int checked_sequence(const Int &value, const Int &b) const;
+  Tile load_listed(const Global &tensor, const Sequence &sequence, const Int &head,
+                   const Range &places, const Range &dims, bool checks) const;
+  Pages pages() const;
   int run(int tile_width) const;
 
   Packing packing_;

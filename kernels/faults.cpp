@@ -33,6 +33,10 @@ const Fault wrong_page = fault(
     "page_table", "page_table[{}, {}] is {}, outside the pool of {} pages, and the call needs that "
                   "page; give it to the sequence");
 
+const Fault wrong_index = fault(
+    "indices", "'indices' holds {} for query {} and key head {} of sequence {}, which has only "
+               "{} keys; a negative index means none");
+
 const Fault too_many_tokens = fault(
     "new tokens", "k_lengths[{}] is {}, but the sequence has {} new tokens; count them in its "
                   "length, or give an unused sequence the length 0");
@@ -71,6 +75,11 @@ Int checked_page(const Int &page, const Bool &is_used, const Int &b, const Int &
                  const Int &pool) {
   return checked(page, is_used && is_outside(page, pool), wrong_page.code(),
                  {b, index, page, pool});
+}
+
+Int checked_index(const Int &value, const Int &key, const Int &query, const Int &kv_head,
+                  const Int &b, const Int &length) {
+  return checked(value, key >= length, wrong_index.code(), {key, query, kv_head, b, length});
 }
 
 Int checked_new_tokens(const Int &value, const Bool &is_used, const Int &b, const Int &length,

@@ -1,7 +1,8 @@
 #pragma once
 
-// What can be wrong with a call's Sequences. Each check returns `value`, since it is kept only if a
-// store depends on it. It records a fault if the numbers that it checks are wrong and `is_used`.
+// What can be wrong with a call's Sequences and indices. Each check returns `value`, since it is
+// kept only if a store depends on it. It records a fault if the numbers that it checks are wrong
+// and `is_used`.
 
 #include <kiln/parameter.h>
 
@@ -20,6 +21,9 @@ Int checked_length(const Int &value, const Bool &is_used, const Int &b, const In
 /// `page`, which is entry `index` in the table of sequence `b`, must lie in the pool.
 Int checked_page(const Int &page, const Bool &is_used, const Int &b, const Int &index,
                  const Int &pool);
+/// `key`, which a `query` of sequence `b` lists for a key head, must be below `length`.
+Int checked_index(const Int &value, const Int &key, const Int &query, const Int &kv_head,
+                  const Int &b, const Int &length);
 /// The `length` of sequence `b` must include its `count` new tokens.
 Int checked_new_tokens(const Int &value, const Bool &is_used, const Int &b, const Int &length,
                        const Int &count);

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <bit>
 #include <future>
+#include <set>
 
 namespace kiln {
 
@@ -96,9 +97,10 @@ const trace::Kernel &whole_trace(const Kernel::State &kernel) {
 
 void runtime::compile_together(std::span<const Kernel> kernels) {
   std::vector<std::future<void>> compiles;
+  std::set<const Kernel::State *> seen; // A recipe may launch one kernel many times.
   for (const Kernel &kernel : kernels)
     if (Kernel::State &state = Kernel::State::of(kernel);
-        !state.programs.is_found(state.default_target()))
+        seen.insert(&state).second && !state.programs.is_found(state.default_target()))
       // Where no thread can be started, this policy compiles in `get`.
       compiles.push_back(
           std::async(std::launch::async | std::launch::deferred, [&state] { state.program(); }));

@@ -3,6 +3,7 @@
 #include "attention/parameters.h"
 #include "attention/sequences.h"
 #include "dsl/scope.h"
+#include "kernels/sparse/kernels.h"
 #include "support/message.h"
 
 #include <algorithm>
@@ -128,8 +129,8 @@ const Suspects *TableChecks::check(const AttentionArguments &arguments, const Bi
   const std::scoped_lock lock(mutex_);
   Search &search = search_for(suspects);
   Intervals stray_read(search.stray_read, &bindings);
-  // With lengths on the device, the host cannot say that any one pair exists.
-  if (packing_of(arguments) != Packing())
+  // With lengths or lists on the device, the host cannot say that any one pair exists.
+  if (packing_of(arguments) != Packing() || arguments.indices)
     return has_none(stray_read, pairs) ? nullptr : &search.suspects;
   if (search.pairs != pairs || !std::ranges::equal(search.inputs, stray_read.inputs())) {
     int budget = most_divisions;
@@ -188,7 +189,10 @@ void TableChecks::trace_kernel(const Suspects &suspects, const ShapeClass &shape
     return *trace_reads(variant_, at, suspects).stray;
   };
   const Mask is_stray = [&](const Position &at) { return stray_at(at).exists; };
-  find_stray_read(shape, tokens, stray_at, depends_on_head(is_stray));
+  if (shape.has_indices)
+    find_listed_stray_read(shape, stray_at, depends_on_head(is_stray));
+  else
+    find_stray_read(shape, tokens, stray_at, depends_on_head(is_stray));
 }
 
 int64_t TableChecks::fault_code() {

@@ -16,7 +16,8 @@ std::string name_dims(const char *direction, const auto &shape) {
                 shape.v_dim, ", group ", shape.group, also(shape.drops, "dropout"),
                 also(packs_queries, "q_offsets"), also(packs_keys, "k_offsets"),
                 also(has_key_lengths, "k_lengths"),
-                also(page_divisor != 0, "pages of a multiple of ", page_divisor));
+                also(page_divisor != 0, "pages of a multiple of ", page_divisor),
+                also(shape.has_indices, "indices"));
 }
 
 std::string name_search(int steps) {
@@ -68,10 +69,18 @@ Candidates forward_candidates(ShapeClass shape, const std::string &prefix) {
 
 std::string backward_name(const BackwardShape &shape, std::span<const Binding> tables) {
   std::string name = concat(name_dims("backward", shape), also(shape.has_dlse, "dlse"),
-                            also(shape.has_dsinks, "dsinks"));
+                            also(shape.has_dsinks, "dsinks"),
+                            also(shape.has_values_in_keys, "values in the keys"));
   for (const Binding &table : tables)
     name += concat(", the gradient of '", table.name, "'");
   return name;
+}
+
+Candidates backward_candidates(BackwardShape shape, std::span<const Binding> tables) {
+  Candidates names{backward_name(shape, tables)};
+  if (std::exchange(shape.has_values_in_keys, false))
+    names.push_back(backward_name(shape, tables));
+  return names;
 }
 
 std::string move_name(const MoveClass &shape) {

@@ -29,5 +29,6 @@ std::string cascade_name(const CascadeClass &shape);
 /// The name of a call's own recipe, and then those of others that serve it too.
 using Candidates = std::vector<std::string>;
 Candidates forward_candidates(ShapeClass shape, const std::string &prefix);
+Candidates backward_candidates(BackwardShape shape, std::span<const Binding> tables);
 
 } // namespace kiln::attention

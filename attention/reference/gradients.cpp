@@ -26,6 +26,8 @@ Coverage cover(const AttentionArguments &arguments, Sample sample) {
   constexpr int64_t most_pairs = int64_t{1} << 28;
   const Dims &q = arguments.q.shape(), &k = arguments.k.shape();
   const int64_t rows_each = k[1] == 0 ? 0 : q[1] / k[1] * q[2];
+  if (arguments.sequences.page_table) // Any sequence may have any page.
+    return {sampled_rows(q[0] * q[1] * q[2], {}), sampled_rows(k[0] * k[1], {})};
   int64_t pairs = 0; // Of one query head in each entry of q.
   for (const Sequence &sequence : sequences_of(arguments))
     pairs += sequence.q_len * sequence.k_len;
@@ -177,9 +179,6 @@ private:
     const Dims &q = arguments_.q.shape();
     const Dims first = task.sequence.query_indices(task.h, task.queries[0]);
     const int64_t first_row = place(coverage_.rows, (first[0] * q[1] + task.h) * q[2] + first[2]);
-    const auto [entry, row] = task.sequence.keys;
-    const int64_t first_key =
-        place(coverage_.key_heads, entry * arguments_.k.shape()[1] + task.kv_head) * keys_ + row;
 
     Sums &sums = algorithm.sums;
     std::vector<double> key(dim_), dk, dv;
@@ -195,11 +194,14 @@ private:
         add_scaled(dk, dproducts[i][k], rows[i].q);
         add_scaled(dv, algorithm.round(weight * rows[i].kept[k]), dout[i]);
       }
-      if (coverage_.key_heads.empty())
+      const std::optional<Dims> at = key_indices(arguments_, task.sequence, task.kv_head, k);
+      if (coverage_.key_heads.empty() || !at)
         continue;
-      const std::scoped_lock lock(lock_for(first_key + k));
-      add_scaled(row_of(sums.dk, first_key + k, dim_), 1, dk);
-      add_scaled(row_of(sums.dv, first_key + k, v_dim_), 1, dv);
+      const int64_t key_head = (*at)[0] * arguments_.k.shape()[1] + task.kv_head;
+      const int64_t key_row = place(coverage_.key_heads, key_head) * keys_ + (*at)[2];
+      const std::scoped_lock lock(lock_for(key_row));
+      add_scaled(row_of(sums.dk, key_row, dim_), 1, dk);
+      add_scaled(row_of(sums.dv, key_row, v_dim_), 1, dv);
     }
   }
 
@@ -237,9 +239,10 @@ double limit_at_zero(const AttentionArguments &arguments, const GradientArgument
     if (!heads_read.emplace(sequence.b, kv_head).second)
       continue;
     for (int64_t k = 0; k < sequence.k_len; ++k) {
-      const Dims indices{sequence.keys.entry, kv_head, sequence.keys.row + k};
-      raise(v, arguments.v, indices);
-      raise(q_or_k, arguments.k, indices);
+      if (const std::optional<Dims> indices = key_indices(arguments, sequence, kv_head, k)) {
+        raise(v, arguments.v, *indices);
+        raise(q_or_k, arguments.k, *indices);
+      }
     }
   }
   return 1e-4 * dout * v * q_or_k;

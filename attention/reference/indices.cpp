@@ -11,7 +11,7 @@ namespace kiln::reference {
 namespace {
 
 void check_row(PairFunction &mask, PairFunction &score, const Sequence &sequence, int64_t h,
-               int64_t q) {
+               int64_t q, std::span<const double> listed) {
   const int64_t b = sequence.b, k_len = sequence.k_len;
   mask.set_q_len(sequence.q_len);
   score.set_q_len(sequence.q_len);
@@ -21,7 +21,7 @@ void check_row(PairFunction &mask, PairFunction &score, const Sequence &sequence
   score.evaluate(b, h, q, scores, in_score);
   for (int64_t k = 0; k < k_len; ++k) {
     const ClampedRead &read = in_mask[k].lookup ? in_mask[k] : in_score[k];
-    if (!read.lookup || (visible[k] == 0 && !in_mask[k].lookup))
+    if (!read.lookup || listed[k] == 0 || (visible[k] == 0 && !in_mask[k].lookup))
       continue;
     const attention::TableIndex index{read.lookup->operands[0]->parameter->name, read.dim,
                                       trace::to_string(read.lookup->where)};
@@ -40,8 +40,9 @@ void check_indices(const Variant &variant, const AttentionArguments &arguments,
   PairFunction mask(variant.mask, shape[2], bindings);
   PairFunction score(variant.score, shape[2], bindings);
   parallel_for(std::ssize(tasks), [&, mask, score](int64_t index) mutable {
-    for (int64_t q : tasks[index].queries)
-      check_row(mask, score, tasks[index].sequence, tasks[index].h, q);
+    const auto &[sequence, h, kv_head, queries] = tasks[index];
+    for (int64_t q : queries)
+      check_row(mask, score, sequence, h, q, count_listed(arguments, sequence, h, q));
   });
 }
 

@@ -13,7 +13,7 @@ namespace {
 constexpr double hidden = -std::numeric_limits<double>::infinity();
 
 /// Turns the scores that `softmax.weights` holds into weights.
-void normalize(Softmax &softmax, double sink) {
+void normalize(Softmax &softmax, std::span<const double> counts, double sink) {
   std::vector<double> &scores = softmax.weights;
   const double largest = std::reduce(scores.begin(), scores.end(), sink, [](double a, double b) {
     return std::isnan(b) ? b : std::max(a, b);
@@ -22,8 +22,8 @@ void normalize(Softmax &softmax, double sink) {
                                   [](double a, double b) { return std::fmax(a, b); });
   const auto term = [&](double score) { return score == hidden ? 0 : std::exp(score - largest); };
   double sum = softmax.sink_weight = term(sink);
-  for (double &score : scores)
-    sum += score = term(score);
+  for (size_t k = 0; k < scores.size(); ++k)
+    sum += scores[k] = counts[k] * term(scores[k]);
   softmax.lse = largest + std::log(sum);
   if (largest == hidden)
     return;
@@ -101,6 +101,8 @@ void RowSolver::begin_row(Row &row, const Task &task, int64_t q) {
   read_query(arguments_, task.sequence, task.h, q, row.q);
   row.visible.assign(keys, 1);
   mask_.evaluate(task.sequence.b, task.h, q, row.visible);
+  std::ranges::transform(row.visible, count_listed(arguments_, task.sequence, task.h, q),
+                         row.visible.begin(), std::multiplies());
   row.products.assign(keys, 0);
 
   Dropout dropout = arguments_.dropout;
@@ -139,8 +141,8 @@ void RowSolver::weigh_row(Row &row, const Task &task, int64_t q) {
 
   const std::optional<Tensor> &sinks = arguments_.sinks;
   const double sink = sinks ? element<double>(*sinks, offset_of(*sinks, {task.h})) : hidden;
-  normalize(row.exact, sink);
-  normalize(row.plain, sink);
+  normalize(row.exact, row.visible, sink);
+  normalize(row.plain, row.visible, sink);
   round_weights(row.plain.weights, arguments_.q.dtype());
   row.plain.sink_weight = rounded(row.plain.sink_weight, dtype);
 }

@@ -23,7 +23,7 @@ struct Task {
 std::vector<Task> tasks_for(const AttentionArguments &arguments, std::span<const int64_t> rows);
 
 struct Softmax {
-  std::vector<double> weights; ///< Before dropout.
+  std::vector<double> weights; ///< Before dropout. A repeated key has the sum of its own.
   double sink_weight = 0;
   double lse = 0;
   double max_score = 0; ///< Of the keys alone, and passing over NaN.
@@ -32,7 +32,7 @@ struct Softmax {
 /// One query's values. All but `q` have an element for each key.
 struct Row {
   std::vector<double> q;
-  std::vector<double> visible;
+  std::vector<double> visible;  ///< How many times the key counts.
   std::vector<double> products; ///< What the score function is given.
   std::vector<double> kept;     ///< What dropout multiplies each weight by.
   Softmax exact;

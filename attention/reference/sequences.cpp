@@ -90,14 +90,9 @@ void apply_scale(const std::optional<Tensor> &scales, int64_t b, int64_t head, i
 }
 
 /// Reads from `k` or `v`.
-void read_cached(const Tensor &cache, const std::optional<Tensor> &page_table,
-                 const Sequence &sequence, int64_t kv_head, int64_t k, std::span<double> row) {
-  if (!page_table)
-    return read_row(cache, {sequence.keys.entry, kv_head, sequence.keys.row + k}, row);
-  const int64_t page_size = cache.shape()[2];
-  const int64_t page = integer(*page_table, {sequence.b, k / page_size});
-  if (page >= 0 && page < cache.shape()[0])
-    read_row(cache, {page, kv_head, k % page_size}, row);
+void read_cached(const Tensor &cache, const std::optional<Dims> &indices, std::span<double> row) {
+  if (indices)
+    read_row(cache, *indices, row);
   else
     std::ranges::fill(row, 0);
 }
@@ -108,6 +103,33 @@ std::vector<Sequence> sequences_of(const AttentionArguments &arguments) {
   return read_sequences(arguments, Excess::clamped);
 }
 
+std::optional<Dims> key_indices(const AttentionArguments &arguments, const Sequence &sequence,
+                                int64_t kv_head, int64_t k) {
+  const std::optional<Tensor> &page_table = arguments.sequences.page_table;
+  if (!page_table)
+    return Dims{sequence.keys.entry, kv_head, sequence.keys.row + k};
+  const int64_t page_size = arguments.k.shape()[2];
+  const int64_t page = integer(*page_table, {sequence.b, k / page_size});
+  if (page < 0 || page >= arguments.k.shape()[0])
+    return std::nullopt;
+  return Dims{page, kv_head, k % page_size};
+}
+
+std::vector<double> count_listed(const AttentionArguments &arguments, const Sequence &sequence,
+                                 int64_t h, int64_t q) {
+  std::vector<double> counts(sequence.k_len, arguments.indices ? 0 : 1);
+  if (!arguments.indices)
+    return counts;
+  const Tensor &lists = *arguments.indices;
+  require_host_memory(lists, "indices");
+  const Dims at = sequence.query_indices(h / (arguments.q.shape()[1] / lists.shape()[1]), q);
+  for (int64_t place = 0; place < lists.shape()[3]; ++place)
+    if (const int64_t k = integer(lists, {at[0], at[1], at[2], place});
+        k >= 0 && k < sequence.k_len)
+      ++counts[k];
+  return counts;
+}
+
 void read_query(const AttentionArguments &arguments, const Sequence &sequence, int64_t h, int64_t q,
                 std::span<double> row) {
   read_row(arguments.q, sequence.query_indices(h, q), row);
@@ -116,13 +138,13 @@ void read_query(const AttentionArguments &arguments, const Sequence &sequence, i
 
 void read_key(const AttentionArguments &arguments, const Sequence &sequence, int64_t kv_head,
               int64_t k, std::span<double> row) {
-  read_cached(arguments.k, arguments.sequences.page_table, sequence, kv_head, k, row);
+  read_cached(arguments.k, key_indices(arguments, sequence, kv_head, k), row);
   apply_scale(arguments.scales.k, sequence.b, kv_head, k, row);
 }
 
 void read_value(const AttentionArguments &arguments, const Sequence &sequence, int64_t kv_head,
                 int64_t k, std::span<double> row) {
-  read_cached(arguments.v, arguments.sequences.page_table, sequence, kv_head, k, row);
+  read_cached(arguments.v, key_indices(arguments, sequence, kv_head, k), row);
   apply_scale(arguments.scales.v, sequence.b, kv_head, k, row);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // Where each sequence's tokens are, and their values. As in the kernels, offsets and lengths clamp
-// into range, and a page outside the pool reads as zeros.
+// into range, a page outside the pool reads as zeros, and an index past the length means none.
 
 #include <kiln/attention.h>
 
@@ -30,6 +30,13 @@ struct Sequence {
 
 /// In order. Throws ErrorKind::argument if offsets fall, which leaves the result undefined.
 std::vector<Sequence> sequences_of(const AttentionArguments &arguments);
+
+/// The leading indices of a key in `k`, `v` and their gradients, unless its page is missing.
+std::optional<Dims> key_indices(const AttentionArguments &arguments, const Sequence &sequence,
+                                int64_t kv_head, int64_t k);
+/// How often query `q` lists each key of its sequence: once, in a call without `indices`.
+std::vector<double> count_listed(const AttentionArguments &arguments, const Sequence &sequence,
+                                 int64_t h, int64_t q);
 
 /// Each reads one token of a sequence, times its scale.
 void read_query(const AttentionArguments &arguments, const Sequence &sequence, int64_t h, int64_t q,

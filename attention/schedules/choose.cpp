@@ -31,6 +31,15 @@ auto named_or_tuned(const Schedule &named, const AttentionOptions &options, cons
   return tuned ? *tuned : choose(named);
 }
 
+template <class Choose>
+auto named_or_tuned(Target target, const BackwardClass &backward, const AttentionOptions &options,
+                    const Choose &choose) {
+  const std::string shape_class =
+      tuning::name_class(backward.shape, !backward.tables.empty(), options.deterministic);
+  return named_or_tuned(options.backward_schedule, options, {target, backward.variant, shape_class},
+                        backward.block, choose);
+}
+
 Schedule choose_main(Target target, const BackwardClass &backward, Schedule named,
                      bool is_deterministic, bool prefers_dq_kernel, const TraceWith &trace) {
   // A tile's sums for dQ would reach into the next sequence's, or take in a small hidden block.
@@ -97,10 +106,15 @@ BackwardSchedules choose_backward_schedules(Target target, const BackwardClass &
     }
     return chosen;
   };
-  const std::string shape_class =
-      tuning::name_class(backward.shape, !backward.tables.empty(), options.deterministic);
-  return named_or_tuned(options.backward_schedule, options, {target, backward.variant, shape_class},
-                        backward.block, choose);
+  return named_or_tuned(target, backward, options, choose);
+}
+
+Schedule choose_backward_schedule(Target target, const BackwardClass &backward,
+                                  const AttentionOptions &options, const Schedule &defaults,
+                                  const TraceWith &main) {
+  return named_or_tuned(target, backward, options, [&](const Schedule &named) {
+    return over_defaults(target, named, defaults, main);
+  });
 }
 
 bool prefers_dq_kernel(Target target, const Variant &variant, const AttentionArguments &call) {

@@ -37,6 +37,11 @@ BackwardSchedules choose_backward_schedules(compiler::Target target, const Backw
                                             const AttentionOptions &options, bool prefers_dq_kernel,
                                             const TraceWith &main, const TraceWith &dv);
 
+/// For a backward that has one main kernel, and `defaults` of its own for that.
+Schedule choose_backward_schedule(compiler::Target target, const BackwardClass &backward,
+                                  const AttentionOptions &options, const Schedule &defaults,
+                                  const TraceWith &main);
+
 /// Whether queries see so few keys, and dQ is so large, that zeroing and rounding its f32 sums
 /// would take longer than a kernel of its own.
 bool prefers_dq_kernel(compiler::Target target, const Variant &variant,

@@ -74,6 +74,8 @@ void expect_cascade(const Prefix &prefix, const AttentionArguments &arguments) {
     fail_argument("a cascade takes f16 or bf16 queries, not e4m3; its keys and values may be e4m3");
   if (arguments.dropout.probability > 0)
     fail_argument("a cascade has no dropout; use Attention on whole sequences");
+  if (arguments.indices)
+    fail_argument("a cascade takes no 'indices'; use Attention, with the prefix in shared pages");
   if (arguments.max_scores)
     fail_argument("a cascade gives no 'max_scores'; use Attention on whole sequences");
   if (prefix.sequences.q_offsets || prefix.sequences.k_offsets)

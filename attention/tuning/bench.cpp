@@ -32,12 +32,14 @@ void for_each_tensor(ExampleCall &call, std::vector<Binding> &bindings, auto vis
       if (Tensor *tensor = std::get_if<Tensor>(&binding.value))
         visit(*tensor, is_result);
   };
-  auto &[q, k, v, out, lse, scale, sinks, dropout, sequences, scales, max_scores] = call.arguments;
+  auto &[q, k, v, out, lse, scale, sinks, dropout, sequences, scales, max_scores, indices] =
+      call.arguments;
   for (Tensor *tensor : {&q, &k, &v, &out})
     visit(*tensor, tensor == &out && !call.gradients);
   visit_any({&lse, &max_scores}, !call.gradients);
   visit_any({&sinks, &sequences.q_offsets, &sequences.k_offsets, &sequences.k_lengths,
-             &sequences.page_table, &scales.q, &scales.k, &scales.v, &dropout.seed_tensor},
+             &sequences.page_table, &scales.q, &scales.k, &scales.v, &dropout.seed_tensor,
+             &indices},
             false);
   visit_bound(bindings, false);
   if (!call.gradients)

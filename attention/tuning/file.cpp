@@ -92,7 +92,8 @@ std::string name_shape(const char *direction, const auto &shape) {
                 ",group=", shape.group, shape.drops ? ",dropout" : "",
                 shape.packing.packs_queries ? ",packed" : "",
                 shape.packing.page_divisor != 0 ? concat(",pages=", shape.packing.page_divisor)
-                                                : "");
+                                                : "",
+                shape.has_indices ? ",indices" : "");
 }
 
 } // namespace

@@ -1,6 +1,7 @@
 // Stores a tile straight from registers, row by row. Lanes first trade elements wherever that lets
 // each instruction fill whole sectors or lines.
 
+#include "compiler/analysis/Alignment.h"
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/support/Ordering.h"
 #include "dialect/Layout.h"
@@ -14,6 +15,8 @@ using namespace kiln::ir;
 
 namespace kiln::compiler {
 namespace {
+
+constexpr int64_t kVectorColumns = 4;
 
 class DirectStore {
 public:
@@ -31,6 +34,11 @@ public:
     if (!op.getAdd() || !op.getTensor().getDefiningOp<GatherOp>() || tile.getColumns() == 1 ||
         op.getWindow())
       return emitStrided(stride);
+    if (addsVectors(op)) {
+      Scalar isDense = Scalar(e.b, e.signature.getLoadable(tensor)).differs(0);
+      e.emitIf(!isDense, [&] { emitStrided(stride); });
+      return e.emitIf(isDense, [&] { emitVectorAdds(); });
+    }
     Scalar isInterleaved = stride.equals(kInterleavedRows);
     if (!countSafeColumns()) {
       Scalar first = e.getScalar(op.getOffsets().back());
@@ -100,6 +108,34 @@ private:
         storeElements(findOrigin(row, columnStride), row.pieces, columnStride,
                       countSafeColumns().value_or(0));
       });
+  }
+
+  /// An atomic of one element sends L2 half-empty sectors, a request for each. Neighbours swap
+  /// pairs of two blocks of eight columns, so that one request has two full sectors of a row.
+  void emitVectorAdds() {
+    Scalar isOdd = (e.getLane() & 1).differs(0);
+    auto choose = [&](Value odd, Value even) {
+      return arith::SelectOp::create(e.b, isOdd, odd, even).getResult();
+    };
+    int64_t bytes = getElementBytes(tile.getElementType());
+    for (const Row &row : listRows(e.getElements(op.getTile()), 1)) {
+      Scalar first = getFirstColumn(row.pieces) + select(isOdd, constantI32(e.b, 6), 0);
+      Value origin = e.advance(emitAddress(e, tensor, row.indices), first.toI64() * bytes);
+      for (size_t index = 0; index < row.pieces.size(); index += kVectorColumns) {
+        auto own = [&](size_t part) -> Value { return row.pieces[index + part].bits; };
+        Value low = e.emitButterfly(choose(own(0), own(2)), 1);
+        Value high = e.emitButterfly(choose(own(1), own(3)), 1);
+        int64_t column = row.pieces[index].column;
+        Values operands{
+            LLVM::PtrToIntOp::create(e.b, e.b.getI64Type(), e.advance(origin, column * bytes)),
+            choose(low, own(0)), choose(high, own(1)), choose(own(2), low), choose(own(3), high)};
+        // LLVM would take a vector's atomic apart.
+        e.emitIf(row.exists & (first + column).isBelow(tensor.getType().getShape().back()), [&] {
+          e.emitAsm("red.global.add.v4.f32 [$0], {$1, $2, $3, $4};", {}, {}, operands);
+        });
+        e.emitReconverge();
+      }
+    }
   }
 
   /// A warp holds eight rows of a column. With those side by side in memory, four columns are one
@@ -246,6 +282,17 @@ private:
 };
 
 } // namespace
+
+/// Every GPU with TMA has these atomics. No vector may cross the end of a row.
+bool addsVectors(StoreOp op) {
+  TileType tile = op.getTile().getType();
+  ScheduleAttr schedule = getSchedule(op);
+  int64_t extent = op.getTensor().getType().getShape().back();
+  return op.getAdd() && op.getTensor().getDefiningOp<GatherOp>() && !op.getWindow() &&
+         schedule.getAbilities().hasTma && !ShapedType::isDynamic(extent) &&
+         extent % kVectorColumns == 0 && startsOnChunk(op.getOffsets(), tile.getElementType()) &&
+         tile.getColumns() % (kColumnGroup * schedule.getColumnGroups(tile.getRows())) == 0;
+}
 
 void emit(Emitter &e, StoreOp op) {
   DirectStore(e, op).emit();

@@ -76,6 +76,16 @@ LogicalResult lowerKernel(KernelOp kernel, Manifest &manifest) {
   return lowerFunction(kernel, schedule, entry, manifest);
 }
 
+/// Atomics of vectors came one version after sm90's, and only their kernels ask for its driver.
+std::string_view choosePtx(KernelOp kernel) {
+  std::string_view version = getTarget(kernel.getSchedule()).ptx;
+  kernel.walk([&](StoreOp store) {
+    if (addsVectors(store))
+      version = std::max<std::string_view>(version, "+ptx81");
+  });
+  return version;
+}
+
 LogicalResult lowerModule(ModuleOp module, Manifest &manifest) {
   auto kernels = module.getOps<KernelOp>();
   if (!llvm::hasSingleElement(kernels))
@@ -84,7 +94,7 @@ LogicalResult lowerModule(ModuleOp module, Manifest &manifest) {
   const TargetFacts &target = getTarget(kernel.getSchedule());
   module->setAttr(kTargetAttribute,
                   NVVM::NVVMTargetAttr::get(module.getContext(), /*optLevel=*/2, kTriple,
-                                            target.processor, target.ptx));
+                                            target.processor, choosePtx(kernel)));
 
   auto b = ImplicitLocOpBuilder::atBlockBegin(module.getLoc(), module.getBody());
   LLVM::GlobalOp::create(b, LLVM::LLVMArrayType::get(b.getI8Type(), 0), /*isConstant=*/false,

@@ -56,6 +56,8 @@ void emit(Emitter &e, ir::DirectLoadOp op);
 
 // DirectStore.cpp
 void emit(Emitter &e, ir::StoreOp op);
+/// Whether each of its atomics adds four floats.
+bool addsVectors(ir::StoreOp op);
 
 // Scatter.cpp
 void emit(Emitter &e, ir::ScatterOp op);

@@ -15,6 +15,8 @@ constexpr int64_t kMessageReserve = 256;
 /// The barriers of tensor memory's channels, and the factors that go to the correctors.
 constexpr int64_t kLoanReserve = 768;
 constexpr int64_t kFactorReserve = 4096;
+/// A feeder spares the consumers their scratch, and passes them a few columns instead.
+constexpr int64_t kFeederReserve = 1472;
 
 TypedValue<ChannelType> declareChannel(KernelOp kernel, ChannelType type) {
   Block *body = kernel.getBody();
@@ -35,7 +37,9 @@ int64_t getChannelBytes(ChannelType channel) {
 
 int64_t getSpareBytes(KernelOp kernel) {
   ScheduleAttr schedule = kernel.getSchedule();
-  int64_t bytes = kMessageReserve + (mayNeedScratch(kernel) ? kSureScratchBytes : 0);
+  int64_t bytes = kMessageReserve;
+  if (mayNeedScratch(kernel))
+    bytes += schedule.wantsFeeder() ? kFeederReserve : kSureScratchBytes;
   kernel.walk([&](Operation *op) {
     if (isa<ToScalarOp, AtomicOp>(op))
       bytes += kMessageReserve;

@@ -57,7 +57,8 @@ struct Scales {
 
 /// One call's tensors, with any strides that keep each row dense and aligned to 16 bytes. `q`, `k`,
 /// `v` and `out` are all f16 or all bf16, except that `k` and `v`, or those and `q`, may be e4m3.
-/// Head dims are multiples of 8 up to 512, or for `q` and `k` in the forward, 576.
+/// Head dims are multiples of 8 up to 512, or for `q` and `k` 576, in the forward or with
+/// `indices`.
 struct KILN_API AttentionArguments {
   Tensor q;   ///< [batch, heads, q_len, dim]
   Tensor k;   ///< [batch, kv_heads, k_len, dim], where kv_heads divides heads.
@@ -74,6 +75,10 @@ struct KILN_API AttentionArguments {
   /// An output, f32 [batch, heads, q_len]: each row's largest visible score, after the scale and
   /// the score function, or -inf. Sinks and dropout do not affect it.
   std::optional<Tensor> max_scores = {};
+  /// i32 [batch, kv_heads or 1, q_len, top]: each query attends only to the keys that it lists, by
+  /// their positions in its sequence. A negative index means none, and a repeated one counts twice.
+  /// One past the sequence's length is an error that a later call or `kiln::check` throws.
+  std::optional<Tensor> indices = {};
 
   /// For Kiln's own use.
   float scale_or_default() const;

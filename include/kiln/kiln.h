@@ -230,6 +230,7 @@ typedef struct kiln_call {
   int64_t has_dropout_seed;
 
   const kiln_tensor *max_scores; ///< Optional f32 [batch, heads, q_len]: each row's largest score.
+  const kiln_tensor *indices; ///< Optional i32 [batch, kv_heads or 1, q_len, top]: a query's keys.
 } kiln_call;
 
 /// Queues the call on its stream, or runs it on the emulator if the tensors are in host memory.

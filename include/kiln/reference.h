@@ -68,7 +68,7 @@ KILN_API GradientAccuracy check_gradients(const Variant &variant,
 /// Makes on the host, pair by pair, the check of table indices that a call makes. It throws
 /// ErrorKind::argument, at the line of the read, if an index outside its table decides whether a
 /// pair is visible, or a visible pair's score (taking the scaled score as 0). An extent of 1
-/// broadcasts. Only the arguments' shapes and Sequences are read.
+/// broadcasts. Only the arguments' shapes, Sequences and `indices` are read.
 KILN_API void check_indices(const Variant &variant, const AttentionArguments &arguments,
                             const Bindings &bindings = {}, Sample sample = {});
 

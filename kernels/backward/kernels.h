@@ -32,6 +32,9 @@ struct BackwardShape {
   bool has_dlse;
   bool has_dsinks;
   Packing packing = {};
+  /// These two are as in ShapeClass. Only a call with indices has the second.
+  bool has_indices = false;
+  bool has_values_in_keys = false;
 
   bool operator==(const BackwardShape &) const = default;
 };
@@ -86,6 +89,10 @@ struct RowTotals {
   /// known to be the same in all lanes, which keeps the loops that it steers in uniform registers.
   Table<int32_t, 2> largest_lse{"largest_lse_bits"};
 };
+
+/// The columns of "row_base" and "row_shift" in a call with large rows, from the `given` LSEs and a
+/// `softmax` that has seen the large rows' keys again.
+std::pair<Tile, Tile> refine_totals(const Tile &given, const OnlineSoftmax &softmax);
 
 /// Whether a gradient is cut into pieces. Each of the three then needs a kernel of its own.
 constexpr bool is_wide(const BackwardShape &shape) {

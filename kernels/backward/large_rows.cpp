@@ -11,6 +11,23 @@
 
 namespace kiln::kernels {
 
+std::pair<Tile, Tile> refine_totals(const Tile &given, const OnlineSoftmax &softmax) {
+  const auto column_of = [&](const auto &from_total) {
+    const auto element = [&](Float theirs, Float own, Float remainder) {
+      // A given LSE that exceeds these keys' own by more than rounding also counts other keys, or
+      // a sink, and so it stays.
+      const Bool is_replaced =
+          RowTotals::is_large(theirs) && theirs - own <= abs(theirs) * 0x1p-22F;
+      return from_total(select(is_replaced, own, theirs), select(is_replaced, remainder, 0));
+    };
+    return map(element, given, softmax.finish().lse, softmax.lse_remainder());
+  };
+  return {column_of([](Float total, Float) { return select(total == -INFINITY, 0, total); }),
+          column_of([](Float total, Float remainder) {
+            return select(total == -INFINITY, INFINITY, remainder * std::numbers::log2e_v<float>);
+          })};
+}
+
 void backward_large_rows(const BackwardClass &backward, const Schedule &schedule) {
   const BackwardInputs in(backward);
   const Table<float, 3> lse("lse");
@@ -45,22 +62,9 @@ void backward_large_rows(const BackwardClass &backward, const Schedule &schedule
     const auto [softmax] = loop(tiles(select(large_row >= 0, sequence.keys.length, 0), n),
                                 std::tuple{OnlineSoftmax(m)}, step);
 
-    const Tile given = tabulate({first, m}, given_at);
-    const auto write = [&](const Global &column, const auto &from_total) {
-      const auto element = [&](Float theirs, Float own, Float remainder) {
-        // A given LSE that exceeds these keys' own by more than rounding also counts other keys, or
-        // a sink, and so it stays.
-        const Bool is_replaced =
-            RowTotals::is_large(theirs) && theirs - own <= abs(theirs) * 0x1p-22F;
-        return from_total(select(is_replaced, own, theirs), select(is_replaced, remainder, 0));
-      };
-      store(span.of(column, h), first, 0,
-            map(element, given, softmax.finish().lse, softmax.lse_remainder()));
-    };
-    write(Base, [](Float total, Float) { return select(total == -INFINITY, 0, total); });
-    write(Shift, [](Float total, Float remainder) {
-      return select(total == -INFINITY, INFINITY, remainder * std::numbers::log2e_v<float>);
-    });
+    const auto [base, shift] = refine_totals(tabulate({first, m}, given_at), softmax);
+    store(span.of(Base, h), first, 0, base);
+    store(span.of(Shift, h), first, 0, shift);
   };
   const Int count = select(in.totals.has_large_rows(), in.batch.tiles(Side::queries, m), 0);
   work_loop({count, in.Q.extent(1), in.batch.problems(Side::queries)}, 1, work);

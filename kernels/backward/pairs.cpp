@@ -27,6 +27,13 @@ BackwardPairs::BackwardPairs(const BackwardInputs &in, const Sequence &sequence,
                                                 : sequence.position(h, column, row);
                  }} {}
 
+BackwardPairs::BackwardPairs(const BackwardInputs &in, const Sequence &sequence, const Range &heads,
+                             const Share &share)
+    : in_(in), sequence_(sequence), side_(Side::queries), rows_(heads), share_(share),
+      positions_{heads.first, [&sequence](const Int &h, const Int &column) {
+                   return sequence.position(h, sequence.first_token, column);
+                 }} {}
+
 Int BackwardPairs::row_of(const Int &q) const {
   const Span &span = sequence_.queries;
   return span.varies ? span.first + min(q, span.length - 1) : q;

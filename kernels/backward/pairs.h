@@ -36,6 +36,9 @@ public:
   /// The rows are `count` tokens of one side, from the sequence's `first_token`.
   BackwardPairs(const BackwardInputs &in, const Sequence &sequence, const Int &h, Side side,
                 int count, const Share &share);
+  /// The rows are `heads` of the query at the sequence's `first_token`.
+  BackwardPairs(const BackwardInputs &in, const Sequence &sequence, const Range &heads,
+                const Share &share);
 
   Tiles visible_tiles(int width) const;
 

@@ -22,6 +22,8 @@ class Sum {
 public:
   explicit Sum(std::string_view table);
 
+  const std::string &table() const { return table_; }
+
   /// `places` has an index for each dimension that is not padding.
   void add(Adding adding, Places places, const Tile &values) const;
   /// Traces the kernel that turns the integers into the gradient.

@@ -2,15 +2,14 @@
 // `follow_work_list` are three ways to divide the work among blocks. Cache hides where the keys
 // live and in what format, and ForwardPairs what the variant does to each pair.
 
+#include "kernels/forward/flash.h"
+
 #include "kernels/forward/chunks.h"
-#include "kernels/forward/pairs.h"
-#include "kernels/forward/query_tile.h"
 #include "kernels/forward/split_output.h"
 #include "kernels/forward/work_list.h"
 #include "kernels/tiling.h"
 
 namespace kiln::kernels {
-namespace {
 
 Attended flash_attention(const ShapeClass &shape, const QueryTile &q, const Tiles &visible,
                          const Cache &cache, const ForwardPairs &pairs) {
@@ -31,6 +30,8 @@ Attended flash_attention(const ShapeClass &shape, const QueryTile &q, const Tile
   return {acc, cache.gain(log_scale) * pairs.gain(), softmax.finish(), softmax.lse_remainder(),
           largest};
 }
+
+namespace {
 
 /// The chunks from the first visible key's to the last one's.
 std::pair<Int, Int> visible_chunks(const Tiles &visible) {

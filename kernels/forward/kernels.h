@@ -48,6 +48,8 @@ struct ShapeClass {
   /// block.
   int block = 0;
   bool writes_max_scores = false;
+  /// Whether each query has a list of keys: see kernels/sparse/. Such a call counts as a decode.
+  bool has_indices = false;
 
   auto operator<=>(const ShapeClass &) const = default;
 };

@@ -27,6 +27,7 @@ def attention(
     dropout_p: float = ..., deterministic: bool = ..., plan: Plan | None = ...,
     sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
     splits: int = ..., batch_invariant: bool = ..., out: Tensor | None = ...,
+    indices: Tensor | None = ...,
 ) -> Tensor: ...  # fmt: skip
 @overload
 def attention(
@@ -35,6 +36,7 @@ def attention(
     dropout_p: float = ..., deterministic: bool = ..., plan: Plan | None = ...,
     sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
     splits: int = ..., batch_invariant: bool = ..., out: Tensor | None = ...,
+    indices: Tensor | None = ...,
 ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
 @overload
 def attention(
@@ -43,7 +45,7 @@ def attention(
     dropout_p: float = ..., deterministic: bool = ..., plan: Plan | None = ...,
     sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
     splits: int = ..., batch_invariant: bool = ..., out: Tensor | None = ...,
-    return_max_scores: bool = ...,
+    return_max_scores: bool = ..., indices: Tensor | None = ...,
 ) -> Any: ...  # fmt: skip
 def attention(
     q: Tensor,
@@ -65,6 +67,7 @@ def attention(
     batch_invariant: bool = False,
     out: Tensor | None = None,
     return_max_scores: bool = False,
+    indices: Tensor | None = None,
 ) -> Any:
     """softmax(mask(score(scale * q k^T))) v, differentiable, with the functions traced anew.
 
@@ -88,11 +91,14 @@ def attention(
         out: Takes the result, and is returned. As in PyTorch, such a call has no gradient.
         return_max_scores: Also return, last, each row's largest visible score, in float32. It has
             no gradient.
+        indices: int32 [batch, kv_heads or 1, q_len, top]: each query attends only to the keys that
+            it lists. A negative index means none, and a repeated one counts twice.
 
-    There is no gradient with pages, float8, a prefix or a dim above 512.
+    There is no gradient with float8 or a prefix, or without `indices`, with pages or a dim above
+    512.
     """
     check_dense(q, k, v)
-    serving = serving_of(sequences, scales, splits, batch_invariant)
+    serving = serving_of(sequences, scales, splits, batch_invariant, indices=indices)
     shared = () if prefix is None else fields_of("prefix", prefix, Prefix)
     arguments = q, k, v, scale, return_lse, sinks, dropout_p, deterministic, serving, shared
     if _is_compiling():
@@ -140,7 +146,7 @@ class Attention:
         return_lse: Literal[False] = ..., sinks: Tensor | None = ..., dropout_p: float = ...,
         plan: Plan | None = ...,
         sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
-        out: Tensor | None = ...,
+        out: Tensor | None = ..., indices: Tensor | None = ...,
     ) -> Tensor: ...  # fmt: skip
     @overload
     def __call__(
@@ -148,14 +154,14 @@ class Attention:
         return_lse: Literal[True], sinks: Tensor | None = ..., dropout_p: float = ...,
         plan: Plan | None = ...,
         sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
-        out: Tensor | None = ...,
+        out: Tensor | None = ..., indices: Tensor | None = ...,
     ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
     @overload
     def __call__(
         self, q: Tensor, k: Tensor, v: Tensor, *, scale: float | None = ..., return_lse: bool = ...,
         sinks: Tensor | None = ..., dropout_p: float = ..., plan: Plan | None = ...,
         sequences: Sequences | None = ..., scales: Scales | None = ..., prefix: Prefix | None = ...,
-        out: Tensor | None = ..., return_max_scores: bool = ...,
+        out: Tensor | None = ..., return_max_scores: bool = ..., indices: Tensor | None = ...,
     ) -> Any: ...  # fmt: skip
     def __call__(
         self,
@@ -173,12 +179,13 @@ class Attention:
         prefix: Prefix | None = None,
         out: Tensor | None = None,
         return_max_scores: bool = False,
+        indices: Tensor | None = None,
     ) -> Any:
         """The arguments are those of `attention`."""
         if type(q) is not Tensor:
             check_dense(q, k, v)
         serving = serving_of(
-            sequences, scales, self._splits, self._batch_invariant, self._schedules
+            sequences, scales, self._splits, self._batch_invariant, self._schedules, indices
         )
         shared = () if prefix is None else fields_of("prefix", prefix, Prefix)
         deterministic = self._deterministic
@@ -262,6 +269,7 @@ class Attention:
         targets: Sequence[str] = (),
         also: Callable[[], object] | None = None,
         return_max_scores: bool = False,
+        indices: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """Writes the kernels for calls like this one, at any batch and lengths, for Kiln's runtime
         library. `targets` are names such as "sm80", and by default the one that this machine
@@ -271,7 +279,7 @@ class Attention:
             raise ArgumentError("a call with a prefix has no gradient; leave out backward=True")
         trace = _offline.record_for_host(self._mask, self._score, q.device)
         serving = serving_of(
-            sequences, scales, self._splits, self._batch_invariant, self._schedules
+            sequences, scales, self._splits, self._batch_invariant, self._schedules, indices
         )
         call = _offline.example_call(
             trace, q, k, v, serving, sinks, return_lse, backward, self._deterministic,
@@ -282,9 +290,15 @@ class Attention:
         return _offline.named_tables(trace)
 
     def check_indices(
-        self, q: Tensor, k: Tensor, v: Tensor, *, sequences: Sequences | None = None
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        *,
+        sequences: Sequences | None = None,
+        indices: Tensor | None = None,
     ) -> None:
         """Raises if an index past the end of a captured tensor affects a visible pair. A call
         raises then too, or records a fault. This evaluates every pair on the host, at once."""
-        serving = serving_of(sequences, None, 0, False)
+        serving = serving_of(sequences, None, 0, False, indices=indices)
         _offline.check_indices(record(self._mask, self._score, q.device), q, k, v, serving)

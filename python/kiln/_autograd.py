@@ -55,7 +55,13 @@ class AttentionFunction(torch.autograd.Function):
         results = torch.zeros_like(out) if dout is None else dout, dlse, out, lse
         inputs = q, k, v, sinks, tables
         if count_dispatch_modes():
-            settings = seed, *variant.source, *ctx.options, ctx.deterministic, *serving
+            settings = (
+                seed,
+                *variant.source,
+                *ctx.options,
+                ctx.deterministic,
+                *as_arguments(serving),
+            )
             gradients = torch.ops.kiln.attention_backward(*results, learned, *inputs, *settings)
         else:
             settings = (*ctx.options, seed), serving, learned, ctx.deterministic
@@ -69,19 +75,32 @@ class AttentionFunction(torch.autograd.Function):
 _ARGUMENTS = (
     "Tensor q, Tensor k, Tensor v, Tensor? sinks, Tensor[] tables, Tensor? seed, str program, "
     "SymInt[] integers, float[] reals, float? scale, float dropout_p, bool deterministic, "
-    + "".join(f"Tensor? {name}=None, " for name in SERVING_TENSORS)
-    + 'int splits=0, bool batch_invariant=False, str schedule="", str backward_schedule=""'
+    + "".join(f"Tensor? {name}=None, " for name in SERVING_TENSORS[:-1])
+    + 'int splits=0, bool batch_invariant=False, str schedule="", str backward_schedule="", '
+    + "Tensor? indices=None"
 )
 _REQUIRED = 12  # The dispatcher leaves out trailing defaults.
 _PREFIX = "Tensor prefix_k, Tensor prefix_v, " + "".join(
     f"Tensor? prefix_{name}, " for name in Prefix._fields[2:]
 )
+_INDICES = SERVING_TENSORS.index("indices")
+
+
+def as_arguments(serving: Serving) -> tuple[Any, ...]:
+    """The last arguments of kiln::attention, in which the indices follow the options."""
+    return (*serving[:_INDICES], *serving[_INDICES + 1 :], serving[_INDICES]) if serving else ()
+
+
+_DEFAULT_ARGUMENTS = as_arguments(DEFAULT_SERVING)
 
 
 def serving_in(arguments: Sequence[Any]) -> Serving:
     """Of the arguments of kiln::attention."""
     given = arguments[_REQUIRED:]
-    return (*given, *DEFAULT_SERVING[len(given) :]) if given else ()
+    if not given:
+        return ()
+    *rest, indices = *given, *_DEFAULT_ARGUMENTS[len(given) :]
+    return *rest[:_INDICES], indices, *rest[_INDICES:]
 
 
 def _unpack(arguments: Sequence[Any]) -> tuple[Any, ...]:
@@ -166,7 +185,7 @@ def _fake_backward(*arguments: Any) -> list[Tensor]:
 
 def _save(ctx: Any, inputs: Any, output: Any) -> None:
     q, k, v, sinks, tables, seed, *ctx.settings = inputs[:_REQUIRED]
-    serving = inputs[_REQUIRED:]
+    serving = serving_in(inputs)
     ctx.serving_options = serving[TENSOR_COUNT:]
     ctx.learned = program_of(ctx.settings[0]).learned_tables([t.requires_grad for t in tables])
     ctx.mark_non_differentiable(*output[2:])
@@ -175,7 +194,8 @@ def _save(ctx: Any, inputs: Any, output: Any) -> None:
 
 def _differentiate(ctx: Any, dout: Tensor, dlse: Tensor | None, *_: Any) -> Any:
     out, lse, q, k, v, sinks, seed, *rest = ctx.saved_tensors
-    serving, tables = (*rest[:TENSOR_COUNT], *ctx.serving_options), rest[TENSOR_COUNT:]
+    serving = as_arguments((*rest[:TENSOR_COUNT], *ctx.serving_options))
+    tables = rest[TENSOR_COUNT:]
     gradients = torch.ops.kiln.attention_backward(
         dout, dlse, out, lse, ctx.learned, q, k, v, sinks, tables, seed, *ctx.settings, *serving
     )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _launch
-from ._autograd import AttentionFunction, count_dispatch_modes
+from ._autograd import AttentionFunction, as_arguments, count_dispatch_modes
 from ._call import Variant
 from ._errors import ArgumentError
 from ._layout import check_dense, check_inputs, check_out, check_rows, empty_column
@@ -132,13 +132,14 @@ def run(
     if needs_operator:
         check_inputs(q, k, v)
         program = trace.text(), trace.integers, trace.reals
-        arguments = q, k, v, sinks, tables, seed, *program, scale, dropout_p, deterministic
+        settings: Any = scale, dropout_p, deterministic, *as_arguments(serving)
+        arguments = q, k, v, sinks, tables, seed, *program, *settings
         if not return_max_scores:
-            out, lse = _as_operator((*arguments, *serving), prefix, out)
+            out, lse = _as_operator(arguments, prefix, out)
         elif prefix:
             raise ArgumentError("a call with a prefix gives no max_scores; pass whole sequences")
         else:
-            out, lse, max_scores = _as_operator_with_max_scores((*arguments, *serving), out)
+            out, lse, max_scores = _as_operator_with_max_scores(arguments, out)
     else:
         variant = variant or variant_of(trace)
         options = scale, dropout_p, seed

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
 from ._autograd import serving_in
-from ._sequences import Prefix, Sequences
+from ._sequences import Prefix, Sequences, named_tensors
 
 
 def _is_known(x: Tensor) -> bool:
@@ -38,7 +38,12 @@ def _steps(offsets: Any) -> list[int]:
 def _count(arguments: Sequence[Any], over_dim: int, over_v_dim: int) -> Any:
     """With that many matrix products over the dim of the keys, and over that of the values."""
     q, k, v = arguments[:3]
-    pairs = _pairs(q.shape, k, Sequences(*serving_in(arguments)[: len(Sequences._fields)]))
+    serving = serving_in(arguments)
+    indices = named_tensors(serving).get("indices")
+    if indices is None:
+        pairs = _pairs(q.shape, k, Sequences(*serving[: len(Sequences._fields)]))
+    else:
+        pairs = q.shape[0] * q.shape[1] * q.shape[2] * indices.shape[3]
     return 2 * pairs * (over_dim * k.shape[3] + over_v_dim * v.shape[3])
 
 

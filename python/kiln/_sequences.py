@@ -55,10 +55,10 @@ class Rotary(NamedTuple):
     interleaved: bool = False
 
 
-# Inside the package, a call's Sequences and Scales, `splits`, `batch_invariant` and schedules are
-# one flat tuple, which operators and Dynamo can carry. It is empty if they are all the defaults.
+# Inside the package, a call's Sequences, Scales, indices, `splits`, `batch_invariant` and schedules
+# are one flat tuple, which operators and Dynamo can carry. It is empty if all are the defaults.
 Serving = tuple[Any, ...]
-SERVING_TENSORS = (*Sequences._fields, "q_scales", "k_scales", "v_scales")
+SERVING_TENSORS = (*Sequences._fields, "q_scales", "k_scales", "v_scales", "indices")
 TENSOR_COUNT = len(SERVING_TENSORS)
 DEFAULT_SERVING: Serving = (*[None] * TENSOR_COUNT, 0, False, "", "")
 
@@ -83,10 +83,12 @@ def serving_of(
     splits: int,
     batch_invariant: bool,
     schedules: tuple[str, str] = ("", ""),
+    indices: Tensor | None = None,
 ) -> Serving:
     if (
         sequences is None
         and scales is None
+        and indices is None
         and splits == 0
         and not batch_invariant
         and not any(schedules)
@@ -95,7 +97,9 @@ def serving_of(
     if not isinstance(splits, int) or not 0 <= splits < 2**31:
         raise ArgumentError(f"splits must be a count, or 0 to fill the GPU, not {splits}")
     tensors = *fields_of("sequences", sequences, Sequences), *fields_of("scales", scales, Scales)
-    return *tensors, splits, bool(batch_invariant), *schedules
+    if indices is not None and not isinstance(indices, Tensor):
+        raise ArgumentError(f"indices must be an int32 tensor, not a {type(indices).__name__}")
+    return *tensors, indices, splits, bool(batch_invariant), *schedules
 
 
 def named_tensors(serving: Serving) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ add_executable(e2e_test
   backward_training_test.cpp backward_variants_test.cpp variant_cases.cpp
   caching_test.cpp edge_cases_test.cpp errors_test.cpp gemm_test.cpp main.cpp
   own_kernels_test.cpp random_variants_test.cpp scalars_test.cpp schedules_test.cpp shapes_test.cpp
-  sparsity_test.cpp variants_test.cpp
+  indices_test.cpp sparsity_test.cpp variants_test.cpp
   ../capi/calls_test.cpp ../capi/builder_test.cpp
   export_test.cpp saved_variants_test.cpp streams_test.cpp
   fp8_test.cpp serving_bad_input_test.cpp serving_decode_test.cpp

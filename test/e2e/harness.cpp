@@ -206,7 +206,7 @@ AttentionArguments Call::on_host() {
   auto &[q_offsets, k_offsets, k_lengths, page_table] = host.sequences;
   for (std::optional<Tensor> *tensor :
        {&host.lse, &host.max_scores, &host.sinks, &q_offsets, &k_offsets, &k_lengths, &page_table,
-        &host.scales.q, &host.scales.k, &host.scales.v})
+        &host.scales.q, &host.scales.k, &host.scales.v, &host.indices})
     if (*tensor)
       *tensor = memory.on_host(**tensor);
   return host;

@@ -64,6 +64,11 @@ void add_attention_tensors(const Problem &p, Values &values) {
   values.tensor("lse", DType::f32, {queries[0], p.heads, queries[1]}, poison);
   if (p.max_scores)
     values.tensor("max_scores", DType::f32, {queries[0], p.heads, queries[1]}, poison);
+  if (p.top != 0)
+    add_integers(values, "indices", {queries[0], p.kv_heads, queries[1], p.top}, p.k_len,
+                 [n = p.k_len, uniform = values.uniform()](int64_t index) {
+                   return std::min<int64_t>(static_cast<int64_t>(uniform(index) * n), n - 1);
+                 });
   if (p.sinks)
     values.tensor("sinks", DType::f32, {p.heads}, values.normal());
 }
@@ -89,7 +94,8 @@ AttentionArguments attention_arguments(const Problem &problem, const Placed &pla
                         .k_lengths = tensor_if(paged, "k_lengths"),
                         .page_table = tensor_if(paged, "page_table")},
           .scales = {scales_of("q"), scales_of("k"), scales_of("v")},
-          .max_scores = tensor_if(problem.max_scores, "max_scores")};
+          .max_scores = tensor_if(problem.max_scores, "max_scores"),
+          .indices = tensor_if(problem.top != 0, "indices")};
 }
 
 } // namespace kiln::cli

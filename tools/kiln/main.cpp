@@ -68,6 +68,8 @@ void add_serving_options(CLI::App &command, Problem &problem) {
   command.add_flag("--packed", problem.packed, "Pack the sequences, and pass their offsets");
   command.add_option("--page-size", problem.page_size, "Keep keys and values in shuffled pages")
       ->check(positive);
+  command.add_option("--top", problem.top, "Give each query a list of this many random keys")
+      ->check(positive);
   command
       .add_option("--splits", problem.splits, "Parts of the keys of few queries; 0 fills the GPU")
       ->check(extent);
@@ -125,7 +127,7 @@ void add_kernel_options(CLI::App &command, Problem &problem, int64_t &length) {
          {"--variant",  "--bind",   "--mask",      "--score",    "--length",     "--q-len",
           "--k-len",    "--batch",  "--heads",     "--kv-heads", "--dim",        "--v-dim",
           "--scale",    "--sinks",  "--dropout",   "--no-lse",   "--specialize", "--backward",
-          "--kv-dtype", "--packed", "--page-size", "--splits",   "--max-scores"})
+          "--kv-dtype", "--packed", "--page-size", "--splits",   "--max-scores", "--top"})
       if (*gemm && command.count(name) > 0)
         throw CLI::ExcludesError("--gemm", name);
   });

@@ -23,6 +23,7 @@ struct Problem {
   std::string kv_dtype; ///< Empty means `dtype`.
   bool packed = false;
   int64_t page_size = 0; ///< 0 means no pages.
+  int64_t top = 0;       ///< The length of each query's list of keys. 0 means no lists.
   int splits = 0;
   std::optional<float> scale;
   bool no_lse = false;

@@ -77,7 +77,8 @@ public:
       text += ", variant " + p.variant + p.exported;
     text += std::string(p.kv_dtype.empty() ? "" : ", k and v in ") + p.kv_dtype +
             (p.packed ? ", packed" : "") +
-            (p.page_size ? ", pages of " + std::to_string(p.page_size) : "");
+            (p.page_size ? ", pages of " + std::to_string(p.page_size) : "") +
+            (p.top ? ", top " + std::to_string(p.top) : "");
     for (const std::string &mask : p.masks)
       text += ", mask " + mask;
     for (const std::string &score : p.scores)
@@ -113,7 +114,8 @@ public:
 
   double flops(const Placed &host) const override {
     const Problem &p = problem_;
-    const double keys = keys_per_query(attention_.variant().mask, p, host.bindings);
+    const double visible = keys_per_query(attention_.variant().mask, p, host.bindings);
+    const double keys = p.top ? visible * p.top / std::max<int64_t>(p.k_len, 1) : visible;
     // Three of the backward's five products run along q's dim, and two along v's.
     const int64_t dims = p.backward ? 3 * p.dim + 2 * p.v_dim : p.dim + p.v_dim;
     return 2 * keys * p.batch * p.heads * p.q_len * dims;
