@@ -2,13 +2,22 @@
 
 import pytest
 import torch
-from support import DEVICE, causal, check, inputs, plain, randn
+from support import DEVICE, TEST_ALL, causal, check, inputs, plain, randn
 
 import kiln
 
 transformers = pytest.importorskip("transformers")
 
-from tiny_models import VOCABULARY, tiny_config, tiny_model  # noqa: E402
+from tiny_models import (  # noqa: E402
+    VOCABULARY,
+    assert_close_by_token,
+    generated_logits,
+    round_only_attention,
+    tiny_config,
+    tiny_model,
+)
+
+from kiln._huggingface.selection import Selection  # noqa: E402
 
 pytestmark = pytest.mark.versions
 
@@ -60,8 +69,14 @@ def test_a_causal_layer_that_is_given_no_mask_is_causal(compiled):
     check(ours, lambda *qkv: plain(*qkv, mask=causal), inputs(16, 16))
 
 
+@pytest.fixture(params=["masked", "listed"])
+def listing(request, monkeypatch):
+    """Inputs this small would rarely be listed."""
+    monkeypatch.setattr(Selection, "is_worth_listing", lambda *_: request.param == "listed")
+
+
 @pytest.mark.parametrize("heads", [(), (2,)])
-def test_indices_select_keys(heads):
+def test_indices_select_keys(heads, listing):
     indices = torch.randint(-1, 18, (2, *heads, 16, 5), device=DEVICE)
     indices[..., 0] = 3
     chosen = (indices[..., None] == torch.arange(16, device=DEVICE)).any(-2).view(2, -1, 16, 16)
@@ -83,15 +98,30 @@ def test_each_query_may_have_its_own_sink():
     check(lambda *qkv: attend(*qkv, sinks=sinks), reference, inputs(16, 16, grad=True), [sinks])
 
 
-def test_a_model_that_selects_blocks_is_refused_when_built_or_switched():
-    kinds = ["full_attention", "minimax_m3_sparse"]
-    config = tiny_config("minimax_m3_vl_text", layer_types=kinds)
-    with pytest.raises(kiln.ArgumentError, match=r'select blocks.*attn_implementation="sdpa"'):
-        tiny_model(config, "kiln")
-    model = tiny_model(config, "sdpa")
-    with pytest.raises(kiln.ArgumentError, match="select blocks"):
-        model.set_attn_implementation("kiln")
-    assert model.config._attn_implementation == "sdpa"
+@pytest.mark.parametrize(
+    ("queries", "keys", "group", "is_listed"),
+    [(1, 4096, 1, True), (4096, 4096, 1, False), (4096, 65536, 16, True), (1, 1024, 16, False)],
+)
+def test_keys_are_listed_where_that_reads_fewer(queries, keys, group, is_listed):
+    q, k = (torch.empty(1, *n, 16, device="meta").half() for n in ((group, queries), (1, keys)))
+    selection = Selection(torch.empty(1, 1, queries, 2048, device="meta"), 1)
+    assert selection.is_worth_listing(q, k) == is_listed
+
+
+@pytest.mark.parametrize("family", ["minimax_m3_vl_text", *["deepseek_v32"] * TEST_ALL])
+def test_a_family_that_selects_keys_or_blocks_is_right(family, listing, monkeypatch):
+    round_only_attention(monkeypatch)
+    # A later indexer may choose by what padded tokens hold, which differs from eager's.
+    kinds = {"layer_types": ["minimax_m3_sparse", "full_attention"], "index_n_heads": 2}
+    config = tiny_config(family, **kinds if "minimax" in family else {})
+    eager, model = tiny_model(config, "eager"), tiny_model(config, "sdpa")
+    model.set_attn_implementation("kiln")
+    tokens = torch.randint(8, VOCABULARY, (2, 14), device=DEVICE)
+    real = torch.arange(14, device=DEVICE) >= tokens.new_tensor([[0], [3]])
+    for cache in (None, "static")[: 1 + TEST_ALL]:
+        options = {"attention_mask": real.long(), "cache_implementation": cache}
+        ours, theirs = (generated_logits(each, tokens, 2, **options) for each in (model, eager))
+        assert_close_by_token(ours, theirs)
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2"])

@@ -1,4 +1,4 @@
-"""Refuses, as it is built, a model that cannot be right with Kiln.
+"""Prepares a model as it is built, or refuses one that cannot be right with Kiln.
 
 transformers asks a registered implementation nothing, so this wraps two of a model's methods.
 """
@@ -11,6 +11,7 @@ import torch
 from transformers.modeling_utils import PreTrainedModel
 
 from .._errors import ArgumentError
+from .selection import pass_token_counts, selects_blocks
 
 
 def _refuse(model: str, reason: str, supports_sdpa: bool, *_: Any, **__: Any) -> NoReturn:
@@ -33,13 +34,10 @@ def _refuse_in_class_tables(model: Any) -> None:
             table.setdefault("kiln", refusal)
 
 
-def _check_layers(model: Any) -> None:
-    """A layer that selects blocks of keys keeps its mask from all but eager and SDPA."""
-    for layer in model.modules():
-        selects_blocks = hasattr(getattr(layer, "indexer", None), "topk_blocks")
-        if selects_blocks and layer.config is model.config:
-            reason = "its layers select blocks of keys for a kernel of their own"
-            _refuse(type(model).__name__, reason, model._supports_sdpa)
+def _prepare_layers(model: Any) -> None:
+    for layer in filter(selects_blocks, model.modules()):
+        if pass_token_counts not in layer._forward_pre_hooks.values():
+            layer.register_forward_pre_hook(pass_token_counts, with_kwargs=True)
 
 
 def check_models() -> None:
@@ -50,13 +48,13 @@ def check_models() -> None:
         name = choose(model, *args, **kwargs)
         if name == "kiln":
             _refuse_in_class_tables(model)
-            _check_layers(model)  # It has layers by now if it is being switched to Kiln.
+            _prepare_layers(model)  # It has layers by now if it is being switched to Kiln.
         return name
 
     @functools.wraps(finish)
     def post_init(model: Any) -> None:
         if model.config._attn_implementation == "kiln":
-            _check_layers(model)
+            _prepare_layers(model)
         finish(model)
 
     PreTrainedModel.get_correct_attn_implementation = get_correct_attn_implementation

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .arguments import check_ignorable
+from .selection import selection_of_blocks, selection_of_keys
 from .sources import has_reliable_flags
 from .variants import Extras, variant_for
 
@@ -22,6 +23,8 @@ def attention_forward(
     softcap: float | None = None,
     position_bias: Tensor | None = None,
     indices: Tensor | None = None,
+    block_indices: Tensor | None = None,
+    kiln_token_counts: Tensor | None = None,
     cu_seq_lens_q: Tensor | None = None,
     cu_seq_lens_k: Tensor | None = None,
     s_aux: Tensor | None = None,
@@ -31,13 +34,18 @@ def attention_forward(
 ) -> tuple[Tensor, None]:
     """`s_aux` is a sink for each head, and `sinks` one for each query: [batch, heads, q_len, 1]."""
     check_ignorable(module, others)
+    selection = None if indices is None else selection_of_keys(indices)
+    if block_indices is not None:
+        selection = selection_of_blocks(
+            module, block_indices, attention_mask, kiln_token_counts, key.shape[2]
+        )
     # As with SDPA, the flag counts only where there is no mask, and one query sees all the keys.
-    if attention_mask is not None or query.shape[2] == 1:
+    if attention_mask is not None or kiln_token_counts is not None or query.shape[2] == 1:
         is_causal = False
     elif is_causal is None:
         is_causal = getattr(module, "is_causal", False) and has_reliable_flags(type(module))
     extras = Extras(
-        bool(is_causal), softcap, position_bias, indices, cu_seq_lens_q, cu_seq_lens_k,
+        bool(is_causal), softcap, position_bias, selection, cu_seq_lens_q, cu_seq_lens_k,
         bool(deterministic),
     )  # fmt: skip
     attend = variant_for(attention_mask, extras, query, key)

@@ -15,6 +15,7 @@ from ..compat._sdpa import FULL, TOP_LEFT_CAUSAL
 from . import tables
 from .documents import same_document
 from .mask import Mask, mask_of
+from .selection import Selection
 
 Attend = Callable[..., Any]  # It is called as a kiln.Attention is.
 
@@ -25,7 +26,7 @@ class Extras(NamedTuple):
     is_causal: bool = False
     softcap: float | None = None
     position_bias: Tensor | None = None
-    indices: Tensor | None = None
+    selection: Selection | None = None
     cu_seq_lens_q: Tensor | None = None
     cu_seq_lens_k: Tensor | None = None
     deterministic: bool = False
@@ -44,7 +45,7 @@ def variant_for(given: Any, extras: Extras, q: Tensor, k: Tensor) -> Attend:
         return _untraced(given, None, extras, q, k)
     if mask.shape[2] != q.shape[2] or mask.shape[3] != k.shape[2] or mask.pattern.is_overwritten():
         return _untraced(mask.dense(), mask, extras, q, k)
-    if torch.compiler.is_compiling() or extras.indices is not None:  # Indices are a layer's own.
+    if torch.compiler.is_compiling() or extras.selection is not None:  # That is a layer's own.
         return _untraced(None, mask, extras, q, k)
 
     key = (*map(_identity, extras), q.shape[:2], q.device, torch.is_grad_enabled())
@@ -75,14 +76,22 @@ def _traced(mask: Mask, extras: Extras, q: Tensor, k: Tensor) -> Attend:
 def _untraced(
     dense: Tensor | None, mask: Mask | None, extras: Extras, q: Tensor, k: Tensor
 ) -> Attend:
-    visible, score = _functions(dense, mask, extras, q, k)
+    selection, lists = extras.selection, None
+    if selection is not None and selection.is_worth_listing(q, k):
+        lists = selection.as_lists(k.shape[2])
+    visible, score = _functions(dense, mask, extras, q, k, lists is not None)
     return functools.partial(
-        attention, mask=visible, score=score, deterministic=extras.deterministic
+        attention, mask=visible, score=score, deterministic=extras.deterministic, indices=lists
     )
 
 
 def _functions(
-    dense: Tensor | None, mask: Mask | None, extras: Extras, q: Tensor, k: Tensor
+    dense: Tensor | None,
+    mask: Mask | None,
+    extras: Extras,
+    q: Tensor,
+    k: Tensor,
+    has_lists: bool = False,
 ) -> tuple[Function | None, Function | None]:
     """The mask and score functions. If there is a `dense` mask, it takes the pattern's place."""
     scores = (*q.shape[:3], k.shape[2])
@@ -96,8 +105,10 @@ def _functions(
         (filters if dense.dtype == torch.bool else biases).append(read)
     elif mask is not None:
         base = mask.function
-    if extras.indices is not None:
-        filters.append(tables.selected_keys(extras.indices, scores))
+    if extras.selection is not None and not has_lists:
+        filters.append(extras.selection.as_filter(scores))
+    if extras.selection is not None and extras.selection.limit is not None:
+        filters.append(extras.selection.limit)
     if extras.cu_seq_lens_q is not None or extras.cu_seq_lens_k is not None:
         filters.append(same_document(extras.cu_seq_lens_q, extras.cu_seq_lens_k, q, k, mask))
     return _all_of(base, filters), _score(extras.softcap, biases)
