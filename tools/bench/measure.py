@@ -106,7 +106,8 @@ def time_side(cell: Cell, call: Side, judge: Judge, setup: Setup) -> Timing:
         timing["forward"] = round(clock(work), 1)
         if cell.clock == "wall" and not setup.is_tiny:
             timing["peak_mib"] = torch.cuda.max_memory_allocated() >> 20
-        if cell.leaves:
+        # A peer may have no backward.
+        if cell.leaves and (out.requires_grad or call is cell.sides["kiln"]):
             judge.check_backward(out, timing)
             backward = partial(gradients, cell, out, torch.randn_like(out))
             timing["backward"] = round(clock(backward), 1)

@@ -105,6 +105,32 @@ def unusual(shape: tuple[int, int, int, int], dtype: torch.dtype, setup: Setup) 
     return Cell(sides, lambda: exact(q, k, v, masks.causal), sample_rows(q), qkv, work=work)
 
 
+def top_keys(setup: Setup) -> Cell:
+    """Latent attention in which each query has its own list of keys, as in DeepSeek-V3.2."""
+    queries, keys, top = setup.size(4096, 2), setup.size(32768, 48), setup.size(2048, 16)
+    q = swap(setup.randn(1, queries, setup.size(128, 2), 576)).requires_grad_()
+    cache = swap(setup.randn(1, keys, 1, 576)).requires_grad_()
+    lists = torch.rand(queries, keys, device=setup.device).topk(top).indices
+    indices, rows, attend = setup.ints(lists), sample_rows(q), setup.attention(None)
+    listed = lists.new_zeros(len(rows), keys, dtype=torch.bool).scatter_(1, lists[rows], True)
+
+    def flashmla() -> Tensor:
+        """It has no backward."""
+        inputs = swap(q.detach())[0], swap(cache.detach())[0], indices[:, None]
+        return swap(peers.flashmla().flash_mla_sparse_fwd(*inputs, 576**-0.5)[0][None])
+
+    sides: dict[str, Side] = {
+        "kiln": lambda: attend(q, cache, cache[..., :512], indices=indices[None, None]),
+        "flashmla": flashmla,
+    }
+
+    def reference() -> Tensor:
+        return exact(q, cache, cache[..., :512], lambda *_: listed)
+
+    flops = 2.0 * q.shape[1] * queries * top * (576 + 512)
+    return Cell(sides, reference, rows, [q, cache], work={"flops": flops})
+
+
 CELLS: Cells = {
     f"dense/d{dim}-{mask}-{length}": partial(
         dense, 32768 // length, 2048 // dim, length, dim, causal=mask == "causal"
@@ -140,5 +166,6 @@ CELLS |= {
 }
 CELLS |= {
     "limits/dim-512": partial(unusual, (1, 32, 8192, 512), torch.bfloat16),
+    "limits/top-keys": top_keys,
     "limits/float32": partial(unusual, (4, 16, 4096, 64), torch.float32),
 }
