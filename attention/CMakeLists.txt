@@ -1,6 +1,6 @@
 kiln_add_part(kiln_attention
   arguments.cpp backward_recipe.cpp calls.cpp dropout.cpp forward_recipe.cpp gemm.cpp sequences.cpp
-  listed_backward.cpp
+  float32.cpp listed_backward.cpp
   bounds/blocks.cpp bounds/intervals.cpp bounds/stray_reads.cpp bounds/table_checks.cpp
   export/exporter.cpp export/loaded_file.cpp export/names.cpp export/version_1.cpp
   schedules/choose.cpp schedules/defaults.cpp schedules/division.cpp schedules/fit.cpp

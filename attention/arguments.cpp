@@ -18,7 +18,7 @@ namespace {
 
 void expect_head_dim(const char *name, const Tensor &tensor, int most) {
   const int64_t dim = tensor.shape()[3];
-  const int step = 16 / size_of(tensor.dtype());
+  const int step = tensor.dtype() == DType::e4m3 ? 16 : 8;
   if (dim < step || dim > most || dim % step != 0)
     fail_argument("the head dim of '", name, "' must be a multiple of ", step, " from ", step,
                   " to ", most, ", not ", dim, dim < most ? "; pad it with zeros" : "");
@@ -27,7 +27,7 @@ void expect_head_dim(const char *name, const Tensor &tensor, int most) {
 void expect_dtypes(const AttentionArguments &call) {
   const DType q = call.q.dtype();
   if (q != DType::e4m3)
-    expect_16_bit_float("q", q);
+    expect_float("q", q);
   if (call.k.dtype() != DType::e4m3)
     expect_dtype("k", call.k, q);
   expect_dtype("v", call.v, call.k.dtype());

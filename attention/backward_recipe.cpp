@@ -2,9 +2,11 @@
 
 #include "attention/bounds/intervals.h"
 #include "attention/export/names.h"
+#include "attention/float32.h"
 #include "attention/parameters.h"
 #include "attention/schedules/choose.h"
 #include "attention/sequences.h"
+#include "kernels/terms.h"
 
 namespace kiln::attention {
 namespace {
@@ -132,7 +134,8 @@ BackwardShape backward_shape_of(const AttentionArguments &arguments,
           .has_dsinks = gradients.dsinks.has_value(),
           .packing = packing_of(arguments),
           .has_indices = arguments.indices.has_value(),
-          .has_values_in_keys = arguments.indices && has_values_in_keys(arguments)};
+          .has_values_in_keys = arguments.indices && has_values_in_keys(arguments),
+          .terms = count_terms(arguments.q.dtype(), arguments.allow_tf32)};
 }
 
 BackwardClass backward_class_of(const Variant &variant, const BackwardShape &shape,
@@ -252,6 +255,7 @@ Recipe backward_recipe(Target target, const Variant &variant, const AttentionOpt
                        shape.group);
   const SideSteps queries(recipe, Side::queries, form.queries, {false, options.deterministic}, 1);
   add_backward_values(recipe, shape, workspace);
+  add_terms(recipe, target, shape.terms, {"q", "k", "v", "dout"});
   const auto launch = [&](const std::string &name, const std::function<void()> &body,
                           const Schedule &schedule = helper_schedule()) {
     recipe.launch(trace(name, body, schedule));

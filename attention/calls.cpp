@@ -1,6 +1,7 @@
 #include "attention/calls.h"
 
 #include "attention/export/exporter.h"
+#include "attention/float32.h"
 #include "attention/listed_backward.h"
 #include "attention/parameters.h"
 #include "attention/schedules/choose.h"
@@ -143,7 +144,8 @@ Recipe AttentionCalls::make_forward(const Destination &destination, const Inputs
                                     const ShapeClass &shape, const Suspects *suspects) const {
   if (file_)
     return file_->get(destination, forward_candidates(shape, prefix_));
-  Recipe recipe = forward_recipe(destination.target, variant_, options_, shape, tables_, suspects);
+  Recipe recipe = forward_recipe(destination.target, precise_enough(variant_, shape.terms),
+                                 options_, shape, tables_, suspects);
   inputs.expect_no_clash(variant_);
   recipe.name.insert(0, prefix_);
   return recipe;
@@ -211,7 +213,8 @@ Recipe AttentionCalls::make_backward(const Destination &destination, const Input
   Recipe recipe =
       shape.has_indices
           ? listed_backward_recipe(destination.target, variant_, options_, shape, tables)
-          : backward_recipe(destination.target, variant_, options_, shape, tables, block, form);
+          : backward_recipe(destination.target, precise_enough(variant_, shape.terms), options_,
+                            shape, tables, block, form);
   inputs.expect_no_clash(variant_);
   return recipe;
 }

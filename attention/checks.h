@@ -35,6 +35,12 @@ inline void expect_16_bit_float(const char *name, DType dtype) {
     fail_argument("'", name, "' must be f16 or bf16, but it is ", name_of(dtype), "; convert it");
 }
 
+inline void expect_float(const char *name, DType dtype) {
+  if (dtype != DType::f16 && dtype != DType::bf16 && dtype != DType::f32)
+    fail_argument("'", name, "' must be f16, bf16 or f32, but it is ", name_of(dtype),
+                  "; convert it");
+}
+
 inline void expect_tensor(const char *name, const Tensor &tensor, DType dtype, const Dims &shape) {
   if (tensor.shape() != shape)
     fail_argument("'", name, "' must have the shape ", shape.to_string(), ", but its shape is ",
@@ -46,9 +52,9 @@ inline void expect_by_heads(const char *name, const Tensor &tensor) {
   expect_rank(name, tensor, 4, "[batch, heads, length, dim]");
 }
 
-inline void expect_16_bit_tokens(const char *name, const Tensor &tensor) {
+inline void expect_float_tokens(const char *name, const Tensor &tensor) {
   expect_by_heads(name, tensor);
-  expect_16_bit_float(name, tensor.dtype());
+  expect_float(name, tensor.dtype());
   if (const int64_t dim = tensor.shape()[3]; dim == 0 || dim % 8 != 0)
     fail_argument("the head dim of '", name, "' must be a positive multiple of 8, not ", dim,
                   "; pad it with zeros");

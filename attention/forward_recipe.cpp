@@ -1,11 +1,13 @@
 #include "attention/forward_recipe.h"
 
 #include "attention/export/names.h"
+#include "attention/float32.h"
 #include "attention/parameters.h"
 #include "attention/schedules/choose.h"
 #include "attention/sequences.h"
 #include "kernels/forward/work_list.h"
 #include "kernels/sparse/kernels.h"
+#include "kernels/terms.h"
 #include "kernels/tiling.h"
 
 namespace kiln::attention {
@@ -50,7 +52,12 @@ bool has_few_queries(const AttentionArguments &arguments, const ShapeClass &shap
                      const AttentionOptions &options) {
   const int dim = std::max(shape.dim, shape.v_dim);
   // Only the decoding kernel fits these head dims, and only it takes a given number of splits.
-  if (dim > (shape.float8 == Float8Inputs::cache ? 128 : 256) || options.splits > 1)
+  if (dim > (shape.float8 == Float8Inputs::cache || shape.terms != 0 ? 128 : 256) ||
+      options.splits > 1)
+    return true;
+  // Only it makes the terms of an f32 cache as it reads them.
+  if (shape.terms != 0 && (shape.packing.page_divisor != 0 || shape.float8 == Float8Inputs::cache ||
+                           may_be_mixed(shape, options) || options.batch_invariant))
     return true;
   // Tiles of one size for any number of queries are what gives a decode the bits of a prefill.
   if (options.schedule.get("tile_m") || options.schedule.get("consumers") ||
@@ -80,8 +87,12 @@ TileRows choose_rows(Target target, const Mask &mask, const ShapeClass &shape,
   // Consumers that the rows do not go round divide the columns, except in tensor memory.
   const int sharers =
       target == Target::sm100 ? 1 : std::max(*schedule.get("consumers") * 64 / tile_m, 1);
+  // sm86 has no room for more than 64 columns of f32 values beside their terms.
+  const int pieces = target == Target::sm86 && shape.terms != 0 && shape.has_few_queries
+                         ? kernels::ceil_divide(shape.v_dim, 64)
+                         : count_pieces(kernels::ceil_divide(shape.v_dim, sharers), shape.dtype);
   return {shape.has_indices || (shape.has_one_query && heads > 1) ? 1 : tile_m / heads, heads,
-          count_pieces(kernels::ceil_divide(shape.v_dim, sharers))};
+          pieces};
 }
 
 /// As many splits as fill the device. `items` are the work items before splitting.
@@ -181,7 +192,8 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
                        variant.score.empty() && arguments.scale_or_default() >= least_folded_scale,
                    .packing = packing_of(arguments),
                    .is_batch_invariant = options.batch_invariant,
-                   .writes_max_scores = arguments.max_scores.has_value()};
+                   .writes_max_scores = arguments.max_scores.has_value(),
+                   .terms = count_terms(arguments.q.dtype(), arguments.allow_tf32)};
   if (arguments.indices) {
     shape.has_indices = shape.has_few_queries = shape.has_one_query = true;
     shape.has_values_in_keys = has_values_in_keys(arguments);
@@ -195,7 +207,7 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
   }
   if (arguments.k.dtype() == DType::e4m3)
     shape.float8 = Float8Inputs::cache;
-  else // Narrower heads gain too little to deserve kernels of their own.
+  else if (shape.terms == 0) // Narrower heads gain too little to deserve kernels of their own.
     shape.has_values_in_keys = shape.dim > widest_piece && has_values_in_keys(arguments);
   const auto has_blocks = [](const std::optional<Tensor> &scales) {
     return scales && scales->shape()[2] > 1;
@@ -214,8 +226,10 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
 
 void add_forward_values(RecipeBuilder &recipe, const ShapeClass &shape, TileRows rows, int splits) {
   const ValueRef q = recipe["q"];
-  if (rows.heads > 1)
-    recipe.define("q", recipe.transposed(q, 1, 2));
+  for (int term = 0; rows.heads > 1 && term <= shape.terms; ++term) {
+    const char *name = std::array{"q", "q_high", "q_low"}[term];
+    recipe.define(name, recipe.transposed(recipe[name], 1, 2));
+  }
   if (shape.writes_lse)
     recipe.define("lse", recipe.column(recipe["lse"], 3));
   if (shape.writes_max_scores)
@@ -271,6 +285,9 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
   const TileRows rows = rows_of(schedule);
 
   RecipeBuilder recipe(names_in(variant));
+  add_terms(recipe, target, shape.terms,
+            shape.has_few_queries ? std::vector<std::string>{"q"}
+                                  : std::vector<std::string>{"q", "k", "v"});
   add_forward_values(recipe, shape, rows, options.splits);
   if (shape.float8 == Float8Inputs::all)
     recipe.launch(

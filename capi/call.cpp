@@ -133,7 +133,8 @@ Call::Call(const kiln_call *call)
                      .k = to_optional(given.k_scales, "k_scales"),
                      .v = to_optional(given.v_scales, "v_scales")},
           .max_scores = to_optional(given.max_scores, "max_scores"),
-          .indices = to_optional(given.indices, "indices")} {
+          .indices = to_optional(given.indices, "indices"),
+          .allow_tf32 = given.allow_tf32 != 0} {
   append(bindings_, given.bindings, given.binding_count, "bindings");
 }
 

@@ -135,6 +135,21 @@ Value detail::call(const trace::Region *function, std::initializer_list<Value> a
   return Value(Copier().copy(*function, arguments));
 }
 
+Score trace::with_accurate_functions(const Score &score) {
+  if (score.empty())
+    return score;
+  using enum detail::ScalarOp;
+  const Region &function = *score.traced().region();
+  Precisions precisions = find_precisions(function);
+  for (auto &[node, precision] : precisions)
+    if (std::ranges::count(std::array{add, subtract, multiply, divide}, node->scalar_op) == 0)
+      precision = std::max(precision, Precision::accurate);
+  return [&](const Float &s, const Position &p) {
+    const Value arguments[] = {s, p.b, p.h, p.q, p.k, p.q_pos, p.q_len, p.k_len};
+    return Float(Copier(precisions).copy(function, arguments));
+  };
+}
+
 Position Position::at(const IntOperand &query, const IntOperand &key) const {
   // Keeping the difference lets this follow a position whose q_pos was realigned.
   return {b, h, query, key, query + (q_pos - q), q_len, k_len};

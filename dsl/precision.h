@@ -9,6 +9,7 @@
 
 namespace kiln {
 class Bool;
+class Score;
 } // namespace kiln
 
 namespace kiln::trace {
@@ -36,6 +37,9 @@ using Precisions = std::unordered_map<const Node *, Precision>;
 
 /// What each operation that gives a float needs, and at least what it has.
 Precisions find_precisions(const Region &function);
+
+/// The same function, in which tanh, exp and the like are at least accurate, as f32 inputs need.
+Score with_accurate_functions(const Score &score);
 
 /// The comparison, as one that is no decision: it takes its operands as they are computed anyway.
 Bool as_computed(const Bool &comparison);

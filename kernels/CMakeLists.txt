@@ -1,5 +1,5 @@
 kiln_add_part(kiln_kernels
-  batch.cpp dropout.cpp faults.cpp gemm.cpp
+  batch.cpp dropout.cpp faults.cpp gemm.cpp terms.cpp
   backward/large_rows.cpp backward/pairs.cpp backward/products.cpp backward/rows.cpp
   backward/sum.cpp backward/work.cpp
   forward/flash.cpp forward/float8.cpp forward/inputs.cpp forward/merge.cpp forward/plan_work.cpp forward/segment_work.cpp

@@ -28,7 +28,10 @@ inline Range padded(int dim, int multiple) { return {0, ceil_divide(dim, multipl
 
 /// A result wider than this does not fit the registers, and is computed in pieces of its columns.
 constexpr int widest_piece = 256;
-constexpr int count_pieces(int dim) { return (dim + widest_piece - 1) / widest_piece; }
+/// In f32, each product needs registers of its own beside the sum.
+constexpr int count_pieces(int dim, DType dtype) {
+  return ((dtype == DType::f32 ? 2 * dim : dim) + widest_piece - 1) / widest_piece;
+}
 
 /// How many products an MMA sums at a time.
 constexpr int mma_depth(DType dtype) { return dtype == DType::e4m3 ? 32 : 16; }

@@ -1,5 +1,6 @@
 #include "attention/export/names.h"
 
+#include "kernels/terms.h"
 #include "support/message.h"
 
 namespace kiln::attention {
@@ -13,9 +14,9 @@ std::string also(bool applies, const auto &...parts) {
 std::string name_dims(const char *direction, const auto &shape) {
   const auto &[packs_queries, packs_keys, has_key_lengths, page_divisor] = shape.packing;
   return concat(direction, " in ", name_of(shape.dtype), ", dim ", shape.dim, ", v_dim ",
-                shape.v_dim, ", group ", shape.group, also(shape.drops, "dropout"),
-                also(packs_queries, "q_offsets"), also(packs_keys, "k_offsets"),
-                also(has_key_lengths, "k_lengths"),
+                shape.v_dim, ", group ", shape.group, also(shape.terms == 1, "tf32"),
+                also(shape.drops, "dropout"), also(packs_queries, "q_offsets"),
+                also(packs_keys, "k_offsets"), also(has_key_lengths, "k_lengths"),
                 also(page_divisor != 0, "pages of a multiple of ", page_divisor),
                 also(shape.has_indices, "indices"));
 }
@@ -57,6 +58,7 @@ Candidates forward_candidates(ShapeClass shape, const std::string &prefix) {
   // Some classes are special cases of others.
   ShapeClass general = shape;
   general.has_values_in_keys = false;
+  general.terms = count_terms(shape.dtype, /*allows_tf32=*/false);
   general.has_block_scales = shape.float8 != Float8Inputs::none;
   if (shape.float8 == Float8Inputs::all) {
     general.float8 = Float8Inputs::cache;
@@ -79,6 +81,8 @@ std::string backward_name(const BackwardShape &shape, std::span<const Binding> t
 Candidates backward_candidates(BackwardShape shape, std::span<const Binding> tables) {
   Candidates names{backward_name(shape, tables)};
   if (std::exchange(shape.has_values_in_keys, false))
+    names.push_back(backward_name(shape, tables));
+  if (std::exchange(shape.terms, count_terms(shape.dtype, /*allows_tf32=*/false)) == 1)
     names.push_back(backward_name(shape, tables));
   return names;
 }

@@ -148,7 +148,7 @@ Recipe read_forward(Records &in, RecipeBuilder recipe, const std::string &path, 
     shape.float8 = in.choice<Float8Inputs>("inputs", "none cache all");
   shape.has_block_scales = shape.float8 != Float8Inputs::none;
   const TileRows rows{in.number("tile_m"), in.number_or("tile_heads", 1),
-                      count_pieces(shape.v_dim)};
+                      count_pieces(shape.v_dim, shape.dtype)};
   in.expect(rows.tokens > 0 && rows.heads > 0, "tile_m");
   add_forward_values(recipe, shape, rows, in.number_or("splits", 0));
 

@@ -18,11 +18,12 @@ double distance(double a, double b) {
   return std::isnan(a - b) ? std::numeric_limits<double>::infinity() : std::abs(a - b);
 }
 
-/// The gap between neighbouring numbers of `dtype` at this magnitude.
-double unit_of_rounding(double magnitude, DType dtype) {
-  const bool is_f16 = dtype == DType::f16;
+/// The gap between neighbouring operands at this magnitude.
+double unit_of_rounding(double magnitude, const Arithmetic &arithmetic) {
+  const bool is_f16 = arithmetic.dtype == DType::f16;
+  const int bits = is_f16 || arithmetic.is_tf32 ? 10 : arithmetic.dtype == DType::f32 ? 23 : 7;
   const int exponent = std::max(std::ilogb(magnitude), is_f16 ? -14 : -126);
-  return magnitude == 0 ? 0 : std::ldexp(1.0, exponent - (is_f16 ? 10 : 7));
+  return magnitude == 0 ? 0 : std::ldexp(1.0, exponent - bits);
 }
 
 } // namespace
@@ -73,8 +74,10 @@ void Judge::add_row(const Dims &indices, std::span<const double> exact,
   }
 }
 
-void Judge::add_lse(double got, double exact) {
-  const double limit = 1e-3 + (std::isfinite(exact) ? 1e-6 * std::abs(exact) : 0);
+void Judge::add_lse(double got, double exact, double plain) {
+  double limit = 1e-3 + (std::isfinite(exact) ? 1e-6 * std::abs(exact) : 0);
+  if (rule_.arithmetic.is_tf32)
+    limit += rule_.plain_errors * distance(plain, exact);
   const std::scoped_lock lock(mutex_);
   accuracy_.lse_fraction = std::max(accuracy_.lse_fraction, distance(got, exact) / limit);
 }
@@ -82,7 +85,7 @@ void Judge::add_lse(double got, double exact) {
 Accuracy Judge::verdict() const {
   Accuracy accuracy = accuracy_;
   accuracy.limit =
-      rule_.plain_errors * plain_error_ + unit_of_rounding(largest_value_, rule_.dtype);
+      rule_.plain_errors * plain_error_ + unit_of_rounding(largest_value_, rule_.arithmetic);
   if (largest_value_ == 0)
     accuracy.limit = std::max(accuracy.limit, rule_.limit_at_zero);
   return accuracy;

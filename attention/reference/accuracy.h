@@ -1,5 +1,7 @@
 #pragma once
 
+#include "attention/reference/arithmetic.h"
+
 #include <kiln/reference.h>
 
 #include <mutex>
@@ -11,7 +13,7 @@ namespace kiln::reference {
 std::vector<int64_t> sampled_rows(int64_t rows, Sample sample);
 
 struct Rule {
-  DType dtype;              ///< The attention's, whatever the output's.
+  Arithmetic arithmetic;    ///< The attention's, whatever the output's dtype.
   int plain_errors = 2;     ///< How many times the plain algorithm's error is allowed.
   double limit_at_zero = 0; ///< The least limit of an output that should be 0 throughout.
 };
@@ -19,13 +21,13 @@ struct Rule {
 /// Applies the accuracy rule to an output, row by row, from any thread.
 class Judge {
 public:
-  explicit Judge(const Tensor &out) : Judge(out, "out", {out.dtype()}) {}
+  explicit Judge(const Tensor &out) : Judge(out, "out", {{out.dtype()}}) {}
   Judge(const Tensor &out, std::string name, const Rule &rule);
 
   /// The output's row at `indices`, its f64 values, and those of the plain algorithm before their
   /// last rounding.
   void add_row(const Dims &indices, std::span<const double> exact, std::span<const double> plain);
-  void add_lse(double got, double exact);
+  void add_lse(double got, double exact, double plain);
 
   Accuracy verdict() const;
 

@@ -16,6 +16,7 @@ struct Output {
 
 std::vector<Output> multiply_values(const AttentionArguments &arguments, const Task &task,
                                     std::span<const Row> rows, std::span<const int64_t> keys) {
+  const Arithmetic plain = Arithmetic::plain(arguments);
   std::vector<double> value(arguments.v.shape()[3]);
   std::vector<Output> outputs(rows.size(), {value, value});
   for (int64_t k : keys) {
@@ -23,14 +24,13 @@ std::vector<Output> multiply_values(const AttentionArguments &arguments, const T
     for (size_t i = 0; i < rows.size(); ++i) {
       const Row &row = rows[i];
       add_scaled(outputs[i].exact, row.exact.weights[k] * row.kept[k], value);
-      add_scaled(outputs[i].plain,
-                 rounded(row.plain.weights[k] * row.kept[k], arguments.out.dtype()), value);
+      plain.add_scaled(outputs[i].plain, plain.round(row.plain.weights[k] * row.kept[k]), value);
     }
   }
   return outputs;
 }
 
-/// Calls `use(indices, output, softmax)` for each sampled row of `out`, from several threads.
+/// Calls `use(indices, output, row)` for each sampled row of `out`, from several threads.
 template <class Use>
 void solve_rows(const Variant &variant, const AttentionArguments &arguments,
                 const Bindings &bindings, Sample sample, const Use &use) {
@@ -39,14 +39,14 @@ void solve_rows(const Variant &variant, const AttentionArguments &arguments,
       tasks_for(arguments, sampled_rows(shape[0] * shape[1] * shape[2], sample));
   if (tasks.empty())
     return;
-  parallel_for(std::ssize(tasks), [&, solver = RowSolver(variant, arguments, bindings)](
-                                      int64_t index) mutable {
-    const Task &task = tasks[index];
-    const std::vector<Row> &rows = solver.solve(task);
-    const auto outputs = multiply_values(arguments, task, rows, solver.seen_keys());
-    for (size_t i = 0; i < rows.size(); ++i)
-      use(task.sequence.query_indices(task.h, task.queries[i]), outputs[i], rows[i].exact);
-  });
+  parallel_for(std::ssize(tasks),
+               [&, solver = RowSolver(variant, arguments, bindings)](int64_t index) mutable {
+                 const Task &task = tasks[index];
+                 const std::vector<Row> &rows = solver.solve(task);
+                 const auto outputs = multiply_values(arguments, task, rows, solver.seen_keys());
+                 for (size_t i = 0; i < rows.size(); ++i)
+                   use(task.sequence.query_indices(task.h, task.queries[i]), outputs[i], rows[i]);
+               });
 }
 
 } // namespace
@@ -59,17 +59,17 @@ Accuracy check(const Variant &variant, const AttentionArguments &arguments,
     require_host_memory(*lse, "lse");
   if (max_scores)
     require_host_memory(*max_scores, "max_scores");
-  Judge judge(arguments.out);
+  Judge judge(arguments.out, "out", {Arithmetic::plain(arguments)});
   solve_rows(variant, arguments, bindings, sample,
-             [&](const Dims &indices, const Output &output, const Softmax &exact) {
+             [&](const Dims &indices, const Output &output, const Row &row) {
                judge.add_row(indices, output.exact, output.plain);
                const auto read = [&](const Tensor &column) {
                  return element<double>(column, offset_of(column, indices));
                };
                if (lse)
-                 judge.add_lse(read(*lse), exact.lse);
+                 judge.add_lse(read(*lse), row.exact.lse, row.plain.lse);
                if (max_scores)
-                 judge.add_lse(read(*max_scores), exact.max_score);
+                 judge.add_lse(read(*max_scores), row.exact.max_score, row.plain.max_score);
              });
   return judge.verdict();
 }
@@ -89,10 +89,10 @@ AttentionResult attention(const Variant &variant, const AttentionArguments &argu
   result.max_scores.resize(result.lse.size());
   result.out.resize(inputs.out.elements());
   solve_rows(variant, inputs, bindings, {},
-             [&](const Dims &at, const Output &output, const Softmax &exact) {
+             [&](const Dims &at, const Output &output, const Row &row) {
                const int64_t index = (at[0] * shape[1] + at[1]) * shape[2] + at[2];
-               result.lse[index] = exact.lse;
-               result.max_scores[index] = exact.max_score;
+               result.lse[index] = row.exact.lse;
+               result.max_scores[index] = row.exact.max_score;
                std::ranges::copy(output.exact, result.out.begin() + index * v_dim);
              });
   return result;

@@ -20,8 +20,10 @@ struct ClampedRead {
   int64_t extent = 0;
 };
 
-/// The dense gradients of tables, by name.
-using TableGradients = std::map<std::string, std::vector<double>, std::less<>>;
+struct TableGradients {
+  std::map<std::string, std::vector<double>, std::less<>> by_name; ///< Each is dense.
+  DType dtype = DType::f64;                                        ///< Of their sums.
+};
 
 /// Interprets a traced scalar function in f64 and int64, along a row of a matrix. An f32 that
 /// reaches a decision is rounded as the kernel rounds it. Each thread needs its own copy.

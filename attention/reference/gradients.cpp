@@ -58,10 +58,10 @@ struct Sums {
 /// The two algorithms differ only in these.
 struct Algorithm {
   Softmax Row::*softmax;
-  std::optional<DType> dtype;
+  Arithmetic arithmetic;
   Sums sums = {};
 
-  double round(double value) const { return dtype ? rounded(value, *dtype) : value; }
+  double round(double value) const { return arithmetic.round(value); }
 };
 
 class GradientSolver {
@@ -72,13 +72,13 @@ public:
         v_dim_(arguments.v.shape()[3]), keys_(arguments.k.shape()[2]),
         coverage_(
             cover(arguments, gradients.dsinks || !gradients.tables.empty() ? Sample() : sample)),
-        algorithms_{{{&Row::exact, std::nullopt}, {&Row::plain, arguments.q.dtype()}}} {
+        algorithms_{{{&Row::exact, {}}, {&Row::plain, Arithmetic::plain(arguments)}}} {
     require_host_memory(gradients.dout, "dout");
     if (gradients.dlse)
       require_host_memory(*gradients.dlse, "dlse");
     PairFunction score(variant.score, arguments.q.shape()[2], bindings);
     for (Algorithm &algorithm : algorithms_)
-      algorithm.sums = zeros(score);
+      algorithm.sums = zeros(score, algorithm.arithmetic);
 
     const std::vector<Task> tasks = tasks_for(arguments, coverage_.rows);
     parallel_for(std::ssize(tasks), [&, score, solver = RowSolver(variant, arguments, bindings)](
@@ -96,12 +96,13 @@ public:
 private:
   using Matrix = std::vector<std::vector<double>>;
 
-  Sums zeros(const PairFunction &score) const {
+  Sums zeros(const PairFunction &score, const Arithmetic &arithmetic) const {
     const size_t keys = coverage_.key_heads.size() * keys_;
     Sums sums{.dq = std::vector<double>(coverage_.rows.size() * dim_),
               .dk = std::vector<double>(keys * dim_),
               .dv = std::vector<double>(keys * v_dim_),
-              .dsinks = std::vector<double>(arguments_.q.shape()[1])};
+              .dsinks = std::vector<double>(arguments_.q.shape()[1]),
+              .tables = {{}, arithmetic.sum_dtype()}};
     for (const Binding &binding : gradients_.tables) {
       const Tensor *table = score.float_table(binding.name);
       const auto *gradient = std::get_if<Tensor>(&binding.value);
@@ -111,7 +112,7 @@ private:
       if (!gradient || gradient->shape() != table->shape())
         fail_argument("the gradient of '", binding.name, "' must have its table's shape, ",
                       table->shape().to_string());
-      sums.tables[std::string(binding.name)].resize(table->elements());
+      sums.tables.by_name[std::string(binding.name)].resize(table->elements());
     }
     return sums;
   }
@@ -124,13 +125,16 @@ private:
 
     Matrix dweights(rows.size(), std::vector<double>(task.sequence.k_len));
     std::vector<double> value(v_dim_);
-    for (int64_t k : seen_keys) {
-      read_value(arguments_, task.sequence, task.kv_head, k, value);
-      for (size_t i = 0; i < rows.size(); ++i)
-        dweights[i][k] = dot(value, dout[i]);
-    }
-
     for (Algorithm &algorithm : algorithms_) {
+      // In 16 bits, the plain algorithm finds the sums that the exact one has.
+      if (const DType dtype = algorithm.arithmetic.dtype;
+          dtype == DType::f64 || dtype == DType::f32) {
+        for (int64_t k : seen_keys) {
+          read_value(arguments_, task.sequence, task.kv_head, k, value);
+          for (size_t i = 0; i < rows.size(); ++i)
+            dweights[i][k] = algorithm.arithmetic.dot(value, dout[i]);
+        }
+      }
       Matrix dproducts = dweights;
       for (size_t i = 0; i < rows.size(); ++i) {
         through_softmax(algorithm, task, task.queries[i], rows[i], dproducts[i]);
@@ -156,7 +160,9 @@ private:
         gradient[k] = algorithm.round(softmax.weights[k] * (gradient[k] + shared));
     if (softmax.sink_weight != 0) {
       const std::scoped_lock lock(lock_for(task.h));
-      algorithm.sums.dsinks[task.h] += algorithm.round(softmax.sink_weight * shared);
+      double &sum = algorithm.sums.dsinks[task.h];
+      sum = rounded(sum + algorithm.round(softmax.sink_weight * shared),
+                    algorithm.arithmetic.sum_dtype());
     }
   }
 
@@ -181,6 +187,7 @@ private:
     const int64_t first_row = place(coverage_.rows, (first[0] * q[1] + task.h) * q[2] + first[2]);
 
     Sums &sums = algorithm.sums;
+    const Arithmetic &arithmetic = algorithm.arithmetic;
     std::vector<double> key(dim_), dk, dv;
     for (int64_t k : seen_keys) {
       read_key(arguments_, task.sequence, task.kv_head, k, key);
@@ -190,9 +197,9 @@ private:
         const double weight = (rows[i].*algorithm.softmax).weights[k];
         if (weight == 0)
           continue;
-        add_scaled(row_of(sums.dq, first_row + i, dim_), dproducts[i][k], key);
-        add_scaled(dk, dproducts[i][k], rows[i].q);
-        add_scaled(dv, algorithm.round(weight * rows[i].kept[k]), dout[i]);
+        arithmetic.add_scaled(row_of(sums.dq, first_row + i, dim_), dproducts[i][k], key);
+        arithmetic.add_scaled(dk, dproducts[i][k], rows[i].q);
+        arithmetic.add_scaled(dv, algorithm.round(weight * rows[i].kept[k]), dout[i]);
       }
       const std::optional<Dims> at = key_indices(arguments_, task.sequence, task.kv_head, k);
       if (coverage_.key_heads.empty() || !at)
@@ -200,8 +207,9 @@ private:
       const int64_t key_head = (*at)[0] * arguments_.k.shape()[1] + task.kv_head;
       const int64_t key_row = place(coverage_.key_heads, key_head) * keys_ + (*at)[2];
       const std::scoped_lock lock(lock_for(key_row));
-      add_scaled(row_of(sums.dk, key_row, dim_), 1, dk);
-      add_scaled(row_of(sums.dv, key_row, v_dim_), 1, dv);
+      const Arithmetic adding{arithmetic.sum_dtype()};
+      adding.add_scaled(row_of(sums.dk, key_row, dim_), 1, dk);
+      adding.add_scaled(row_of(sums.dv, key_row, v_dim_), 1, dv);
     }
   }
 
@@ -263,7 +271,7 @@ GradientAccuracy check_gradients(const Variant &variant, const AttentionArgument
   for (int64_t key_head : coverage.key_heads)
     for (int64_t k = 0; k < k_len; ++k)
       keys.push_back(key_head * k_len + k);
-  const Rule rule{.dtype = arguments.q.dtype(),
+  const Rule rule{.arithmetic = Arithmetic::plain(arguments),
                   .plain_errors = 3,
                   .limit_at_zero = limit_at_zero(arguments, gradients, coverage.rows)};
 
@@ -289,8 +297,8 @@ GradientAccuracy check_gradients(const Variant &variant, const AttentionArgument
     judge("dsinks", *gradients.dsinks, all_rows(*gradients.dsinks), exact.dsinks, plain.dsinks);
   for (const auto &[name, value] : gradients.tables) {
     const auto &got = std::get<Tensor>(value);
-    judge(name_of_gradient(name), got, all_rows(got), exact.tables.find(name)->second,
-          plain.tables.find(name)->second);
+    judge(name_of_gradient(name), got, all_rows(got), exact.tables.by_name.find(name)->second,
+          plain.tables.by_name.find(name)->second);
   }
   return accuracy;
 }
@@ -306,7 +314,7 @@ std::map<std::string, std::vector<double>> attention_gradients(const Variant &va
       {"dq", exact.dq}, {"dk", exact.dk}, {"dv", exact.dv}};
   if (gradients.dsinks)
     result["dsinks"] = exact.dsinks;
-  for (const auto &[name, values] : exact.tables)
+  for (const auto &[name, values] : exact.tables.by_name)
     result[name_of_gradient(name)] = values;
   return result;
 }

@@ -141,18 +141,22 @@ void Evaluator::pull_back_op(const Step &step, int count) {
 
 void Evaluator::pull_back_lookup(const Step &step, int count, TableGradients &tables) const {
   const Step &source = steps_[step.operands[0]];
-  const auto wanted = tables.find(source.node->parameter->name);
-  if (wanted == tables.end() || source.table.elements() == 0)
+  const auto wanted = tables.by_name.find(source.node->parameter->name);
+  if (wanted == tables.by_name.end() || source.table.elements() == 0)
     return;
   const Dims dense = Tensor(nullptr, DType::f32, source.table.shape()).strides();
-  // Summing each run of one element first keeps threads from contending for it.
+  // Summing each run of one element first keeps threads from contending for it. A sum in f32 must
+  // round after each pair.
+  const bool sums_runs = tables.dtype == DType::f64;
   for (int lane = 0; lane < count;) {
     const int64_t offset = lookup_offset(step, lane, dense);
     double sum = step.gradients[lane];
-    for (++lane; lane < count && lookup_offset(step, lane, dense) == offset; ++lane)
+    for (++lane; sums_runs && lane < count && lookup_offset(step, lane, dense) == offset; ++lane)
       sum += step.gradients[lane];
-    if (sum != 0)
-      std::atomic_ref(wanted->second[offset]).fetch_add(sum, std::memory_order_relaxed);
+    const std::atomic_ref total(wanted->second[offset]);
+    double before = total;
+    while (sum != 0 && !total.compare_exchange_weak(before, rounded(before + sum, tables.dtype))) {
+    }
   }
 }
 

@@ -104,6 +104,7 @@ void RowSolver::begin_row(Row &row, const Task &task, int64_t q) {
   std::ranges::transform(row.visible, count_listed(arguments_, task.sequence, task.h, q),
                          row.visible.begin(), std::multiplies());
   row.products.assign(keys, 0);
+  row.plain_products.assign(keys, 0);
 
   Dropout dropout = arguments_.dropout;
   if (const std::optional<Tensor> seed = std::exchange(dropout.seed_tensor, {})) {
@@ -118,11 +119,15 @@ void RowSolver::begin_row(Row &row, const Task &task, int64_t q) {
 
 void RowSolver::multiply_keys(const Task &task) {
   const double scale = arguments_.scale_or_default();
+  const Arithmetic plain = Arithmetic::plain(arguments_);
   std::vector<double> key(arguments_.k.shape()[3]);
   for (int64_t k : seen_keys_) {
     read_key(arguments_, task.sequence, task.kv_head, k, key);
-    for (Row &row : rows_)
+    for (Row &row : rows_) {
       row.products[k] = scale * dot(key, row.q);
+      if (plain.dtype == DType::f32)
+        row.plain_products[k] = plain.round(scale * plain.dot(key, row.q));
+    }
   }
 }
 
@@ -131,9 +136,13 @@ void RowSolver::weigh_row(Row &row, const Task &task, int64_t q) {
   const int64_t keys = task.sequence.k_len;
   std::vector<double> &scores = row.exact.weights = row.products;
   score_.evaluate(task.sequence.b, task.h, q, scores);
-  row.plain.weights.resize(keys);
+  row.plain.weights = dtype == DType::f32 ? row.plain_products : scores;
+  if (dtype == DType::f32)
+    score_.evaluate(task.sequence.b, task.h, q, row.plain.weights);
   for (int64_t k = 0; k < keys; ++k) {
-    const double score = scores[k] = row.visible[k] != 0 ? scores[k] : hidden;
+    if (row.visible[k] == 0)
+      scores[k] = row.plain.weights[k] = hidden;
+    const double score = row.plain.weights[k];
     // A score past f16's range would make the yardstick NaN, and the rule empty.
     const double plain = rounded(score, dtype);
     row.plain.weights[k] = std::isfinite(plain) ? plain : static_cast<float>(score);

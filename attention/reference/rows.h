@@ -4,6 +4,7 @@
 
 #include <kiln/attention.h>
 
+#include "attention/reference/arithmetic.h"
 #include "attention/reference/pair_function.h"
 #include "attention/reference/sequences.h"
 
@@ -32,9 +33,10 @@ struct Softmax {
 /// One query's values. All but `q` have an element for each key.
 struct Row {
   std::vector<double> q;
-  std::vector<double> visible;  ///< How many times the key counts.
-  std::vector<double> products; ///< What the score function is given.
-  std::vector<double> kept;     ///< What dropout multiplies each weight by.
+  std::vector<double> visible;        ///< How many times the key counts.
+  std::vector<double> products;       ///< What the score function is given.
+  std::vector<double> plain_products; ///< The same, as the plain algorithm sums f32 inputs.
+  std::vector<double> kept;           ///< What dropout multiplies each weight by.
   Softmax exact;
   Softmax plain; ///< With its scores and weights rounded to the dtype.
 };

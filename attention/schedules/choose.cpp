@@ -42,8 +42,10 @@ auto named_or_tuned(Target target, const BackwardClass &backward, const Attentio
 
 Schedule choose_main(Target target, const BackwardClass &backward, Schedule named,
                      bool is_deterministic, bool prefers_dq_kernel, const TraceWith &trace) {
-  // A tile's sums for dQ would reach into the next sequence's, or take in a small hidden block.
+  // A tile's sums for dQ would reach into the next sequence's, or take in a small hidden block. The
+  // terms of dS have a unit for each key, and dQ sums over those.
   const bool needs_dq_kernel = is_deterministic || backward.shape.packing.packs_queries ||
+                               backward.shape.terms != 0 ||
                                (backward.block != 0 && backward.block < usual_block);
   const std::optional<int> split = named.get("split");
   const bool has_dq_kernel = needs_dq_kernel || (split ? *split > 0 : prefers_dq_kernel);
@@ -54,6 +56,9 @@ Schedule choose_main(Target target, const BackwardClass &backward, Schedule name
   // The compiler passes over this option, and so must the kernel's source.
   if (!is_ampere(target) && named.get("split_columns"))
     named.set("split_columns", 0);
+  if (backward.shape.terms != 0 && named.get("tile_k"))
+    throw Error(ErrorKind::schedule,
+                "with f32 inputs, all of the backward's kernels must sum alike; leave out tile_k");
   return over_defaults(target, named, defaults, trace);
 }
 
@@ -71,7 +76,9 @@ Schedule large_rows_schedule(const Schedule &dq) {
 
 Schedule choose_forward_schedule(Target target, const Variant &variant, const ShapeClass &shape,
                                  const AttentionOptions &options, const TraceWith &main) {
-  const auto choose = [&](const Schedule &named) {
+  const auto choose = [&](Schedule named) {
+    if (shape.terms == 2 && named.get("polynomial_exp")) // It has only 13 bits.
+      named.set("polynomial_exp", 0);
     if (shape.float8 != Float8Inputs::none && Scales::block % named.get("tile_n").value_or(1) != 0)
       throw Error(ErrorKind::schedule, "with e4m3 keys, tile_n must divide a block of 128 scales");
     return over_defaults(target, named, default_schedule(target, variant, shape), main);

@@ -41,6 +41,8 @@ enum class Calls {
   latent,        ///< A decode whose values are the first columns of its keys.
   e4m3_no_score, ///< The queries are e4m3 too, and there is no score function.
   e4m3,
+  prefill_f32,
+  decode_f32,
 };
 
 /// The most that a call adds to the backward's loop. Each level takes more registers than the last.
@@ -187,6 +189,21 @@ constexpr ForwardRow forward_rows[] = {
     {ampere, decode,             256, {.tile_m = 64}},
     {sm80,   decode,             576, {.tile_m = 64, .tile_n = 32}},
     {sm86,   decode,             576, {.tile_m = 64, .tile_n = 16}},
+
+    // In f32, three products take longer than the scalar work, and leave no registers for `lag`. Each
+    // consumer waits between them, so the others must be free to start theirs. Above dim 128, every
+    // kernel sums 64 columns at a time, as the backward's do. These rows were never timed.
+    {sm90,   prefill_f32,         64, {.tile_m = 192, .tile_n = 64, .consumers = 3, .stages = 3}},
+    {tma,    prefill_f32,        128, {.tile_m = 128, .tile_n = 64, .stages = 2}},
+    {sm80,   prefill_f32,        128, {.consumers = 2}},
+    {sm86,   prefill_f32,         64, {.consumers = 2}},
+    {sm86,   prefill_f32,        128, {.tile_m = 64, .tile_n = 32}},
+    {tma,    decode_f32,          64, {.tile_n = 64, .stages = 4}},
+    {tma,    decode_f32,         128, {.tile_n = 64, .stages = 2}},
+    {tma,    decode_f32,         576, {.tile_n = 64, .tile_k = 64, .stages = 2}},
+    {sm80,   decode_f32,         128, {.tile_m = 64}},
+    {sm86,   decode_f32,          64, {.tile_m = 64}},
+    {ampere, decode_f32,         576, {.tile_m = 64, .tile_k = 64}},
 };
 
 constexpr CommonRow backward_common[] = {
@@ -279,6 +296,33 @@ constexpr BackwardRow backward_rows[] = {
     {ampere, dq,       512, anything,   {.tile_n = 32, .tile_k = 64, .stages = 1}},
 };
 
+/// An f32 head takes the shared memory and registers of a 16-bit one that is twice as wide. These rows
+/// were chosen to fit, and never timed.
+constexpr BackwardRow backward_f32_rows[] = {
+    {tma,    main,      64, reads,      {.split = 1, .tile_n = 64, .early_mmas = 0}},
+    {tma,    main,      64, anything,   {.split = 1, .tile_n = 48, .early_mmas = 0}},
+    {tma,    main,     128, anything,   {.split = 2, .tile_n = 48, .early_mmas = 0}},
+    {tma,    dv,       128, anything,   {.tile_n = 64, .early_mmas = 0}},
+    {tma,    dq,        64, anything,   {.tile_n = 64, .stages = 3, .early_mmas = 0}},
+    {tma,    dq,       128, anything,   {.tile_n = 48, .early_mmas = 0}},
+    {tma,    main,     512, anything,   {.split = 2, .tile_n = 48, .tile_k = 64, .early_mmas = 0}},
+    {tma,    dv,       512, anything,   {.tile_n = 64, .tile_k = 64, .early_mmas = 0}},
+    {tma,    dq,       512, anything,   {.tile_n = 48, .tile_k = 64, .early_mmas = 0}},
+    {all,    delta,    512, anything,   {.tile_m = 64, .consumers = 1, .outer_stages = 3, .dynamic_order = 0}},
+
+    {sm80,   main,      64, anything,   {.split = 1, .tile_n = 32}},
+    {sm86,   main,      64, anything,   {.split = 1, .tile_m = 64, .tile_n = 32, .consumers = 1}},
+    {sm80,   main,     128, anything,   {.split = 2, .tile_m = 64, .tile_n = 32, .consumers = 1}},
+    {sm86,   main,     128, anything,   {.split = 2, .tile_m = 64, .tile_n = 16, .consumers = 1}},
+    {ampere, dv,       128, anything,   {.tile_n = 32, .stages = 1}},
+    {sm80,   dq,        64, anything,   {}},
+    {sm80,   dq,       128, anything,   {.tile_m = 64, .tile_n = 32, .consumers = 1}},
+    {sm86,   dq,       128, anything,   {.tile_m = 64, .tile_n = 16, .consumers = 1}},
+    {ampere, main,     512, anything,   {.split = 2, .tile_m = 64, .tile_n = 32, .tile_k = 64, .consumers = 1, .stages = 1}},
+    {ampere, dv,       512, anything,   {.tile_n = 32, .tile_k = 64, .stages = 1}},
+    {ampere, dq,       512, anything,   {.tile_m = 64, .tile_n = 32, .tile_k = 64, .consumers = 1, .stages = 1}},
+};
+
 /// No reason but their fit is on record for these.
 constexpr CommonRow gemm_rows[] = {
     {ampere, {.tile_m = 128, .tile_n = 128, .tile_k = 64, .consumers = 1, .stages = 2, .section_kib = 16384}},
@@ -308,6 +352,8 @@ Schedule to_schedule(const Options &o) {
 bool has(Targets targets, Target target) { return (targets >> static_cast<int>(target) & 1) != 0; }
 
 bool covers(Calls calls, const Variant &variant, const ShapeClass &shape) {
+  if (shape.terms != 0)
+    return calls == (shape.has_few_queries ? decode_f32 : prefill_f32);
   if (shape.float8 == Float8Inputs::all)
     return calls == e4m3 || (calls == e4m3_no_score && variant.score.empty());
   if (shape.float8 == Float8Inputs::cache)
@@ -316,7 +362,8 @@ bool covers(Calls calls, const Variant &variant, const ShapeClass &shape) {
     return calls == decode || (calls == latent && shape.has_values_in_keys);
   if (shape.has_work_list || shape.is_batch_invariant)
     return calls == mixed || calls == prefill;
-  const bool has_only_mask = variant.score.empty() && shape.packing == Packing();
+  const bool has_only_mask =
+      variant.score.empty() && shape.packing == Packing() && !shape.writes_max_scores;
   return calls == prefill || (calls == hidden_blocks && shape.block != 0) ||
          (calls == simple_mask && has_only_mask && is_simple(variant.mask)) ||
          (calls == plain && has_only_mask && variant.mask.empty());
@@ -355,7 +402,9 @@ Schedule default_schedule(Target target, const Variant &variant, const ShapeClas
     return has(row.targets, target) && covers(row.calls, variant, shape) &&
            std::max(shape.dim, shape.v_dim) <= row.max_dim;
   });
-  const Schedule common = common_options(forward_common, target, shape.has_few_queries);
+  Schedule common = common_options(forward_common, target, shape.has_few_queries);
+  if (shape.terms != 0)
+    common.set("lag", 0).set("ping_pong", 0).set("lazy_rescale", 0);
   // An 8-bit product sums 32 keys at a time.
   return within_block(to_schedule(row->options).with_defaults(common),
                       shape.float8 == Float8Inputs::all ? std::lcm(shape.block, 32) : shape.block);
@@ -363,7 +412,9 @@ Schedule default_schedule(Target target, const Variant &variant, const ShapeClas
 
 Schedule default_schedule(Target target, const BackwardClass &backward, BackwardKernel kernel) {
   const Extras extras = extras_of(backward);
-  const BackwardRow *row = std::ranges::find_if(backward_rows, [&](const BackwardRow &row) {
+  const auto rows =
+      backward.shape.terms != 0 ? std::span<const BackwardRow>(backward_f32_rows) : backward_rows;
+  const auto row = std::ranges::find_if(rows, [&](const BackwardRow &row) {
     return has(row.targets, target) && extras <= row.max_extras &&
            (kernel == main_without_dq ? row.options.split > 0 : row.kernel == kernel) &&
            std::max(backward.shape.dim, backward.shape.v_dim) <= row.max_dim;

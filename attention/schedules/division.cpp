@@ -77,7 +77,7 @@ KernelWork describe_work(const AttentionArguments &call, Side side, bool has_mas
   const Packing packing = packing_of(call);
   const bool is_keys = side == Side::keys;
   const Dims &own = (is_keys ? call.k : call.q).shape();
-  const int pieces = count_pieces(static_cast<int>(own[3]));
+  const int pieces = count_pieces(static_cast<int>(own[3]), call.q.dtype());
   const int rows = pieces > 1 ? 64 : 128, columns = is_keys ? 64 : 128;
 
   // Only the device knows a packed batch's lengths. The longest is taken to be twice the mean.

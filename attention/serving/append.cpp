@@ -30,9 +30,7 @@ int64_t count_new_sequences(const char *name, const Tensor &tokens, const Sequen
 
 void expect_rotary(const Rotary &rotary, int64_t dim) {
   const Tensor &cos = rotary.cos;
-  if (cos.dtype() != DType::f16 && cos.dtype() != DType::bf16 && cos.dtype() != DType::f32)
-    fail_argument("'cos' must be f16, bf16 or f32, but it is ", name_of(cos.dtype()),
-                  "; convert it");
+  expect_float("cos", cos.dtype());
   if (cos.rank() != 2 || cos.shape()[0] == 0 || 2 * cos.shape()[1] > dim)
     fail_argument(
         "'cos' must be [positions, rotary_dim / 2], with a position and a rotary_dim of at most ",
@@ -91,7 +89,7 @@ void expect_cache(const AppendArguments &arguments, int64_t parts, int64_t batch
   if (new_v.has_value() != v.has_value())
     fail_argument("give both 'new_v' and 'v', or neither");
   if (v) {
-    expect_16_bit_tokens("new_v", *new_v);
+    expect_float_tokens("new_v", *new_v);
     const int64_t v_dim = new_v->shape()[3];
     expect_tensor("new_v", *new_v, new_k.dtype(), {from[0], heads, from[2], v_dim});
     expect_tensor("v", *v, dtype, {parts, heads, k.shape()[2], v_dim});
@@ -175,7 +173,7 @@ void attention::add_move(RecipeBuilder &recipe, Target target, const MoveClass &
 
 void append(const AppendArguments &arguments, Stream stream) {
   const auto &[new_k, new_v, k, v, sequences, scales, rotary, slots] = arguments;
-  expect_16_bit_tokens("new_k", new_k);
+  expect_float_tokens("new_k", new_k);
   expect_by_heads("k", k);
   if (slots)
     return append_to_slots(arguments, stream);
@@ -196,7 +194,7 @@ void append(const AppendArguments &arguments, Stream stream) {
 
 void rotate_queries(const RotateArguments &arguments, Stream stream) {
   const auto &[q, out, rotary, sequences, same_position] = arguments;
-  expect_16_bit_tokens("q", q);
+  expect_float_tokens("q", q);
   expect_tensor("out", out, q.dtype(), q.shape());
   if (q.elements() != 0 && q.data() && out.data() == q.data())
     fail_argument("queries cannot be rotated in place; give 'out' memory of its own");

@@ -61,7 +61,8 @@ AttentionArguments prefix_call(const Prefix &prefix, const AttentionArguments &a
                           .lse = flattened(result.lse),
                           .scale = arguments.scale,
                           .sequences = prefix.sequences,
-                          .scales = prefix.scales};
+                          .scales = prefix.scales,
+                          .allow_tf32 = arguments.allow_tf32};
   if (const auto &offsets = arguments.sequences.q_offsets) // Its first and its last.
     call.sequences.q_offsets = Tensor(offsets->data(), DType::i32, {2},
                                       {(offsets->elements() - 1) * offsets->strides()[0]});
@@ -71,7 +72,7 @@ AttentionArguments prefix_call(const Prefix &prefix, const AttentionArguments &a
 void expect_cascade(const Prefix &prefix, const AttentionArguments &arguments) {
   arguments.validate();
   if (arguments.q.dtype() == DType::e4m3)
-    fail_argument("a cascade takes f16 or bf16 queries, not e4m3; its keys and values may be e4m3");
+    fail_argument("a cascade takes no e4m3 queries; its keys and values may be e4m3");
   if (arguments.dropout.probability > 0)
     fail_argument("a cascade has no dropout; use Attention on whole sequences");
   if (arguments.indices)

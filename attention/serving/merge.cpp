@@ -8,7 +8,11 @@ using namespace attention;
 
 namespace {
 
-constexpr const char *merge_options = "stages=3, outer_stages=3, staged_store=2";
+/// sm86 has room for only one stage of f32 tiles.
+const char *merge_options(const MergeClass &shape) {
+  return shape.dtype == DType::f32 ? "stages=1, outer_stages=3"
+                                   : "stages=3, outer_stages=3, staged_store=2";
+}
 
 /// Views with the longest of batch, heads and queries as their rows, so that one query for each
 /// sequence still fills tiles. This takes those of the parts and of the sinks.
@@ -63,9 +67,10 @@ void add_merge_backward(RecipeBuilder &recipe, Target target, const MergeClass &
     recipe.define("dsinks_by_row", recipe.transposed(*by_row, 0, 1));
     by_longest.view_as_column("dsinks_by_row");
   }
-  recipe.launch(trace_serving(
-                    target, "merge_backward", [&] { merge_parts_backward(shape); }, merge_options),
-                batch * heads * queries);
+  recipe.launch(
+      trace_serving(
+          target, "merge_backward", [&] { merge_parts_backward(shape); }, merge_options(shape)),
+      batch * heads * queries);
   if (by_row) {
     const Size count = recipe.define("count", batch * queries);
     recipe.define("dsinks_by_row", recipe.reshaped(*by_row, DType::f32, {heads, count}));
@@ -81,7 +86,7 @@ Candidates merge_candidates(const MergeClass &shape) {
 
 void expect_parts(const MergeArguments &arguments) {
   const Tensor &out = arguments.a.out;
-  expect_16_bit_tokens("a.out", out);
+  expect_float_tokens("a.out", out);
   const Dims &shape = out.shape();
   expect_tensor("a.lse", arguments.a.lse, DType::f32, {shape[0], shape[1], shape[2]});
   expect_tensor("b.out", arguments.b.out, out.dtype(), shape);
@@ -102,7 +107,8 @@ void attention::add_merge(RecipeBuilder &recipe, Target target, const MergeClass
   by_longest.view({"out"});
   if (shape.has_lse)
     by_longest.view_as_column("lse");
-  recipe.launch(trace_serving(target, merge_kernel, [&] { merge_parts(shape); }, merge_options));
+  recipe.launch(
+      trace_serving(target, merge_kernel, [&] { merge_parts(shape); }, merge_options(shape)));
 }
 
 void merge(const MergeArguments &arguments, Stream stream) {

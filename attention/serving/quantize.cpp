@@ -9,7 +9,10 @@ using namespace attention;
 namespace {
 
 void add_quantize(RecipeBuilder &recipe, Target target, const QuantizeClass &shape) {
-  constexpr const char *options = "stages=2, outer_stages=3";
+  // The rotation of f32 needs all the registers that the consumers can get.
+  const char *options = shape.dtype == DType::f32
+                            ? "stages=1, outer_stages=2, producer_registers=24"
+                            : "stages=2, outer_stages=3";
   const Sizes x = recipe["x"].shape(4);
   const Size items =
       x[0] * x[1] * ceil_divide(x[2], Scales::block) * ceil_divide(shape.dim, quantize_tile_n);
@@ -26,7 +29,7 @@ Candidates quantize_candidates(const QuantizeClass &shape) { return {quantize_na
 
 void quantize(const QuantizeArguments &arguments, Stream stream) {
   const auto &[x, out, scales, hadamard] = arguments;
-  expect_16_bit_tokens("x", x);
+  expect_float_tokens("x", x);
   const Dims &dims = x.shape();
   expect_tensor("out", out, DType::e4m3, dims);
   expect_block_scales("scales", scales, dims[0], dims[1], dims[2]);

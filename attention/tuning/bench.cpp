@@ -32,8 +32,8 @@ void for_each_tensor(ExampleCall &call, std::vector<Binding> &bindings, auto vis
       if (Tensor *tensor = std::get_if<Tensor>(&binding.value))
         visit(*tensor, is_result);
   };
-  auto &[q, k, v, out, lse, scale, sinks, dropout, sequences, scales, max_scores, indices] =
-      call.arguments;
+  auto &[q, k, v, out, lse, scale, sinks, dropout, sequences, scales, max_scores, indices,
+         allow_tf32] = call.arguments;
   for (Tensor *tensor : {&q, &k, &v, &out})
     visit(*tensor, tensor == &out && !call.gradients);
   visit_any({&lse, &max_scores}, !call.gradients);

@@ -89,8 +89,8 @@ std::string spell(const Key &key) {
 
 std::string name_shape(const char *direction, const auto &shape) {
   return concat(direction, ',', name_of(shape.dtype), ",dim=", shape.dim, ",v_dim=", shape.v_dim,
-                ",group=", shape.group, shape.drops ? ",dropout" : "",
-                shape.packing.packs_queries ? ",packed" : "",
+                ",group=", shape.group, shape.terms == 1 ? ",tf32" : "",
+                shape.drops ? ",dropout" : "", shape.packing.packs_queries ? ",packed" : "",
                 shape.packing.page_divisor != 0 ? concat(",pages=", shape.packing.page_divisor)
                                                 : "",
                 shape.has_indices ? ",indices" : "");

@@ -56,8 +56,8 @@ struct Scales {
 };
 
 /// One call's tensors, with any strides that keep each row dense and aligned to 16 bytes. `q`, `k`,
-/// `v` and `out` are all f16 or all bf16, except that `k` and `v`, or those and `q`, may be e4m3.
-/// Head dims are multiples of 8 up to 512, or for `q` and `k` 576, in the forward or with
+/// `v` and `out` are all f16, all bf16 or all f32, except that `k` and `v`, or those and `q`, may
+/// be e4m3. Head dims are multiples of 8 up to 512, or for `q` and `k` 576, in the forward or with
 /// `indices`.
 struct KILN_API AttentionArguments {
   Tensor q;   ///< [batch, heads, q_len, dim]
@@ -79,6 +79,8 @@ struct KILN_API AttentionArguments {
   /// their positions in its sequence. A negative index means none, and a repeated one counts twice.
   /// One past the sequence's length is an error that a later call or `kiln::check` throws.
   std::optional<Tensor> indices = {};
+  /// Lets products take only 11 bits of f32 inputs, as TF32 does. Other dtypes pass over it.
+  bool allow_tf32 = false;
 
   /// For Kiln's own use.
   float scale_or_default() const;

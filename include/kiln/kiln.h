@@ -231,6 +231,7 @@ typedef struct kiln_call {
 
   const kiln_tensor *max_scores; ///< Optional f32 [batch, heads, q_len]: each row's largest score.
   const kiln_tensor *indices; ///< Optional i32 [batch, kv_heads or 1, q_len, top]: a query's keys.
+  int64_t allow_tf32;         ///< Lets products take only 11 bits of f32 inputs.
 } kiln_call;
 
 /// Queues the call on its stream, or runs it on the emulator if the tensors are in host memory.

@@ -21,7 +21,7 @@ struct KILN_API Accuracy {
   /// dtype after each step, plus one unit of the dtype's rounding of the largest output. A gradient
   /// that is 0 throughout gets at least 1e-4 max|dout| max|v| max(|q|, |k|). The dtype is that of
   /// `out`. If `q` is e4m3, the plain algorithm rounds each weight to e4m3, as a fraction of its
-  /// row's largest.
+  /// row's largest. In f32 it rounds its products' sums too, and with `allow_tf32` their operands.
   double limit = 0;
   /// The largest error of an LSE, or of one of `max_scores`, as a fraction of its own limit, which
   /// is 1e-3 + 1e-6 of its magnitude.

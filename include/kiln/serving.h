@@ -20,7 +20,8 @@ struct Rotary {
 };
 
 struct AppendArguments {
-  /// f16 or bf16 [batch, kv_heads, new, dim], or packed as queries are by `sequences.q_offsets`.
+  /// f16, bf16 or f32 [batch, kv_heads, new, dim], or packed as queries are by
+  /// `sequences.q_offsets`.
   Tensor new_k;
   std::optional<Tensor> new_v = {}; ///< Leave out both `new_v` and `v` if `v` is a part of `k`.
   /// The cache as attention takes it, in the dtype of `new_k` or in e4m3.
@@ -40,7 +41,7 @@ struct AppendArguments {
 KILN_API void append(const AppendArguments &arguments, Stream stream = nullptr);
 
 struct RotateArguments {
-  Tensor q;   ///< f16 or bf16 [batch, heads, q_len, dim], or packed.
+  Tensor q;   ///< f16, bf16 or f32 [batch, heads, q_len, dim], or packed.
   Tensor out; ///< Like `q`. Rows of no sequence are copied.
   Rotary rotary;
   Sequences sequences = {}; ///< It needs `k_lengths`, and reads `q_offsets` too.
@@ -53,7 +54,7 @@ KILN_API void rotate_queries(const RotateArguments &arguments, Stream stream = n
 
 /// Attention's result over some of the keys, or its gradient.
 struct Partial {
-  Tensor out; ///< f16 or bf16 [batch, heads, q_len, v_dim]
+  Tensor out; ///< f16, bf16 or f32 [batch, heads, q_len, v_dim]
   Tensor lse; ///< f32 [batch, heads, q_len]
 };
 
@@ -105,7 +106,7 @@ private:
 };
 
 struct QuantizeArguments {
-  Tensor x;   ///< f16 or bf16 [batch, heads, length, dim]
+  Tensor x;   ///< f16, bf16 or f32 [batch, heads, length, dim]
   Tensor out; ///< e4m3, of the same shape.
   /// An output, as in Scales: f32 [batch, heads, blocks], where an extent of 1 shares one scale.
   Tensor scales;

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <kiln/loops.h>
+#include "kernels/terms.h"
+
 #include <kiln/schedule.h>
 
 namespace kiln::kernels {
@@ -10,33 +11,40 @@ namespace kiln::kernels {
 /// columns at a time.
 class HeadRows {
 public:
-  HeadRows(const Global &matrix, const Range &tokens, const Range &dims, const Schedule &schedule,
+  HeadRows(const TermsTensor &tensor, const Sequence &sequence, Side side, const Int &head,
+           const Range &tokens, const Range &dims, const Schedule &schedule,
            Where where = Where::current())
-      : matrix_(matrix), tokens_(tokens), step_(schedule.get("tile_k")),
-        whole_(load(matrix, tokens, dims, where)) {}
+      : tensor_(tensor), span_(sequence.span(side)), side_(side), head_(head), tokens_(tokens),
+        step_(schedule.get("tile_k")), whole_(load(dims, where)) {}
 
-  Tile columns(const Range &dims, Where where = Where::current()) const {
-    return dims.size == whole_.columns() ? whole_ : load(matrix_, tokens_, dims, where);
+  Terms columns(const Range &dims, Where where = Where::current()) const {
+    return dims.size == whole_.high.columns() ? whole_ : load(dims, where);
   }
 
-  /// The product of each of these rows with each of `other`'s. It is summed in one order however
-  /// it is loaded, because every kernel must round a large score alike.
+  /// The product of each of these rows with each of `other`'s. In 16 bits it is summed in one order
+  /// however it is loaded.
   Tile dot_rows(const HeadRows &other, Where where = Where::current()) const {
     if (!step_)
-      return dot(whole_, transpose(other.whole_, where), where);
+      return kernels::dot_rows(whole_, other.whole_, side_, {}, where);
     const auto add = [&](const Columns &dims, const Tile &sum) {
-      return dot(load(matrix_, tokens_, dims, where),
-                 transpose(load(other.matrix_, other.tokens_, dims, where), where), sum, where);
+      return kernels::dot_rows(load(dims, where), other.load(dims, where), side_, sum, where);
     };
-    return loop(tiles(whole_.columns(), *step_), zeros(tokens_.size, other.tokens_.size, where),
-                add, where);
+    return loop(tiles(whole_.high.columns(), *step_),
+                zeros(tokens_.size, other.tokens_.size, where), add, where);
   }
 
 private:
-  Global matrix_;
+  Terms load(const Range &dims, Where where) const {
+    return tensor_.load(span_, head_, tokens_, dims, where);
+  }
+
+  const TermsTensor &tensor_;
+  const Span &span_;
+  Side side_;
+  Int head_;
   Range tokens_;
   std::optional<int> step_;
-  Tile whole_; ///< If nothing uses it, it is never loaded.
+  Terms whole_; ///< If nothing uses it, it is never loaded.
 };
 
 } // namespace kiln::kernels

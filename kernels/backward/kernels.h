@@ -6,8 +6,8 @@
 //   dS = P * (dP - delta) * score'               dK = scale dS^T Q        dQ = scale dS K
 //
 // Each function traces one kernel. Their parameters are the forward's, with "lse" in three
-// dimensions, and "dout", "dlse", "dq", "dk", "dv", "dq_sums", and those of Sum, RowTotals and
-// Parts.
+// dimensions, and "dout", "dlse", "dq", "dk", "dv", "dq_sums", and those of Sum, RowTotals, Parts
+// and TermsTensor.
 
 #include "kernels/backward/sum.h"
 #include "kernels/batch.h"
@@ -35,6 +35,7 @@ struct BackwardShape {
   /// These two are as in ShapeClass. Only a call with indices has the second.
   bool has_indices = false;
   bool has_values_in_keys = false;
+  int terms = 0; ///< How many terms f32 inputs become: see terms.h.
 
   bool operator==(const BackwardShape &) const = default;
 };
@@ -96,7 +97,7 @@ std::pair<Tile, Tile> refine_totals(const Tile &given, const OnlineSoftmax &soft
 
 /// Whether a gradient is cut into pieces. Each of the three then needs a kernel of its own.
 constexpr bool is_wide(const BackwardShape &shape) {
-  return std::max(shape.dim, shape.v_dim) > widest_piece;
+  return count_pieces(std::max(shape.dim, shape.v_dim), shape.dtype) > 1;
 }
 
 /// How a kernel divides the work on each tile: see work.h. In place of a gradient such as "dk", it

@@ -46,9 +46,10 @@ void backward_large_rows(const BackwardClass &backward, const Schedule &schedule
       return RowTotals::is_large(given_at(first + i));
     });
 
-    const HeadRows q(span.of(in.Q, h), {first, m}, dims, schedule);
+    const HeadRows q(in.q_terms, sequence, Side::queries, h, {first, m}, dims, schedule);
     const auto step = [&](const Columns &keys, OnlineSoftmax softmax) {
-      const HeadRows k(sequence.keys.of(in.K, h / backward.shape.group), keys, dims, schedule);
+      const HeadRows k(in.k_terms, sequence, Side::keys, h / backward.shape.group, keys, dims,
+                       schedule);
       // The mask is applied pair by pair, since a loop over visible tiles would make every call
       // plan.
       const auto score = [&](Float s, Int row, Int column) {

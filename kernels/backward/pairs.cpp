@@ -17,6 +17,10 @@ BackwardInputs::BackwardInputs(const BackwardClass &backward)
       K("k", backward.shape.dtype, by_heads(backward.shape.dim)),
       V("v", backward.shape.dtype, by_heads(backward.shape.v_dim)),
       dO("dout", backward.shape.dtype, by_heads(backward.shape.v_dim)),
+      q_terms(Q, "q", backward.shape.dim, backward.shape.terms),
+      k_terms(K, "k", backward.shape.dim, backward.shape.terms),
+      v_terms(V, "v", backward.shape.v_dim, backward.shape.terms),
+      dout_terms(dO, "dout", backward.shape.v_dim, backward.shape.terms),
       batch(backward.shape.packing, Q, K) {}
 
 BackwardPairs::BackwardPairs(const BackwardInputs &in, const Sequence &sequence, const Int &h,
@@ -123,7 +127,7 @@ Tile BackwardPairs::gradients(const Columns &columns, const Tile &products, cons
           return p * (dp - delta);
         const Float ds = abs(p) * (select(p > 0, dp, 0) * in_.dropout.scale() - delta);
         // Where one key has all the weight, dP - delta holds only dLSE and the rounding of `out`.
-        return select(p > all_the_weight, dlse, ds);
+        return backward.shape.terms == 2 ? ds : select(p > all_the_weight, dlse, ds);
       },
       weights, dp, deltas, dlses);
   // A tile of keys may cover a smaller block that is hidden, whose values may put NaN in dP.

@@ -6,6 +6,7 @@
 #include "kernels/backward/kernels.h"
 #include "kernels/dropout.h"
 #include "kernels/pairs.h"
+#include "kernels/terms.h"
 
 namespace kiln::kernels {
 
@@ -16,6 +17,7 @@ struct BackwardInputs {
   const BackwardClass &backward;
   Score slope; ///< The score function's derivative.
   Global Q, K, V, dO;
+  TermsTensor q_terms, k_terms, v_terms, dout_terms;
   RowTotals totals;
   Table<float, 3> dlse{"dlse"};
   Scalar<float> scale{"softmax_scale"};
@@ -44,9 +46,9 @@ public:
 
   /// P, from the products of queries and keys. A weight that dropout removes is negative.
   Tile weights(const Columns &columns, const Tile &products) const;
-  /// P in 16 bits, after dropout but not scaled up.
+  /// P in the inputs' dtype, after dropout but not scaled up.
   Tile kept(const Tile &weights) const;
-  /// dS in 16 bits. On the way, it adds to the tables' gradients.
+  /// dS in the inputs' dtype. On the way, it adds to the tables' gradients.
   Tile gradients(const Columns &columns, const Tile &products, const Tile &weights, const Tile &dp,
                  Adding tables) const;
 

@@ -22,6 +22,10 @@ int row_multiple(const Schedule &schedule) {
 /// An MMA sums 16 products at a time, and each warp that shares a row takes as many columns.
 int column_multiple(const Schedule &schedule) { return 16 * warps_per_row(schedule); }
 
+int token_bytes(const BackwardShape &shape) {
+  return size_of(shape.dtype) * (shape.dim + shape.v_dim);
+}
+
 /// Adds `tile` to one head's matrix in "dq_sums", from (`row`, `column`).
 void add_dq(const BackwardInputs &in, DqSums sums, const Int &b, const Int &h, const Int &row,
             const Int &column, const Tile &tile) {
@@ -59,24 +63,26 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::opt
     const Sequence &sequence = item.sequence;
     const Range keys{sequence.first_token, m};
     const Range dk_dims = item.columns_of(dims), dv_dims = item.columns_of(v_dims);
-    const HeadRows k(sequence.keys.of(in.K, item.head), keys, dims, schedule);
-    const HeadRows v(sequence.keys.of(in.V, item.head), keys, v_dims, schedule);
+    const HeadRows k(in.k_terms, sequence, Side::keys, item.head, keys, dims, schedule);
+    const HeadRows v(in.v_terms, sequence, Side::keys, item.head, keys, v_dims, schedule);
 
     const auto add_head = [&](const Int &h, const Tile &dk, const Tile &dv) {
       const BackwardPairs pairs(in, sequence, h, Side::keys, m, item.share);
       const auto step = [&](const Columns &queries, const Tile &dk, const Tile &dv) {
-        const HeadRows q(sequence.queries.of(in.Q, h), queries, dims, schedule);
-        const HeadRows dout(sequence.queries.of(in.dO, h), queries, v_dims, schedule);
+        const HeadRows q(in.q_terms, sequence, Side::queries, h, queries, dims, schedule);
+        const HeadRows dout(in.dout_terms, sequence, Side::queries, h, queries, v_dims, schedule);
         const Tile s = k.dot_rows(q);
         const Tile weights = pairs.weights(queries, s);
         const Tile p = job.rounds_early ? cast(weights, shape.dtype) : weights;
         const Tile ds = pairs.gradients(queries, s, p, v.dot_rows(dout), job.tables);
         if (transposed)
-          add_dq(in, job.dq, sequence.b, h, 0, queries.first, dot(transpose(k.columns(dims)), ds));
+          add_dq(in, job.dq, sequence.b, h, 0, queries.first,
+                 dot(transpose(k.columns(dims).high), ds));
         else if (adds_dq)
-          add_dq(in, job.dq, sequence.b, h, queries.first, 0, dot(transpose(ds), k.columns(dims)));
-        return std::tuple{job.dk ? dot(ds, q.columns(dk_dims), dk) : dk,
-                          job.dv ? dot(pairs.kept(p), dout.columns(dv_dims), dv) : dv};
+          add_dq(in, job.dq, sequence.b, h, queries.first, 0,
+                 dot(transpose(ds), k.columns(dims).high));
+        return std::tuple{job.dk ? add_weighted(dk, ds, q.columns(dk_dims)) : dk,
+                          job.dv ? add_weighted(dv, pairs.kept(p), dout.columns(dv_dims)) : dv};
       };
       return loop(pairs.visible_tiles(n), std::tuple{dk, dv}, step);
     };
@@ -92,7 +98,7 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::opt
       item.write("dk", shape.dim, written, dk_dims, dk * in.scale);
   };
   // Blocks go through a group's heads roughly in step, so only one head's queries need the cache.
-  const int query_bytes = 2 * (shape.dim + shape.v_dim) + (adds_dq ? 4 * shape.dim : 0);
+  const int query_bytes = token_bytes(shape) + (adds_dq ? 4 * shape.dim : 0);
   for_each_item(in, Side::keys, job.dk ? shape.dim : shape.v_dim, parts, {query_bytes, 1}, schedule,
                 work);
 }
@@ -111,21 +117,23 @@ void backward_by_queries(const BackwardClass &backward, Adding tables,
     const Range queries{sequence.first_token, m}, dq_dims = item.columns_of(dims);
     const Int kv_head = item.head / shape.group;
     const BackwardPairs pairs(in, sequence, item.head, Side::queries, m, item.share);
-    const HeadRows q(sequence.queries.of(in.Q, item.head), queries, dims, schedule);
-    const HeadRows dout(sequence.queries.of(in.dO, item.head), queries, v_dims, schedule);
+    const HeadRows q(in.q_terms, sequence, Side::queries, item.head, queries, dims, schedule);
+    const HeadRows dout(in.dout_terms, sequence, Side::queries, item.head, queries, v_dims,
+                        schedule);
 
     const auto step = [&](const Columns &keys, const Tile &dq) {
-      const HeadRows k(sequence.keys.of(in.K, kv_head), keys, dims, schedule);
+      const HeadRows k(in.k_terms, sequence, Side::keys, kv_head, keys, dims, schedule);
       const Tile s = q.dot_rows(k);
-      const Tile dp = dout.dot_rows({sequence.keys.of(in.V, kv_head), keys, v_dims, schedule});
+      const Tile dp =
+          dout.dot_rows({in.v_terms, sequence, Side::keys, kv_head, keys, v_dims, schedule});
       const Tile ds = pairs.gradients(keys, s, pairs.weights(keys, s), dp, tables);
-      return dot(ds, k.columns(dq_dims), dq);
+      return add_weighted(dq, ds, k.columns(dq_dims));
     };
     const Tile dq = loop(pairs.visible_tiles(n), zeros(m, dq_dims.size), step);
     item.write("dq", shape.dim, sequence.queries, dq_dims, dq * in.scale);
   };
-  for_each_item(in, Side::queries, shape.dim, parts, {2 * (shape.dim + shape.v_dim), shape.group},
-                schedule, work);
+  for_each_item(in, Side::queries, shape.dim, parts, {token_bytes(shape), shape.group}, schedule,
+                work);
 }
 
 } // namespace kiln::kernels

@@ -33,9 +33,10 @@ void backward_delta(const BackwardClass &backward, const Schedule &schedule) {
           return row_sums(load(O[b][h], rows, dims) * load(dO[b][h], rows, dims));
         };
         const auto add = [&](const Columns &dims, const Tile &sum) { return sum + over(dims); };
-        const Tile delta = shape.v_dim <= widest_piece
-                               ? over({0, shape.v_dim})
-                               : loop(tiles(shape.v_dim, 128), zeros(m, 1), add);
+        const Tile delta =
+            count_pieces(shape.v_dim, shape.dtype) == 1
+                ? over({0, shape.v_dim})
+                : loop(tiles(shape.v_dim, 256 / size_of(shape.dtype)), zeros(m, 1), add);
         const auto less_dlse = [&](Float x, Int q, Int) {
           return select(lse(b, h, q) == -INFINITY, 0, x - dlse(b, h, q));
         };

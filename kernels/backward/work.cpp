@@ -8,7 +8,8 @@ Range WorkItem::columns_of(const Range &dims) const {
   if (!share.piece)
     return dims;
   constexpr int panel = 64; // TMA stores no narrower part of a row.
-  const int width = padded(ceil_divide(dims.size, count_pieces(dims.size)), panel).size;
+  const int pieces = count_pieces(dims.size, in.backward.shape.dtype);
+  const int width = padded(ceil_divide(dims.size, pieces), panel).size;
   return {*share.piece * width, width};
 }
 
@@ -25,7 +26,8 @@ void WorkItem::write(const std::string &name, int dim, const Span &rows, const R
 void for_each_item(const BackwardInputs &in, Side side, int dim, const std::optional<Parts> &parts,
                    Batch::Traffic traffic, const Schedule &schedule,
                    const std::function<void(const WorkItem &)> &work) {
-  const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n"), pieces = count_pieces(dim);
+  const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
+  const int pieces = count_pieces(dim, in.backward.shape.dtype);
   if (!parts && pieces == 1)
     return in.batch.for_each_tile(side, m, traffic, schedule,
                                   [&](const Sequence &s, const Int &h) { work({in, s, h}); });

@@ -5,7 +5,7 @@
 namespace kiln::kernels {
 
 /// The keys and values of one work item, wherever they live (dense, packed or in pages) and in
-/// whatever format (16 bits, or e4m3 with a scale for each tile).
+/// whatever format (16 or 32 bits, or e4m3 with a scale for each tile).
 ///
 /// No tile is ever multiplied by its scale. The keys' scale joins the softmax's, and the
 /// accumulator is kept in the scale of the latest values, of which the loop carries the logarithm.
@@ -16,15 +16,15 @@ public:
       : v_dims(v_dims), head(queries.first_head / queries.in.shape.group), in_(queries.in),
         sequence_(queries.sequence), visible_(visible) {}
 
-  Tile keys(const Range &tokens, const Range &dims) const {
-    return read(in_.K, tokens, dims, holds_values() ? &visible_ : nullptr);
+  Terms keys(const Range &tokens, const Range &dims) const {
+    return read(in_.K, in_.k_terms, tokens, dims, holds_values() ? &visible_ : nullptr);
   }
-  Tile keys(const Range &tokens) const { return keys(tokens, in_.dims); }
+  Terms keys(const Range &tokens) const { return keys(tokens, in_.dims); }
   /// It takes the tokens' `keys`, which may hold their values. It also checks the pages, since the
   /// wait for their numbers is over by then.
-  Tile values(const Range &tokens, const Tile &keys) const {
-    return holds_values() ? slice(keys, 0, 0, tokens.size, v_dims.size)
-                          : read(in_.V, tokens, v_dims, &visible_);
+  Terms values(const Range &tokens, const Terms &keys) const {
+    return holds_values() ? Terms{slice(keys.high, 0, 0, tokens.size, v_dims.size)}
+                          : read(in_.V, in_.v_terms, tokens, v_dims, &visible_);
   }
 
   Float key_scale(const Range &tokens) const {
@@ -57,9 +57,12 @@ private:
   bool holds_values() const {
     return in_.shape.has_values_in_keys && v_dims.size == in_.shape.v_dim;
   }
-  Tile read(const Global &tensor, const Range &tokens, const Range &dims,
-            const Tiles *readers) const {
-    return cast(in_.batch.load_keys(tensor, sequence_, head, tokens, dims, readers), in_.operands);
+  Terms read(const Global &tensor, const TermsTensor &terms, const Range &tokens, const Range &dims,
+             const Tiles *readers) const {
+    if (in_.shape.terms != 0 && !in_.shape.has_few_queries)
+      return terms.load(sequence_.keys, head, tokens, dims);
+    const Tile tile = in_.batch.load_keys(tensor, sequence_, head, tokens, dims, readers);
+    return Terms::of(cast(tile, in_.operands), in_.shape.terms);
   }
 
   const ForwardInputs &in_;

@@ -16,13 +16,13 @@ Attended flash_attention(const ShapeClass &shape, const QueryTile &q, const Tile
   // The state is computed in its order, so `largest` is done with the scores before the softmax.
   const auto step = [&](const Columns &keys, Tile largest, Tile acc, OnlineSoftmax softmax,
                         Float log_scale) {
-    const Tile k = cache.keys(keys);
+    const Terms k = cache.keys(keys);
     const auto [s, scale] = pairs.scores(keys, q.times(k, cache, keys), cache.score_scale(keys));
     const auto [p, rescale] = softmax.step(s, scale);
     const Float next = cache.log_value_scale(keys, log_scale);
     acc = acc * cache.convert(rescale, log_scale, next);
     return std::tuple{raise_to_scores(shape, largest, s, scale),
-                      dot(pairs.kept(keys, p), cache.values(keys, k), acc), softmax, next};
+                      add_weighted(acc, pairs.kept(keys, p), cache.values(keys, k)), softmax, next};
   };
   const std::tuple start{zeros(q.rows, 1) - INFINITY, zeros(q.rows, cache.v_dims.size),
                          OnlineSoftmax(q.rows), Float(0)};
@@ -82,7 +82,8 @@ void prefill(const Variant &variant, const ShapeClass &shape, const Schedule &sc
     store(sequence.queries.of(in.O, h), sequence.first_token, 0,
           attended.acc * (factor * attended.gain));
   };
-  in.batch.for_each_tile(Side::queries, m, {2 * (shape.dim + shape.v_dim), shape.group}, schedule,
+  in.batch.for_each_tile(Side::queries, m,
+                         {size_of(shape.dtype) * (shape.dim + shape.v_dim), shape.group}, schedule,
                          work);
 }
 

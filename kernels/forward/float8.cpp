@@ -44,13 +44,13 @@ void attention_float8(const Variant &variant, const ShapeClass &shape, const Sch
     const Tiles visible = queries.visible_keys(variant.mask, n);
     const Cache cache(queries, visible, {0, shape.v_dim});
     const ForwardPairs pairs(queries, variant.score);
-    const Tile q = queries.load(m, in.dims);
+    const Terms q = queries.load(m, in.dims);
     const Tile q_scales =
         tabulate(rows, [&](Int row) { return in.q_scales(b, h, row) * in.scale; });
 
     const auto step = [&](const Columns &keys, const Tile &largest, const Tile &low,
                           const Tile &high, OnlineSoftmax softmax, const Float &log_scale) {
-      const Tile products = dot(q, transpose(cache.keys(keys)));
+      const Tile products = dot_rows(q, cache.keys(keys), Side::queries);
       const auto [s, scales] = pairs.scores(keys, products, q_scales * cache.key_scale(keys));
       const auto [p, rescale] = softmax.step(s, scales, boost);
       const Float next = cache.log_value_scale(keys, log_scale);

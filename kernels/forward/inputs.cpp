@@ -35,17 +35,23 @@ ForwardInputs::normalize(const OnlineSoftmax::Totals &totals,
   return {map(share, totals.lse, sink) / totals.sum, map(merged_lse, totals.lse, sink)};
 }
 
-Tile Queries::load(int m, const Range &dims) const {
+Terms Queries::load(int m, const Range &dims) const {
   const Span &span = sequence.queries;
-  if (rows.heads == 1)
-    return cast(kiln::load(span.of(in.Q, first_head), {sequence.first_token, m}, dims),
-                in.operands);
-  const auto find = [&](const Int &row) {
-    return in.Q[span.batch][span.first + token(row)].rows(head(row), Int(exists(row)) * rows.heads);
+  const auto read = [&](const Global &tensor) {
+    if (rows.heads == 1)
+      return kiln::load(span.of(tensor, first_head), {sequence.first_token, m}, dims);
+    const auto find = [&](const Int &row) {
+      return tensor[span.batch][span.first + token(row)].rows(head(row),
+                                                              Int(exists(row)) * rows.heads);
+    };
+    return rows.tokens == 1 ? kiln::load(find(0), {0, m}, dims)
+                            : load_runs(find, {0, m}, std::gcd(rows.heads, m), dims);
   };
-  return cast(rows.tokens == 1 ? kiln::load(find(0), {0, m}, dims)
-                               : load_runs(find, {0, m}, std::gcd(rows.heads, m), dims),
-              in.operands);
+  Terms terms = in.q_terms.load(
+      read, span, m, [this](const Int &row) { return std::pair{head(row), token(row)}; });
+  if (in.shape.widens_queries)
+    terms.high = cast(terms.high, in.operands);
+  return terms;
 }
 
 Tiles Queries::visible_keys(const Mask &mask, int width,

@@ -4,6 +4,7 @@
 
 #include "kernels/dropout.h"
 #include "kernels/forward/kernels.h"
+#include "kernels/terms.h"
 
 namespace kiln::kernels {
 
@@ -30,8 +31,10 @@ struct ForwardInputs {
                           const std::function<Int(const Int &row)> &head) const;
 
   const ShapeClass &shape;
-  DType operands; ///< What the tensor cores multiply.
+  DType operands; ///< What the tensor cores multiply, or if that is f32, the terms of it.
   Global Q, K, V, O, LSE;
+  TermsTensor q_terms{Q, "q", shape.dim, shape.terms}, k_terms{K, "k", shape.dim, shape.terms},
+      v_terms{V, "v", shape.v_dim, shape.terms};
   Range dims; ///< The columns of Q and K, padded with zeros to the depth of an MMA.
   Scalar<float> scale{"softmax_scale"};
   Table<float, 1> sinks{"softmax_sinks"};
@@ -49,7 +52,7 @@ struct Queries {
   }
 
   /// Loads some of their columns, as a tile of `m` rows.
-  Tile load(int m, const Range &dims) const;
+  Terms load(int m, const Range &dims) const;
   /// The tiles of keys that they see. `within` limits the keys to a range [first, end).
   Tiles visible_keys(const Mask &mask, int width,
                      const std::optional<std::pair<Int, Int>> &within = {}) const;

@@ -2,7 +2,8 @@
 
 // The kernels of the forward pass. Each function traces one. Their parameters are "q", "k", "v",
 // "out", "lse" and "max_scores" (both as [batch, heads, q_len, 1]), "softmax_scale",
-// "softmax_sinks", "q_scales", "k_scales" and "v_scales", and those of TracedDropout and Batch.
+// "softmax_sinks", "q_scales", "k_scales" and "v_scales", and those of TracedDropout, Batch and
+// TermsTensor.
 
 #include "kernels/batch.h"
 #include "kernels/tiling.h"
@@ -50,6 +51,9 @@ struct ShapeClass {
   bool writes_max_scores = false;
   /// Whether each query has a list of keys: see kernels/sparse/. Such a call counts as a decode.
   bool has_indices = false;
+  /// How many terms f32 inputs become: see terms.h. With few queries, the kernel makes those of the
+  /// keys and values itself, since a pass over a whole cache would cost more than the call.
+  int terms = 0;
 
   auto operator<=>(const ShapeClass &) const = default;
 };

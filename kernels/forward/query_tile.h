@@ -12,17 +12,17 @@ public:
         whole_(queries.load(rows, queries.in.dims)) {}
 
   /// Their products with `k`, which is the cache's tile of these `keys`.
-  Tile times(const Tile &k, const Cache &cache, const Range &keys) const {
+  Tile times(const Terms &k, const Cache &cache, const Range &keys) const {
     const ForwardInputs &in = queries_.in;
     const auto add_columns = [&](const Columns &dims, const Tile &sum) {
-      return dot(queries_.load(rows, dims), transpose(cache.keys(keys, dims)), sum);
+      return dot_rows(queries_.load(rows, dims), cache.keys(keys, dims), Side::queries, sum);
     };
     const auto scale_of = [&](Int row) {
       return in.q_scales(queries_.sequence.b, queries_.head(row), queries_.token(row));
     };
     const Tile products =
         step_ ? loop(tiles(in.dims.size, *step_), zeros(rows, keys.size), add_columns)
-              : dot(whole_, transpose(k));
+              : dot_rows(whole_, k, Side::queries);
     return in.shape.widens_queries ? products * tabulate({0, rows}, scale_of) : products;
   }
 
@@ -32,7 +32,7 @@ private:
   const Queries &queries_;
   /// Where shared memory cannot keep whole rows, each product loads this many columns at a time.
   std::optional<int> step_;
-  Tile whole_;
+  Terms whole_;
 };
 
 } // namespace kiln::kernels

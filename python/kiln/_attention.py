@@ -72,8 +72,9 @@ def attention(
     """softmax(mask(score(scale * q k^T))) v, differentiable, with the functions traced anew.
 
     Args:
-        q, k, v: [batch, heads, length, dim], in float16 or bfloat16. The heads of `k` and `v` may
-            be any divisor of those of `q`. `k` and `v`, or all three, may be float8_e4m3fn.
+        q, k, v: [batch, heads, length, dim], in float16, bfloat16 or float32. The heads of `k` and
+            `v` may be any divisor of those of `q`. `k` and `v`, or all three, may be
+            float8_e4m3fn. float32 follows PyTorch's TF32 switch for matrix products.
         mask: `mask(b, h, q_idx, kv_idx)` is true where a pair is visible.
         score: `score(s, b, h, q_idx, kv_idx)` is the new score. Either function may also take the
             keywords `q_len`, `kv_len` and `q_pos`, which is `q_idx + kv_len - q_len`.

@@ -73,7 +73,7 @@ class kiln_call(c.Structure):
         ("q_scales", c.POINTER(kiln_tensor)), ("k_scales", c.POINTER(kiln_tensor)),
         ("v_scales", c.POINTER(kiln_tensor)), ("dropout_seed_tensor", c.POINTER(kiln_tensor)),
         ("has_dropout_seed", c.c_int64), ("max_scores", c.POINTER(kiln_tensor)),
-        ("indices", c.POINTER(kiln_tensor)),)
+        ("indices", c.POINTER(kiln_tensor)), ("allow_tf32", c.c_int64),)
 
 class kiln_append_call(c.Structure):
     _fields_ = (("size", c.c_size_t), ("stream", c.c_void_p), ("new_k", c.POINTER(kiln_tensor)),

@@ -29,6 +29,11 @@ _DL_TYPES = {
 _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 
+def allows_tf32() -> bool:
+    """Each of PyTorch's ways to turn TF32 on for matrix products shows here."""
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
 def stream_of(device_index: int) -> int | None:
     return None if device_index < 0 else _raw_stream(device_index)  # type: ignore[misc]
 
@@ -102,9 +107,11 @@ class Call:
         serving: Serving = (),
         kind: str = "attention",
     ) -> None:
-        self._device = tensors["q"].device  # type: ignore[union-attr]
+        q: Any = tensors["q"]
+        self._device = q.device
         self.handle = variant.kernels.handle(kind, deterministic, *serving[TENSOR_COUNT:])
         self.struct = c.kiln_call(attention=self.handle.value if kind == "attention" else None)
+        self.struct.allow_tf32 = q.dtype is torch.float32 and allows_tf32()
         self.tensors = fill(self.struct, tensors | named_tensors(serving))
         self.tables = [_describe("a captured tensor", table, self._device) for table in tables]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ._c_api import kiln_prefix
-from ._call import Call, Options, Variant, fill, stream_of
+from ._call import Call, Options, Variant, allows_tf32, fill, stream_of
 from ._layout import (
     ALIGNMENT,
     as_out,
@@ -35,6 +35,7 @@ _WORKSPACE_ALIGNMENT = 256
 
 _forward = lib.kiln_forward
 _empty_strided = torch.empty_strided
+_FLOAT32 = torch.float32
 
 
 @functools.lru_cache(maxsize=256)
@@ -113,6 +114,8 @@ def forward(
         q.shape, q.stride(), k.shape, k.stride(), v.shape, v.stride(), keep_lse,
         dtype, k.dtype, v.dtype, device, k.device, v.device,
     )  # fmt: skip
+    if dtype is _FLOAT32:
+        layout += (allows_tf32(),)
     for x in tables:
         layout += (x.shape, x.stride(), x.dtype, x.device)
     others = tables

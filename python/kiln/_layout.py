@@ -27,10 +27,10 @@ def check_rows(**tensors: Any) -> None:
             raise ArgumentError(
                 f"{name} must be [batch, heads, length, dim], but its shape is {list(x.shape)}"
             )
-        if x.dtype not in (torch.float16, torch.bfloat16, E4M3):
+        if x.dtype not in (torch.float16, torch.bfloat16, torch.float32, E4M3):
             raise ArgumentError(
-                f"{name} is {x.dtype}, but Kiln computes in float16, bfloat16 and float8_e4m3fn; "
-                "cast it with .to(torch.bfloat16) or .half(), or call under torch.autocast"
+                f"{name} is {x.dtype}, but Kiln computes in float32, float16, bfloat16 and "
+                "float8_e4m3fn; cast it with .float() or .to(torch.bfloat16)"
             )
         if x.dtype == E4M3 and x.shape[3] % ALIGNMENT:
             raise ArgumentError(
@@ -49,11 +49,16 @@ def check_inputs(q: Tensor, k: Tensor, v: Tensor) -> None:
         raise ArgumentError(f"q and k must have one head dim, not {q.shape[3]} and {k.shape[3]}")
 
 
+def _padding_of(x: Tensor) -> int:
+    """The columns that its head dim lacks."""
+    return -x.shape[3] % (ALIGNMENT if x.dtype == E4M3 else 8)
+
+
 def is_readable(x: Tensor) -> bool:
-    *outer, (dim, last_stride) = zip(x.shape, x.stride(), strict=True)
+    *outer, (_, last_stride) = zip(x.shape, x.stride(), strict=True)
     multiple = ALIGNMENT // x.element_size()
-    return x.numel() == 0 == dim % multiple or (
-        dim % multiple == x.data_ptr() % ALIGNMENT == 0
+    return x.numel() == 0 == _padding_of(x) or (
+        _padding_of(x) == x.data_ptr() % ALIGNMENT == 0
         and last_stride == 1
         and all(size == 1 or stride % multiple == 0 for size, stride in outer)
     )
@@ -80,7 +85,7 @@ def readable(x: Tensor) -> Tensor:
     if is_readable(x):
         return x
     dim = x.shape[3]
-    copy = empty_rows_like(x, dim + -dim % (ALIGNMENT // x.element_size()))
+    copy = empty_rows_like(x, dim + _padding_of(x))
     copy[..., :dim] = x
     copy[..., dim:] = 0
     return copy

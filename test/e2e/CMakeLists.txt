@@ -23,7 +23,7 @@ add_executable(e2e_test
   dropout_seed_test.cpp hidden_blocks_test.cpp large_scores_test.cpp stray_reads_test.cpp
   backward_parts_test.cpp explain_test.cpp large_masks_test.cpp planners_test.cpp
   tile_effects_test.cpp tile_products_test.cpp tile_shapes_test.cpp tile_values_test.cpp
-  max_scores_test.cpp
+  float32_test.cpp max_scores_test.cpp
   example_kernels_test.cpp fuzz_test.cpp pipelining_test.cpp tutorial.h)
 target_include_directories(e2e_test PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(e2e_test PRIVATE e2e_harness)

@@ -50,8 +50,8 @@ TEST_F(Errors, MismatchedShapes) {
 }
 
 TEST_F(Errors, MismatchedDtypes) {
-  EXPECT_THAT(calling_with([](auto &x) { x.q = as(DType::f32, x.q); }),
-              throws(argument, "'q'", "f16 or bf16", "f32"));
+  EXPECT_THAT(calling_with([](auto &x) { x.q = as(DType::f64, x.q); }),
+              throws(argument, "'q'", "f16, bf16 or f32", "f64"));
   EXPECT_THAT(calling_with([](auto &x) { x.v = as(DType::f16, x.v); }),
               throws(argument, "'v'", "bf16", "it is f16"));
   EXPECT_THAT(calling_with([](auto &x) { x.lse = as(DType::bf16, *x.lse); }),

@@ -133,7 +133,8 @@ TEST_F(Quantize, NamesWhatIsWrong) {
   EXPECT_THAT([&] { quantize({x, out, scales}); },
               throws(ErrorKind::argument, "'scales'", "[1, 2, 3]"));
   EXPECT_THAT([&] { quantize({x, x, scales}); }, throws(ErrorKind::argument, "'out' must be e4m3"));
-  EXPECT_THAT([&] { quantize({out, out, scales}); }, throws(ErrorKind::argument, "f16 or bf16"));
+  EXPECT_THAT([&] { quantize({out, out, scales}); },
+              throws(ErrorKind::argument, "f16, bf16 or f32"));
 }
 
 } // namespace

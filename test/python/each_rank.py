@@ -229,7 +229,7 @@ def test_every_rank_names_a_disagreement(attend, usual, odd, message):
         ({"q": randn(1, 4, 7, 16)}, kiln.ArgumentError, "the length of q must be even"),
         ({"q": randn(1, 3, 8, 16)}, kiln.ArgumentError, "a divisor of its heads"),
         ({"k": randn(1, 2, 6, 16)}, kiln.ArgumentError, "k and v must have one length"),
-        ({"k": randn(1, 2, 8, 16).half()}, kiln.ArgumentError, "must all be float16 or all"),
+        ({"k": randn(1, 2, 8, 16).half()}, kiln.ArgumentError, "must all be float16, all"),
         ({"k": randn(1, 2, 8, 16).to("meta")}, kiln.ArgumentError, "k is on meta"),
         ({"q": randn(1, 4, 8, 16).to("meta")}, kiln.ArgumentError, "cannot send a tensor on meta"),
         ({"scale": "1"}, kiln.ArgumentError, "scale must be a number"),

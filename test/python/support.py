@@ -76,10 +76,14 @@ def plain(q, k, v, *, mask=None, score=None, scale=None, sinks=None, keep=None, 
     return (out, lse) if return_lse else out
 
 
-def assert_accurate(actual: Tensor, exact: Tensor, rounded: Tensor, factor: int = 2) -> None:
-    """The error is at most `factor` times that of `rounded`, plus one unit of 16-bit rounding."""
+def assert_accurate(
+    actual: Tensor, exact: Tensor, rounded: Tensor, factor: int = 2, is_float32: bool = False
+) -> None:
+    """The error is at most `factor` times that of `rounded`, plus one unit of the inputs' rounding,
+    which have 16 bits unless `is_float32`."""
     assert actual.shape == exact.shape
-    unit = torch.finfo(torch.float16 if actual.dtype == torch.float16 else torch.bfloat16).eps
+    half = torch.float16 if actual.dtype == torch.float16 else torch.bfloat16
+    unit = torch.finfo(torch.float32 if is_float32 else half).eps
     allowed = factor * (rounded - exact).abs().max() + unit / 2 * exact.abs().max()
     error = (actual - exact).abs().max()
     assert error <= allowed, f"error {error:g} > {allowed:g} in a tensor of {list(exact.shape)}"
@@ -93,7 +97,8 @@ def check(attend: Callable, reference: Callable, qkv: Sequence[Tensor], learned=
     results = [r if isinstance(r, tuple) else (r,) for r in results]
     actual, exact, _ = results
     assert actual[0].dtype == qkv[0].dtype
-    assert_accurate(*(r[0] for r in results))
+    is_float32 = qkv[0].dtype == torch.float32
+    assert_accurate(*(r[0] for r in results), is_float32=is_float32)
     if len(actual) > 1:
         assert actual[1].dtype == torch.float32
         torch.testing.assert_close(actual[1].double(), exact[1].double(), atol=1e-3, rtol=1e-6)
@@ -104,7 +109,7 @@ def check(attend: Callable, reference: Callable, qkv: Sequence[Tensor], learned=
             for r in results
         ]
         for three in zip(*gradients, strict=True):
-            assert_accurate(*three, factor=3)
+            assert_accurate(*three, factor=3, is_float32=is_float32)
 
 
 def check_attention(qkv: Sequence[Tensor], learned=(), **options) -> None:

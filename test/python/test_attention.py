@@ -208,7 +208,7 @@ def test_a_prepared_variant_can_be_copied_and_pickled():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda q, k: {"q": q.float()}, r"q is torch.float32.*\.to\(torch.bfloat16\)"),
+        (lambda q, k: {"q": q.double()}, r"q is torch.float64.*\.to\(torch.bfloat16\)"),
         (lambda q, k: {"k": k.half()}, "'k' must be bf16"),
         (lambda q, k: {"q": q[0]}, r"q must be \[batch, heads, length, dim\]"),
         (lambda q, k: {"k": k[..., :13]}, "one head dim, not 16 and 13"),

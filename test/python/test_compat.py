@@ -242,6 +242,6 @@ def test_grouped_heads_must_be_enabled(attend):
 
 
 @pytest.mark.parametrize("attend", [SDPA, FLEX, flash])
-def test_float32_is_refused_with_the_cast(attend):
+def test_float64_is_refused_with_the_cast(attend):
     with pytest.raises(kiln.ArgumentError, match=r"\.to\(torch\.bfloat16\)"):
-        attend(*inputs(dtype=torch.float32))
+        attend(*inputs(dtype=torch.float64))

@@ -92,7 +92,7 @@ def test_a_subclass_that_only_watches_functions_goes_to_kiln():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: imported_early(*inputs(dtype=torch.float32)),
+        lambda: imported_early(*inputs(dtype=torch.float64)),
         lambda: imported_early(*inputs(4, 4, dim=520, grad=True)),
         lambda: imported_early(*inputs(4, 4, dim=640)),
         lambda: torch.func.grad(lambda *x: imported_early(*x).sum())(*inputs()),
@@ -158,7 +158,7 @@ def test_blocks_may_end_in_any_order():
             imported_early(*inputs())
 
 
-def test_autocast_brings_float32_calls_to_kiln():
+def test_autocast_casts_float32_calls():
     qkv = inputs(dtype=torch.float32)
     expected = compat.scaled_dot_product_attention(*(x.bfloat16() for x in qkv))
     with replace_sdpa(), torch.autocast(DEVICE, torch.bfloat16), counting(on_kiln=2):

@@ -95,7 +95,8 @@ AttentionArguments attention_arguments(const Problem &problem, const Placed &pla
                         .page_table = tensor_if(paged, "page_table")},
           .scales = {scales_of("q"), scales_of("k"), scales_of("v")},
           .max_scores = tensor_if(problem.max_scores, "max_scores"),
-          .indices = tensor_if(problem.top != 0, "indices")};
+          .indices = tensor_if(problem.top != 0, "indices"),
+          .allow_tf32 = problem.tf32};
 }
 
 } // namespace kiln::cli

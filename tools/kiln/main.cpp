@@ -12,7 +12,7 @@ namespace {
 
 const CLI::Validator extent = CLI::Range(0, 1 << 30).description("");
 const CLI::Validator positive = CLI::Range(1, 1 << 30).description("");
-const CLI::Validator dtype = CLI::IsMember({"f16", "bf16", "e4m3"});
+const CLI::Validator dtype = CLI::IsMember({"f16", "bf16", "f32", "e4m3"});
 const CLI::Validator target = CLI::IsMember({"sm80", "sm86", "sm90", "sm100"});
 
 /// Adds an option that is checked, and whose default the help shows.
@@ -107,6 +107,7 @@ void add_attention_options(CLI::App &command, Problem &problem, int64_t &length)
   command.add_option("--dropout", problem.dropout, "The probability of dropping a weight");
   command.add_flag("--no-lse", problem.no_lse, "Do not write the LSE");
   command.add_flag("--max-scores", problem.max_scores, "Also write each row's largest score");
+  command.add_flag("--tf32", problem.tf32, "Multiply only 11 bits of f32 inputs");
   add_serving_options(command, problem);
   add_backward_options(command, problem);
 }
@@ -124,10 +125,11 @@ void add_kernel_options(CLI::App &command, Problem &problem, int64_t &length) {
   // Not with `excludes`, which would repeat itself on each line of the help.
   command.callback([&command, gemm] {
     for (const char *name :
-         {"--variant",  "--bind",   "--mask",      "--score",    "--length",     "--q-len",
-          "--k-len",    "--batch",  "--heads",     "--kv-heads", "--dim",        "--v-dim",
-          "--scale",    "--sinks",  "--dropout",   "--no-lse",   "--specialize", "--backward",
-          "--kv-dtype", "--packed", "--page-size", "--splits",   "--max-scores", "--top"})
+         {"--variant",   "--bind",       "--mask",       "--score",    "--length",
+          "--q-len",     "--k-len",      "--batch",      "--heads",    "--kv-heads",
+          "--dim",       "--v-dim",      "--scale",      "--sinks",    "--dropout",
+          "--no-lse",    "--specialize", "--backward",   "--kv-dtype", "--packed",
+          "--page-size", "--splits",     "--max-scores", "--top",      "--tf32"})
       if (*gemm && command.count(name) > 0)
         throw CLI::ExcludesError("--gemm", name);
   });

@@ -28,6 +28,7 @@ struct Problem {
   std::optional<float> scale;
   bool no_lse = false;
   bool max_scores = false;
+  bool tf32 = false;
   std::string variant;  ///< The path of a saved one.
   std::string exported; ///< The path of an exported file, to run in place of compiling.
   std::vector<std::string> bindings;

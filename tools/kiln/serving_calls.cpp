@@ -24,8 +24,7 @@ void make_serving_calls(const ExampleCall &call, const Cascade &cascade,
 
   std::optional<Rotary> rotary;
   if (!options.rotary.empty()) {
-    const Tensor angles =
-        empty(options.rotary == "f32" ? DType::f32 : dtype_named(options.rotary), {1, 1});
+    const Tensor angles = empty(dtype_named(options.rotary), {1, 1});
     rotary = Rotary{angles, angles, options.interleaved};
     rotate_queries({tokens(given.q), tokens(given.q), *rotary, sequences});
   }

@@ -20,9 +20,12 @@ using Fill = std::function<float(int64_t)>;
 /// For an output, so that what a kernel fails to write shows.
 inline float poison(int64_t) { return NAN; }
 
-/// One of f16, bf16 and e4m3.
+/// One of f16, bf16, f32 and e4m3.
 inline DType dtype_named(std::string_view name) {
-  return name == "f16" ? DType::f16 : name == "e4m3" ? DType::e4m3 : DType::bf16;
+  for (const DType dtype : {DType::f16, DType::f32, DType::e4m3})
+    if (name == name_of(dtype))
+      return dtype;
+  return DType::bf16;
 }
 
 /// A problem's scalars and tensors, in one place.

@@ -42,8 +42,8 @@ def checked_shards(ranks: Ranks, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tenso
     ranks.carrier(q.device)
     if q.dtype == E4M3 or not q.dtype == k.dtype == v.dtype:
         raise ArgumentError(
-            f"q, k and v must all be float16 or all bfloat16, not {q.dtype}, {k.dtype} and "
-            f"{v.dtype}; cast them"
+            f"q, k and v must all be float16, all bfloat16 or all float32, not {q.dtype}, "
+            f"{k.dtype} and {v.dtype}; cast them"
         )
     kv_heads = k.shape[1]
     if (

@@ -21,7 +21,7 @@ from .._tables import unexpanded
 from . import compiling, state
 
 DEVICE_TYPES = {"cuda"}  # Tests add "cpu", so that the emulator stands in for a GPU.
-_DTYPES = (torch.float16, torch.bfloat16)
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _LARGEST_DIMS, _LARGEST_DIMS_WITH_GRADIENT = (576, 512), (512, 512)
 
 Work = Callable[[], Any]

@@ -1,0 +1,115 @@
+#include "kernels/terms.h"
+
+#include "kernels/tiling.h"
+
+namespace kiln::kernels {
+namespace {
+
+Tile largest_magnitudes(const Tile &tile) {
+  return row_maxima(map([](Float x) { return abs(x); }, tile));
+}
+
+/// The rows' units, as exponents. They are finite whatever a row holds, so that the unit of a
+/// hidden token spoils nothing.
+Tile exponents_for(const Tile &largest) {
+  return map([](Float x) { return clamp(floor(log2(x)) - 14, -126, 113); }, largest);
+}
+
+Terms split_by(const Tile &exponents, const Tile &tile, int count) {
+  const Tile scaled = tile * map([](Float e) { return exp2(-e); }, exponents);
+  const Tile high = cast(scaled, DType::f16);
+  const Tile units = map([](Float e) { return exp2(e); }, exponents);
+  return {high, count == 1 ? std::nullopt : std::optional(cast(scaled - high, DType::f16)), units,
+          [units](int) { return transpose(units); }};
+}
+
+} // namespace
+
+Terms Terms::of(const Tile &tile, int count) {
+  return count == 0 ? Terms{tile} : split_by(exponents_for(largest_magnitudes(tile)), tile, count);
+}
+
+// The tensor cores cut their sums toward zero. So the small products go first, and a long sum is
+// kept apart from them.
+
+Tile dot_rows(const Terms &a, const Terms &b, Side side, const std::optional<Tile> &addend,
+              Where where) {
+  const auto product = [&](const Tile &x, const Tile &y, const std::optional<Tile> &sum) {
+    return sum ? dot(x, transpose(y, where), *sum, where) : dot(x, transpose(y, where), where);
+  };
+  if (!a.units)
+    return product(a.high, b.high, addend);
+  std::optional<Tile> small;
+  if (a.low)
+    for (const Side lower : {Side::queries, Side::keys})
+      small = lower == side ? product(*a.low, b.high, small) : product(a.high, *b.low, small);
+  const Tile scaled = product(a.high, b.high, small) * (*a.units * b.units_across(a.high.rows()));
+  return addend ? *addend + scaled : scaled;
+}
+
+Tile add_weighted(const Tile &sum, const Tile &weights, const Terms &rows, Where where) {
+  if (!rows.units)
+    return dot(weights, rows.high, sum, where);
+  // The rows' units vary along the sum, so they join the weights.
+  const Terms w = Terms::of(weights * rows.units_across(weights.rows()), rows.low ? 2 : 1);
+  if (!rows.low)
+    return sum + dot(w.high, rows.high, where) * *w.units;
+  const Tile small = dot(w.high, *rows.low, dot(*w.low, rows.high, where), where);
+  return sum + dot(w.high, rows.high, small, where) * *w.units;
+}
+
+TermsTensor::TermsTensor(const Global &tensor, const std::string &name, int dim, int count)
+    : count_(count), high_(count == 0 ? tensor : Global(name + "_high", DType::f16, by_heads(dim))),
+      low_(name + "_low", DType::f16, by_heads(dim)), units_(name + "_units") {}
+
+Terms TermsTensor::load(const Span &span, const Int &head, const Range &tokens, const Range &dims,
+                        Where where) const {
+  return load([&](const Global &x) { return kiln::load(span.of(x, head), tokens, dims, where); },
+              span, tokens.size,
+              [=](const Int &row) { return std::pair{head, tokens.first + row}; });
+}
+
+Terms TermsTensor::load(const std::function<Tile(const Global &)> &read, const Span &span, int rows,
+                        const std::function<std::pair<Int, Int>(const Int &)> &place) const {
+  if (count_ == 0)
+    return {read(high_)};
+  // Past the end, the terms load as zeros, and the unit may be another sequence's.
+  const auto unit = [=, units = units_](const Int &row) {
+    const auto [head, token] = place(row);
+    return select(token < span.length, units(span.batch, head, span.first + token, 0), 1);
+  };
+  const auto across = [=](int others) {
+    return tabulate({0, others}, {0, rows}, [&](Int, Int column) { return unit(column); });
+  };
+  return {read(high_), count_ == 1 ? std::nullopt : std::optional(read(low_)),
+          tabulate({0, rows}, unit), across};
+}
+
+void write_terms(int count) {
+  const Global X("terms_source", DType::f32, by_heads(dynamic)),
+      Units("terms_units", DType::f32, by_heads(1));
+  const Global High("terms_high", DType::f16, by_heads(dynamic)),
+      Low("terms_low", DType::f16, by_heads(dynamic));
+
+  constexpr int m = 64, n = 64;
+  work_loop({X.extent(1), ceil_divide(X.extent(2), m), X.extent(0)}, 1,
+            [&](Int h, Int tile, Int b) {
+              const Range rows{tile * m, m};
+              const auto raise = [&](const Columns &dims, const Tile &largest) {
+                return map([](Float x, Float y) { return max(x, y); }, largest,
+                           largest_magnitudes(load(X[b][h], rows, dims)));
+              };
+              const Tile exponents = exponents_for(loop(tiles(X.extent(3), n), zeros(m, 1), raise));
+              // The rows are still in the L2 cache.
+              const auto write = [&](const Columns &dims, const Tile &) {
+                const Terms terms = split_by(exponents, load(X[b][h], rows, dims), count);
+                store(High[b][h], rows.first, dims.first, terms.high);
+                if (terms.low)
+                  store(Low[b][h], rows.first, dims.first, *terms.low);
+                return *terms.units;
+              };
+              store(Units[b][h], rows.first, 0, loop(tiles(X.extent(3), n), zeros(m, 1), write));
+            });
+}
+
+} // namespace kiln::kernels

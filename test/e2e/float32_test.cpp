@@ -1,0 +1,126 @@
+// The accuracy rule holds f32 calls to the errors of plain f32 arithmetic.
+
+#include "gradients.h"
+#include "serving_call.h"
+
+#include <filesystem>
+#include <unistd.h>
+
+namespace kiln::test {
+namespace {
+
+testing::AssertionResult is_right_both_ways(const Attention &attention, Call &call,
+                                            const std::vector<Binding> &bindings = {}) {
+  if (const auto forward = call.is_right(attention, bindings); !forward)
+    return forward;
+  return Gradients(call).are_right(attention, bindings);
+}
+
+class Float32HeadDims : public testing::TestWithParam<std::pair<int, int>> {};
+
+TEST_P(Float32HeadDims, ForwardAndBackward) {
+  const auto [dim, v_dim] = GetParam();
+  Call call({.heads = dim < 64 ? 2 : 1,
+             .kv_heads = 1,
+             .q_len = 70,
+             .k_len = dim > 128 ? 70 : 131,
+             .dim = dim,
+             .v_dim = v_dim,
+             .dtype = DType::f32,
+             .layout = Layout::padded});
+  EXPECT_TRUE(is_right_both_ways(Attention({masks::causal()}), call));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Float32HeadDims,
+                         testing::Values(std::pair{24, 64}, std::pair{128, 72},
+                                         std::pair{264, 136}));
+
+TEST(Float32, EachTokenHasItsOwnRange) {
+  // Far beyond what f16 holds. The last token is hidden, and far larger than all the others.
+  Call call({.q_len = 70, .dim = 24, .v_dim = 64, .dtype = DType::f32});
+  const auto scale = [&](const Tensor &tensor, double factor, double last) {
+    call.memory.refill(tensor, [=, normal = call.memory.normal()](const Dims &i) {
+      return normal(i) * (i[2] == 69 ? last : factor / (1 + i[2] % 3));
+    });
+  };
+  scale(call.arguments.q, 1e-12, 1e-12);
+  scale(call.arguments.k, 1e12, 1e30);
+  scale(call.arguments.v, 1e9, 1e30);
+  const Attention attention({.mask = [](Position p) { return p.k < 69; }});
+  EXPECT_TRUE(call.is_right(attention));
+  Gradients gradients(call);
+  scale(gradients.arguments.dout, 1e-20, 0);
+  EXPECT_TRUE(gradients.are_right(attention));
+}
+
+TEST(Float32, ASoftCapALearnedBiasDropoutAndSinks) {
+  const Table<float, 2> bias("bias");
+  Call call({.heads = 4, .kv_heads = 4, .q_len = 70, .dim = 16, .dtype = DType::f32});
+  call.add_sinks();
+  call.add_max_scores();
+  call.arguments.dropout = {.probability = 0.25F, .seed = 1};
+  const std::vector<Binding> tables{
+      bias = call.memory.input(DType::f32, {4, 9}, call.memory.normal())};
+  const Attention attention(
+      {masks::causal(), chain(scores::soft_cap(3), scores::relative_bias(bias, 4))});
+  EXPECT_TRUE(call.is_right(attention, tables));
+  Gradients gradients(call, tables);
+  gradients.add_dlse();
+  EXPECT_TRUE(gradients.are_right(attention, tables));
+}
+
+TEST(Float32, EveryKernelRoundsAHugeScoreAlike) {
+  Call call({.q_len = 70, .dim = 24, .v_dim = 64, .dtype = DType::f32});
+  call.arguments.scale = 1e9F;
+  const Attention attention;
+  Gradients gradients(call);
+  gradients.compute(attention);
+  EXPECT_TRUE(gradients.accuracy({}, {}).gradients["dv"].passed());
+}
+
+TEST(Float32, APackedBatchBesideRowsOfNaN) {
+  ServingCall call({.q_lens = {300, 0, 41},
+                    .k_lens = {70, 3, 50},
+                    .heads = 1,
+                    .kv_heads = 1,
+                    .dim = 16,
+                    .dtype = DType::f32});
+  EXPECT_TRUE(is_right_both_ways(Attention({masks::causal()}), call));
+}
+
+TEST(Float32, AServingStepInPages) {
+  Batch batch{.q_lens = {1, 0, 40},
+              .k_lens = {600, 5, 70},
+              .keys = Keys::paged,
+              .dim = 16,
+              .dtype = DType::f32};
+  EXPECT_TRUE(serves(Attention({masks::causal()}), batch));
+  batch.kv_dtype = DType::e4m3;
+  batch.scaling = Scaling::per_block;
+  EXPECT_TRUE(serves(Attention({masks::causal()}, {.batch_invariant = true}), batch));
+}
+
+TEST(Float32, Tf32IsUsedOnlyIfAllowed) {
+  Call call({.q_len = 70, .dim = 16, .dtype = DType::f32});
+  call.arguments.allow_tf32 = true;
+  EXPECT_TRUE(is_right_both_ways(Attention(), call));
+  call.arguments.allow_tf32 = false;
+  EXPECT_FALSE(call.holds_result_of({}));
+}
+
+TEST(Float32, AnExportedFileServesTf32CallsButNotTheReverse) {
+  const std::string path = testing::TempDir() + std::to_string(getpid()) + "float32.kiln";
+  Call call({.q_len = 70, .dim = 16, .dtype = DType::f32});
+  Attention().export_to(path, {{call.arguments, Gradients(call).arguments}});
+  call.arguments.allow_tf32 = true;
+  EXPECT_TRUE(is_right_both_ways(Attention::load(path), call));
+
+  Attention().export_to(path, {{call.arguments}});
+  call.arguments.allow_tf32 = false;
+  EXPECT_THAT([&] { Attention::load(path).forward(call.arguments); },
+              throws(argument, "no kernel for this call", "tf32"));
+  std::filesystem::remove(path);
+}
+
+} // namespace
+} // namespace kiln::test
