@@ -24,7 +24,7 @@ class Selection(NamedTuple):
     def is_worth_listing(self, q: Tensor, k: Tensor) -> bool:
         """Whether gathering each query's keys reads fewer than visiting them all under a mask."""
         _, heads, queries, top = self.indices.shape
-        if heads not in (1, k.shape[1]) or autocast(q).element_size() != 2:
+        if heads not in (1, k.shape[1]) or autocast(q[:0]).element_size() != 2:
             return False
         group = q.shape[1] // k.shape[1]
         listed = queries * top * self.block * -(-group // _LISTED_HEADS)
@@ -61,9 +61,9 @@ def pass_token_counts(layer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A hook for a layer that selects blocks. Some get running counts of real tokens for a mask,
     and keep those from all but eager and SDPA, though a chosen block may hold padding."""
     counts = kwargs.get("attention_mask")
-    if layer.config._attn_implementation == "kiln" and type(counts) is Tensor and counts.dim() == 2:
-        return args, kwargs | {"kiln_token_counts": counts}
-    return None
+    if layer.config._attn_implementation != "kiln" or not isinstance(counts, Tensor):
+        return None
+    return (args, kwargs | {"kiln_token_counts": counts}) if counts.dim() == 2 else None
 
 
 def _real_and_past(counts: Tensor, queries: int, keys: int) -> Function:
