@@ -27,7 +27,6 @@ Schedule default_pairs_schedule(Target target, const BackwardShape &shape) {
   Schedule schedule{{"split", 2},        {"tile_m", m},        {"consumers", 1},
                     {"stages", 2},       {"early_mmas", 1},    {"outer_stages", 2},
                     {"staged_store", 0}, {"dynamic_order", 1}, {"section_kib", 512 << 10}};
-  schedule.set("producer_registers", 56); // It follows the lists, and checks them.
   for (const int n : {64, 32, 16})
     if (2 * n * (shape.has_values_in_keys ? key : key + value) <= room)
       return schedule.set("tile_n", n);
@@ -35,8 +34,9 @@ Schedule default_pairs_schedule(Target target, const BackwardShape &shape) {
 }
 
 /// Cuts P and dS for `lists`, and defines the views through which they are written and read.
-void add_pairs(RecipeBuilder &recipe, const BackwardShape &shape, const Size &lists, int n) {
-  const Size top = recipe["key_list_length"].number(), tiles = ceil_divide(top, n);
+void add_pairs(RecipeBuilder &recipe, const BackwardShape &shape, const Size &lists,
+               const Size &top, int n) {
+  const Size tiles = ceil_divide(top, n);
   for (const std::string name : {"weight", "score_gradient"}) {
     const ValueRef memory = recipe.cut(shape.dtype, {lists, shape.group, tiles * n});
     const ValueRef by_head = recipe.reshaped(memory, shape.dtype, {lists, shape.group, tiles, n});
@@ -89,9 +89,11 @@ Recipe listed_backward_recipe(Target target, const Variant &variant,
   const Size queries = recipe.hold(
       (q[1] > 0) * (shape.packing.packs_queries ? recipe["q_slots"].extent(0) : q[0] * q[2]));
   limit_work_items(recipe, queries * q[1] * ceil_divide(std::max(shape.dim, shape.v_dim), 64));
-  const Size fitting = int64_t{*schedule.get("section_kib")} * 1024 / max(4 * q[1] * top, 1);
+  const int n = *schedule.get("tile_n");
+  const Size bytes_of_query = 2 * size_of(shape.dtype) * q[1] * ceil_divide(top, n) * n;
+  const Size fitting = int64_t{*schedule.get("section_kib")} * 1024 / bytes_of_query;
   const Size each = recipe.hold(min(max(fitting, ceil_divide(queries, most_rounds)), queries));
-  add_pairs(recipe, shape, each * recipe["k"].extent(1), *schedule.get("tile_n"));
+  add_pairs(recipe, shape, each * recipe["k"].extent(1), top, n);
 
   if (shape.packing.packs_queries)
     recipe.launch(trace(

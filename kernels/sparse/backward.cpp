@@ -48,16 +48,10 @@ void for_each_list(const BackwardInputs &in, int heads, int pieces,
     const Int problem = quotient(first + query, tokens);
     const Int token = clamp(first + query - problem * tokens, 0, longest_sequence);
     const Int member = head_tile * heads, head = kv_head * group + member;
+    const Int number = query * kv_heads + kv_head, own_piece = pieces == 1 ? Int(0) : piece;
     const KeyList list(in.batch, in.batch.locate(Side::queries, 1, token, problem), kv_head, head,
                        in.backward.variant.mask);
-    work({in,
-          list,
-          list.sequence(),
-          query * kv_heads + kv_head,
-          kv_head,
-          member,
-          {head, heads},
-          pieces == 1 ? Int(0) : piece});
+    work({in, list, list.sequence(), number, kv_head, member, {head, heads}, own_piece});
   };
   work_loop({group / heads, select(is_needed, queries, 0), kv_heads, pieces}, 1, item);
 }
@@ -95,16 +89,15 @@ private:
 /// A gradient of `dim` columns, cut into pieces of whole panels that suit the registers.
 struct GradientPieces {
   GradientPieces(int dim, int widest)
-      : width(dim <= widest                        ? padded(dim, 16).size
-              : padded(dim, 64).size % widest == 0 ? widest
-                                                   : std::min(widest, 128)),
-        count(ceil_divide(dim, width)) {}
+      : count(ceil_divide(dim, widest)),
+        width(padded(ceil_divide(dim, count), count == 1 ? 16 : 64).size) {}
 
   Range of(const ListedHeads &item) const { return {item.piece * width, width}; }
 
-  int width, count;
+  int count, width;
 };
 
+/// These columns of 32,768 keys take 24 MiB in f32, and 96 registers in each thread.
 constexpr int widest_listed_piece = 192;
 
 Global pairs_of_round(const char *name, DType dtype) {

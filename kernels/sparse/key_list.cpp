@@ -9,7 +9,7 @@ namespace {
 
 /// The rows of no sequence may hold anything, in their lists too.
 Int count_places(const Batch &batch, const Sequence &sequence) {
-  const Int top = clamp(Scalar<int32_t>("key_list_length"), 0, longest_sequence);
+  Int top = clamp(Scalar<int32_t>("key_list_length"), 0, longest_sequence);
   const Span &span = sequence.queries;
   if (!span.varies)
     return top;

@@ -211,6 +211,21 @@ TEST_F(OwnKernels, AddToRowsFoundOneByOne) {
     ASSERT_EQ(got[i], 5 + input(i / 60 * 2, i % 60) + input(i / 60 * 2 + 1, i % 60)) << i;
 }
 
+TEST_F(OwnKernels, AddToRowsOfAFixedWidthWhetherOrNotTheyAreAligned) {
+  const Global Sums("sums", DType::f32, {dynamic, 52});
+  const auto pairwise = [&](const Int &row) { return Sums.rows(row / 2, 1); };
+  for (const int pitch : {56, 57}) {
+    const Tensor whole = memory.input(DType::f32, {50, pitch}, all(5));
+    run([&] { store_add_rows(pairwise, -4, load(In, rows, dims)); }, Sums = whole.sliced(1, 0, 52),
+        "");
+    const std::vector<float> got = memory.values(whole);
+    for (int i = 0; i < 50 * pitch; ++i) {
+      const int row = i / pitch * 2, column = i % pitch + 4;
+      ASSERT_EQ(got[i], column < 56 ? 5 + input(row, column) + input(row + 1, column) : 5) << i;
+    }
+  }
+}
+
 TEST_F(OwnKernels, StoreNothingToAMatrixBeforeTheFirst) {
   const Global Stack("stack", DType::f32, {dynamic, dynamic, 64});
   const Tensor sums = memory.input(DType::f32, {1, 128, 64}, all(5));
