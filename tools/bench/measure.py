@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import clocks
+import linear
 import masks
 import random_shapes
 import serving
@@ -18,7 +19,9 @@ from reference import distance
 from results import Result, Timing
 
 # Cells start in this order, so those that compile longest come first.
-CELLS: Cells = masks.CELLS | training.CELLS | serving.CELLS | steps.CELLS | random_shapes.CELLS
+CELLS: Cells = (
+    masks.CELLS | linear.CELLS | training.CELLS | serving.CELLS | steps.CELLS | random_shapes.CELLS
+)
 CPU_SIDES = ("kiln", "sdpa")
 
 

@@ -12,6 +12,7 @@ from cell import swap
 fa3_module = functools.partial(import_module, "flash_attn_interface")
 fa4_module = functools.partial(import_module, "flash_attn.cute")
 fa3_in_vllm = functools.partial(import_module, "vllm.vllm_flash_attn")
+fla = functools.partial(import_module, "fla.ops.gated_delta_rule")
 flashmla = functools.partial(import_module, "vllm.third_party.flashmla.flash_mla_interface")
 
 
