@@ -31,6 +31,9 @@ namespace kiln::compiler {
 
 namespace {
 
+/// The widths of a pair's MMA whose left operand is in tensor memory go in these steps.
+constexpr int64_t kPairedColumnStep = 32;
+
 LogicalResult checkShapes(MmaOp mma) {
   TileType lhs = mma.getLhsPart();
   TileType rhs = mma.getRhsPart();
@@ -49,6 +52,11 @@ LogicalResult checkShapes(MmaOp mma) {
   if (getSchedule(mma).getBlocks() > 1 && result.getColumns() > kMmaMaxColumns)
     return emitScheduleError(mma) << "a pair of blocks takes a dot of at most " << kMmaMaxColumns
                                   << " columns, not " << result.getColumns() << "; set pair=0";
+  if (int64_t columns = getMmaColumns(rhs, mma.getTransposeRhs());
+      getSchedule(mma).getBlocks() > 1 && !lhs.isShared() && columns % kPairedColumnStep != 0)
+    return emitScheduleError(mma)
+           << "a pair of blocks multiplies a computed tile into a multiple of " << kPairedColumnStep
+           << " columns, not " << columns << "; set pair=0";
   return success();
 }
 

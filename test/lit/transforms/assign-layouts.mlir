@@ -117,6 +117,15 @@ kiln.kernel @width() schedule <sm = 100, pair = 1> {
 
 // -----
 
+!slot = !kiln.tile<48x64xf16, #kiln.shared<swizzle = 128>>
+kiln.kernel @paired_step() schedule <sm = 100, pair = 1> {
+  %a, %b = "test.values"() : () -> (!kiln.tile<256x64xf16>, !slot)
+  // expected-error @+1 {{a pair of blocks multiplies a computed tile into a multiple of 32 columns, not 48}}
+  %c = kiln.mma %a, %b transposed : <256x64xf16>, !slot -> <256x48xf32>
+}
+
+// -----
+
 kiln.kernel @computed_right_operand() schedule <> {
   %a = "test.value"() : () -> !kiln.tile<128x128xf16>
   // expected-error @+1 {{needs its right operand, and a transposed left one, in a channel}}
