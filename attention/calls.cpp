@@ -158,6 +158,8 @@ auto AttentionCalls::with_forward(const Place &place, const AttentionArguments &
   Inputs inputs(arguments);
   ShapeClass shape = shape_class_of(arguments, variant_, options_);
   shape.block = block_for(arguments);
+  if (!file_)
+    shape.tiling = tilings_.for_forward(place, shape, arguments, bindings);
   Runner &runner = forwards_.find(place, {shape, suspects}, [&](const Destination &destination) {
     return make_forward(destination, inputs, shape, suspects);
   });
@@ -238,7 +240,10 @@ auto AttentionCalls::with_backward(const Place &place, const AttentionArguments 
   std::pmr::string table_names(&memory);
   for (const Binding &table : gradients.tables)
     table_names.append(table.name) += '\0';
-  const BackwardKey key{backward_shape_of(arguments, gradients), block_for(arguments),
+  BackwardShape shape = backward_shape_of(arguments, gradients);
+  if (!file_)
+    shape.tiling = tilings_.for_backward(place, arguments, gradients, bindings);
+  const BackwardKey key{shape, block_for(arguments),
                         file_ ? form_for_any_call : backward_form_of(has_dq_kernel, division),
                         std::move(table_names)};
 

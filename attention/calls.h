@@ -4,6 +4,7 @@
 #include "attention/bounds/blocks.h"
 #include "attention/export/loaded_file.h"
 #include "attention/forward_recipe.h"
+#include "attention/schedules/tiling_chooser.h"
 
 namespace kiln::attention {
 
@@ -61,6 +62,7 @@ private:
   const MaskBlocks blocks_{variant_.mask};
   const WorkModel work_{variant_.mask};
   TableChecks tables_{variant_};
+  TilingChooser tilings_{variant_, options_};
   RecipeBook<std::pair<ShapeClass, const Suspects *>> forwards_;
   RecipeBook<BackwardKey> backwards_;
 };

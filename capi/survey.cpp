@@ -9,13 +9,14 @@ using namespace kiln;
 using namespace kiln::c_api;
 
 kiln_status kiln_explain(const kiln_call *call, int64_t b, int64_t h, kiln_explanation *result) {
-  thread_local std::string line, text, svg;
+  thread_local std::string line, text, svg, order;
   return produce(result, [&] {
     const size_t size = sized(result, "result").size;
     const Call c(call);
     const Explanation found = explain(*c.attention(), c.arguments, c.bindings(), b, h);
     line = found.costliest_line;
     text = found.text();
+    order = found.order;
     svg = found.picture.svg(concat("sequence ", b, ", head ", h));
     return kiln_explanation{.size = size,
                             .tile_q = found.tile_q,
@@ -29,7 +30,8 @@ kiln_status kiln_explain(const kiln_call *call, int64_t b, int64_t h, kiln_expla
                             .line_share = found.line_share,
                             .costliest_line = line.c_str(),
                             .text = text.c_str(),
-                            .svg = svg.c_str()};
+                            .svg = svg.c_str(),
+                            .order = order.c_str()};
   });
 }
 

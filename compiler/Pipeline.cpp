@@ -37,6 +37,7 @@ void addSchedulingPasses(OpPassManager &passes) {
   passes.addPass(createPlanMasks());
   add(createExpandMasks());
   simplify();
+  add(createFoldDivisions());
   add(createStreamTables());
   passes.addPass(createNarrowIntegers());
   simplify();

@@ -143,6 +143,8 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | `polynomial_exp` | Eighths of a softmax's exponentials that are computed by FMAs. |
     | `correction` | On sm100, warpgroups of their own rescale the accumulators. |
     | `pair` | On sm100, two blocks share each work item and each MMA. |
+    | `fold_divisions` | What a division by a constant gives for a whole tile is computed once. |
+    | `plan_bits` | A plan has two bits for each tile. With 0, the kernel searches summaries of the columns. |
     | `producer_registers` | Registers per producer thread; 0 lets the compiler choose. |
   }];
   let parameters = (ins
@@ -164,6 +166,8 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     DefaultValuedParameter<"int", "0">:$polynomial_exp,
     DefaultValuedParameter<"int", "0">:$correction,
     DefaultValuedParameter<"int", "0">:$pair,
+    DefaultValuedParameter<"int", "0">:$fold_divisions,
+    DefaultValuedParameter<"int", "1">:$plan_bits,
     DefaultValuedParameter<"int", "0">:$producer_registers);
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{

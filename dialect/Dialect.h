@@ -32,6 +32,9 @@ class PlannerOp;
 /// rounded up to a whole tile below 2^30, and the difference of two positions within 32 bits.
 constexpr int64_t kMaxExtent = (int64_t{1} << 30) - 1024;
 
+/// Marks a `kiln.lookup` outside any map whose indices differ among the lanes of a warp.
+constexpr llvm::StringLiteral kVariesByLane = "kiln.varies_by_lane";
+
 /// Whether `op` is inside a `kiln.warp_role` of this role.
 bool runsIn(mlir::Operation *op, Role role);
 

@@ -5,8 +5,8 @@ using namespace kiln::ir;
 
 TypedValue<GlobalType> kiln::ir::getViewed(Value tensor) {
   Operation *view = tensor.getDefiningOp();
-  return cast<TypedValue<GlobalType>>(isa_and_present<CutOp, GatherOp>(view) ? view->getOperand(0)
-                                                                             : tensor);
+  return cast<TypedValue<GlobalType>>(
+      isa_and_present<BoxesOp, CutOp, GatherOp>(view) ? view->getOperand(0) : tensor);
 }
 
 static LogicalResult verifyView(Operation *op, TypedValue<GlobalType> tensor) {
@@ -19,6 +19,18 @@ static LogicalResult verifyView(Operation *op, TypedValue<GlobalType> tensor) {
 }
 
 LogicalResult CutOp::verify() { return verifyView(*this, getTensor()); }
+
+LogicalResult BoxesOp::verify() {
+  ArrayRef<int64_t> box = getBox();
+  if (box.empty() || box.size() > 5 || box.size() != getGrid().size() ||
+      llvm::any_of(getGrid().drop_front(), [](int64_t extent) { return extent < 1; }))
+    return emitOpError("needs a grid and a box with the same 1 to 5 axes");
+  auto isSize = [](int64_t size) { return llvm::isPowerOf2_64(size) && size <= 256; };
+  if (!llvm::all_of(box, isSize) || std::ssize(box) - llvm::count(box, 1) > 3 ||
+      llvm::product_of(box) < 16 || llvm::product_of(box) > 256)
+    return emitOpError("needs a box of 16 to 256 points, in powers of two along up to three axes");
+  return verifyView(*this, getTensor());
+}
 
 LogicalResult GatherOp::verify() {
   GlobalType tensor = getTensor().getType();

@@ -23,6 +23,22 @@ def Kiln_CutOp : Kiln_Op<"cut", [Pure, AllTypesMatch<["tensor", "result"]>]> {
   let hasVerifier = 1;
 }
 
+def Kiln_BoxesOp : Kiln_Op<"boxes", [Pure, AllTypesMatch<["tensor", "result"]>]> {
+  let summary = "A tensor whose rows are the points of a grid, taken box by box";
+  let description = [{
+    `<kiln/boxes.h>` defines the order. Its gaps load as zeros, and are not stored. A tile of n rows
+    starts at a multiple of the greatest common divisor of n and a box's volume.
+
+    ```mlir
+    %video = kiln.boxes %k of [4, 4, 4] in [-1, 32, 32] : <?x?x?x128xbf16>
+    ```
+  }];
+  let arguments = (ins Kiln_GlobalType:$tensor, DenseI64ArrayAttr:$box, DenseI64ArrayAttr:$grid);
+  let results = (outs Kiln_GlobalType:$result);
+  let assemblyFormat = "$tensor `of` $box `in` $grid attr-dict `:` type($tensor)";
+  let hasVerifier = 1;
+}
+
 def Kiln_GatherOp : Kiln_Op<"gather", [Pure]> {
   let summary = "A matrix made of runs of a tensor's rows";
   let description = [{

@@ -7,6 +7,9 @@
 #include "dsl/text.h"
 #include "dsl/tile_types.h"
 
+#include <bit>
+#include <numeric>
+
 namespace kiln {
 
 using trace::fail_at;
@@ -19,6 +22,8 @@ using trace::Type;
 using Address = std::vector<NodePtr>;
 
 struct GlobalAccess {
+  static constexpr int64_t most_in_layer = 1 << 22;
+
   static int remaining_rank(const Global &global) {
     return global.tensor_.node()->parameter->rank() - static_cast<int>(global.indices_.size());
   }
@@ -30,10 +35,49 @@ struct GlobalAccess {
               "' are left; index the others with []");
   }
 
-  /// The tensor or a view of it, and the offsets of an element of `matrix`.
-  static Address address(const Global &matrix, const Int &row, const Int &column, Where where) {
+  static void expect_stored_order(const Global &matrix, Where where) {
+    if (!matrix.order_.empty())
+      fail_at(where, "this needs the rows of '", detail::parameter_name(matrix.tensor_),
+              "' as they are stored, and not in boxes");
+  }
+
+  static void expect_valid(const Boxes &order, Where where) {
+    const auto &[grid, box] = order;
+    int64_t layer = 1;
+    for (int axis = 1; axis < grid.size(); ++axis)
+      layer = grid[axis] < 1 || grid[axis] > most_in_layer
+                  ? 0
+                  : std::min(layer * grid[axis], INT64_C(1) << 30);
+    if (order.empty() || grid[0] != dynamic || layer < 1 || layer > most_in_layer)
+      fail_at(where, "a grid's first extent is `dynamic`, and the others give 1 to ", most_in_layer,
+              " points, unlike ", grid.to_string());
+    const auto is_size = [](uint64_t size) { return std::has_single_bit(size) && size <= 256; };
+    if (box.size() != grid.size() || !std::ranges::all_of(box, is_size) ||
+        box.size() - std::ranges::count(box, 1) > 3 || order.volume() < 16 || order.volume() > 256)
+      fail_at(where, "a box has a power of two for each axis of its grid, at most three above 1, ",
+              "and 16 to 256 points, unlike ", box.to_string());
+  }
+
+  /// It depends on nothing that is traced, and so belongs to no scope.
+  static NodePtr view_in_boxes(const Global &matrix, Where where) {
+    trace::Node view{.op = Op::boxes,
+                     .type = matrix.tensor_.node()->type,
+                     .operands = {matrix.tensor_.node()},
+                     .where = where};
+    for (const Dims &numbers : {matrix.order_.grid, matrix.order_.box})
+      for (const int64_t number : numbers)
+        view.operands.push_back(Int(number, where).node());
+    return std::make_shared<const trace::Node>(std::move(view));
+  }
+
+  /// The tensor or a view of it, and the offsets of a tile of `matrix` that has `rows` rows.
+  static Address address(const Global &matrix, const Int &first_row, int rows, const Int &column,
+                         Where where) {
     expect_matrix(matrix, where);
-    Address operands{matrix.tensor_.node()};
+    const bool is_in_boxes = !matrix.order_.empty();
+    const int64_t unit = std::gcd(rows, matrix.order_.volume());
+    const Int row = is_in_boxes ? first_row / unit * unit : first_row;
+    Address operands{is_in_boxes ? view_in_boxes(matrix, where) : matrix.tensor_.node()};
     if (matrix.rows_)
       operands[0] = make_in_kernel({.op = Op::cut,
                                     .type = operands[0]->type,
@@ -94,6 +138,7 @@ struct GlobalAccess {
   static void add_scatter(const Global &tensor, const Places &places, const Tile &values,
                           bool takes_max, Where where) {
     const std::string_view name = detail::parameter_name(tensor.tensor_);
+    expect_stored_order(tensor, where);
     if (tensor.rows_)
       fail_at(where, "a scatter takes all the rows of '", name, "'; add to its indices instead");
     if (tensor.dtype() != DType::f32 && (takes_max || tensor.dtype() != DType::i64))
@@ -132,7 +177,8 @@ struct GlobalAccess {
       fail_at(where, "a counter is an i32, but '", name, "' holds ", name_of(matrix.dtype()));
     if (matrix.rows_)
       fail_at(where, "an atomic takes all the rows of '", name, "'; add to its row instead");
-    Address operands = address(matrix, row, column, where);
+    expect_stored_order(matrix, where);
+    Address operands = address(matrix, row, 1, column, where);
     operands.insert(operands.begin(), amount.node());
     return Int(add_statement({.op = Op::atomic,
                               .type = Type::scalar(DType::i64),
@@ -177,11 +223,12 @@ Int Global::extent(int dim, Where where) const {
             GlobalAccess::remaining_rank(*this), " dimensions here, and so no dimension ", dim);
   if (rows_ && dim == 0)
     return max(rows_->second - rows_->first, 0);
-  return Int(trace::make({.op = Op::extent,
-                          .type = Type::scalar(DType::i64),
-                          .operands = {tensor_.node()},
-                          .value = std::ssize(indices_) + dim,
-                          .where = where}));
+  const Int stored(trace::make({.op = Op::extent,
+                                .type = Type::scalar(DType::i64),
+                                .operands = {tensor_.node()},
+                                .value = std::ssize(indices_) + dim,
+                                .where = where}));
+  return order_.empty() || dim != 0 ? stored : order_.count_places(stored);
 }
 
 Global Global::operator[](const IntOperand &index) const {
@@ -195,6 +242,7 @@ Global Global::operator[](const IntOperand &index) const {
 
 Global Global::rows(const Int &first, const Int &count, Where where) const {
   GlobalAccess::expect_matrix(*this, where);
+  GlobalAccess::expect_stored_order(*this, where);
   const Int available = extent(0, where);
   const Int before = rows_ ? rows_->first : Int(0, where);
   const Int start = clamp(first, 0, available);
@@ -204,9 +252,21 @@ Global Global::rows(const Int &first, const Int &count, Where where) const {
   return part;
 }
 
+Global Global::in_boxes(const Boxes &order, Where where) const {
+  GlobalAccess::expect_matrix(*this, where);
+  GlobalAccess::expect_stored_order(*this, where);
+  GlobalAccess::expect_valid(order, where);
+  if (rows_)
+    fail_at(where, "boxes take all the rows of '", detail::parameter_name(tensor_), "'");
+  Global part = *this;
+  part.order_ = order;
+  return part;
+}
+
 Tile load(const Global &matrix, const Range &rows, const Range &columns, Where where) {
-  return GlobalAccess::make_load(GlobalAccess::address(matrix, rows.first, columns.first, where),
-                                 rows.size, columns.size, where);
+  return GlobalAccess::make_load(
+      GlobalAccess::address(matrix, rows.first, rows.size, columns.first, where), rows.size,
+      columns.size, where);
 }
 
 Tile load_runs(const RowFinder &find, const Range &rows, int run, const Range &columns,
@@ -221,15 +281,15 @@ Tile load_runs(const RowFinder &find, const Range &rows, int run, const Range &c
 }
 
 void store(const Global &matrix, const Int &row, const Int &column, const Tile &tile, Where where) {
-  GlobalAccess::add_store(GlobalAccess::address(matrix, row, column, where), tile, /*adds=*/false,
-                          where);
+  GlobalAccess::add_store(GlobalAccess::address(matrix, row, tile.rows(), column, where), tile,
+                          /*adds=*/false, where);
 }
 
 static void store_found_rows(const RowFinder &find, const Int &column, const Tile &tile, bool adds,
                              Where where) {
   const Type vector = Type::tile(tile.rows(), 1, DType::i32);
   GlobalAccess::add_store(tile.rows() == 1
-                              ? GlobalAccess::address(find(0), 0, column, where)
+                              ? GlobalAccess::address(find(0), 0, 1, column, where)
                               : GlobalAccess::gathered(find, 0, 1, vector, 0, column, where),
                           tile, adds, where);
 }
@@ -258,8 +318,9 @@ static Global expect_sums(const Global &matrix, Where where) {
 
 void store_add(const Global &matrix, const Int &row, const Int &column, const Tile &tile,
                Where where) {
-  GlobalAccess::add_store(GlobalAccess::address(expect_sums(matrix, where), row, column, where),
-                          tile, /*adds=*/true, where);
+  GlobalAccess::add_store(
+      GlobalAccess::address(expect_sums(matrix, where), row, tile.rows(), column, where), tile,
+      /*adds=*/true, where);
 }
 
 void store_add_rows(const RowFinder &find, const Int &column, const Tile &tile, Where where) {

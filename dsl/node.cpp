@@ -35,6 +35,14 @@ std::vector<const Node *> operands_first(const Region &region) {
   return std::move(search.order);
 }
 
+Boxes order_of(const Node &view) {
+  std::vector<int64_t> numbers;
+  for (const NodePtr &number : std::span(view.operands).subspan(1))
+    numbers.push_back(number->integer());
+  const size_t axes = numbers.size() / 2;
+  return {Dims(std::span(numbers).first(axes)), Dims(std::span(numbers).last(axes))};
+}
+
 std::unordered_set<const Node *> written_by(const std::vector<const Node *> &nodes) {
   std::unordered_set<const Node *> written;
   for (const Node *node : nodes)

@@ -7,6 +7,7 @@
 
 #include "dsl/trace.h"
 
+#include <kiln/boxes.h>
 #include <kiln/scalar.h>
 
 #include <memory>
@@ -52,6 +53,7 @@ enum class Op {
   checked,        ///< value, condition, code, details...
   find_first,     ///< count (number)
   cut,            ///< tensor, end
+  boxes,          ///< tensor, a constant for each axis of the grid, and one for each of the box
   gather,         ///< tensor, vectors of indices..., a vector of ends {run}
   load,           ///< tensor, offsets...
   store,          ///< tile, tensor, offsets... {1 if it adds}
@@ -122,6 +124,9 @@ inline const Node &viewed(const Node &tensor) {
   // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): a node is never a temporary.
   return tensor.parameter ? tensor : *tensor.operands[0];
 }
+
+/// That of an Op::boxes.
+Boxes order_of(const Node &view);
 
 /// The parameters that these nodes write.
 std::unordered_set<const Node *> written_by(const std::vector<const Node *> &nodes);

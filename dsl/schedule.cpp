@@ -28,6 +28,7 @@ constexpr Option known_options[] = {
     {"tile_k",             ReadBy::kernel,   16, 256, 16},
     {"section_kib",        ReadBy::kernel,    0, 1 << 20},
     {"split",              ReadBy::kernel,    0, 2},
+    {"order",              ReadBy::kernel,    0, 1000},
     {"consumers",          ReadBy::compiler,  1, 4},
     {"split_columns",      ReadBy::compiler,  0, 2},
     {"feeder",             ReadBy::compiler,  0, 1},
@@ -45,6 +46,8 @@ constexpr Option known_options[] = {
     {"lazy_rescale",       ReadBy::compiler,  0, 8},
     {"polynomial_exp",     ReadBy::compiler,  0, 8},
     {"correction",         ReadBy::compiler,  0, 1},
+    {"fold_divisions",     ReadBy::compiler,  0, 1},
+    {"plan_bits",          ReadBy::compiler,  0, 1},
     {"pair",               ReadBy::compiler,  0, 1},
 };
 // clang-format on

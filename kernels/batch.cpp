@@ -35,6 +35,24 @@ std::pair<Int, Int> divide_into(const Pages &pages, const Int &key) {
 
 } // namespace
 
+Global Span::of(const Global &tensor, const Int &head) const {
+  const Global matrix = tensor[batch][head];
+  return order ? matrix.in_boxes(order->boxes) : varies ? matrix.rows(first, length) : matrix;
+}
+
+Bool Span::has(const Int &place) const {
+  return has_gaps() ? order->boxes.has(order->boxes.locate(place), order->tokens) : place < length;
+}
+
+Position Sequence::position(const Int &h, const Int &q, const Int &column) const {
+  const Int k = listed_key ? listed_key(column) : column;
+  if (!queries.order)
+    return {b, h, q, k, q + (keys.length - queries.length), queries.length, keys.length};
+  const auto &[boxes, has_gaps, tokens] = *queries.order;
+  const Int query = boxes.row_of(boxes.locate(q));
+  return {b, h, query, boxes.row_of(boxes.locate(k)), query, tokens, tokens};
+}
+
 Token find_token(const TableOf<Int, 1> &offsets, const Int &batch, const Int &rows, int steps,
                  const Int &row) {
   const Int b = last_where(batch - 1, steps, [&](const Int &s) { return offsets(s) <= row; });
@@ -51,14 +69,20 @@ Global Pages::rows(const Global &tensor, const Int &b, const Int &head, const In
   return tensor[page][head].rows(row, count);
 }
 
-Batch::Batch(const Packing &packing, const Global &queries, const Global &keys)
-    : packing_(packing), queries_(queries), keys_(keys),
+Batch::Batch(const Packing &packing, const Global &queries, const Global &keys,
+             const MaskTiling &tiling)
+    : packing_(packing), tiling_(tiling), queries_(queries), keys_(keys),
       page_reciprocal_(
           packing.page_divisor == 0 ? Int(0) : (fixed_point_one - 1) / max(rows(Side::keys), 1)) {}
 
+Int Batch::places(Side side) const {
+  return tiling_.has_gaps ? min(tiling_.order.count_places(rows(side)), longest_sequence)
+                          : rows(side);
+}
+
 Int Batch::tiles(Side side, int tokens) const {
   return packs(side) ? rows(side) / tokens + clamp(count_, 0, 1 << sequence_bits) + 2
-                     : ceil_divide(rows(side), tokens);
+                     : ceil_divide(places(side), tokens);
 }
 
 Int Batch::problems(Side side) const { return packs(side) ? Int(1) : tensor(side).extent(0); }
@@ -66,7 +90,7 @@ Int Batch::problems(Side side) const { return packs(side) ? Int(1) : tensor(side
 Int Batch::capacity(Side side) const {
   return side == Side::keys && packing_.page_divisor != 0
              ? clamp(rows(side) * pages_, 0, longest_sequence)
-             : rows(side);
+             : places(side);
 }
 
 void Batch::for_each_tile(Side side, int tokens, Traffic traffic, const Schedule &schedule,
@@ -100,7 +124,9 @@ Span Batch::span(Side side, const Int &b) const {
   }
   if (side == Side::keys && packing_.has_key_lengths)
     return {b, 0, clamp(k_lengths_(b), 0, capacity(side)), true};
-  return {b, 0, rows(side)};
+  if (tiling_.order.empty())
+    return {b, 0, rows(side)};
+  return {b, 0, places(side), false, Span::Order{tiling_.order, tiling_.has_gaps, rows(side)}};
 }
 
 Sequence Batch::locate(Side side, int tokens, const Int &tile, const Int &problem) const {

@@ -5,6 +5,7 @@
 // that a result depends on is recorded as a fault.
 
 #include "kernels/faults.h"
+#include "kernels/mask_tiling.h"
 
 #include <kiln/loops.h>
 #include <kiln/schedule.h>
@@ -36,10 +37,19 @@ struct Span {
   Int length;
   bool varies = false; ///< Whether the length comes from the device.
 
+  /// Where tokens are not taken as they are stored, the rows of tiles and `length` count places.
+  struct Order {
+    Boxes boxes;
+    bool has_gaps;
+    Int tokens;
+  };
+  std::optional<Order> order = {};
+
   /// One head's rows of a tensor that is not paged.
-  Global of(const Global &tensor, const Int &head) const {
-    return varies ? tensor[batch][head].rows(first, length) : tensor[batch][head];
-  }
+  Global of(const Global &tensor, const Int &head) const;
+  bool has_gaps() const { return order && order->has_gaps; }
+  /// Whether there is a token at a place.
+  Bool has(const Int &place) const;
 };
 
 /// The sequence of one work item.
@@ -52,10 +62,8 @@ struct Sequence {
   std::function<Int(const Int &place)> listed_key = {};
 
   const Span &span(Side side) const { return side == Side::queries ? queries : keys; }
-  Position position(const Int &h, const Int &q, const Int &column) const {
-    const Int k = listed_key ? listed_key(column) : column;
-    return {b, h, q, k, q + (keys.length - queries.length), queries.length, keys.length};
-  }
+  /// The pair of the tokens at this row and column.
+  Position position(const Int &h, const Int &q, const Int &column) const;
 };
 
 /// Where one key is, in a tensor of the keys' or the values' shape.
@@ -108,7 +116,8 @@ struct Pages {
 class Batch {
 public:
   /// The tensors are [batch, heads, length, dim].
-  Batch(const Packing &packing, const Global &queries, const Global &keys);
+  Batch(const Packing &packing, const Global &queries, const Global &keys,
+        const MaskTiling &tiling = {});
 
   /// A work loop over tiles of `tokens` has these as its first and its last count.
   Int tiles(Side side, int tokens) const;
@@ -156,6 +165,7 @@ private:
   }
   const Global &tensor(Side side) const { return side == Side::queries ? queries_ : keys_; }
   Int rows(Side side) const { return tensor(side).extent(2); }
+  Int places(Side side) const;
   Int edge(Side side, const Int &s) const;
   Span span(Side side, const Int &b) const;
   Sequence packed_segment(Side side, const Int &s) const;
@@ -166,6 +176,7 @@ private:
   int run(int tile_width) const;
 
   Packing packing_;
+  MaskTiling tiling_;
   Global queries_, keys_;
   Int page_reciprocal_;
   Table<int32_t, 1> q_offsets_{"q_offsets"}, k_offsets_{"k_offsets"}, k_lengths_{"k_lengths"};

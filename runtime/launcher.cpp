@@ -45,6 +45,25 @@ void make_cuttable(TensorMapSpec &spec) {
   spec.box = {spec.box[0], spec.box[1], 1, 1};
 }
 
+void divide_rows(TensorMapSpec &spec, const Operand &operand,
+                 std::span<const compiler::BoxAxis> axes) {
+  if (operand.end - operand.begin > compiler::box_reach)
+    fail_argument("tensor '", operand.parameter->name, "' spans ", operand.end - operand.begin,
+                  " bytes, and one that is taken in boxes spans at most ", compiler::box_reach,
+                  "; pass a part of it at a time");
+  const uint64_t rows = spec.extents[1], row_bytes = spec.byte_strides[1];
+  spec.rank = 1;
+  const auto add_dimension = [&](uint64_t extent, uint64_t byte_stride, uint32_t box) {
+    spec.extents[spec.rank] = std::max<uint64_t>(extent, 1);
+    spec.byte_strides[spec.rank] = byte_stride;
+    spec.box[spec.rank++] = box;
+  };
+  for (const auto &[step, extent, size] : axes)
+    add_dimension(extent != 0 ? extent : rows / step, std::min<uint64_t>(step, rows) * row_bytes,
+                  size);
+  add_dimension(compiler::cut_extent, compiler::cut_strides[0], 1);
+}
+
 bool is_counter(const compiler::Argument &argument) { return argument.kind == Kind::counter; }
 
 std::atomic<int> reserved_multiprocessors = 0;
@@ -149,6 +168,8 @@ TensorMap Launcher::tensor_map(const compiler::Argument &argument) const {
   }
   if (argument.kind == Kind::cut_tensor_map)
     make_cuttable(spec);
+  else if (!argument.box_axes.empty())
+    divide_rows(spec, operand, argument.box_axes);
   return device_.encode(spec);
 }
 

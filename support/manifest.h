@@ -29,6 +29,18 @@ constexpr int64_t cut_strides[] = {16, 16 * cut_extent};
 constexpr int64_t no_fault = 0, fault_in_flux = 1;
 constexpr size_t fault_details = 7;
 
+/// One axis of a grid of rows, along which a tensor map's box extends.
+struct BoxAxis {
+  int64_t step = 1;   ///< The rows from one point to the next.
+  int64_t extent = 0; ///< 0 stands for as many steps as the tensor's rows hold.
+  int size = 1;       ///< The box's.
+
+  bool operator==(const BoxAxis &) const = default;
+};
+
+/// A tensor whose map has BoxAxes spans no more than this many bytes.
+constexpr int64_t box_reach = cut_extent * cut_strides[0];
+
 struct Argument {
   enum class Kind {
     scalar,     ///< The parameter's value: i32, i64 or f32.
@@ -53,6 +65,9 @@ struct Argument {
   int box_rows = 0;
   int box_columns = 0;
   int swizzle_bytes = 0;
+  /// If a `tensor_map` has these, they follow its columns, fastest first. Its only other dimension
+  /// has `cut_extent` steps of `cut_strides[0]`, which the kernel takes to reach the grid.
+  std::vector<BoxAxis> box_axes = {};
 
   bool is_tensor_map() const { return kind == Kind::tensor_map || kind == Kind::cut_tensor_map; }
   bool operator==(const Argument &) const = default;

@@ -1,6 +1,7 @@
 #include "attention/bounds/blocks.h"
 
 #include "attention/bounds/intervals.h"
+#include "attention/bounds/nodes.h"
 #include "attention/parameters.h"
 #include "attention/sequences.h"
 #include "support/manifest.h"
@@ -16,20 +17,6 @@ using trace::Op;
 
 /// No tile is narrower.
 constexpr int least_block = 16;
-
-bool applies(const Node &node, ScalarOp op) {
-  return node.op == Op::scalar && node.scalar_op == op;
-}
-
-/// The constant that `node` divides by, or 0.
-int64_t divisor_of(const Node &node) {
-  const bool shifts = applies(node, ScalarOp::shift_right);
-  if (!(shifts || applies(node, ScalarOp::divide)) || node.type.dtype != DType::i64 ||
-      node.operands[1]->op != Op::constant)
-    return 0;
-  const int64_t by = node.operands[1]->integer();
-  return shifts ? int64_t{1} << std::min<int64_t>(by, 30) : std::max<int64_t>(by, 0);
-}
 
 /// A block mask reads a table at `position / size`, or compares that with what it has read.
 int find_block_size(const trace::Region &mask) {

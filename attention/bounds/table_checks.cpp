@@ -183,8 +183,8 @@ Suspects TableChecks::all_suspects() const {
   return suspects;
 }
 
-void TableChecks::trace_kernel(const Suspects &suspects, const ShapeClass &shape,
-                               int tokens) const {
+void TableChecks::trace_kernel(const Suspects &suspects, ShapeClass shape, int tokens) const {
+  shape.tiling = {}; // A fault names tokens, and not their places.
   const auto stray_at = [&](const Position &at) {
     return *trace_reads(variant_, at, suspects).stray;
   };

@@ -38,7 +38,7 @@ public:
 
   /// Traces the kernel of step 3, for tiles of `tokens` queries. It binds what the forward does,
   /// and "table_fault", which is `fault_code`.
-  void trace_kernel(const Suspects &suspects, const ShapeClass &shape, int tokens) const;
+  void trace_kernel(const Suspects &suspects, ShapeClass shape, int tokens) const;
   int64_t fault_code();
 
 private:

@@ -42,11 +42,13 @@ auto named_or_tuned(Target target, const BackwardClass &backward, const Attentio
 
 Schedule choose_main(Target target, const BackwardClass &backward, Schedule named,
                      bool is_deterministic, bool prefers_dq_kernel, const TraceWith &trace) {
-  // A tile's sums for dQ would reach into the next sequence's, or take in a small hidden block. The
-  // terms of dS have a unit for each key, and dQ sums over those.
+  // With small blocks, dQ's product takes a copy of the keys. That fits and pays only here.
+  const bool copies_keys = target == Target::sm90 && backward.shape.dim > 64;
+  // A tile's sums for dQ would reach into the next sequence's, or need room for an order's gaps.
+  // The terms of dS have a unit for each key, and dQ sums over those.
   const bool needs_dq_kernel = is_deterministic || backward.shape.packing.packs_queries ||
-                               backward.shape.terms != 0 ||
-                               (backward.block != 0 && backward.block < usual_block);
+                               backward.shape.tiling.has_gaps || backward.shape.terms != 0 ||
+                               (backward.has_blocks_within(usual_block) && !copies_keys);
   const std::optional<int> split = named.get("split");
   const bool has_dq_kernel = needs_dq_kernel || (split ? *split > 0 : prefers_dq_kernel);
   const Schedule defaults = default_schedule(

@@ -7,6 +7,7 @@
 
 #include "attention/schedules/defaults.h"
 
+#include "attention/bounds/blocks.h"
 #include "attention/parameters.h"
 
 #include <bit>
@@ -395,6 +396,16 @@ Schedule within_block(Schedule schedule, int block) {
   return schedule;
 }
 
+/// The same, and if the mask has blocks smaller than a tile or a tiling of its own, also computes
+/// once what is the same over a block.
+Schedule for_mask(Schedule schedule, int block, const MaskTiling &tiling) {
+  if (tiling.is_long)
+    schedule.set("plan_bits", 0);
+  if (tiling.widest != 0 || (block != 0 && block < usual_block))
+    schedule.set("fold_divisions", 1);
+  return within_block(schedule, std::gcd(block, tiling.widest));
+}
+
 } // namespace
 
 Schedule default_schedule(Target target, const Variant &variant, const ShapeClass &shape) {
@@ -405,13 +416,23 @@ Schedule default_schedule(Target target, const Variant &variant, const ShapeClas
   Schedule common = common_options(forward_common, target, shape.has_few_queries);
   if (shape.terms != 0)
     common.set("lag", 0).set("ping_pong", 0).set("lazy_rescale", 0);
+  const Schedule usual = to_schedule(row->options).with_defaults(common);
+  if (shape.float8 == Float8Inputs::none && !shape.has_few_queries && !shape.has_work_list) {
+    Schedule schedule = for_mask(usual, shape.block, shape.tiling);
+    // Narrower tiles are fetched as far ahead in the same shared memory.
+    const int narrower = *usual.get("tile_n") / *schedule.get("tile_n");
+    return schedule.set("stages", std::min(*usual.get("stages") * narrower, 4));
+  }
   // An 8-bit product sums 32 keys at a time.
-  return within_block(to_schedule(row->options).with_defaults(common),
+  return within_block(usual,
                       shape.float8 == Float8Inputs::all ? std::lcm(shape.block, 32) : shape.block);
 }
 
 Schedule default_schedule(Target target, const BackwardClass &backward, BackwardKernel kernel) {
-  const Extras extras = extras_of(backward);
+  // Finding the tokens of an order would spill under sm90's tightest rows.
+  const bool is_tight = target == Target::sm90 && !backward.shape.tiling.order.empty() &&
+                        std::max(backward.shape.dim, backward.shape.v_dim) <= 128;
+  const Extras extras = std::max(extras_of(backward), is_tight ? reads : nothing);
   const auto rows =
       backward.shape.terms != 0 ? std::span<const BackwardRow>(backward_f32_rows) : backward_rows;
   const auto row = std::ranges::find_if(rows, [&](const BackwardRow &row) {
@@ -424,7 +445,7 @@ Schedule default_schedule(Target target, const BackwardClass &backward, Backward
   // Work items of one length gain nothing from interleaving heads.
   if (row->kernel == main && backward.variant.mask.empty() && backward.shape.packing == Packing())
     schedule.set("section_kib", 0);
-  return within_block(schedule, backward.block);
+  return for_mask(schedule, backward.block, backward.shape.tiling);
 }
 
 Schedule default_gemm_schedule(Target target) { return common_options(gemm_rows, target); }

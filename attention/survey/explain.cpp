@@ -1,5 +1,6 @@
 #include <kiln/explain.h>
 
+#include "attention/survey/placed_mask.h"
 #include "attention/survey/survey.h"
 #include "kernels/tiling.h"
 #include "runtime/kernel_state.h"
@@ -20,8 +21,9 @@ namespace {
 constexpr int64_t longest_explained = int64_t{1} << 20;
 constexpr int64_t most_samples = int64_t{1} << 20;
 
-/// Reads the sizes from the kernel itself, since a tile's rows may be shared among heads.
-void set_tile_sizes(PictureFrame &frame, const Kernel &kernel) {
+/// Reads the sizes from the kernel itself, since a tile's rows may be shared among heads. It
+/// returns the kernel's order of tokens.
+Boxes read_tiling(PictureFrame &frame, const Kernel &kernel) {
   const std::shared_ptr<const trace::Region> &body = Kernel::State::of(kernel).traced.body;
   if (!body)
     fail_argument("an exported file holds only PTX; explain an Attention made from its variant");
@@ -29,6 +31,19 @@ void set_tile_sizes(PictureFrame &frame, const Kernel &kernel) {
   const trace::Node &tiles = **std::ranges::find(nodes, trace::Op::visible_tiles, &trace::Node::op);
   frame.tile_q = tiles.integer();
   frame.tile_k = tiles.type.columns;
+  const auto view = std::ranges::find(nodes, trace::Op::boxes, &trace::Node::op);
+  return view == nodes.end() ? Boxes() : trace::order_of(**view);
+}
+
+std::string describe_order(Boxes order, int64_t length) {
+  const auto product = [](const Dims &factors) {
+    std::string text;
+    for (const int64_t factor : factors)
+      text += concat(text.empty() ? "" : " x ", factor);
+    return text;
+  };
+  order.grid[0] = length / order.step(0);
+  return concat("boxes of ", product(order.box), " in a grid of ", product(order.grid));
 }
 
 /// Counts them if that is quick, and otherwise estimates them from an even sample of the tiles.
@@ -101,20 +116,8 @@ std::string percent(double share) {
   return concat(std::fixed, std::setprecision(1), 100 * share, '%');
 }
 
-} // namespace
-
-Explanation explain(const Attention &attention, const AttentionArguments &arguments,
-                    const Bindings &bindings, int64_t b, int64_t h) {
-  const auto &[mask, score] = attention.variant();
-  PictureFrame frame = frame_of(attention.variant(), arguments, bindings);
-  if (const Dims &q = arguments.q.shape(); b < 0 || b >= q[0] || h < 0 || h >= q[1])
-    fail_argument("there is no sequence ", b, " with a head ", h, " in queries of ", q.to_string());
-  if (const int64_t length = std::max(frame.q_len, frame.k_len); length > longest_explained)
-    fail_argument("an explanation's lengths are at most ", longest_explained, ", not ", length);
-  frame.b = b;
-  frame.h = h;
-  set_tile_sizes(frame, attention.kernel(arguments, bindings));
-
+/// All but the costliest line and the order.
+Explanation explain_tiles(const Mask &mask, const PictureFrame &frame, const Bindings &bindings) {
   const int64_t rows = kernels::ceil_divide(frame.q_len, frame.tile_q);
   const int64_t columns = kernels::ceil_divide(frame.k_len, frame.tile_k);
   std::vector<TileKind> kinds(rows * columns);
@@ -144,6 +147,31 @@ Explanation explain(const Attention &attention, const AttentionArguments &argume
                      .is_exact = is_exact};
   if (result.visited > 0)
     result.useful = static_cast<double>(pairs) / (result.visited * frame.tile_q * frame.tile_k);
+  return result;
+}
+
+} // namespace
+
+Explanation explain(const Attention &attention, const AttentionArguments &arguments,
+                    const Bindings &bindings, int64_t b, int64_t h) {
+  const auto &[mask, score] = attention.variant();
+  PictureFrame frame = frame_of(attention.variant(), arguments, bindings);
+  if (const Dims &q = arguments.q.shape(); b < 0 || b >= q[0] || h < 0 || h >= q[1])
+    fail_argument("there is no sequence ", b, " with a head ", h, " in queries of ", q.to_string());
+  if (const int64_t length = std::max(frame.q_len, frame.k_len); length > longest_explained)
+    fail_argument("an explanation's lengths are at most ", longest_explained, ", not ", length);
+  frame.b = b;
+  frame.h = h;
+  const Boxes order = read_tiling(frame, attention.kernel(arguments, bindings));
+
+  const auto explain_places = [&, length = frame.q_len] {
+    const PlacedMask placed(mask, order, length, bindings);
+    frame.q_len = frame.k_len = placed.places();
+    Explanation found = explain_tiles(placed.mask(), frame, placed.bindings());
+    found.order = describe_order(order, length);
+    return found;
+  };
+  Explanation result = order.empty() ? explain_tiles(mask, frame, bindings) : explain_places();
   OperationCounts operations(frame);
   operations.add(mask.traced().region(), {0, 0, by_query, by_key, by_query}, result.partial);
   operations.add(score.traced().region(), {by_pair, 0, 0, by_query, by_key, by_query},
@@ -154,7 +182,8 @@ Explanation explain(const Attention &attention, const AttentionArguments &argume
 
 std::string Explanation::text() const {
   const char *at_most = is_exact ? "" : "at most ";
-  return concat("tiles     ", tile_q, " queries x ", tile_k, " keys\n",                        //
+  return concat("order     ", order, '\n',                                                     //
+                "tiles     ", tile_q, " queries x ", tile_k, " keys\n",                        //
                 "visited   ", at_most, visited, " of ", tiles, ", and ", at_most, longest_row, //
                 " in the longest row\n",                                                       //
                 "partial   ", at_most, partial, '\n',                                          //

@@ -2,33 +2,55 @@
 
 #include "dialect/Layout.h"
 
-#include "mlir/IR/Matchers.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 using namespace kiln::ir;
 
 namespace kiln::compiler {
 
-/// Whether an integer is provably a multiple of `unit`, which is a power of two.
-static bool isMultipleOf(Value value, int64_t unit) {
-  auto isMultiple = [&](Value operand) { return isMultipleOf(operand, unit); };
+/// It stands for 0 too, and its square does not overflow.
+constexpr int64_t kLargestAlignment = int64_t{1} << 30;
+
+static int64_t getAlignment(int64_t number) {
+  return std::gcd(number % kLargestAlignment, kLargestAlignment);
+}
+
+int64_t Alignments::get(Value value) {
+  if (auto found = cache.find(value); found != cache.end())
+    return found->second;
+  int64_t alignment = infer(value);
+  return cache[value] = alignment;
+}
+
+int64_t Alignments::infer(Value value) {
   Operation *op = value.getDefiningOp();
   if (!op) {
     auto loop = dyn_cast<TileLoopOp>(value.getParentBlock()->getParentOp());
-    return loop && value == loop.getColumn() &&
-           loop.getTiles().getType().getAlignment() % unit == 0;
+    if (!loop || value != loop.getColumn())
+      return 1;
+    auto cursor = loop.getTiles().getDefiningOp<CursorOp>();
+    return std::max(getAlignment(loop.getTiles().getType().getAlignment()),
+                    cursor ? get(cursor.getBody()->getTerminator()->getOperand(1)) : 1);
   }
-  if (APInt constant; matchPattern(op, m_ConstantInt(&constant)))
-    return constant.getSExtValue() % unit == 0;
+  if (std::optional<int64_t> constant = getConstantIntValue(value))
+    return getAlignment(*constant);
+  if (isa<ForwardOp, arith::ExtSIOp, arith::TruncIOp>(op))
+    return get(op->getOperand(cast<OpResult>(value).getResultNumber()));
   if (isa<arith::MulIOp>(op))
-    return llvm::any_of(op->getOperands(), isMultiple);
-  return isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp, arith::ExtSIOp,
-             arith::TruncIOp>(op) &&
-         llvm::all_of(op->getOperands(), isMultiple);
+    return getAlignment(get(op->getOperand(0)) * get(op->getOperand(1)));
+  if (isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp, FloorModOp>(op))
+    return std::min(get(op->getOperand(0)), get(op->getOperand(1)));
+  if (auto quotient = dyn_cast<FloorDivOp>(op)) {
+    int64_t dividend = get(quotient.getLhs());
+    int64_t divisor = getConstantIntValue(quotient.getRhs()).value_or(0);
+    return divisor > 0 && dividend % divisor == 0 ? dividend / divisor : 1;
+  }
+  return 1;
 }
 
 bool startsOnChunk(ValueRange offsets, Type element) {
-  return isMultipleOf(offsets.back(), kChunkBytes / getElementBytes(element));
+  return Alignments().get(offsets.back()) * getElementBytes(element) >= kChunkBytes;
 }
 
 } // namespace kiln::compiler

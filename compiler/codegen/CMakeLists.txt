@@ -1,5 +1,5 @@
 kiln_add_part(kiln_codegen
-  ConvertToLLVM.cpp DirectLoad.cpp DirectStore.cpp EmitPtx.cpp Emitter.cpp Faults.cpp Float8.cpp GlobalMemory.cpp
+  Boxes.cpp ConvertToLLVM.cpp DirectLoad.cpp DirectStore.cpp EmitPtx.cpp Emitter.cpp Faults.cpp Float8.cpp GlobalMemory.cpp
   LowerToThreads.cpp Moves.cpp Permutations.cpp PreciseMath.cpp Reductions.cpp RegisterTiles.cpp
   Rings.cpp ScalarMath.cpp
   Scatter.cpp Scratch.cpp SharedTiles.cpp Signature.cpp SmallRemainders.cpp Softmax.cpp

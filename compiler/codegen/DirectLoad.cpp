@@ -23,7 +23,7 @@ void emit(Emitter &e, DirectLoadOp op) {
     SmallVector<Scalar> indices =
         llvm::map_to_vector(op.getOffsets(), [&](Value index) { return e.getScalar(index); });
     Scalar &row = indices[indices.size() - 2];
-    row = row + threadRow + offset.row;
+    row = emitViewedRow(e, op.getTensor(), row + threadRow + offset.row);
     indices.back() = indices.back() + threadColumn + offset.column;
     Scalar exists = emitInBounds(e, tensor, indices);
     exists = exists & emitIsWithin(e, layout, offset, op.getWindowAttr());

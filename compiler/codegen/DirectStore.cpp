@@ -201,7 +201,7 @@ private:
     }
     SmallVector<Scalar> indices = llvm::map_to_vector(
         op.getOffsets().drop_back(), [&](Value offset) { return e.getScalar(offset); });
-    indices.back() = indices.back() + threadRow + row;
+    indices.back() = emitViewedRow(e, op.getTensor(), indices.back() + threadRow + row);
     auto cut = op.getTensor().getDefiningOp<CutOp>();
     return {indices, cut ? e.getScalar(cut.getEnd()) : e.getExtent(tensor, columnDim - 1)};
   }

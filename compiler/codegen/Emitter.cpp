@@ -89,7 +89,7 @@ void Emitter::emitOp(Operation &op) {
     return emitTileSelect(*this, choice);
   llvm::TypeSwitch<Operation *>(&op)
       .Case([](IndexOp) { /* Its map has set it. */ })
-      .Case<CutOp, GatherOp>([](auto) { /* Loads and stores look through these. */ })
+      .Case<BoxesOp, CutOp, GatherOp>([](auto) { /* Loads and stores look through these. */ })
       .Case([&](scf::IfOp branch) { emitBranch(branch); })
       .Case([&](scf::WhileOp loop) { emitLoop(loop); })
       .Case<AcquireOp, AsyncCopyOp, AsyncMmaOp, AsyncStoreOp, AtomicOp, AwaitOp, BlockOp, BufferOp,

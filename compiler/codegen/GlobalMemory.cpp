@@ -55,7 +55,8 @@ void emit(Emitter &e, LookupOp op) {
   // starts early lives beside the one before it.
   load.setInvariant(!e.abilities.startsEarly);
   Value element = isBool ? Value(Scalar(e.b, load).differs(0)) : load.getResult();
-  if (!op->getParentOfType<MapOp>() && op->getParentOfType<WarpRoleOp>()) {
+  if (!op->getParentOfType<MapOp>() && op->getParentOfType<WarpRoleOp>() &&
+      !op->hasAttr(kVariesByLane)) {
     // An integer may decide a loop, which ptxas would otherwise have to treat as divergent. The
     // read of a float stays where the passes have put it.
     if (op.getType().isInteger(32))
@@ -86,7 +87,8 @@ bool needsPreviousKernel(Operation &op) {
   bool needs = false;
   op.walk([&](Operation *inner) {
     needs |= isa<CheckedOp, DrawTicketOp, PlanLoadOp>(inner) ||
-             (!isa<ExtentOp, LoadableOp>(inner) && llvm::any_of(inner->getOperands(), isUnsettled));
+             (!isa<BoxesOp, ExtentOp, LoadableOp>(inner) &&
+              llvm::any_of(inner->getOperands(), isUnsettled));
   });
   return needs;
 }

@@ -47,6 +47,16 @@ Scalar emitInBounds(Emitter &e, mlir::Value tensor, llvm::ArrayRef<Scalar> indic
 mlir::Value emitAtomic(Emitter &e, mlir::LLVM::AtomicBinOp kind, mlir::Value address,
                        mlir::Value value);
 
+// Boxes.cpp
+/// The row of its tensor that a `kiln.boxes` has at `row`, or -1. For any other `tensor`, `row`.
+Scalar emitViewedRow(Emitter &e, mlir::Value tensor, Scalar row);
+/// How many of a tile's `rows` lie in one box of a `kiln.boxes`. For any other `tensor`, all.
+int64_t countRowsTogether(mlir::Value tensor, int64_t rows);
+/// The axes of the tensor map that moves that many rows.
+std::vector<BoxAxis> getBoxAxes(ir::BoxesOp view, int64_t rows);
+/// That map's coordinates but for the column, given the view's indices but for the column.
+Values emitBoxCoordinates(Emitter &e, ir::BoxesOp view, llvm::ArrayRef<Scalar> indices);
+
 // Faults.cpp
 void emit(Emitter &e, ir::CheckedOp op);
 void emit(Emitter &e, ir::FindFirstOp op);

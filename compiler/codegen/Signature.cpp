@@ -1,5 +1,6 @@
 #include "compiler/codegen/Signature.h"
 
+#include "compiler/codegen/Lowerings.h"
 #include "dialect/Layout.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -86,12 +87,14 @@ Value Signature::getTensorMap(Value view, int64_t rows) {
 
   int64_t columns =
       kPanelBytes / getElementBytes(cast<GlobalType>(tensor.getType()).getElementType());
+  auto boxes = view.getDefiningOp<BoxesOp>();
   return getParameter(
-      {.kind = tensor == view ? ArgumentKind::tensor_map : ArgumentKind::cut_tensor_map,
+      {.kind = tensor == view || boxes ? ArgumentKind::tensor_map : ArgumentKind::cut_tensor_map,
        .parameter = getIndex(tensor),
        .box_rows = static_cast<int>(rows),
        .box_columns = static_cast<int>(columns),
-       .swizzle_bytes = kPanelBytes},
+       .swizzle_bytes = kPanelBytes,
+       .box_axes = boxes ? getBoxAxes(boxes, rows) : std::vector<BoxAxis>()},
       getPointerType(0));
 }
 

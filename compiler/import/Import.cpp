@@ -176,6 +176,11 @@ private:
       return withRegion(ir::FindFirstOp::create(b, i32, position(x[0])), node, i32);
     case Op::cut:
       return {ir::CutOp::create(b, x[0], position(x[1]))};
+    case Op::boxes: {
+      const auto [grid, box] = trace::order_of(node);
+      return {ir::BoxesOp::create(b, x[0], llvm::ArrayRef(box.begin(), box.end()),
+                                  llvm::ArrayRef(grid.begin(), grid.end()))};
+    }
     case Op::gather:
       return {ir::GatherOp::create(b,
                                    ir::getGatheredType(llvm::cast<ir::GlobalType>(x[0].getType())),

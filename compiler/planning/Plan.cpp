@@ -31,6 +31,8 @@ Plan::Plan(ImplicitLocOpBuilder &b, const MaskFunction &mask, IRMapping argument
 
 Scalar Plan::emitWords() const { return emitSummaryAddress(slices, constantI32(b, 0)); }
 
+Scalar Plan::emitRegions() const { return emitCeilDiv(groups, kGroupTiles); }
+
 Scalar Plan::emitSlice() const {
   Scalar slice = constantI64(b, 0);
   for (auto [each, count] : llvm::reverse(llvm::zip(mask.getSliceIndices(), sliceCounts))) {
@@ -51,6 +53,9 @@ void Plan::mapSlice(Scalar slice, IRMapping &item) const {
 
 Scalar Plan::emitSummaryAddress(Scalar slice, Scalar index) const {
   int64_t words = 2 * llvm::sum_of(llvm::map_range(mask.getColumnRoots(), countWords));
+  if (!hasBits(mask))
+    return (slice * (columnTiles + groups + emitRegions()).toI64() + index.toI64()) * words +
+           countNumbers();
   return emitOrderAddress(rows) + (slice * (columnTiles + groups).toI64() + index.toI64()) * words;
 }
 

@@ -11,6 +11,9 @@
 //
 // That is two bits per tile and otherwise linear in the lengths. The kernel reads only numbers,
 // bits and order.
+//
+// Without `plan_bits` there are only numbers and summaries, which the kernel searches (see
+// Search.h). Those then also cover each *region* of 32 groups.
 
 #include "compiler/planning/Intervals.h"
 
@@ -24,6 +27,7 @@ public:
   Plan(mlir::ImplicitLocOpBuilder &b, const MaskFunction &mask, mlir::IRMapping arguments);
 
   Scalar emitWords() const;
+  Scalar emitRegions() const;
 
   /// The kernel's slice at the insertion point. Before a loop, its counter counts as 0.
   Scalar emitSlice() const;
@@ -44,7 +48,7 @@ public:
   }
   Scalar emitOrderAddress(Scalar row) const { return emitCountAddress(rows + row); }
 
-  /// Summary `index` is that of a column tile, or past `columnTiles`, that of a group.
+  /// Summary `index` is that of a column tile, then that of a group, and then that of a region.
   Intervals loadSummary(Scalar slice, Scalar index) const;
   void storeSummary(Scalar slice, Scalar index, const Intervals &roots) const;
 
@@ -68,5 +72,9 @@ private:
 };
 
 constexpr int64_t kGroupTiles = 32;
+
+inline bool hasBits(const MaskFunction &mask) {
+  return ir::getSchedule(mask.getLoop()).getPlanBits() != 0;
+}
 
 } // namespace kiln::compiler

@@ -1,7 +1,7 @@
 #include "compiler/planning/Planners.h"
 
-#include "compiler/planning/Plan.h"
 #include "compiler/planning/Simt.h"
+#include "compiler/planning/Spans.h"
 #include "compiler/support/Regions.h"
 #include "dialect/Layout.h"
 
@@ -16,6 +16,7 @@ namespace {
 
 /// A warp for each tile of a group.
 constexpr int64_t kWarps = kGroupTiles;
+constexpr int64_t kLeastBlock = 16;
 
 /// What the code of a planner starts from.
 struct Planner {
@@ -28,53 +29,6 @@ struct Planner {
   Scalar block;
   Scalar blocks;
 };
-
-/// Positions `first` to `last`, of which there are at most `size`.
-struct Span {
-  Scalar first;
-  Scalar last;
-  int64_t size;
-
-  /// Lanes past the end repeat the last position, which changes no minimum, maximum or vote.
-  SmallVector<Scalar> dealTo(Scalar lane) const {
-    SmallVector<Scalar> positions;
-    for (int64_t offset = 0; offset < size; offset += kWarpSize)
-      positions.push_back(min(first + lane + offset, last));
-    return positions;
-  }
-};
-
-/// Clamps that change nothing but tell kiln-narrow-integers what a loop's counter cannot.
-Scalar withinExtent(Scalar position) { return clamp(position, 0, kMaxExtent); }
-
-Span getColumns(const Planner &p, Scalar tile) {
-  Scalar first = withinExtent(tile * p.plan.tileWidth);
-  return {first, min(first + p.plan.tileWidth, p.plan.columnEnd) - 1, p.plan.tileWidth};
-}
-
-/// The range of each root as argument `position` of the predicate runs over `span`.
-Intervals emitRootRanges(const Planner &p, const IRMapping &item, ArrayRef<Value> roots,
-                         unsigned position, const Span &span) {
-  Intervals ranges;
-  for (Scalar at : span.dealTo(p.lane)) {
-    IRMapping known = item;
-    known.map(p.mask.getOp().getBody()->getArgument(position), Value(at));
-    for (auto [index, root] : llvm::enumerate(roots)) {
-      Scalar value(p.b, p.mask.emit(p.b, root, known));
-      if (index == ranges.size())
-        ranges.push_back({value, value});
-      else
-        ranges[index] = hull(ranges[index], {value, value});
-    }
-  }
-  return ranges;
-}
-
-Intervals reduceOverWarp(const Intervals &ranges) {
-  return llvm::map_to_vector(ranges, [](Interval range) {
-    return Interval{emitWarpMin(range.low), emitWarpMax(range.high)};
-  });
-}
 
 void emitList(const Planner &p) {
   emitIf(p.block.equals(0) & emitThread(p.b).equals(0), [&] {
@@ -97,8 +51,7 @@ void emitSummarize(const Planner &p) {
 
     Scalar tile = group * kGroupTiles + p.warp;
     emitIf(tile < plan.columnTiles, [&] {
-      Intervals roots =
-          reduceOverWarp(emitRootRanges(p, item, p.mask.getColumnRoots(), 1, getColumns(p, tile)));
+      Intervals roots = emitRootRanges(p.mask, item, Axis::Column, getColumns(plan, tile), p.lane);
       emitIf(p.lane.equals(0), [&] { plan.storeSummary(slice, tile, roots); });
     });
     NVVM::Barrier0Op::create(p.b);
@@ -110,13 +63,38 @@ void emitSummarize(const Planner &p) {
   });
 }
 
+void declareSize(const Planner &p) {
+  IRMapping largest = p.arguments;
+  p.mask.mapSizesToBounds(p.b, largest);
+  PlanSizeOp::create(p.b, Plan(p.b, p.mask, largest).emitWords());
+}
+
+/// A warp for each region of each slice.
+void emitGather(const Planner &p) {
+  const Plan &plan = p.plan;
+  declareSize(p);
+  Scalar regions = plan.emitRegions().toI64();
+  emitFor(p.warp.toI64() * p.blocks + p.block, plan.slices * regions, p.blocks * kWarps,
+          [&](Scalar task) {
+            Scalar slice = task / max(regions, 1);
+            Scalar region = (task - slice * regions).toI32();
+            Scalar own = min(region * kGroupTiles + p.lane, plan.groups - 1);
+            Intervals roots = reduceOverWarp(plan.loadSummary(slice, plan.columnTiles + own));
+            emitIf(p.lane.equals(0), [&] {
+              plan.storeSummary(slice, plan.columnTiles + plan.groups + region, roots);
+            });
+          });
+}
+
 /// Fills one row of the plan. Every warp of the block runs the interval tests, which are cheap, and
 /// so knows which tiles are in doubt without being told. Warp w then evaluates tile w of the group.
 class RowClassifier {
 public:
   RowClassifier(const Planner &p, Scalar slice, Scalar row, const IRMapping &item, Span queries)
-      : p(p), plan(p.plan), slice(slice), row(row), item(item), queries(queries),
-        rowRoots(reduceOverWarp(emitRootRanges(p, item, p.mask.getRowRoots(), 0, queries))) {}
+      : p(p), plan(p.plan), slice(slice), row(row), item(item), queries(queries) {
+    for (const Span &part : divideQueries())
+      rowRoots.push_back(emitRootRanges(p.mask, item, Axis::Row, part, p.lane));
+  }
 
   void emit() {
     emitFor(constantI32(p.b, 0), plan.groups, kWarpSize, [&](Scalar firstGroup) {
@@ -137,10 +115,25 @@ public:
   }
 
 private:
+  /// Where tiles are as wide as a mask's blocks, intervals are exact for as many rows.
+  SmallVector<Span> divideQueries() const {
+    if (getSchedule(p.mask.getOp()).getFoldDivisions() == 0)
+      return {queries};
+    int64_t size = std::min(std::max(plan.tileWidth, kLeastBlock), queries.size);
+    SmallVector<Span> parts;
+    for (int64_t offset = 0; offset < queries.size; offset += size) {
+      Scalar first = min(queries.first + offset, queries.last);
+      parts.push_back({first, min(first + (size - 1), queries.last), size});
+    }
+    return parts;
+  }
+
   /// The mask's interval over entry `index` of the `count` summaries from `first` on.
   Interval test(Scalar index, Scalar count, Scalar::Operand first) {
     Intervals columnRoots = plan.loadSummary(slice, min(index, count - 1) + first);
-    Interval visible = emitMaskInterval(p.b, p.mask, item, rowRoots, columnRoots);
+    Interval visible = emitMaskInterval(p.b, p.mask, item, rowRoots.front(), columnRoots);
+    for (const Intervals &part : llvm::drop_begin(rowRoots))
+      visible = hull(visible, emitMaskInterval(p.b, p.mask, item, part, columnRoots));
     return {visible.low & (index < count), visible.high & (index < count)};
   }
 
@@ -152,39 +145,10 @@ private:
 
     Scalar own = full.constant(1) << p.warp;
     emitIf((doubtful & own).differs(0), [&] {
-      Interval exact = evaluateElements(getColumns(p, group * kGroupTiles + p.warp));
+      Interval exact = evaluateElements(p.mask, item, queries,
+                                        getColumns(plan, group * kGroupTiles + p.warp), p.lane);
       mark(p.lane.equals(0) & exact.high, group, own, select(exact.low, own, 0));
     });
-  }
-
-  /// Works inwards from the first and the last line, and stops at the first sign of a partial tile,
-  /// which usually shows in those two. The lanes share a line, which is a row unless a table lies
-  /// the other way: each lane would then read a sector of its own.
-  Interval evaluateElements(const Span &columns) {
-    Block &predicate = *p.mask.getOp().getBody();
-    bool byColumn = p.mask.readsAlongRows();
-    const Span &lines = byColumn ? columns : queries;
-    const Span &along = byColumn ? queries : columns;
-    State last = emitWhile(
-        {constantI32(p.b, 0), constantBool(p.b, true), constantBool(p.b, false)},
-        [&](const State &state) {
-          return (state[0] * 2 <= lines.last - lines.first) & (state[1] | !state[2]);
-        },
-        [&](const State &state) {
-          Scalar step = clamp(state[0], 0, lines.size - 1);
-          Interval visible{state[1], state[2]};
-          for (Scalar line : {lines.first + step, lines.last - step}) {
-            for (Scalar at : along.dealTo(p.lane)) {
-              IRMapping known = item;
-              known.map(predicate.getArgument(byColumn ? 1 : 0), Value(line));
-              known.map(predicate.getArgument(byColumn ? 0 : 1), Value(at));
-              Scalar sees(p.b, p.mask.emit(p.b, p.mask.getResult(), known));
-              visible = hull(visible, {sees, sees});
-            }
-          }
-          return State{state[0] + 1, emitWarpMin(visible.low), emitWarpMax(visible.high)};
-        });
-    return {last[1], last[2]};
   }
 
   /// Each bit is set once, so adding is as good as a bitwise or.
@@ -202,7 +166,7 @@ private:
   Scalar row;
   const IRMapping &item;
   Span queries;
-  Intervals rowRoots;
+  SmallVector<Intervals> rowRoots; ///< For each part of the queries.
 };
 
 /// The slice and the query tile of a row. There are fewer rows than work items, so they fit i32.
@@ -241,9 +205,7 @@ void emitClassify(const Planner &p) {
 /// A warp for each row, whose place is the number of rows ahead of it.
 void emitRank(const Planner &p) {
   const Plan &plan = p.plan;
-  IRMapping largest = p.arguments;
-  p.mask.mapSizesToBounds(p.b, largest);
-  PlanSizeOp::create(p.b, Plan(p.b, p.mask, largest).emitWords());
+  declareSize(p);
   emitFor(p.warp.toI64() * p.blocks + p.block, plan.rows, p.blocks * kWarps, [&](Scalar row) {
     auto [slice, tile] = splitRow(plan, row);
     Scalar count = plan.load(plan.emitCountAddress(row));
@@ -285,6 +247,8 @@ void emitPlanners(const MaskFunction &mask) {
     addPlanner(mask, "list", emitList);
   if (!mask.getColumnRoots().empty())
     addPlanner(mask, "summarize", emitSummarize);
+  if (!hasBits(mask))
+    return addPlanner(mask, "gather", emitGather);
   addPlanner(mask, "classify", emitClassify);
   addPlanner(mask, "rank", emitRank);
 }

@@ -7,6 +7,7 @@
 //   classify    for each row, coarse to fine: intervals decide whole groups, then single tiles, and
 //               only the tiles still in doubt are evaluated element by element
 //   rank        each slice's rows in order of their counts
+//   gather      in place of the last two, for a plan without bits: the ranges over each region
 //
 // The result is exact: a tile is visible if and only if some pair in it is, and full if all are.
 

@@ -9,7 +9,7 @@ static bool hasOrderedLoad(Value tensor) {
   return llvm::any_of(tensor.getUsers(), [](Operation *user) {
     if (auto load = dyn_cast<DirectLoadOp>(user))
       return load.getOrdered();
-    return isa<CutOp>(user) && hasOrderedLoad(user->getResult(0));
+    return isa<BoxesOp, CutOp>(user) && hasOrderedLoad(user->getResult(0));
   });
 }
 

@@ -2,7 +2,7 @@ kiln_tablegen(kiln_transforms_tablegen Passes.td Passes.h.inc "-gen-pass-decls -
 
 kiln_add_part(kiln_transforms
   AllocateResources.cpp AssignChannels.cpp AssignFeeder.cpp AssignLayouts.cpp AssignTensorMemory.cpp
-  ChooseEngines.cpp CountVisible.cpp ExpandMasks.cpp FoldScales.cpp FuseMaps.cpp AssignStages.cpp Loans.cpp
+  ChooseEngines.cpp CountVisible.cpp ExpandMasks.cpp FoldDivisions.cpp FoldScales.cpp FuseMaps.cpp AssignStages.cpp Loans.cpp
   NarrowIntegers.cpp OrderWork.cpp PadTiles.cpp PipelineLoops.cpp PlaceBarriers.cpp PlaceWaits.cpp
   PlanMasks.cpp PrefetchLoads.cpp ShareRings.cpp SolveMasks.cpp SpecializeWarps.cpp SplitMaps.cpp
   Stages.cpp StreamTables.cpp UseSpareRoom.cpp VerifyProtocol.cpp)

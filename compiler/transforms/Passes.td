@@ -41,6 +41,10 @@ def ExpandMasks : Kiln_Pass<"kiln-expand-masks"> {
   let summary = "Mask partial tiles only, with bit masks where a row sees ranges of columns";
 }
 
+def FoldDivisions : Kiln_Pass<"kiln-fold-divisions"> {
+  let summary = "Take out of each division by a constant what is the same all over a tile";
+}
+
 def StreamTables : Kiln_Pass<"kiln-stream-tables"> {
   let summary = "Fetch by TMA the tables that a map reads by row and column";
 }

@@ -1,12 +1,15 @@
 // Handles the masks that kiln-solve-masks left. It adds planners, which classify every tile on the
 // device (see Planners.h), and makes the kernel follow their plan: the work loop takes query tiles
 // in the plan's order, and the cursor scans a row of its bits. Only the producer reads the plan.
+// If the plan has no bits, the cursor searches its summaries instead (see Search.h).
 //
 // A kernel has one plan. Any further such mask, and one that a planner cannot evaluate, visits
 // every tile and treats it as partial, which is right but skips nothing.
 
+#include "compiler/planning/Congruences.h"
 #include "compiler/planning/Plan.h"
 #include "compiler/planning/Planners.h"
+#include "compiler/planning/Search.h"
 #include "compiler/planning/Simt.h"
 #include "compiler/support/Regions.h"
 #include "compiler/support/SharedMemory.h"
@@ -25,10 +28,10 @@ namespace kiln::compiler {
 
 namespace {
 
-/// The first visible tile at or after column `from`. The warp looks at 32 groups at a time.
-SmallVector<Value> emitScan(const Plan &plan, Scalar row, Scalar from) {
-  ImplicitLocOpBuilder &b = from.getBuilder();
-  Scalar tile = from / plan.tileWidth;
+/// The first visible tile from number `tile` on, or -1, and whether it is full. The warp looks at
+/// 32 groups at a time.
+std::pair<Scalar, Scalar> emitScan(const Plan &plan, Scalar row, Scalar tile) {
+  ImplicitLocOpBuilder &b = tile.getBuilder();
   Scalar firstGroup = tile / kGroupTiles;
   Scalar none = constantI32(b, -1);
   State last = emitWhile(
@@ -50,8 +53,20 @@ SmallVector<Value> emitScan(const Plan &plan, Scalar row, Scalar from) {
         return State{state[0] + kWarpSize, select(best < INT32_MAX, best / 2, none),
                      (best & 1).differs(0)};
       });
-  Scalar start = last[1] * plan.tileWidth;
-  return {last[1] >= 0, start, (!last[2]) | (start + plan.tileWidth > plan.columnEnd)};
+  return {last[1], last[2]};
+}
+
+/// Gives the plan's query tile to `uses`, which are those of the work loop's first index.
+Scalar takeInOrder(const Plan &plan, Scalar place, ArrayRef<OpOperand *> uses) {
+  ImplicitLocOpBuilder &b = place.getBuilder();
+  KernelOp kernel = plan.mask.getLoop().getParentOp();
+  Value planned = plan.load(plan.emitOrderAddress(plan.emitRow(plan.emitSlice(), place)));
+  // The clamp changes nothing, but keeps the index provably in range.
+  Scalar tile =
+      max(min(Scalar(b, forwardToConsumers(b, kernel, planned)[0]), plan.queryTiles - 1), 0);
+  for (OpOperand *use : uses)
+    use->set(tile);
+  return tile;
 }
 
 void followPlan(const MaskFunction &mask) {
@@ -64,18 +79,19 @@ void followPlan(const MaskFunction &mask) {
   IRMapping arguments;
   arguments.map(kernel.getBody()->getArguments(), kernel.getBody()->getArguments());
   Plan plan(b, mask, arguments);
-  Value planned =
-      plan.load(plan.emitOrderAddress(plan.emitRow(plan.emitSlice(), Scalar(b, place))));
-  // The clamp changes nothing, but keeps the index provably in range.
-  Scalar tile =
-      max(min(Scalar(b, forwardToConsumers(b, kernel, planned)[0]), plan.queryTiles - 1), 0);
-  for (OpOperand *use : uses)
-    use->set(tile);
-
-  b.setInsertionPoint(mask.getOp());
-  Scalar row = plan.emitRow(plan.emitSlice(), tile);
+  std::optional<Scalar> row;
+  if (hasBits(mask)) {
+    Scalar tile = takeInOrder(plan, {b, place}, uses);
+    b.setInsertionPoint(mask.getOp());
+    row = plan.emitRow(plan.emitSlice(), tile);
+  }
   replaceWithCursor(b, mask.getOp(), [&](Scalar from) -> SmallVector<Value> {
-    return forwardToConsumers(b, kernel, emitScan(plan, row, from));
+    Scalar first = from / plan.tileWidth;
+    auto [tile, isFull] = row ? emitScan(plan, *row, first) : emitSearch(plan, first);
+    Scalar start = tile * plan.tileWidth;
+    SmallVector<Value> next{tile >= 0, start,
+                            (!isFull) | (start + plan.tileWidth > plan.columnEnd)};
+    return forwardToConsumers(b, kernel, next);
   });
 }
 
@@ -101,6 +117,9 @@ void visitEveryTile(VisibleTilesOp tiles) {
 
 struct PlanMasks : impl::PlanMasksBase<PlanMasks> {
   void runOnOperation() override {
+    for (auto kernel : getOperation().getOps<KernelOp>())
+      if (kernel.getSchedule().getFoldDivisions() != 0)
+        splitCongruences(kernel);
     bool hasPlan = false;
     SmallVector<VisibleTilesOp> masks;
     getOperation().walk([&](VisibleTilesOp tiles) { masks.push_back(tiles); });

@@ -11,6 +11,7 @@
 //
 // The same analysis tells each `kiln.scatter` which of its elements go to one place.
 
+#include "compiler/analysis/ColumnDigits.h"
 #include "compiler/analysis/RowSplit.h"
 #include "compiler/analysis/Variance.h"
 #include "compiler/support/Regions.h"
@@ -91,6 +92,9 @@ private:
 
     auto kernel = map->getParentOfType<KernelOp>();
     if (holdsRowsInThreads(kernel)) // A thread's columns are then constants.
+      return nullptr;
+    if (kind == Variance::Column && kernel.getSchedule().getFoldDivisions() != 0 &&
+        followsFewDigits(map, root))
       return nullptr;
 
     int64_t entries = tile.getColumns() + (kind == Variance::Diagonal ? tile.getRows() - 1 : 0);

@@ -169,7 +169,7 @@ public:
 
   /// The kernel that `forward` would launch, to compile ahead or to inspect. The tensors' data may
   /// be null, which stands for KILN_TARGET or else `Device::best()`. `bindings` matter only when
-  /// specializing.
+  /// specializing, and to the order of the tokens.
   Kernel kernel(const AttentionArguments &arguments, const Bindings &bindings = {}) const;
 
   /// The same for each kernel that `backward` would launch, in order.

@@ -25,6 +25,9 @@ struct KILN_API Explanation {
   /// empty if none runs, and that line's share of them all.
   std::string costliest_line = {};
   double line_share = 0;
+  /// The order in which the kernel takes the tokens, such as "boxes of 8 x 8 in a grid of 64 x 64",
+  /// or "as stored". The picture and all the counts are of tiles in that order.
+  std::string order = "as stored";
 
   std::string text() const;
 };

@@ -15,7 +15,7 @@ typedef struct kiln_explanation {
   size_t size;
   int64_t tile_q, tile_k, tiles, visited, partial, longest_row, is_exact;
   double useful, line_share;
-  const char *costliest_line, *text, *svg;
+  const char *costliest_line, *text, *svg, *order;
 } kiln_explanation;
 
 /// For head `h` of sequence `b`. Set the size of `result` first.

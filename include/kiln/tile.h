@@ -4,6 +4,7 @@
 // warp roles, asynchronous copies and all synchronization from the Kernel's schedule. docs/dsl.md
 // introduces it.
 
+#include <kiln/boxes.h>
 #include <kiln/function.h>
 #include <kiln/parameter.h>
 #include <kiln/scalar.h>
@@ -59,6 +60,9 @@ public:
   /// At most `count` rows from `first` of a part of rank 2. Whatever follows them is past the end.
   /// A tile must not start before them.
   Global rows(const Int &first, const Int &count, Where where = Where::current()) const;
+  /// A part of rank 2 with its rows in this order, for `load`, `store` and `store_add`. The first
+  /// row of a tile of n rows is rounded down to a multiple of gcd(n, the volume of a box).
+  Global in_boxes(const Boxes &order, Where where = Where::current()) const;
 
   // NOLINTNEXTLINE(misc-unconventional-assign-operator): `{input = x}` reads as a keyword.
   Binding operator=(const Tensor &tensor) const {
@@ -70,6 +74,7 @@ private:
   Value tensor_;
   std::vector<Int> indices_;
   std::optional<std::pair<Int, Int>> rows_; ///< The first, and the end.
+  Boxes order_;
 };
 
 /// Elements past the matrix's end load as zeros, and are not stored. A kernel may load a tensor

@@ -36,6 +36,7 @@ struct BackwardShape {
   bool has_indices = false;
   bool has_values_in_keys = false;
   int terms = 0; ///< How many terms f32 inputs become: see terms.h.
+  MaskTiling tiling = {};
 
   bool operator==(const BackwardShape &) const = default;
 };
@@ -58,6 +59,9 @@ struct BackwardClass {
   std::vector<LearnedTable> tables;
   int block = 0; ///< As in ShapeClass.
   Rebasing rebasing = Rebasing::if_large;
+
+  /// Whether a tile of so many keys may cover a hidden block along with a visible one.
+  bool has_blocks_within(int keys) const { return block != 0 && block < keys; }
 };
 
 /// How "dq_sums" lies in the workspace: each head's matrix has a row for each query, or for each
@@ -143,7 +147,7 @@ void backward_find_sequences(const BackwardShape &shape, Side side, int tokens);
 /// Writes "delta", "row_shift" and any "row_base" that is always read, and raises "largest_lse".
 void backward_delta(const BackwardClass &backward, const Schedule &schedule);
 /// Does nothing unless the call has large rows, and then writes "row_base" and "row_shift".
-void backward_large_rows(const BackwardClass &backward, const Schedule &schedule);
+void backward_large_rows(BackwardClass backward, const Schedule &schedule);
 /// Scales "dq_totals" and rounds it into "dq". It is the memory of "dq_sums", viewed as
 /// [batch, heads, q_len, dim] if that is dense.
 void backward_round_dq(const BackwardShape &shape, DqSums sums, const Schedule &schedule);

@@ -21,7 +21,7 @@ BackwardInputs::BackwardInputs(const BackwardClass &backward)
       k_terms(K, "k", backward.shape.dim, backward.shape.terms),
       v_terms(V, "v", backward.shape.v_dim, backward.shape.terms),
       dout_terms(dO, "dout", backward.shape.v_dim, backward.shape.terms),
-      batch(backward.shape.packing, Q, K) {}
+      batch(backward.shape.packing, Q, K, backward.shape.tiling) {}
 
 BackwardPairs::BackwardPairs(const BackwardInputs &in, const Sequence &sequence, const Int &h,
                              Side side, int count, const Share &share)
@@ -48,14 +48,14 @@ Tiles BackwardPairs::visible_tiles(int width) const {
   const Span &columns = sequence_.span(other(side_));
   const auto visible = [&](Int row, Int column) {
     Bool sees =
-        row < sequence_.span(side_).length && in_.backward.variant.mask(positions_.at(row, column));
+        sequence_.span(side_).has(row) && in_.backward.variant.mask(positions_.at(row, column));
     if (share_.columns)
       sees = sees && share_.columns->first <= column && column < share_.columns->second;
-    return columns.varies ? sees && column < columns.length : sees;
+    return columns.varies || columns.has_gaps() ? sees && columns.has(column) : sees;
   };
   Tiles tiles = kiln::visible_tiles(visible, rows_, rows_.first + rows_.size,
                                     in_.batch.capacity(other(side_)), width);
-  tiles.aligned = in_.backward.block != 0;
+  tiles.aligned = in_.backward.block != 0 || columns.order;
   return tiles;
 }
 
@@ -131,7 +131,7 @@ Tile BackwardPairs::gradients(const Columns &columns, const Tile &products, cons
       },
       weights, dp, deltas, dlses);
   // A tile of keys may cover a smaller block that is hidden, whose values may put NaN in dP.
-  if (side_ == Side::keys && backward.block != 0 && backward.block < rows_.size)
+  if (side_ == Side::keys && backward.has_blocks_within(rows_.size))
     by_score = map([](const Float &p, const Float &ds) { return select(p == 0, 0, ds); }, weights,
                    by_score);
 

@@ -26,6 +26,11 @@ int token_bytes(const BackwardShape &shape) {
   return size_of(shape.dtype) * (shape.dim + shape.v_dim);
 }
 
+Tile finite_or_zero(const Tile &tile) {
+  return cast(map([](const Float &x) { return select(abs(x) < INFINITY, x, 0); }, tile),
+              tile.dtype());
+}
+
 /// Adds `tile` to one head's matrix in "dq_sums", from (`row`, `column`).
 void add_dq(const BackwardInputs &in, DqSums sums, const Int &b, const Int &h, const Int &row,
             const Int &column, const Tile &tile) {
@@ -65,6 +70,10 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::opt
     const Range dk_dims = item.columns_of(dims), dv_dims = item.columns_of(v_dims);
     const HeadRows k(in.k_terms, sequence, Side::keys, item.head, keys, dims, schedule);
     const HeadRows v(in.v_terms, sequence, Side::keys, item.head, keys, v_dims, schedule);
+    // A hidden block's keys may be NaN, which a dS of 0 would not keep out of dQ. Those of a
+    // visible key reach it through dS.
+    const Tile dq_keys =
+        backward.has_blocks_within(m) ? finite_or_zero(k.columns(dims).high) : k.columns(dims).high;
 
     const auto add_head = [&](const Int &h, const Tile &dk, const Tile &dv) {
       const BackwardPairs pairs(in, sequence, h, Side::keys, m, item.share);
@@ -76,11 +85,9 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::opt
         const Tile p = job.rounds_early ? cast(weights, shape.dtype) : weights;
         const Tile ds = pairs.gradients(queries, s, p, v.dot_rows(dout), job.tables);
         if (transposed)
-          add_dq(in, job.dq, sequence.b, h, 0, queries.first,
-                 dot(transpose(k.columns(dims).high), ds));
+          add_dq(in, job.dq, sequence.b, h, 0, queries.first, dot(transpose(dq_keys), ds));
         else if (adds_dq)
-          add_dq(in, job.dq, sequence.b, h, queries.first, 0,
-                 dot(transpose(ds), k.columns(dims).high));
+          add_dq(in, job.dq, sequence.b, h, queries.first, 0, dot(transpose(ds), dq_keys));
         return std::tuple{job.dk ? add_weighted(dk, ds, q.columns(dk_dims)) : dk,
                           job.dv ? add_weighted(dv, pairs.kept(p), dout.columns(dv_dims)) : dv};
       };

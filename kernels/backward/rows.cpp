@@ -75,7 +75,9 @@ void backward_round_dq(const BackwardShape &shape, DqSums sums, const Schedule &
                 return scale * totals(b * dQ.extent(1) + h, row / rows_in_group,
                                       row % rows_in_group, column);
               };
-              store(dQ[b][h], tile * m, 0, tabulate({tile * m, m}, {0, shape.dim}, read));
+              const Boxes &order = shape.tiling.order;
+              store(order.empty() ? dQ[b][h] : dQ[b][h].in_boxes(order), tile * m, 0,
+                    tabulate({tile * m, m}, {0, shape.dim}, read));
             });
 }
 

@@ -21,7 +21,7 @@ ForwardInputs::ForwardInputs(const ShapeClass &shape)
       K("k", shape.float8 == Float8Inputs::none ? shape.dtype : DType::e4m3, by_heads(shape.dim)),
       V("v", K.dtype(), by_heads(shape.v_dim)), O("out", shape.dtype, by_heads(shape.v_dim)),
       LSE("lse", DType::f32, by_heads(1)), dims(padded(shape.dim, mma_depth(operands))),
-      batch(shape.packing, O, K) {}
+      batch(shape.packing, O, K, shape.tiling) {}
 
 ForwardInputs::Normalization
 ForwardInputs::normalize(const OnlineSoftmax::Totals &totals,
@@ -59,10 +59,10 @@ Tiles Queries::visible_keys(const Mask &mask, int width,
   // The lengths are part of the predicate, because a plan is sized from shapes alone.
   const auto visible = [&](Int q, Int k) {
     Bool sees = mask(sequence.position(first_head, q, k));
-    if (sequence.queries.varies)
-      sees = sees && q < sequence.queries.length;
-    if (sequence.keys.varies)
-      sees = sees && k < sequence.keys.length;
+    if (sequence.queries.varies || sequence.queries.has_gaps())
+      sees = sees && sequence.queries.has(q);
+    if (sequence.keys.varies || sequence.keys.has_gaps())
+      sees = sees && sequence.keys.has(k);
     return within ? sees && within->first <= k && k < within->second : sees;
   };
   Tiles tiles = visible_tiles(visible, {sequence.first_token, rows.tokens}, sequence.queries.length,
@@ -72,7 +72,7 @@ Tiles Queries::visible_keys(const Mask &mask, int width,
   const ShapeClass &shape = in.shape;
   const bool is_cache = shape.has_few_queries || shape.packing.page_divisor != 0;
   tiles.aligned = shape.is_batch_invariant || shape.float8 != Float8Inputs::none ||
-                  (shape.block != 0 && !is_cache);
+                  (shape.block != 0 && !is_cache) || sequence.keys.order;
   return in.batch.fit_to_pages(tiles);
 }
 

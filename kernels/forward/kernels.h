@@ -54,8 +54,9 @@ struct ShapeClass {
   /// How many terms f32 inputs become: see terms.h. With few queries, the kernel makes those of the
   /// keys and values itself, since a pass over a whole cache would cost more than the call.
   int terms = 0;
+  MaskTiling tiling = {};
 
-  auto operator<=>(const ShapeClass &) const = default;
+  bool operator==(const ShapeClass &) const = default;
 };
 
 inline Global max_scores_tensor() { return {"max_scores", DType::f32, by_heads(1)}; }

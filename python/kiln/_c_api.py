@@ -151,7 +151,7 @@ class kiln_explanation(c.Structure):
         ("tiles", c.c_int64), ("visited", c.c_int64), ("partial", c.c_int64),
         ("longest_row", c.c_int64), ("is_exact", c.c_int64), ("useful", c.c_double),
         ("line_share", c.c_double), ("costliest_line", c.c_char_p), ("text", c.c_char_p),
-        ("svg", c.c_char_p),)
+        ("svg", c.c_char_p), ("order", c.c_char_p),)
 
 # Each function's result, and then its parameters.
 SIGNATURES: dict[str, list[Any]] = {

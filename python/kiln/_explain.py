@@ -30,6 +30,7 @@ class Explanation:
     notebook adds the picture.
 
     Attributes:
+        order: How the kernel takes the tokens: "as stored", or in boxes of a grid.
         tile_q, tile_k: The queries and keys in one of the kernel's tiles.
         tiles, visited, partial: All tiles, those not skipped, and those masked pair by pair.
         longest_row: The most tiles that one tile of queries visits.
@@ -41,6 +42,7 @@ class Explanation:
 
     __module__ = "kiln"
 
+    order: str
     tile_q: int
     tile_k: int
     tiles: int

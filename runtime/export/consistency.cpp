@@ -52,6 +52,11 @@ public:
            std::ranges::all_of(entry.arguments, *this);
   }
 
+  bool operator()(const compiler::BoxAxis &axis) const {
+    return is_within(axis.step, 1, compiler::max_extent) &&
+           is_within(axis.extent, 0, compiler::max_extent) && is_within(axis.size, 1, 256);
+  }
+
   bool operator()(const Argument &argument) const {
     if (argument.kind == Argument::Kind::counter || argument.kind == Argument::Kind::plan ||
         argument.kind == Argument::Kind::faults)
@@ -62,7 +67,8 @@ public:
                                             &compiler::TensorUse::parameter) > 0;
     if (argument.is_tensor_map())
       return is_used && has_dim(argument.parameter, 1) && is_within(argument.box_rows, 1, 256) &&
-             is_within(argument.box_columns, 1, 256);
+             is_within(argument.box_columns, 1, 256) && argument.box_axes.size() <= 3 &&
+             std::ranges::all_of(argument.box_axes, *this);
     return has_dim(argument.parameter, argument.dim);
   }
 

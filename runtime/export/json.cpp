@@ -39,7 +39,8 @@ struct nlohmann::adl_serializer<std::optional<int64_t>> {
 namespace kiln::compiler {
 KILN_JSON(HostExpression::Step, op, value, dim)
 KILN_JSON(HostExpression, steps)
-KILN_JSON(Argument, kind, parameter, dim, box_rows, box_columns, swizzle_bytes)
+KILN_JSON(BoxAxis, step, extent, size)
+KILN_JSON(Argument, kind, parameter, dim, box_rows, box_columns, swizzle_bytes, box_axes)
 KILN_JSON(Entry, name, threads, shared_bytes, blocks_per_multiprocessor, arguments, cluster,
           starts_early)
 KILN_JSON(TensorUse, parameter, written, needs_aligned_rows)

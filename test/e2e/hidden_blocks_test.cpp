@@ -44,13 +44,14 @@ TEST(HiddenBlocks, PastATopLeftDiagonal) {
 TEST(HiddenBlocks, OfABlockMaskHaveItsOwnSize) {
   const Table<bool, 4> map("map");
   const Table<int32_t, 4> lists("lists");
-  for (const int64_t size : {64, 16}) {
+  for (const auto &[size, dim] : {std::pair<int64_t, int64_t>{64, 128}, {16, 64}}) {
     const auto odd = [=](int64_t k) { return k / size % 2 == 1; };
-    expect_unread({masks::block_sparse(size, map)}, {.k_len = 256}, odd, [&](Memory &memory) {
-      const auto is_even = [](const Dims &i) { return i[3] % 2 == 0; };
-      return std::vector<Binding>{map =
-                                      memory.input(DType::boolean, {1, 1, 1, 256 / size}, is_even)};
-    });
+    expect_unread({masks::block_sparse(size, map)}, {.k_len = 256, .dim = dim}, odd,
+                  [&](Memory &memory) {
+                    const auto is_even = [](const Dims &i) { return i[3] % 2 == 0; };
+                    return std::vector<Binding>{
+                        map = memory.input(DType::boolean, {1, 1, 1, 256 / size}, is_even)};
+                  });
   }
   const auto odd = [](int64_t k) { return k / 32 % 2 == 1; };
   expect_unread(

@@ -9,7 +9,10 @@ namespace {
 /// Two calls of the variant, with random lengths, scalars and tables.
 void expect_right(const Variant &variant, const Parameters &parameters, int seed) {
   // Narrow tiles make many decisions of a short sequence. The LSE must show a single key.
-  const Attention attention(variant, {.schedule = {{"tile_n", 32}, {"polynomial_exp", 0}}});
+  const Attention attention(variant, {.schedule = {{"tile_n", 32},
+                                                   {"polynomial_exp", 0},
+                                                   {"plan_bits", seed % 5 != 2},
+                                                   {"fold_divisions", seed % 7 < 3}}});
   Dice dice(seed);
   const Problem several{.batch = 2,
                         .heads = 2,

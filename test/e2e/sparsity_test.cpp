@@ -91,6 +91,30 @@ TEST_F(Plans, CoverManyTilesEachWay) {
   }
 }
 
+TEST_F(Plans, WithoutBitsVisitTheSameTiles) {
+  // The keys fill more than one region. The queries' documents are the first's and the last's.
+  const Attention searching({.mask = masks::documents(doc)},
+                            {.schedule = {{"plan_bits", 0}, {"tile_n", 16}}});
+  Call call({.batch = 2, .q_len = 200, .k_len = 17000, .dim = 16});
+  const auto document = [](const Dims &i) { return (i[1] + 40 * i[0]) / 150 % 112; };
+  const std::vector<Binding> bindings{doc = call.memory.input(DType::i32, {2, 17000}, document)};
+  reset_emulator_counters();
+  ASSERT_TRUE(call.is_right(searching, bindings));
+  if (const Kernel kernel = searching.kernel(call.arguments); device().is_emulator())
+    EXPECT_EQ(tiles_visited(kernel, call.problem),
+              tiles_needed(kernel, searching.variant().mask, call.problem, bindings));
+  EXPECT_LT(searching.plan(call.arguments, bindings).bytes(), 2 * 17000);
+}
+
+TEST_F(Plans, HaveNoBitsAtGreatLengths) {
+  const auto bits_at = [&](int64_t length) {
+    const Tensor x(nullptr, DType::bf16, {1, 1, length, 64});
+    return attention.kernel({.q = x, .k = x, .v = x, .out = x}).schedule().get("plan_bits");
+  };
+  EXPECT_EQ(bits_at(1 << 21), std::nullopt);
+  EXPECT_EQ(bits_at(1 << 24), 0);
+}
+
 TEST_F(Plans, RefuseOtherLengths) {
   Call planned({.q_len = 128, .k_len = 256});
   const std::vector<Binding> bindings = documents_of(planned, 100);

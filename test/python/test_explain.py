@@ -28,6 +28,15 @@ def test_a_long_mask_is_explained_with_nothing_compiled():
     assert page.find("pre").text == found.text and page.find("div/{*}svg") is not None
 
 
+def test_the_order_is_reported():
+    def mask(b, h, i, j):
+        return ((i - j).abs() <= 2048) & ((i - j) % 4 == 0)
+
+    found, stored = kiln.explain(mask, 8192), kiln.explain(mask, 8192, schedule="order=0")
+    assert found.order.endswith(" x 1 in a grid of 2048 x 4") and found.order in repr(found)
+    assert stored.order == "as stored" and found.useful > 3 * stored.useful
+
+
 def test_the_head_the_lengths_and_the_schedule_count():
     def mask(b, h, i, j, q_pos):
         return (j <= q_pos) & (j >= 256 * h - 64 * b)

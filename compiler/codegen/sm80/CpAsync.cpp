@@ -48,6 +48,8 @@ public:
     Run run = findRun(llvm::map_to_vector(op.getOffsets().drop_back(),
                                           [&](Value offset) { return e.getScalar(offset); }),
                       cut ? std::optional(e.getScalar(cut.getEnd())) : std::nullopt);
+    if (op.getTensor().getDefiningOp<BoxesOp>())
+      return emitBoxes(run);
     Scalar address = run.address + threadRow.toI64() * rowBytes;
     for (int64_t first = 0; first < rows; first += sweepRows) {
       emitRow(first, address, (run.row + threadRow + first).isBelow(run.end));
@@ -65,6 +67,15 @@ private:
                                               emitAddress(e, tensor, indices.drop_back())));
     return {matrix + row.toI64() * rowBytes, row,
             select(emitInBounds(e, tensor, indices.drop_back()), end, 0)};
+  }
+
+  /// `run` is where the tile would be if the rows were in their stored order.
+  void emitBoxes(const Run &run) {
+    for (int64_t first = 0; first < rows; first += sweepRows) {
+      Scalar row = emitViewedRow(e, op.getTensor(), run.row + threadRow + first);
+      emitRow(first, run.address + (row.toI64() - run.row.toI64()) * rowBytes,
+              row.isBelow(run.end));
+    }
   }
 
   /// What a lane knows of the run that it has found.

@@ -35,6 +35,8 @@ static Place getPlace(Emitter &e, Value tensor, ValueRange offsets, Scalar::Oper
 /// A box's coordinates but for its column. TMA counts dimensions from the innermost, and the
 /// manifest explains a cut tensor's.
 static Values emitOuterCoordinates(Emitter &e, Value tensor, const Place &place) {
+  if (auto view = tensor.getDefiningOp<BoxesOp>())
+    return emitBoxCoordinates(e, view, place.indices);
   if (!place.end)
     return llvm::to_vector_of<Value>(llvm::reverse(place.indices));
   TypedValue<GlobalType> whole = getViewed(tensor);
@@ -140,10 +142,13 @@ void emit(Emitter &e, AsyncCopyOp op) {
     return emitRuns(e, op, gather);
   e.emitIfElected([&] {
     Scalar firstRow = getLocalOrigin(e, op.getSlot().getType()).first;
-    Place place = getPlace(e, op.getTensor(), op.getOffsets(), firstRow);
-    emitBoxes(e, op, emitOuterCoordinates(e, op.getTensor(), place),
-              getLocalTile(getPart(op.getSlot().getType(), op.getWindowAttr())).getRows(),
-              constantI32(e.b, 0));
+    int64_t rows = getLocalTile(getPart(op.getSlot().getType(), op.getWindowAttr())).getRows();
+    int64_t together = countRowsTogether(op.getTensor(), rows);
+    for (int64_t row = 0; row < rows; row += together) {
+      Place place = getPlace(e, op.getTensor(), op.getOffsets(), firstRow + row);
+      emitBoxes(e, op, emitOuterCoordinates(e, op.getTensor(), place), together,
+                constantI32(e.b, row));
+    }
   });
 }
 

@@ -24,3 +24,15 @@ kiln.gather %t[%v] below %v run 4 : <?x?x64xf16>[!vector], !vector -> <?x64xf16>
 %t, %v = "test.values"() : () -> (!kiln.tensor<?x64xf16>, !vector)
 // expected-error @+1 {{gives '!kiln.tensor<?x64xf16>'}}
 kiln.gather %t[%v] below %v run 4 : <?x64xf16>[!vector], !vector -> <?x?xf16>
+
+// -----
+
+%t = "test.values"() : () -> !kiln.tensor<?x64xf16>
+// expected-error @+1 {{needs a grid and a box with the same 1 to 5 axes}}
+kiln.boxes %t of [64] in [-1, 8] : <?x64xf16>
+
+// -----
+
+%t = "test.values"() : () -> !kiln.tensor<?x64xf16>
+// expected-error @+1 {{needs a box of 16 to 256 points, in powers of two along up to three axes}}
+kiln.boxes %t of [8, 6] in [-1, 8] : <?x64xf16>

@@ -1,0 +1,67 @@
+#include "compiler/analysis/ColumnDigits.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+using namespace kiln::ir;
+
+namespace kiln::compiler {
+namespace {
+
+/// In an MMA's result, these bits of a column come from the lane.
+constexpr uint64_t kLaneBits = 0b110;
+
+class DigitCounter {
+public:
+  explicit DigitCounter(MapOp map) : map(map) {}
+
+  struct Digits {
+    /// The bits of the column on which a value depends.
+    uint64_t bits = 0;
+    /// If the value is just those bits, what the lowest is worth in the column. Otherwise 0.
+    uint64_t unit = 0;
+  };
+
+  Digits get(Value value) {
+    if (auto found = known.find(value); found != known.end())
+      return found->second;
+    Operation *op = value.getDefiningOp();
+    Digits digits = op && op->getParentOp() == map ? infer(op) : Digits();
+    return known[value] = digits;
+  }
+
+  int64_t instructions = 0;
+  bool readsTable = false;
+
+private:
+  Digits infer(Operation *op) {
+    if (isa<IndexOp>(op))
+      return {llvm::PowerOf2Ceil(map.getType().getColumns()) - 1, 1};
+    if (isa<arith::DivUIOp, arith::RemUIOp>(op)) {
+      auto [bits, unit] = get(op->getOperand(0));
+      uint64_t edge = unit * getConstantIntValue(op->getOperand(1)).value_or(0);
+      if (llvm::isPowerOf2_64(edge))
+        return isa<arith::DivUIOp>(op) ? Digits{bits & -edge, edge}
+                                       : Digits{bits & (edge - 1), unit};
+    }
+    uint64_t bits = 0;
+    for (Value operand : op->getOperands())
+      bits |= get(operand).bits;
+    instructions += int64_t{1} << llvm::popcount(bits & ~kLaneBits);
+    readsTable |= isa<LookupOp>(op);
+    return {bits};
+  }
+
+  MapOp map;
+  DenseMap<Value, Digits> known;
+};
+
+} // namespace
+
+bool followsFewDigits(MapOp map, Value value) {
+  DigitCounter counter(map);
+  counter.get(value);
+  return !counter.readsTable && counter.instructions <= map.getType().getColumns();
+}
+
+} // namespace kiln::compiler

@@ -1,0 +1,76 @@
+#include "compiler/planning/Search.h"
+
+#include "compiler/planning/Simt.h"
+#include "compiler/planning/Spans.h"
+
+using namespace mlir;
+using namespace kiln::ir;
+
+namespace kiln::compiler {
+
+static IRMapping mapToThemselves(const MaskFunction &mask) {
+  IRMapping item;
+  for (Block *block : {mask.getLoop()->getBlock(), mask.getLoop().getBody()})
+    item.map(block->getArguments(), block->getArguments());
+  for (const MaskFunction::SliceIndex &each : mask.getSliceIndices())
+    item.map(each.index, each.index);
+  return item;
+}
+
+std::pair<Scalar, Scalar> emitSearch(const Plan &plan, Scalar tile) {
+  ImplicitLocOpBuilder &b = tile.getBuilder();
+  const MaskFunction &mask = plan.mask;
+  VisibleTilesOp tiles = mask.getOp();
+  IRMapping item = mapToThemselves(mask);
+  Scalar lane = emitLane(b);
+  Scalar slice = plan.emitSlice();
+  Scalar firstRow(b, tiles.getRowStart());
+  Scalar rowEnd = min(firstRow + tiles.getRows(), tiles.getRowEnd());
+  Span rows{firstRow, max(rowEnd - 1, firstRow), static_cast<int64_t>(tiles.getRows())};
+  Intervals rowRoots = emitRootRanges(mask, item, Axis::Row, rows, lane);
+
+  // Level 0 is of tiles, 1 of groups and 2 of regions.
+  auto byLevel = [](Scalar level, Scalar ofTiles, Scalar ofGroups, Scalar ofRegions) {
+    return select(level.equals(0), ofTiles, select(level.equals(1), ofGroups, ofRegions));
+  };
+  auto countAt = [&](Scalar level) {
+    return byLevel(level, plan.columnTiles, plan.groups, plan.emitRegions());
+  };
+  Scalar zero = constantI32(b, 0);
+  Scalar none = constantI32(b, -1);
+  // The state is the first entry still to test, its level, and the two results.
+  State last = emitWhile(
+      {tile, zero, none, constantBool(b, false)},
+      [&](const State &state) {
+        return (state[0] < countAt(state[1])) & (state[2] < 0) & (firstRow < rowEnd);
+      },
+      [&](const State &state) {
+        Scalar level = state[1];
+        Scalar window = state[0] & -kGroupTiles;
+        Scalar own = window + lane;
+        Scalar summary = byLevel(level, zero, plan.columnTiles, plan.columnTiles + plan.groups) +
+                         min(own, countAt(level) - 1);
+        Interval bounds =
+            emitMaskInterval(b, mask, item, rowRoots, plan.loadSummary(slice, summary));
+        Scalar hits = emitBallot(bounds.high & (own >= state[0]) & (own < countAt(level)));
+        Scalar hit = window + emitLowestBit(hits);
+        Scalar isTile = hits.differs(0) & level.equals(0);
+        Scalar isSure = isTile & (emitBallot(bounds.low) >> hit % kGroupTiles & 1).differs(0);
+
+        auto ifInDoubt = [&](Span span) {
+          return Span{span.first, select(isTile & !isSure, span.last, span.first - 1), span.size};
+        };
+        Interval exact =
+            evaluateElements(mask, item, ifInDoubt(rows), ifInDoubt(getColumns(plan, hit)), lane);
+        Scalar descends = hits.differs(0) & (level > 0);
+        Scalar ascends = hits.equals(0) & (level < 2);
+        return State{select(descends, hit * kGroupTiles,
+                            select(ascends, hit / kGroupTiles, hit + isTile.toI32())),
+                     level + ascends.toI32() - descends.toI32(),
+                     select(isSure | exact.high, hit, none), exact.low};
+      });
+  b.getBlock()->walk([&](LookupOp lookup) { lookup->setAttr(kVariesByLane, b.getUnitAttr()); });
+  return {last[2], last[3]};
+}
+
+} // namespace kiln::compiler
