@@ -6,7 +6,7 @@
 // chunk, Decay[i, j] = exp(G[i] - G[j]) for j <= i, and S the state before the chunk:
 //
 //   T   = (I + strictly_lower(beta K K^T Decay))^-1
-//   U   = T beta V - W S,   where W = T beta exp(G) K
+//   U   = T beta (V - exp(G) K S) = T beta V - W S
 //   Out = scale (exp(G) Q S + (Q K^T Decay) U)
 //   S'  = exp(G[63]) S + K^T (exp(G[63] - G) U)
 //
@@ -30,7 +30,7 @@ const Table<float, 4> initial("initial");   // [sequences, heads, value_dim, key
 const Table<int64_t, 1> offsets("offsets"); // Of the sequences among the tokens.
 const Table<int, 1> starts("starts");       // Each sequence's first chunk.
 const Table<int, 2> spans("spans");         // Each chunk's first token and its length.
-const Table<float, 4> gates("gates");       // G, as [chunks, heads, 64, 1].
+const Table<float, 3> gates("gates");       // G, as [chunks, heads, 64].
 
 const Fault wrong_offset("cu_seqlens[i] must rise from 0 to the number of tokens; i, its value",
                          [](std::span<const int64_t>) { return "cu_seqlens is wrong"; });
@@ -38,17 +38,16 @@ const Fault wrong_offset("cu_seqlens[i] must rise from 0 to the number of tokens
 /// One head's part of one chunk. Its vectors are functions of a token's place in the chunk.
 struct Chunk {
   Int index, head;
+  Int first = spans(index, 0), length = spans(index, 1);
 
-  Global rows_of(const Global &by_token) const {
-    return by_token.rows(spans(index, 0), spans(index, 1));
-  }
+  Global rows_of(const Global &by_token) const { return by_token.rows(first, length); }
   Global part_of(const Global &by_chunk) const { return by_chunk[index][head]; }
   Float read(const Table<float, 3> &by_token, const Int &i) const {
-    return select(i < spans(index, 1), by_token(head, spans(index, 0) + i, 0), 0);
+    return select(i < length, by_token(head, first + i, 0), 0);
   }
 
   Float strength(const Int &i) const { return read(beta, i); }
-  Float gate(const Int &i) const { return gates(index, head, i, 0); }
+  Float gate(const Int &i) const { return gates(index, head, i); }
   Float since_start(const Int &i) const { return exp(gate(i)); }
   Float until_end(const Int &i) const { return exp(gate(side - 1) - gate(i)); }
 
@@ -85,10 +84,10 @@ Tile invert(const Tile &a) {
   const Tile lower = cast(a, DType::f16);
   const auto double_blocks = [&](const Columns &step, const Tile &inverse) {
     const Tile blocks = cast(inverse, DType::f16);
-    const Tile product = dot(blocks, cast(dot(lower, blocks), DType::f16));
-    return inverse - map_at(0, 0, product, [&](Float x, Int i, Int j) {
-             return select(in_corner(i, j, 1 + step.first / 16), x, 0);
-           });
+    const Tile corners = map_at(0, 0, dot(blocks, lower), [&](Float x, Int i, Int j) {
+      return select(in_corner(i, j, 1 + step.first / 16), -x, 0);
+    });
+    return dot(cast(corners, DType::f16), blocks, inverse);
   };
   return loop(tiles(5 * 16, 16), map_at(0, 0, a, pair_up), double_blocks);
 }
@@ -107,19 +106,24 @@ struct DeltaRule {
   const Range all_keys{0, key_dim};
   const Global Q = by_token("q"), K = by_token("k"), V = by_token("v"), Out = by_token("out");
   const Global Final = by_chunk("final", value_dim, key_dim, DType::f32);
-  const Global Gates = by_chunk("gates", side, 1, DType::f32);
+  const Global Gates{"gates", DType::f32, {dynamic, dynamic, side}};
   const Global T = by_chunk("t", side, side, dtype), TBeta = by_chunk("t_beta", side, side, dtype);
   const Global MinusW = by_chunk("minus_w", side, key_dim, dtype);
+  // What the output multiplies the updates and the state by.
+  const Global Scores = by_chunk("scores", side, side, dtype);
+  const Global Queries = by_chunk("queries", side, key_dim, dtype);
   const Global States = by_chunk("states", value_dim, key_dim, dtype);
   const Global Updates = by_chunk("updates", value_dim, side, dtype);
 
+  /// Not the default, because the rows of tokens have a dynamic width.
+  static Schedule by_tma() { return {{"staged_store", 2}}; }
+
   template <class Body>
   static Kernel for_chunks(const char *name, int blocks, const Body &body) {
-    return Kernel(name, [&] {
-      work_loop({blocks, heads, chunks}, 1, [&](Int block, Int head, Int index) {
-        body(Chunk{index, head}, Range{block * side, side});
-      });
-    });
+    const auto item = [&](Int block, Int head, Int index) {
+      body(Chunk{index, head}, Range{block * side, side});
+    };
+    return Kernel(name, [&] { work_loop({blocks, heads, chunks}, 1, item); }, by_tma());
   }
 
   /// Takes a block of the rows of a transposed state through each sequence's chunks.
@@ -131,71 +135,89 @@ struct DeltaRule {
                             (i == sequences && offsets(i) != tokens);
       return checked(offsets(i), is_wrong, wrong_offset.code(), {i, offsets(i)});
     };
-    return Kernel(name, [&] {
-      work_loop({value_dim / side, heads, sequences}, 1, [&](Int block, Int head, Int sequence) {
-        const Range rows{block * side, side};
-        const Int length = clamp(offset(sequence + 1) - offset(sequence), 0, tokens);
-        const auto visit = [&](const Columns &range, const Tile &state) {
-          const Int count = is_reversed ? (length - 1 - range.first) / side : range.first / side;
-          return step(Chunk{starts(sequence) + count, head}, rows, state);
-        };
-        const Tile first =
-            tabulate(rows, all_keys, [&](Int i, Int j) { return from(sequence, head, i, j); });
-        store(To[sequence][head], rows.first, 0, loop(tiles(length, side), first, visit));
+    const auto item = [&](Int block, Int head, Int sequence) {
+      const Range rows{block * side, side};
+      const Int length = clamp(offset(sequence + 1) - offset(sequence), 0, tokens);
+      const Int start = starts(sequence), begin = clamp(offsets(sequence), 0, tokens);
+      const auto visit = [&](const Columns &range, const Tile &state) {
+        const Int count = is_reversed ? (length - 1 - range.first) / side : range.first / side;
+        const Chunk chunk{start + count, head, begin + count * side,
+                          min(length - count * side, side)};
+        return step(chunk, rows, state);
+      };
+      // The `min` keeps this read from getting a ring, whose room the loop's stores need.
+      const Tile first = tabulate(rows, all_keys, [&](Int i, Int j) {
+        return from(sequence, head, min(i, value_dim - 1), j);
+      });
+      store(To[sequence][head], rows.first, 0, loop(tiles(length, side), first, visit));
+    };
+    // A wider state leaves no registers for products that start early. In reverse, ptxas would
+    // wait for them at once.
+    return Kernel(
+        name, [&] { work_loop({value_dim / side, heads, sequences}, 1, item); },
+        by_tma().set("early_mmas", key_dim <= 128 && !is_reversed));
+  }
+
+  Kernel sum_gates() const {
+    return Kernel("sum_gates", [&] {
+      work_loop({(heads + side - 1) / side, chunks}, 1, [&](Int block, Int index) {
+        // Any gate below this forgets everything, and would only cost the later sums their digits.
+        constexpr float least = -128;
+        const Tile own = tabulate({block * side, side}, whole, [&](Int head, Int i) {
+          return clamp_min(Chunk{index, head}.read(g, i), least);
+        });
+        store(Gates[index], block * side, 0, row_prefix_sums(own));
       });
     });
   }
 
-  Kernel sum_gates() const {
-    return for_chunks("sum_gates", 1, [&](const Chunk &chunk, const Range &) {
-      // Any gate below this forgets everything, and would only cost the later sums their digits.
-      constexpr float least = -128;
-      const Tile own = tabulate(whole, [&](Int i) { return clamp_min(chunk.read(g, i), least); });
-      store(chunk.part_of(Gates), 0, 0, column_prefix_sums(own));
-    });
-  }
-
-  Kernel solve_chunks() const {
+  /// All that does not depend on the state.
+  Kernel solve_chunks(bool is_backward) const {
     return for_chunks("solve_chunks", 1, [&](const Chunk &chunk, const Range &) {
+      const auto q = [&] { return load(chunk.rows_of(Q), whole, keys(chunk.head)); };
       const Tile k = load(chunk.rows_of(K), whole, keys(chunk.head));
       const Tile t =
           invert(chunk.decayed(dot(k, transpose(k)), 1) * chunk.column(&Chunk::strength));
       const Tile t_beta = t * chunk.row(&Chunk::strength);
-      store(chunk.part_of(T), 0, 0, t);
       store(chunk.part_of(TBeta), 0, 0, t_beta);
+      store(chunk.part_of(Scores), 0, 0, chunk.decayed(dot(q(), transpose(k)), 0) * scale);
+      if (!is_backward)
+        return;
+      store(chunk.part_of(T), 0, 0, t);
       store(chunk.part_of(MinusW), 0, 0,
             dot(cast(t_beta * chunk.row(&Chunk::since_start) * -1, dtype), k));
+      store(chunk.part_of(Queries), 0, 0, q() * chunk.column(&Chunk::since_start) * scale);
     });
   }
 
-  Kernel carry_states() const {
+  /// `use` gets each chunk's S and U, transposed and rounded.
+  template <class Use>
+  Kernel carry_states(const Use &use) const {
     const auto step = [&](const Chunk &chunk, const Range &rows, const Tile &state) {
+      const Tile k = load(chunk.rows_of(K), whole, keys(chunk.head));
       const Tile v = load(chunk.rows_of(V), whole, values(chunk.head, rows.first));
+      const Tile t_beta = transpose(load(chunk.part_of(TBeta), whole, whole));
       const Tile rounded = cast(state, dtype);
-      const Tile u = dot(rounded, transpose(load(chunk.part_of(MinusW), whole, all_keys)),
-                         dot(transpose(v), transpose(load(chunk.part_of(TBeta), whole, whole))));
-      store(chunk.part_of(States), rows.first, 0, rounded);
-      store(chunk.part_of(Updates), rows.first, 0, u);
-      return dot(cast(u * chunk.row(&Chunk::until_end), dtype),
-                 load(chunk.rows_of(K), whole, keys(chunk.head)),
+      const Tile recalled = dot(rounded, transpose(k)) * (chunk.row(&Chunk::since_start) * -1);
+      const Tile u = dot(cast(recalled, dtype), t_beta, dot(transpose(v), t_beta));
+      use(chunk, rows, rounded, cast(u, dtype));
+      return dot(cast(u * chunk.row(&Chunk::until_end), dtype), k,
                  state * chunk.since_start(side - 1));
     };
     return scan("carry_states", initial, Final, /*is_reversed=*/false, step);
   }
 
+  /// Writing the states for a later kernel would double the forward's traffic.
   Kernel read_out() const {
-    return for_chunks("read_out", value_dim / side, [&](const Chunk &chunk, const Range &block) {
-      const Tile q = load(chunk.rows_of(Q), whole, keys(chunk.head));
-      const Tile k = load(chunk.rows_of(K), whole, keys(chunk.head));
-      const Tile earlier = dot(q, transpose(load(chunk.part_of(States), block, all_keys)));
-      const Tile out = dot(cast(chunk.decayed(dot(q, transpose(k)), 0), dtype),
-                           transpose(load(chunk.part_of(Updates), block, whole)),
-                           earlier * chunk.column(&Chunk::since_start));
-      store(chunk.rows_of(Out), 0, values(chunk.head, block.first).first, out * scale);
+    return carry_states([&](const Chunk &chunk, const Range &rows, const Tile &s, const Tile &u) {
+      const Tile earlier = dot(load(chunk.rows_of(Q), whole, keys(chunk.head)), transpose(s));
+      store(chunk.rows_of(Out), 0, values(chunk.head, rows.first).first,
+            dot(load(chunk.part_of(Scores), whole, whole), transpose(u),
+                earlier * (chunk.column(&Chunk::since_start) * scale)));
     });
   }
 
-  // The backward computes T, W, U and the states again. With R = beta (V - exp(G) K S), U is T R.
+  // The backward computes T, U and the states again. With R = beta (V - exp(G) K S), U is T R.
 
   const Global DOut = by_token("dout"), DQ = by_token("dq"), DK = by_token("dk"),
                DV = by_token("dv");
@@ -204,20 +226,15 @@ struct DeltaRule {
   // Each kernel and block writes a part of these two, and PyTorch sums the parts.
   const Global DG{"dg", DType::f32, {dynamic, dynamic, dynamic, 1}},
       DBeta{"dbeta", DType::f32, {dynamic, dynamic, dynamic, 1}};
-  const Global Scores = by_chunk("scores", side, side, dtype);
-  const Global Queries = by_chunk("queries", side, key_dim, dtype);
   const Global DStates = by_chunk("dstates", value_dim, key_dim, dtype);
   const Global DUpdates = by_chunk("dupdates", value_dim, side, dtype);
   const Global DR = by_chunk("dr", side, value_dim, dtype);
   const Global DQK = by_chunk("dqk", side, side, dtype), DKK = by_chunk("dkk", side, side, dtype);
 
-  /// What the output multiplies the updates and the state by.
-  Kernel weigh_queries() const {
-    return for_chunks("weigh_queries", 1, [&](const Chunk &chunk, const Range &) {
-      const auto q = [&] { return load(chunk.rows_of(Q), whole, keys(chunk.head)); };
-      const Tile k = load(chunk.rows_of(K), whole, keys(chunk.head));
-      store(chunk.part_of(Scores), 0, 0, chunk.decayed(dot(q(), transpose(k)), 0) * scale);
-      store(chunk.part_of(Queries), 0, 0, q() * chunk.column(&Chunk::since_start) * scale);
+  Kernel keep_states() const {
+    return carry_states([&](const Chunk &chunk, const Range &rows, const Tile &s, const Tile &u) {
+      store(chunk.part_of(States), rows.first, 0, s);
+      store(chunk.part_of(Updates), rows.first, 0, u);
     });
   }
 
@@ -348,32 +365,30 @@ Routine chunked(const Constants &constants) {
                                   {r.Q, of_keys},
                                   {r.K, of_keys},
                                   {r.V, of_values}},
-                       .temporaries = for_each_chunk({{r.Gates, side, 1},
-                                                      {r.T, side, side},
-                                                      {r.TBeta, side, side},
-                                                      {r.MinusW, side, r.key_dim},
-                                                      {r.States, r.value_dim, r.key_dim},
-                                                      {r.Updates, r.value_dim, side}}),
-                       .kernels = {r.sum_gates(), r.solve_chunks(), r.carry_states()}};
+                       .temporaries =
+                           for_each_chunk({{r.TBeta, side, side}, {r.Scores, side, side}})};
+  forward.temporaries.push_back({r.Gates, {chunks, heads, side}});
 
   RoutineParts backward = forward;
   backward.outputs = {{r.DQ, of_keys},         {r.DK, of_keys},  {r.DV, of_values},
                       {r.DInitial, of_states}, {r.DG, of_parts}, {r.DBeta, of_parts}};
   backward.temporaries.push_back({r.Final, of_states});
-  for (const Shaped &more : for_each_chunk({{r.Scores, side, side},
+  for (const Shaped &more : for_each_chunk({{r.T, side, side},
+                                            {r.MinusW, side, r.key_dim},
                                             {r.Queries, side, r.key_dim},
+                                            {r.States, r.value_dim, r.key_dim},
+                                            {r.Updates, r.value_dim, side},
                                             {r.DStates, r.value_dim, r.key_dim},
                                             {r.DUpdates, r.value_dim, side},
                                             {r.DR, side, r.value_dim},
                                             {r.DQK, side, side},
                                             {r.DKK, side, side}}))
     backward.temporaries.push_back(more);
-  backward.kernels.insert(
-      backward.kernels.end(),
-      {r.weigh_queries(), r.carry_gradients(), r.differentiate_pairs(), r.differentiate_keys()});
+  backward.kernels = {r.sum_gates(),       r.solve_chunks(true),    r.keep_states(),
+                      r.carry_gradients(), r.differentiate_pairs(), r.differentiate_keys()};
 
   forward.outputs = {{r.Out, of_values}, {r.Final, of_states}};
-  forward.kernels.push_back(r.read_out());
+  forward.kernels = {r.sum_gates(), r.solve_chunks(false), r.read_out()};
   forward.backward = Routine("delta_rule_backward", backward);
   return Routine("delta_rule", forward);
 }
