@@ -34,6 +34,16 @@ inline bool is_simple(const Mask &mask) {
   });
 }
 
+/// Whether a function reads `table(..., q, k)`, as a dense mask or bias does.
+inline bool reads_by_pair(const trace::Region *function) {
+  constexpr int q_from_end = 5; // The last arguments are q, k, q_pos, q_len and k_len.
+  return function && std::ranges::any_of(trace::operands_first(*function), [&](const auto *node) {
+           const auto q = function->arguments.end() - q_from_end;
+           return node->op == trace::Op::lookup && node->operands.size() > 2 &&
+                  std::equal(q, q + 2, node->operands.end() - 2);
+         });
+}
+
 inline bool depends_on_head(const Mask &mask) {
   const trace::Region *function = mask.traced().region();
   return function &&

@@ -25,6 +25,12 @@ LogicalResult ReadOp::verify() {
   TileType result = getType();
   int64_t rows = getDiagonals() ? 1 : result.getRows();
   int64_t columns = result.getColumns() + (getDiagonals() ? result.getRows() - 1 : 0);
+  if (getTransposed()) {
+    auto shared = dyn_cast<SharedAttr>(source.getLayout());
+    if (!shared || shared.getSwizzle() == 0 || getDiagonals())
+      return emitOpError("can transpose only a swizzled matrix");
+    std::swap(rows, columns);
+  }
   if (source.getElementType() != result.getElementType() || source.getRows() < rows ||
       source.getColumns() < columns)
     return emitOpError("needs a source of at least ")

@@ -77,16 +77,19 @@ def Kiln_ReadOp : Kiln_Op<"read", [Pure]> {
   let summary = "Brings a tile from shared or tensor memory into registers";
   let description = [{
     `result[i, j] = source[i, j]`. With `diagonals` the source is a vector that holds one value
-    for each diagonal: `result[i, j] = source[0, j - i + rows - 1]`. The source may be larger than
-    what is read.
+    for each diagonal: `result[i, j] = source[0, j - i + rows - 1]`. With `transposed`,
+    `result[i, j] = source[j, i]`, for a swizzled source. The source may be larger than what is read.
 
     ```mlir
     %bias = kiln.read %shared diagonals : <1x256xf32, #linear> -> <128x128xf32>
     ```
   }];
-  let arguments = (ins Kiln_StoredTile:$source, UnitAttr:$diagonals);
+  let arguments = (ins Kiln_StoredTile:$source, UnitAttr:$diagonals, UnitAttr:$transposed);
   let results = (outs Kiln_RegisterTile:$result);
-  let assemblyFormat = "$source (`diagonals` $diagonals^)? attr-dict `:` type($source) `->` type($result)";
+  let assemblyFormat = [{
+    $source (`diagonals` $diagonals^)? (`transposed` $transposed^)? attr-dict
+    `:` type($source) `->` type($result)
+  }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     /// The map that alone uses the result, if it is in the same block and no MMA starts first. Such

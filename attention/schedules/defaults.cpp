@@ -445,6 +445,11 @@ Schedule default_schedule(Target target, const BackwardClass &backward, Backward
   // Work items of one length gain nothing from interleaving heads.
   if (row->kernel == main && backward.variant.mask.empty() && backward.shape.packing == Packing())
     schedule.set("section_kib", 0);
+  // Beside 128 queries, a dense table spills the consumers' loop unless they have all they can get.
+  if (target == Target::sm90 && row->kernel == main && row->options.tile_n == 128 &&
+      (reads_by_pair(backward.variant.mask.traced().region()) ||
+       reads_by_pair(backward.variant.score.traced().region())))
+    schedule.set("producer_registers", 24);
   return for_mask(schedule, backward.block, backward.shape.tiling);
 }
 

@@ -58,12 +58,29 @@ Values emitMatrixLoad(Emitter &e, Value address, int64_t count, bool transposes)
       getMatrixShape(e), NVVM::LdStMatrixEltType::B16));
 }
 
+/// Where a transposed read finds the element of its result at `offset` past (`row`, `column`).
+static Value emitTransposedAddress(Emitter &e, ReadOp op, Scalar row, Scalar column,
+                                   Offset offset) {
+  TileType source = op.getSource().getType();
+  int64_t panel = getPanelColumns(source);
+  Scalar along = row + offset.row;
+  Value base =
+      e.advance(e.get(op.getSource()).front(), along / panel * (source.getRows() * kPanelBytes));
+  return emitSwizzledAddress(e, base, source, column + offset.column % 8, along % panel,
+                             {offset.column / 8 * 8, 0});
+}
+
 /// The elements of the 16 x 16 block at `offset`.
 static Values emitBlockLoad(Emitter &e, ReadOp op, Offset offset) {
-  Value address = emitMatrixAddress(e, e.get(op.getSource()).front(), op.getSource().getType(),
-                                    op.getType().getDistribution(), offset);
-  return e.unpack(emitMatrixLoad(e, address, 4, /*transposes=*/false),
-                  op.getType().getElementType());
+  DistributedAttr layout = op.getType().getDistribution();
+  Value address =
+      op.getTransposed()
+          ? emitTransposedAddress(e, op, e.getWarpRow(layout) + e.getLane() / 8 % 2 * 8,
+                                  e.getWarpColumn(layout) + e.getLane() / 16 * 8 + e.getLane() % 8,
+                                  offset)
+          : emitMatrixAddress(e, e.get(op.getSource()).front(), op.getSource().getType(), layout,
+                              offset);
+  return e.unpack(emitMatrixLoad(e, address, 4, op.getTransposed()), op.getType().getElementType());
 }
 
 /// What stmatrix does, for a GPU without it.
@@ -145,7 +162,9 @@ static Values emitRowLoad(Emitter &e, ReadOp op, Scalar row, Scalar column, Offs
   Type element = source.getElementType();
   int64_t bytes = getElementBytes(element);
   Value address = e.get(op.getSource()).front();
-  if (isSwizzled(source)) {
+  if (op.getTransposed()) {
+    address = emitTransposedAddress(e, op, row, column, offset);
+  } else if (isSwizzled(source)) {
     address =
         emitOwnAddress(e, address, source, op.getType().getDistribution(), row, column, offset);
   } else {
@@ -170,8 +189,8 @@ void emit(Emitter &e, ReadOp op) {
   SmallVector<Offset> offsets = getRegisterOffsets(tile.getDistribution());
   bool byMatrix = isSwizzled(op.getSource().getType()) && isPacked(tile) && tile.getRows() > 1 &&
                   tile.getColumns() % 16 == 0;
-  // A thread holds its columns in pairs, which are aligned unless they follow diagonals.
-  bool byPair = !op.getDiagonals() && tile.getColumns() > 1;
+  // A thread holds its columns in pairs, which are aligned neighbours in a plain read.
+  bool byPair = !op.getDiagonals() && !op.getTransposed() && tile.getColumns() > 1;
   size_t perLoad = byMatrix ? 8 : 1 + byPair;
 
   ElementFn getElement = [=, &e, origin = e.getThreadOrigin(tile.getDistribution()),

@@ -51,7 +51,7 @@ def check_inputs(q: Tensor, k: Tensor, v: Tensor) -> None:
 
 def _padding_of(x: Tensor) -> int:
     """The columns that its head dim lacks."""
-    return -x.shape[3] % (ALIGNMENT if x.dtype == E4M3 else 8)
+    return -int(x.shape[3]) % (ALIGNMENT if x.dtype == E4M3 else 8)
 
 
 def is_readable(x: Tensor) -> bool:

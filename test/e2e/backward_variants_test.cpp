@@ -35,6 +35,14 @@ TEST_P(BackwardVariants, AreAccurateWhenDeterministic) {
                {.deterministic = true});
 }
 
+TEST(Backward, StreamsAnF32BiasOfSeveralPanels) {
+  const Table<float, 4> bias("bias");
+  Call call({.q_len = 140, .k_len = 264, .dim = 128});
+  const Tensor values = call.memory.input(DType::f32, {1, 1, 140, 264}, call.memory.normal());
+  EXPECT_TRUE(
+      Gradients(call).are_right(Attention({.score = scores::dense_bias(bias)}), {bias = values}));
+}
+
 INSTANTIATE_TEST_SUITE_P(, BackwardVariants, testing::ValuesIn(variant_cases()),
                          testing::PrintToStringParamName());
 

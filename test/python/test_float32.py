@@ -23,6 +23,13 @@ def test_outputs_and_gradients(dim):
     check_attention(qkv, mask=causal, return_lse=True)
 
 
+@pytest.mark.parametrize("lengths", [(0, 40), (40, 0)])
+def test_no_queries_or_no_keys(lengths):
+    qkv = inputs(*lengths, grad=True, **FLOAT32)
+    out = kiln.attention(*qkv, mask=causal)
+    assert not any(x.any() for x in (out, *torch.autograd.grad(out.sum(), qkv)))
+
+
 def test_the_drop_ins():
     def flash(*qkv):
         return compat.flash_attn_func(*(x.transpose(1, 2) for x in qkv)).transpose(1, 2)

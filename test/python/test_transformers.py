@@ -61,6 +61,15 @@ def test_a_small_llama_trains_along_sdpas_loss_curve():
     torch.testing.assert_close(ours, theirs, atol=tolerance, rtol=tolerance)
 
 
+@torch.no_grad()
+def test_a_float32_model_has_float32s_accuracy():
+    config = transformers.LlamaConfig(**SMALL, initializer_range=0.2)
+    tokens = torch.randint(64, (2, 20), device=DEVICE)
+    ours, theirs = (random_model(config, name)(tokens).logits for name in ("kiln", "sdpa"))
+    exact = random_model(config, "sdpa").double()(tokens).logits
+    assert_errs_at_most_twice_as_much(ours, theirs, exact)
+
+
 @pytest.mark.parametrize("family", ["Gemma2", "GptOss"])
 def test_windows_soft_caps_and_sinks(family):
     special = {"attn_logit_softcapping": 0.5} if family == "Gemma2" else {"num_local_experts": 4}

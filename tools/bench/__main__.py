@@ -132,12 +132,9 @@ def show_means(results: dict[str, Result]) -> None:
                 print(f"{section:26}{direction:9}{speeds}")
 
 
-def has_passed(name: str, result: Result) -> bool:
-    """Kiln may refuse float32, but may be wrong in no cell."""
+def has_passed(result: Result) -> bool:
     ours = result.get("sides", {}).get("kiln")
-    if ours is None or ours.get("wrong"):
-        return False
-    return "failure" not in ours or name == "limits/float32"
+    return ours is not None and not ours.get("wrong") and "failure" not in ours
 
 
 def main() -> int:
@@ -166,7 +163,7 @@ def main() -> int:
         if arguments.json:
             arguments.json.write_text(json.dumps({"is_default": is_default, "cells": results}))
     show_means(results)
-    failed = [name for name, result in results.items() if not has_passed(name, result)]
+    failed = [name for name, result in results.items() if not has_passed(result)]
     print(f"Failed: {', '.join(failed)}" if failed else "No cell failed.")
     return 1 if failed else 0
 

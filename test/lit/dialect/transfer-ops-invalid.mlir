@@ -62,6 +62,13 @@ kiln.read %v diagonals : <1x14xf32, #linear> -> <8x8xf32>
 
 // -----
 
+#linear = #kiln.shared<swizzle = 0>
+%v = "test.value"() : () -> !kiln.tile<8x8xf32, #linear>
+// expected-error @+1 {{can transpose only a swizzled matrix}}
+kiln.read %v transposed : <8x8xf32, #linear> -> <8x8xf32>
+
+// -----
+
 !slot = !kiln.tile<8x8xi32, #kiln.shared<swizzle = 128>>
 %a, %c = "test.values"() : () -> (!kiln.tile<8x8xi32>, !kiln.channel<1, !slot>)
 // expected-error @+1 {{expects an MMA's operand and its swizzled shared form}}

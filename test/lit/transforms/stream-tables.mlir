@@ -60,6 +60,23 @@ kiln.kernel @a_negative_row_or_an_unaligned_column(%t: !table) schedule <> {
   "test.use"(%above, %unaligned) : (!tile, !tile) -> ()
 }
 
+// The tile has 64 rows and 32 columns, and so covers 32 rows and 64 columns of the table.
+// CHECK-LABEL: @a_transposed_table
+// CHECK-DAG:  kiln.loadable %arg0
+// CHECK-DAG:  arith.cmpi sge, %{{.*}}, %c32_i64
+// CHECK-DAG:  arith.cmpi sge, %{{.*}}, %c64_i64
+// CHECK:      %[[SLOT:.*]] = kiln.load %arg0
+// CHECK-NEXT: kiln.read %[[SLOT]] transposed : <32x64xf32, #swizzled> -> <64x32xf32>
+kiln.kernel @a_transposed_table(%t: !table) schedule <> {
+  %a = kiln.map() : () -> !tile {
+    %i = kiln.index row
+    %j = kiln.index column
+    %x = kiln.lookup %t[%j, %i] : !table[i32, i32]
+    kiln.yield %x : f32
+  }
+  "test.use"(%a) : (!tile) -> ()
+}
+
 // CHECK-LABEL: @not_a_tile_of_the_table
 // CHECK-COUNT-3: kiln.lookup
 kiln.kernel @not_a_tile_of_the_table(%t: !table, %u: !kiln.tensor<?x?x?xf32>) schedule <> {
@@ -67,10 +84,10 @@ kiln.kernel @not_a_tile_of_the_table(%t: !table, %u: !kiln.tensor<?x?x?xf32>) sc
     %i = kiln.index row
     %j = kiln.index column
     %double = arith.addi %j, %j : i32
-    %transposed = kiln.lookup %t[%j, %i] : !table[i32, i32]
+    %diagonal = kiln.lookup %t[%j, %j] : !table[i32, i32]
     %strided = kiln.lookup %t[%i, %double] : !table[i32, i32]
     %across = kiln.lookup %u[%i, %i, %j] : <?x?x?xf32>[i32, i32, i32]
-    %x = math.fma %transposed, %strided, %across : f32
+    %x = math.fma %diagonal, %strided, %across : f32
     kiln.yield %x : f32
   }
   "test.use"(%a) : (!tile) -> ()
