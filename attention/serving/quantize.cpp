@@ -9,10 +9,8 @@ using namespace attention;
 namespace {
 
 void add_quantize(RecipeBuilder &recipe, Target target, const QuantizeClass &shape) {
-  // The rotation of f32 needs all the registers that the consumers can get.
-  const char *options = shape.dtype == DType::f32
-                            ? "stages=1, outer_stages=2, producer_registers=24"
-                            : "stages=2, outer_stages=3";
+  const char *options =
+      shape.dtype == DType::f32 ? "stages=1, outer_stages=2" : "stages=2, outer_stages=3";
   const Sizes x = recipe["x"].shape(4);
   const Size items =
       x[0] * x[1] * ceil_divide(x[2], Scales::block) * ceil_divide(shape.dim, quantize_tile_n);

@@ -54,8 +54,10 @@ void for_each_tile(const QuantizeClass &shape, const Use &use) {
 
               const auto sign = [&](Int i, Int j) { return hadamard_sign(shape.dim, i, j); };
               const auto add = [&](const Columns &inner, const Tile &sum) {
-                return dot(load(X[b][h], rows, inner),
-                           cast(tabulate(inner, columns, sign), shape.dtype), sum);
+                // bf16 has f32's range, and twice the bits of the result.
+                const DType dtype = shape.dtype == DType::f32 ? DType::bf16 : shape.dtype;
+                return dot(cast(load(X[b][h], rows, inner), dtype),
+                           cast(tabulate(inner, columns, sign), dtype), sum);
               };
               const auto normalize = [&](Float x, Int, Int j) {
                 return x * by_block<Float>(shape.dim, j, [](int64_t size) {
