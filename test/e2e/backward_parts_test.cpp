@@ -5,13 +5,8 @@
 
 #include <kiln/cache.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <unistd.h>
-
-#define REQUIRE_THOROUGH_RUN()                                                                     \
-  if (device().is_emulator() && !std::getenv("KILN_TEST_ALL"))                                     \
-  GTEST_SKIP() << "slow to emulate: set KILN_TEST_ALL"
 
 namespace kiln::test {
 namespace {

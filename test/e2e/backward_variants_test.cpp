@@ -36,6 +36,7 @@ TEST_P(BackwardVariants, AreAccurateWhenDeterministic) {
 }
 
 TEST(Backward, StreamsAnF32BiasOfSeveralPanels) {
+  REQUIRE_THOROUGH_RUN();
   const Table<float, 4> bias("bias");
   Call call({.q_len = 140, .k_len = 264, .dim = 128});
   const Tensor values = call.memory.input(DType::f32, {1, 1, 140, 264}, call.memory.normal());

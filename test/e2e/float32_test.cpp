@@ -19,6 +19,7 @@ testing::AssertionResult is_right_both_ways(const Attention &attention, Call &ca
 class Float32HeadDims : public testing::TestWithParam<std::pair<int, int>> {};
 
 TEST_P(Float32HeadDims, ForwardAndBackward) {
+  REQUIRE_THOROUGH_RUN();
   const auto [dim, v_dim] = GetParam();
   Call call({.heads = dim < 64 ? 2 : 1,
              .kv_heads = 1,
@@ -54,6 +55,7 @@ TEST(Float32, EachTokenHasItsOwnRange) {
 }
 
 TEST(Float32, ASoftCapALearnedBiasDropoutAndSinks) {
+  REQUIRE_THOROUGH_RUN();
   const Table<float, 2> bias("bias");
   Call call({.heads = 4, .kv_heads = 4, .q_len = 70, .dim = 16, .dtype = DType::f32});
   call.add_sinks();
@@ -79,6 +81,7 @@ TEST(Float32, EveryKernelRoundsAHugeScoreAlike) {
 }
 
 TEST(Float32, APackedBatchBesideRowsOfNaN) {
+  REQUIRE_THOROUGH_RUN();
   ServingCall call({.q_lens = {300, 0, 41},
                     .k_lens = {70, 3, 50},
                     .heads = 1,
@@ -89,6 +92,7 @@ TEST(Float32, APackedBatchBesideRowsOfNaN) {
 }
 
 TEST(Float32, AServingStepInPages) {
+  REQUIRE_THOROUGH_RUN();
   Batch batch{.q_lens = {1, 0, 40},
               .k_lens = {600, 5, 70},
               .keys = Keys::paged,
@@ -109,6 +113,7 @@ TEST(Float32, Tf32IsUsedOnlyIfAllowed) {
 }
 
 TEST(Float32, AnExportedFileServesTf32CallsButNotTheReverse) {
+  REQUIRE_THOROUGH_RUN();
   const std::string path = testing::TempDir() + std::to_string(getpid()) + "float32.kiln";
   Call call({.q_len = 70, .dim = 16, .dtype = DType::f32});
   Attention().export_to(path, {{call.arguments, Gradients(call).arguments}});

@@ -13,6 +13,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <functional>
 #include <random>
 #include <vector>
@@ -24,6 +25,10 @@
 #define REQUIRE_EMULATOR(why)                                                                      \
   if (!device().is_emulator())                                                                     \
   GTEST_SKIP() << "needs the emulator: " why
+
+#define REQUIRE_THOROUGH_RUN()                                                                     \
+  if (device().is_emulator() && !std::getenv("KILN_TEST_ALL"))                                     \
+  GTEST_SKIP() << "slow to emulate: set KILN_TEST_ALL"
 
 namespace kiln::test {
 

@@ -43,6 +43,7 @@ TEST(MaxScores, FollowTheScoreFunctionThroughSplitsOfPackedHeads) {
 }
 
 TEST(MaxScores, OfAServingStep) {
+  REQUIRE_THOROUGH_RUN();
   const Batch batch{.q_lens = {1, 0, 70, 2},
                     .k_lens = {2500, 5, 90, 0},
                     .keys = Keys::paged,
@@ -55,6 +56,7 @@ TEST(MaxScores, OfAServingStep) {
 }
 
 TEST(MaxScores, OfWideHeads) {
+  REQUIRE_THOROUGH_RUN();
   EXPECT_TRUE(gives_max_scores(Attention(), Call({.q_len = 5, .k_len = 100, .dim = 512})));
 }
 

@@ -2,12 +2,13 @@
 
 import pytest
 import torch
-from support import DEVICE, causal, check, check_attention, inputs, plain, randn
+from support import DEVICE, TEST_ALL, causal, check, check_attention, inputs, plain, randn
 
 import kiln
 from kiln import compat
 
 FLOAT32 = {"dtype": torch.float32}
+thorough = pytest.mark.skipif(not TEST_ALL, reason="slow: set KILN_TEST_ALL")
 
 
 @pytest.fixture
@@ -48,6 +49,7 @@ def test_each_call_follows_the_tf32_switch(tf32):
     assert errors[0] == errors[2] < 1e-6 < 1e-5 < errors[1] < 2e-3
 
 
+@thorough
 def test_a_cache_is_appended_to_and_shared():
     q, k, v = inputs(1, 41, **FLOAT32)
     prefix = kiln.Prefix(randn(1, 2, 30, 16, **FLOAT32), randn(1, 2, 30, 16, **FLOAT32))
@@ -65,6 +67,7 @@ def test_a_cache_is_appended_to_and_shared():
     check(attend, reference, (q, k, v))
 
 
+@thorough
 def test_a_merge_has_gradients():
     def attend(q, k, v):
         halves = zip(k.chunk(2, 2), v.chunk(2, 2), strict=True)
