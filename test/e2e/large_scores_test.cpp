@@ -95,6 +95,16 @@ TEST(LargeProducts, AHugeScoreKeepsItsExactDistanceFromTheNext) {
   EXPECT_LE(largest_difference(gradients.dv(), dv), 5e-4);
 }
 
+TEST(LargeProducts, OneHeadsHugeSinkLeavesTheOthersAlone) {
+  Call call({.heads = 2, .q_len = 40, .k_len = 30});
+  call.arguments.sinks =
+      call.memory.input(DType::f32, {2}, [](const Dims &i) { return i[0] == 0 ? 1 : 1e6; });
+  // The backward treats no score function, a bounded one and any other in three ways.
+  const Score squared = [](Float s, Position) { return s * s / 8; };
+  for (const Score &score : {Score(), scores::soft_cap(30), squared})
+    EXPECT_TRUE(Gradients(call).are_right(Attention({.score = score})));
+}
+
 TEST(LargeProducts, SplitsOfUnequalLengthsCountTheirKeys) {
   ServingCall call(
       {.q_lens = {1}, .k_lens = {140}, .queries = Queries::plain, .keys = Keys::plain});

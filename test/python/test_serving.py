@@ -65,7 +65,7 @@ def test_packed_queries_read_split_pages(way):
 @both_ways
 def test_splits_and_batch_invariance_reach_the_library(way):
     for attend in (kiln.attention, lambda *x, **options: kiln.Attention(**options)(*x)):
-        with pytest.raises(kiln.ArgumentError, match="never split"):
+        with pytest.raises(kiln.ArgumentError, match="chooses its own splits"):
             way(attend)(*inputs(), splits=2, batch_invariant=True)
 
 

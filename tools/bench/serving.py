@@ -115,8 +115,7 @@ def invariant(
 def plan_only(
     cell: Cell, qkv: tuple[Tensor, ...], sequences: kiln.Sequences, mask: Function
 ) -> Cell:
-    """Renews the step's plan, outside a graph as engines do. It starts out stale, so a layer is
-    right only if that has worked."""
+    """Renews the step's plan. It starts out stale, so a layer is right only if that has worked."""
     attend: Any = kiln.Attention(mask)
     assert sequences.k_lengths is not None
     stale = sequences._replace(k_lengths=sequences.k_lengths // 2)
@@ -127,7 +126,7 @@ def plan_only(
         return torch.empty(0)
 
     layer = partial(attend, *qkv, sequences=sequences, plan=plan)
-    return replace(cell, sides={"kiln": renew}, clock="device", work={}, result=layer)
+    return replace(cell, sides={"kiln": renew}, work={}, result=layer)
 
 
 def in_pages(page: int, setup: Setup) -> Cell:
