@@ -266,7 +266,8 @@ Recipe backward_recipe(Target target, const Variant &variant, const AttentionOpt
     launch("slots", [&] { backward_find_sequences(shape, Side::queries, workspace.tile_queries); });
   launch("delta", [&] { backward_delta(backward, delta); }, delta);
   // A sink can make a row large even under bounded scores, whose kernels subtract no base.
-  recipe.launch(trace("large_rows", [&] { backward_large_rows(backward, large_rows); }, large_rows),
+  recipe.launch(trace(
+                    "large_rows", [&] { backward_large_rows(backward, large_rows); }, large_rows),
                 backward.rebasing != Rebasing::never);
   keys.launch([&](const auto &parts) {
     return trace_main(parts ? with_room_for_parts(target, main, options.backward_schedule) : main,

@@ -1,8 +1,8 @@
 // The default schedules. A kernel takes the first row that covers it, and what that row leaves out
 // from its target's common rows. Each kind of call has a row for the largest head dim it may have.
 //
-// Every timing is of an H100. sm90's rows come from sweeps of the benchmark unless they say
-// otherwise, as do those of sm80's that say "measured". No other row was timed against another
+// Every timing is of an H100 or an H200. sm90's rows come from sweeps of the benchmark unless they
+// say otherwise, as do those of sm80's that say "measured". No other row was timed against another
 // choice. "Only measured" means that the values won a sweep, and that no cause is on record.
 
 #include "attention/schedules/defaults.h"

@@ -82,7 +82,7 @@ def measured_with(origins: dict[str, str], quoted: str) -> str:
     usual, *others = sorted(dict.fromkeys(values), key=values.count, reverse=True)
     lines = [f"\nMeasured with {usual}.\n"]
     for origin in others:
-        names = ", ".join(quoted.format(name) for name in origins if origins[name] == origin)
+        names = "; ".join(quoted.format(name) for name in origins if origins[name] == origin)
         lines.append(f"{names}: measured with {origin}.\n")
     return "".join(lines)
 
