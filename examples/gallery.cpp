@@ -1,4 +1,4 @@
-// Prints docs/gallery.md: every ready-made mask, drawn by evaluating it.
+// Prints docs/reference/gallery.md: every ready-made mask, drawn by evaluating it.
 
 #include <kiln/device.h>
 #include <kiln/masks.h>
@@ -48,8 +48,8 @@ int main() {
       << "# Mask gallery\n\n"
          "The ready-made masks of `<kiln/masks.h>`, in `kiln::masks`. Queries run down and keys\n"
          "across. A skipped tile has no visible pair, and a full one no hidden pair.\n"
-         "[Masks and score functions](masks.md) shows how to write and draw your own.\n\n"
-         "`build/bin/gallery > docs/gallery.md` writes this page.\n";
+         "[The C++ guide](../guides/cpp.md) shows how to write and draw your own.\n\n"
+         "`build/bin/gallery > docs/reference/gallery.md` writes this page.\n";
 
   std::mt19937 random;
   const std::array starts{0, 300, 400, 750};

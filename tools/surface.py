@@ -22,7 +22,7 @@ import kiln
 from kiln import _c_api
 
 ROOT = Path(__file__).resolve().parents[1]
-CONTRIBUTORS_PAGES = "architecture.md", "dialect.md"
+USER_PAGES = "README.md", "docs/guides/*.md", "docs/reference/*.md"
 # A member cannot move to kiln::detail, so its comment hides it.
 HIDDEN = "For Kiln's own use."
 
@@ -35,8 +35,8 @@ def output(*command: str | Path) -> str:
 
 def documented_words() -> Iterator[set[str]]:
     """For each section of the user docs, the words that it sets as code."""
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        if page.name not in CONTRIBUTORS_PAGES:
+    for pattern in USER_PAGES:
+        for page in ROOT.glob(pattern):
             for section in page.read_text().split("\n## "):
                 code = " ".join(text for _, text in re.findall(r"(`+)(.+?)\1", section, re.DOTALL))
                 yield {*re.findall(r"\w+", code), *re.findall(r"--[\w-]+|KILN_\w+\*", code)}

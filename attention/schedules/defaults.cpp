@@ -18,7 +18,7 @@ namespace {
 
 using compiler::Target;
 
-/// docs/schedules.md describes these. An option that no row sets is left to the compiler.
+/// docs/reference/schedules.md describes these. An option that no row sets is left to the compiler.
 struct Options {
   std::optional<int> split, tile_m, tile_n, tile_k, consumers, feeder, split_columns, stages,
       outer_stages, early_lookups, lag, ping_pong, early_mmas, early_reads, register_operand,
@@ -151,7 +151,7 @@ constexpr ForwardRow forward_rows[] = {
 
     // These are the largest tiles that do not spill, and with 128 keys no registers are left for correctors.
     // At dim 128 the weights then overwrite the scores in tensor memory, and wait in registers until they may.
-    // Polynomials relieve the exponential units, by the estimates of docs/targets.md.
+    // Polynomials relieve the exponential units, by the estimates of docs/internals/targets.md.
     {sm100,  plain,               64, {.tile_n = 128, .stages = 4, .polynomial_exp = 2, .section_kib = 0}},
     {sm100,  simple_mask,         64, {.tile_n = 128, .stages = 4, .producer_registers = 40, .polynomial_exp = 2}},
     {sm100,  prefill,             64, {.tile_n = 80, .stages = 4, .polynomial_exp = 2}},

@@ -23,7 +23,8 @@ struct Step {
 };
 
 /// What costs least to lose goes first. Each `tile_n` is a power of two, so it still divides a
-/// block. On sm100, 192 rows would halve the rate of the MMAs. docs/schedules.md has this list too.
+/// block. On sm100, 192 rows would halve the rate of the MMAs. docs/reference/schedules.md has this
+/// list too.
 // clang-format off
 constexpr Step steps[] = {
     {"correction", 0}, {"register_operand", 0}, {"early_mmas", 0}, {"split_columns", 1},

@@ -1,7 +1,7 @@
 #pragma once
 
-// The tuning file. docs/schedules.md has its format, which later releases must go on reading, and
-// test/host/data has one of version 1.
+// The tuning file. docs/reference/schedules.md has its format, which later releases must go on
+// reading, and test/host/data has one of version 1.
 
 #include "kernels/backward/kernels.h"
 #include "kernels/forward/kernels.h"

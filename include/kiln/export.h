@@ -1,6 +1,6 @@
 #pragma once
 
-// Exported files for any of Kiln's calls; docs/host.md introduces them.
+// Exported files for any of Kiln's calls; docs/guides/deploy.md introduces them.
 
 #include <kiln/api.h>
 

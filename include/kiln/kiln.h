@@ -1,6 +1,6 @@
 #pragma once
 
-// Kiln's C API, for C99 and later. docs/host.md is its manual.
+// Kiln's C API, for C99 and later. docs/reference/c.md is its manual.
 //
 // Any thread may call any function. One that fails returns a status other than KILN_OK and leaves
 // its results alone. A handle that is null or destroyed is an error, not a crash. A struct that
@@ -260,7 +260,7 @@ KILN_API kiln_status kiln_check_sequences(const kiln_call *call);
 KILN_API kiln_status kiln_dropout_pattern(float probability, uint64_t seed,
                                           const kiln_tensor *keep);
 
-// Serving. <kiln/serving.h> describes these calls, and docs/serving.md introduces them.
+// Serving. <kiln/serving.h> describes these calls, and docs/reference/serving.md introduces them.
 
 /// As kiln::AppendArguments.
 typedef struct kiln_append_call {

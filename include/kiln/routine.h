@@ -1,7 +1,7 @@
 #pragma once
 
 // Your own kernels as calls that any host can make: C++, C, Python and the `kiln` program.
-// docs/own-kernels.md is the manual.
+// docs/reference/routines.md is the manual.
 
 #include <kiln/kernel.h>
 #include <kiln/loops.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-// Variants as text, which every later release can read. docs/host.md has the format.
+// Variants as text, which every later release can read. docs/reference/files.md has the format.
 
 #include <kiln/dtype.h>
 #include <kiln/variant.h>

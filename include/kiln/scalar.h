@@ -1,6 +1,6 @@
 #pragma once
 
-// Operations on traced scalars. docs/masks.md defines their edge cases.
+// Operations on traced scalars. docs/reference/masks.md defines their edge cases.
 //
 // An Int converts to a Float, so where both have an overload the Float's is a template: that makes
 // the Int's the better match for two integers.

@@ -12,7 +12,8 @@
 namespace kiln {
 
 /// How a kernel is mapped to the hardware, as named integer options. A schedule changes speed and
-/// never meaning. docs/schedules.md lists the options; one left unset takes the kernel's default.
+/// never meaning. docs/reference/schedules.md lists the options; one left unset takes the
+/// kernel's default.
 class KILN_API Schedule {
 public:
   Schedule() = default;

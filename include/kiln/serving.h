@@ -1,8 +1,8 @@
 #pragma once
 
-// What a server needs beside Attention; docs/serving.md introduces it. Any thread may call these.
-// They queue work on `stream` without waiting for it, and may be captured in a CUDA graph. Outputs
-// must not overlap inputs.
+// What a server needs beside Attention; docs/guides/serving.md introduces it. Any thread may call
+// these. They queue work on `stream` without waiting for it, and may be captured in a CUDA graph.
+// Outputs must not overlap inputs.
 
 #include <kiln/attention.h>
 

@@ -1,8 +1,8 @@
 #pragma once
 
 // The tile language, in which a Kernel's body is written. It is sequential: the compiler derives
-// warp roles, asynchronous copies and all synchronization from the Kernel's schedule. docs/dsl.md
-// introduces it.
+// warp roles, asynchronous copies and all synchronization from the Kernel's schedule.
+// docs/reference/dsl.md introduces it.
 
 #include <kiln/boxes.h>
 #include <kiln/function.h>

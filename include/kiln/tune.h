@@ -1,6 +1,7 @@
 #pragma once
 
-// Searches for a variant's fastest schedule on one GPU, and keeps it. docs/schedules.md has more.
+// Searches for a variant's fastest schedule on one GPU, and keeps it.
+// docs/reference/schedules.md has more.
 
 #include <kiln/attention.h>
 #include <kiln/device.h>

@@ -1,7 +1,7 @@
 # The tutorial's blocks of C++, with its line numbers.
-add_custom_command(OUTPUT tutorial.h DEPENDS ${PROJECT_SOURCE_DIR}/docs/tutorial.md VERBATIM
+add_custom_command(OUTPUT tutorial.h DEPENDS ${PROJECT_SOURCE_DIR}/docs/guides/tutorial.md VERBATIM
   COMMAND sed -n -e "/^```cpp$/,/^```$/!s/.*//" -e "s/^```.*//" -e "w tutorial.h"
-    ${PROJECT_SOURCE_DIR}/docs/tutorial.md)
+    ${PROJECT_SOURCE_DIR}/docs/guides/tutorial.md)
 
 # The harness fills and compares every element, so unlike the tests it is worth optimizing.
 add_library(e2e_harness OBJECT gradients.cpp harness.cpp serving_call.cpp)
@@ -82,4 +82,4 @@ endforeach()
 add_test(NAME figures_are_current WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   COMMAND python3 tools/bench/publish.py --check)
 add_test(NAME gallery_is_current
-  COMMAND sh -c "\"$0\" | diff \"$1\" -" $<TARGET_FILE:gallery> ${PROJECT_SOURCE_DIR}/docs/gallery.md)
+  COMMAND sh -c "\"$0\" | diff \"$1\" -" $<TARGET_FILE:gallery> ${PROJECT_SOURCE_DIR}/docs/reference/gallery.md)

@@ -1,4 +1,4 @@
-// The kernels of examples/kernels and of docs/tutorial.md, against their formulas in f64.
+// The kernels of examples/kernels and of docs/guides/tutorial.md, against their formulas in f64.
 
 #include "examples/kernels/attention.h"
 #include "examples/kernels/elementwise.h"

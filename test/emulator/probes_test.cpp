@@ -47,7 +47,7 @@ void expect_agreement(const std::vector<Probe> &probes, const Options &options) 
     EXPECT_NO_THROW(output = runner.run(probe));
     const auto record = records.find(probe.name);
     if (record == records.end())
-      ADD_FAILURE() << "not on record; docs/emulator.md says how to record the probes";
+      ADD_FAILURE() << "not on record; docs/internals/emulator.md says how to record the probes";
     else if (probe.tolerance)
       expect_close(output, record->second, *probe.tolerance);
     else

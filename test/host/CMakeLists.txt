@@ -5,5 +5,7 @@ foreach(script docs fetch_content package program routines)
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script}.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 endforeach()
 
+add_test(NAME links_resolve COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/links.py)
+
 add_test(NAME python_binding_is_current WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   COMMAND sh -c "python3 tools/binding.py | diff python/kiln/_c_api.py -")

@@ -4,7 +4,7 @@
 . "$(dirname "$0")/common.sh"
 
 pages=("$source/README.md")
-for page in "$source"/docs/*.md; do
+for page in "$source"/docs/{,*/}*.md; do
   [[ $page == */gallery.md || $page == */tutorial.md ]] || pages+=("$page")
 done
 

@@ -26,4 +26,4 @@ foreach(target sm80 sm100)
 endforeach()
 
 add_test(NAME dialect_doc_is_current WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  COMMAND sh -c "tools/dialect-doc \"$0\" | diff docs/dialect.md -" ${KILN_LLVM_PREFIX})
+  COMMAND sh -c "tools/dialect-doc \"$0\" | diff docs/internals/dialect.md -" ${KILN_LLVM_PREFIX})

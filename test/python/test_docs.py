@@ -16,12 +16,12 @@ CANNOT_RUN = "init_process_group", "from_pretrained"
 
 
 def blocks():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
         text = page.read_text()
         for block in re.finditer(r"^```python$(.*?)^```$", text, re.MULTILINE | re.DOTALL):
             lines_before = text.count("\n", 0, block.start())
             source = "\n" * lines_before + block[1]
-            yield pytest.param(page, source, id=f"{page.name}:{lines_before + 1}")
+            yield pytest.param(page, source, id=f"{page.relative_to(ROOT)}:{lines_before + 1}")
 
 
 def names_taken_for_granted():

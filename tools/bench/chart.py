@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from results import DIRECTIONS, Result, ratio
 
 COLORS = {"forward": "#d9480f", "backward": "#1971c2"}
-TICKS = (0.125, 0.25, 0.5, 1, 2, 4)
-LEFT, RIGHT, TOP, ROW = 90, 690, 36, 36
+TICKS = (0.25, 0.5, 1, 2, 4, 8)
+LEFT, RIGHT, TOP, ROW = 190, 790, 36, 28
 
 
 def x_of(speed: float) -> int:
@@ -24,7 +24,7 @@ def draw(sections: Mapping[str, Mapping[str, Result]]) -> Iterator[str]:
     bottom = TOP + ROW * len(sections)
     yield f'<svg xmlns="http://www.w3.org/2000/svg" width="{RIGHT + 20}" height="{bottom + 28}"'
     yield ' font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>'
-    yield text(LEFT, 20, "Kiln's speed over its fastest peer's", "start")
+    yield text(LEFT, 20, "Kiln's speed over the fastest other library's", "start")
     for index, (name, color) in enumerate(COLORS.items()):
         yield text(RIGHT - 160 + 80 * index, 20, f"&#9679; {name}", "start", color)
     for tick in TICKS:

@@ -5,11 +5,12 @@ import json
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from statistics import geometric_mean
 
 import chart
-from results import DIRECTIONS, Direction, Result, best_peer, mean, ratio, section_of, times
+from results import DIRECTIONS, Direction, Result, best_peer, ratio, section_of, times
 
 ROOT = Path(__file__).resolve().parents[2]
 FIGURES = ROOT / "docs/performance.json"
@@ -22,6 +23,7 @@ HEADLINES = {
     "decode": "Decoding",
     "fp8": "FP8",
     "steps": "Whole steps in transformers",
+    "vllm": "Whole jobs in vLLM",
 }
 
 Cells = dict[str, Result]
@@ -34,15 +36,36 @@ def table(head: list[str], rows: Iterable[list[str]]) -> str:
     return "".join([*lines[:1], "|---" * len(columns) + "|\n", *lines[1:]])
 
 
-def summary(cells: Cells) -> str:
-    def row(section: str) -> list[str]:
-        own = section_of(cells, section)
-        peers = {best[1] for c in own.values() for d in DIRECTIONS if (best := best_peer(c, d))}
-        means = [mean(own, direction) for direction in DIRECTIONS]
-        return [HEADLINES[section], str(len(own)), ", ".join(sorted(peers)), *means]
+def tally(ratios: dict[str, float], extreme: Callable[..., str], word: str) -> str:
+    """Counts the cells, and names the one that is furthest from a tie."""
+    if not ratios:
+        return "0"
+    name = extreme(ratios, key=ratios.get)
+    return f"{len(ratios)}, at {word} {ratios[name]:.2f}x (`{name}`)"
 
-    head = ["", "Cells", "Fastest peers", "Forward, or whole step", "Backward"]
-    return table(head, map(row, HEADLINES))
+
+def summary(cells: Cells) -> str:
+    rows, origins = [], set[str]()
+    for section, title in HEADLINES.items():
+        own = section_of(cells, section)
+        origins |= {cell["origin"] for cell in own.values()}
+        has_backward = any(ratio(cell, "backward") for cell in own.values())
+        for direction in DIRECTIONS:
+            ratios = {name: r for name, cell in own.items() if (r := ratio(cell, direction))}
+            if not ratios:
+                continue
+            peers = {best[1] for name in ratios if (best := best_peer(own[name], direction))}
+            rows.append(
+                [
+                    f"{title}, {direction}" if has_backward else title,
+                    f"{geometric_mean(ratios.values()):.2f}x",
+                    tally({name: r for name, r in ratios.items() if r >= 1}, max, "best"),
+                    tally({name: r for name, r in ratios.items() if r < 1}, min, "worst"),
+                    ", ".join(sorted(peers)),
+                ]
+            )
+    head = ["Work", "Geometric mean", "Cells won", "Cells lost", "Fastest other libraries"]
+    return table(head, rows) + f"\nMeasured with {'; and with '.join(sorted(origins))}.\n"
 
 
 def columns(cell: Result, direction: Direction) -> list[str]:
@@ -89,7 +112,9 @@ def measured_with(origins: dict[str, str], quoted: str) -> str:
 
 def other_figures(others: list[dict[str, str]]) -> str:
     rows = table(["What", "Figure"], ([each["what"], each["figure"]] for each in others))
-    return rows + measured_with({each["what"]: each["origin"] for each in others}, "{}")
+    text = rows + measured_with({each["what"]: each["origin"] for each in others}, "{}")
+    # The links in performance.json name pages of the reference.
+    return text.replace("](", "](reference/")
 
 
 def merge(cells: Cells, path: Path) -> None:
@@ -114,7 +139,7 @@ def generate(cells: Cells, others: list[dict[str, str]]) -> dict[Path, str]:
         page: GENERATED.sub(lambda m: f"{m[1]}\n{blocks[m[2]]}\n{m[3]}", page.read_text())
         for page in (ROOT / "README.md", ROOT / "docs/performance.md")
     }
-    drawn = chart.draw({section: section_of(cells, section) for section in HEADLINES})
+    drawn = chart.draw({title: section_of(cells, name) for name, title in HEADLINES.items()})
     files[ROOT / "docs/performance.svg"] = "\n".join(drawn) + "\n"
     # With a cell on each line, a change's diff shows which were renewed.
     cell_lines = ",\n".join(f"{json.dumps(n)}: {json.dumps(cell)}" for n, cell in cells.items())

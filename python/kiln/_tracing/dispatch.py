@@ -43,8 +43,8 @@ def _trace_of(values: Iterable[Any]) -> Trace | None:
 
 def _refuse_operation(name: str, cause: str = "") -> NoReturn:
     refuse(
-        f"cannot trace '{name}'{cause}; use the operations that docs/functions.md lists, or "
-        "compute it into a tensor beforehand and index that"
+        f"cannot trace '{name}'{cause}; use the operations that docs/reference/functions.md "
+        "lists, or compute it into a tensor beforehand and index that"
     )
 
 

@@ -1,4 +1,4 @@
-"""An attention back end for vLLM, which finds it by itself. docs/vllm.md is its manual."""
+"""An attention back end for vLLM, which finds it by itself. docs/guides/vllm.md is its manual."""
 
 from vllm.config import get_current_vllm_config_or_none
 

@@ -110,7 +110,7 @@ def flash_attn_with_kvcache(
 
     Positions start at `rotary_seqlens`, or else at `cache_seqlens`. Unless the call is causal or
     has a window, all queries are rotated at the first. LSE is [batch, heads, q_len], or [heads,
-    tokens]. The `keywords` are FlashAttention-3's, which docs/drop-ins.md lists.
+    tokens]. The `keywords` are FlashAttention-3's, which docs/reference/compat.md lists.
     """
     of_3 = page_table, cu_seqlens_q, cu_seqlens_k_new, rotary_seqlens
     implies_3 = any([x is not None for x in of_3])  # noqa: C419

@@ -36,7 +36,7 @@ def flash_attn_func(
     """Tensors are [batch, length, heads, dim], and masks align to the bottom right.
 
     `return_attn_probs` gives (out, lse, an empty tensor), and LSE is [batch, heads, q_len]. The
-    `keywords` are FlashAttention-3's, which docs/drop-ins.md lists.
+    `keywords` are FlashAttention-3's, which docs/reference/compat.md lists.
     """
     pairs = softmax_scale, causal, window_size, softcap, alibi_slopes
     options = with_keywords(Options(*pairs, dropout_p, deterministic, return_attn_probs), keywords)

@@ -75,7 +75,7 @@ def flash_attn_varlen_func(
     size FlashAttention's grid; Kiln needs no such bound.
 
     `return_attn_probs` gives (out, lse, an empty tensor), and LSE is [heads, tokens]. The
-    `keywords` are FlashAttention-3's, which docs/drop-ins.md lists.
+    `keywords` are FlashAttention-3's, which docs/reference/compat.md lists.
     """
     pairs = softmax_scale, causal, window_size, softcap, alibi_slopes
     options = with_keywords(
