@@ -47,6 +47,22 @@ DistributedAttr getByteOperandLayout(MLIRContext *context, int64_t rows, int64_t
                   {{4, {0, 1}}, {2, {8, 0}}, {columns / 16, {0, 16}}}, {{4, {0, 4}}, {8, {1, 0}}});
 }
 
+/// The run starts with a pair, so that 16-bit neighbours share a register as in an accumulator.
+constexpr Digit kChunkDigits[] = {{2, {0, 1}}, {kChunkBytes / 2, {0, 2}}};
+
+DistributedAttr getChunkLayout(MLIRContext *context, int64_t rows, int64_t columns,
+                               RowSplit split) {
+  SmallVector<Digit> registers(std::begin(kChunkDigits), std::end(kChunkDigits));
+  registers.push_back({columns / split.columnGroups / kChunkColumnStep, {0, kChunkColumnStep}});
+  // Lanes that use the banks together are in eight rows, which the swizzle keeps apart.
+  return dealRows(context, rows, columns, split, registers,
+                  {{kWarpRows, {1, 0}}, {kWarpSize / kWarpRows, {0, kChunkBytes}}});
+}
+
+bool isChunkLayout(DistributedAttr layout) {
+  return layout.getRegisters().take_front(2) == ArrayRef<Digit>(kChunkDigits);
+}
+
 DistributedAttr getWholeRowLayout(DistributedAttr layout, int64_t columns) {
   DistributedAttr column = projectLayout(layout, ShapedType::kDynamic, 1);
   SmallVector<Digit> registers{{2, {0, 1}}, {columns / kMmaColumnStep, {0, kMmaColumnStep}}};
@@ -162,7 +178,7 @@ int64_t getSharedBytes(TileType tile) {
   if (!tile.isShared())
     return 0;
   tile = getLocalTile(tile);
-  if (cast<SharedAttr>(tile.getLayout()).getSwizzle() != 0)
+  if (tile.isSwizzled())
     return countPanels(tile) * tile.getRows() * kPanelBytes;
   int64_t bytes = tile.getRows() * tile.getColumns() * getElementBytes(tile.getElementType());
   return llvm::divideCeilSigned(bytes, 16) * 16;

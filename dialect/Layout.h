@@ -60,6 +60,8 @@ constexpr int64_t kMaxTeams = kWarpgroupWarps - 1;
 constexpr int64_t kPanelBytes = 128;
 /// The unit of the swizzle, and of where in a row TMA can start.
 constexpr int64_t kChunkBytes = 16;
+/// The columns that a warp covers at once in the chunk layout.
+constexpr int64_t kChunkColumnStep = kWarpSize / kWarpRows * kChunkBytes;
 /// The most rows that one TMA copy moves.
 constexpr int64_t kMaxBoxRows = 256;
 
@@ -92,6 +94,12 @@ DistributedAttr getAccumulatorLayout(mlir::MLIRContext *context, int64_t rows, i
 /// An MMA's 8-bit left operand, in which a lane holds four neighbours in a row.
 DistributedAttr getByteOperandLayout(mlir::MLIRContext *context, int64_t rows, int64_t columns,
                                      RowSplit split);
+
+/// A lane holds runs of kChunkBytes neighbours in a row, so that it reads a run of bytes, and
+/// writes half of a widened one, in one instruction. No op but a map, a read and a write takes it.
+DistributedAttr getChunkLayout(mlir::MLIRContext *context, int64_t rows, int64_t columns,
+                               RowSplit split);
+bool isChunkLayout(DistributedAttr layout);
 
 /// The same rows as in `layout`, an accumulator's, with all the columns in each warp that has any.
 DistributedAttr getWholeRowLayout(DistributedAttr layout, int64_t columns);

@@ -74,7 +74,7 @@ static LogicalResult verifyAcquired(Operation *op, Value slot) {
 }
 
 static LogicalResult verifySwizzled(Operation *op, TileType tile) {
-  if (cast<SharedAttr>(tile.getLayout()).getSwizzle() == 0)
+  if (!tile.isSwizzled())
     return op->emitOpError("needs swizzled shared memory");
   return success();
 }

@@ -26,8 +26,7 @@ LogicalResult ReadOp::verify() {
   int64_t rows = getDiagonals() ? 1 : result.getRows();
   int64_t columns = result.getColumns() + (getDiagonals() ? result.getRows() - 1 : 0);
   if (getTransposed()) {
-    auto shared = dyn_cast<SharedAttr>(source.getLayout());
-    if (!shared || shared.getSwizzle() == 0 || getDiagonals())
+    if (!source.isSwizzled() || getDiagonals())
       return emitOpError("can transpose only a swizzled matrix");
     std::swap(rows, columns);
   }

@@ -49,6 +49,9 @@ def Kiln_TileType : Kiln_Type<"Tile", "tile"> {
       return getRows() == other.getRows() && getColumns() == other.getColumns();
     }
     bool isShared() const { return ::llvm::isa_and_present<SharedAttr>(getLayout()); }
+    bool isSwizzled() const {
+      return isShared() && ::llvm::cast<SharedAttr>(getLayout()).getSwizzle() != 0;
+    }
     bool isInRegisters() const { return !isShared() && !getTensorMemory(); }
     TensorMemoryAttr getTensorMemory() const {
       return ::llvm::dyn_cast_if_present<TensorMemoryAttr>(getLayout());

@@ -5,6 +5,8 @@
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/Real.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 using namespace mlir;
 using namespace kiln::ir;
 
@@ -57,11 +59,21 @@ Value emitBytePair(Emitter &e, Value low, Value high) {
   return LLVM::BitcastOp::create(e.b, e.b.getI16Type(), e.emitVector({low, high}));
 }
 
+/// The 16 bits that hold an element, and its place in them.
+static std::pair<Value, int64_t> findPair(Emitter &e, Value element) {
+  auto extract = element.getDefiningOp<LLVM::ExtractElementOp>();
+  int64_t count = extract ? extract.getVector().getType().getNumElements() : 1;
+  std::optional<int64_t> place =
+      count % 2 == 0 ? getConstantIntValue(extract.getPosition()) : std::nullopt;
+  if (!place)
+    return {LLVM::BitcastOp::create(e.b, e.b.getI16Type(), e.emitVector({element, element})), 0};
+  Value pairs = LLVM::BitcastOp::create(e.b, VectorType::get(count / 2, e.b.getI16Type()),
+                                        extract.getVector());
+  return {LLVM::ExtractElementOp::create(e.b, pairs, constantI32(e.b, *place / 2)), *place % 2};
+}
+
 static Value emitWiden(Emitter &e, Value element) {
-  auto half = element.getDefiningOp<LLVM::ExtractElementOp>();
-  bool isPaired = half && half.getVector().getType().getNumElements() == 2;
-  Value pair = LLVM::BitcastOp::create(
-      e.b, e.b.getI16Type(), isPaired ? Value(half.getVector()) : e.emitVector({element, element}));
+  auto [pair, place] = findPair(e, element);
   Value halves;
   if (e.abilities.convertsFloat8) {
     halves =
@@ -72,8 +84,7 @@ static Value emitWiden(Emitter &e, Value element) {
         e, Scalar(e.b, e.emitIntrinsic("llvm.nvvm.prmt", e.b.getI32Type(),
                                        {bytes, bytes, bytes.constant(0x1100)})));
   }
-  Value own = LLVM::ExtractElementOp::create(
-      e.b, halves, isPaired ? Value(half.getPosition()) : constantI32(e.b, 0));
+  Value own = LLVM::ExtractElementOp::create(e.b, halves, constantI32(e.b, place));
   return arith::ExtFOp::create(e.b, e.b.getF32Type(), own);
 }
 
@@ -108,10 +119,12 @@ Value emitFloat8Op(Emitter &e, Operation &op) {
   }
   if (auto widen = dyn_cast<arith::ExtFOp>(op); widen && isFloat8(widen.getIn().getType())) {
     Value x = emitWiden(e, e.getScalar(widen.getIn()));
-    if (widen.getType().isBF16())
-      return emitUpperHalf(e, x);
     return widen.getType().isF32() ? x : arith::TruncFOp::create(b, widen.getType(), x);
   }
+  if (auto round = dyn_cast<arith::TruncFOp>(op); round && round.getType().isBF16())
+    if (auto widen = round.getIn().getDefiningOp<arith::ExtFOp>();
+        widen && widen.getType().isF32() && isFloat8(widen.getIn().getType()))
+      return emitUpperHalf(e, e.getScalar(widen));
   return {};
 }
 

@@ -83,14 +83,16 @@ static Values emitBlockLoad(Emitter &e, ReadOp op, Offset offset) {
   return e.unpack(emitMatrixLoad(e, address, 4, op.getTransposed()), op.getType().getElementType());
 }
 
-/// What stmatrix does, for a GPU without it.
-static void emitWordStore(Emitter &e, TypedValue<TileType> tile, Value buffer) {
+/// Each lane stores its own words, `count` neighbours at a time. One at a time, that is what
+/// stmatrix does, for a GPU without it.
+static void emitWordStore(Emitter &e, TypedValue<TileType> tile, Value buffer, size_t count) {
   DistributedAttr layout = tile.getType().getDistribution();
   SmallVector<Offset> offsets = getRegisterOffsets(layout);
   auto [row, column] = e.getThreadOrigin(layout);
-  for (auto [index, word] : llvm::enumerate(e.get(tile)))
+  Values words = e.get(tile);
+  for (size_t index = 0; index < words.size(); index += count)
     LLVM::StoreOp::create(
-        e.b, word,
+        e.b, e.emitVector(ArrayRef(words).slice(index, count)),
         emitOwnAddress(e, buffer, tile.getType(), layout, row, column, offsets[2 * index]));
 }
 
@@ -151,10 +153,6 @@ Value emitFromStored(Emitter &e, Value stored, Type element) {
   return element.isInteger(1) ? Value(Scalar(e.b, stored).differs(0)) : stored;
 }
 
-static bool isSwizzled(TileType tile) {
-  return cast<SharedAttr>(tile.getLayout()).getSwizzle() != 0;
-}
-
 /// `count` neighbours in a row, from `offset` past the thread's origin.
 static Values emitRowLoad(Emitter &e, ReadOp op, Scalar row, Scalar column, Offset offset,
                           int64_t count) {
@@ -164,7 +162,7 @@ static Values emitRowLoad(Emitter &e, ReadOp op, Scalar row, Scalar column, Offs
   Value address = e.get(op.getSource()).front();
   if (op.getTransposed()) {
     address = emitTransposedAddress(e, op, row, column, offset);
-  } else if (isSwizzled(source)) {
+  } else if (source.isSwizzled()) {
     address =
         emitOwnAddress(e, address, source, op.getType().getDistribution(), row, column, offset);
   } else {
@@ -187,11 +185,11 @@ static Values emitRowLoad(Emitter &e, ReadOp op, Scalar row, Scalar column, Offs
 void emit(Emitter &e, ReadOp op) {
   TileType tile = op.getType();
   SmallVector<Offset> offsets = getRegisterOffsets(tile.getDistribution());
-  bool byMatrix = isSwizzled(op.getSource().getType()) && isPacked(tile) && tile.getRows() > 1 &&
+  bool byMatrix = op.getSource().getType().isSwizzled() && isPacked(tile) && tile.getRows() > 1 &&
                   tile.getColumns() % 16 == 0;
   // A thread holds its columns in pairs, which are aligned neighbours in a plain read.
   bool byPair = !op.getDiagonals() && !op.getTransposed() && tile.getColumns() > 1;
-  size_t perLoad = byMatrix ? 8 : 1 + byPair;
+  size_t perLoad = isChunkLayout(tile.getDistribution()) ? kChunkBytes : byMatrix ? 8 : 1 + byPair;
 
   ElementFn getElement = [=, &e, origin = e.getThreadOrigin(tile.getDistribution()),
                           loads =
@@ -215,10 +213,12 @@ void emit(Emitter &e, ReadOp op) {
 void emit(Emitter &e, WriteOp op) {
   TileType tile = op.getTile().getType();
   Value slot = e.get(op.getSlot()).front();
-  if (isSwizzled(op.getSlot().getType())) {
-    if (isPacked(tile) && !e.abilities.storesMatrices)
-      return emitWordStore(e, op.getTile(), slot);
-    emitMatrixStore(e, op.getTile(), 0, tile.getColumns(), op.getSlot());
+  if (op.getSlot().getType().isSwizzled()) {
+    bool byChunk = isChunkLayout(tile.getDistribution());
+    if (byChunk || (isPacked(tile) && !e.abilities.storesMatrices))
+      emitWordStore(e, op.getTile(), slot, byChunk ? kChunkBytes / 4 : 1);
+    else
+      emitMatrixStore(e, op.getTile(), 0, tile.getColumns(), op.getSlot());
     return emitProxyFence(e);
   }
 

@@ -7,8 +7,8 @@
 // disagree, each gets a `kiln.slice` to the layout that it needs.
 //
 // The exceptions are the feeder's tiles, which its one warpgroup holds, a packed operand, a tile
-// whose columns are being permuted, and a vector that is staged or gathered by, which is dealt
-// round the lanes of the warps that do that.
+// whose columns are being permuted, bytes that are only widened from one slot into another, and a
+// vector that is staged or gathered by, which is dealt round the lanes of the warps that do that.
 
 #include "compiler/analysis/FeederWork.h"
 #include "compiler/analysis/RowSplit.h"
@@ -63,6 +63,20 @@ LogicalResult checkShapes(MmaOp mma) {
 bool isRegisterRow(Value value) {
   auto tile = dyn_cast<TileType>(value.getType());
   return tile && tile.isInRegisters() && tile.getRows() == 1;
+}
+
+/// Whether `op` is the read or the map by which a slot's bytes become another slot's 16-bit
+/// elements. They meet no other tile on the way, so any layout will do for them.
+bool widensSlot(Operation *op) {
+  bool isLoneRead = isa<ReadOp>(op) && op->hasOneUse();
+  auto map = dyn_cast<MapOp>(isLoneRead ? *op->user_begin() : op);
+  if (!map || map.getInputs().size() != 1 || !map->hasOneUse() ||
+      !isa<ExchangeOp>(*map->user_begin()) || !isHalf(map.getType().getElementType()))
+    return false;
+  auto read = map.getInputs().front().getDefiningOp<ReadOp>();
+  return read && read->hasOneUse() && !read.getTransposed() &&
+         read.getSource().getType().isSwizzled() && isByte(read.getType().getElementType()) &&
+         read.getType().getShape() == map.getType().getShape() && map.getType().getRows() > 1;
 }
 
 /// Lanes trade a permutation's columns within their warp, so each warp first gets whole rows.
@@ -218,7 +232,11 @@ private:
     if (tile.getColumns() != 1 && tile.getColumns() % split.getColumnUnit() != 0)
       return emitScheduleError(owner) << "a tile has a multiple of " << split.getColumnUnit()
                                       << " columns, not " << tile.getColumns();
-    auto getLayout = isa<PackOp>(owner) ? getByteOperandLayout : getAccumulatorLayout;
+    bool fillsChunks =
+        split.sharers == 1 && tile.getColumns() % (split.columnGroups * kChunkColumnStep) == 0;
+    auto getLayout = isa<PackOp>(owner)                 ? getByteOperandLayout
+                     : fillsChunks && widensSlot(owner) ? getChunkLayout
+                                                        : getAccumulatorLayout;
     setTileType(value,
                 tile.withLayout(getLayout(context, tile.getRows(), tile.getColumns(), split)));
     return success();

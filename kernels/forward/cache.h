@@ -17,14 +17,15 @@ public:
         sequence_(queries.sequence), visible_(visible) {}
 
   Terms keys(const Range &tokens, const Range &dims) const {
-    return read(in_.K, in_.k_terms, tokens, dims, holds_values() ? &visible_ : nullptr);
+    return read(in_.K, in_.k_terms, in_.operands, tokens, dims,
+                holds_values() ? &visible_ : nullptr);
   }
   Terms keys(const Range &tokens) const { return keys(tokens, in_.dims); }
   /// It takes the tokens' `keys`, which may hold their values. It also checks the pages, since the
   /// wait for their numbers is over by then.
   Terms values(const Range &tokens, const Terms &keys) const {
     return holds_values() ? Terms{slice(keys.high, 0, 0, tokens.size, v_dims.size)}
-                          : read(in_.V, in_.v_terms, tokens, v_dims, &visible_);
+                          : read(in_.V, in_.v_terms, in_.value_operands, tokens, v_dims, &visible_);
   }
 
   Float key_scale(const Range &tokens) const {
@@ -57,12 +58,12 @@ private:
   bool holds_values() const {
     return in_.shape.has_values_in_keys && v_dims.size == in_.shape.v_dim;
   }
-  Terms read(const Global &tensor, const TermsTensor &terms, const Range &tokens, const Range &dims,
-             const Tiles *readers) const {
+  Terms read(const Global &tensor, const TermsTensor &terms, DType dtype, const Range &tokens,
+             const Range &dims, const Tiles *readers) const {
     if (in_.shape.terms != 0 && !in_.shape.has_few_queries)
       return terms.load(sequence_.keys, head, tokens, dims);
     const Tile tile = in_.batch.load_keys(tensor, sequence_, head, tokens, dims, readers);
-    return Terms::of(cast(tile, in_.operands), in_.shape.terms);
+    return Terms::of(cast(tile, dtype), in_.shape.terms);
   }
 
   const ForwardInputs &in_;

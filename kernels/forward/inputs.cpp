@@ -15,8 +15,16 @@ Float ScaleTable::operator()(const Int &b, const Int &head, const Int &token) co
   return select(scale == 0, 1, scale);
 }
 
+/// A pair of e4m3 becomes f16 in one instruction, and bf16 in four. The weights that f16 flushes
+/// are too small to matter among values of one scale.
+static bool widens_values_to_f16(const ShapeClass &shape) {
+  return shape.float8 == Float8Inputs::cache && shape.dtype == DType::bf16 &&
+         !shape.has_block_scales && !shape.has_values_in_keys;
+}
+
 ForwardInputs::ForwardInputs(const ShapeClass &shape)
     : shape(shape), operands(shape.float8 == Float8Inputs::all ? DType::e4m3 : shape.dtype),
+      value_operands(widens_values_to_f16(shape) ? DType::f16 : operands),
       Q("q", shape.widens_queries ? DType::e4m3 : operands, by_heads(shape.dim)),
       K("k", shape.float8 == Float8Inputs::none ? shape.dtype : DType::e4m3, by_heads(shape.dim)),
       V("v", K.dtype(), by_heads(shape.v_dim)), O("out", shape.dtype, by_heads(shape.v_dim)),

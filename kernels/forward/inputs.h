@@ -31,7 +31,8 @@ struct ForwardInputs {
                           const std::function<Int(const Int &row)> &head) const;
 
   const ShapeClass &shape;
-  DType operands; ///< What the tensor cores multiply, or if that is f32, the terms of it.
+  DType operands;       ///< What the tensor cores multiply, or if that is f32, the terms of it.
+  DType value_operands; ///< The same for the product of the weights with the values.
   Global Q, K, V, O, LSE;
   TermsTensor q_terms{Q, "q", shape.dim, shape.terms}, k_terms{K, "k", shape.dim, shape.terms},
       v_terms{V, "v", shape.v_dim, shape.terms};

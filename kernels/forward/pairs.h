@@ -34,7 +34,7 @@ public:
   Tile kept(const Columns &keys, const Tile &weights) const {
     const auto drop = [&](const Float &p, const Position &at) { return in_.dropout.drop(p, at); };
     return cast(in_.shape.drops ? positions_.map_pairs(keys, weights, drop) : weights,
-                in_.operands);
+                in_.value_operands);
   }
   /// What makes up for the dropped weights.
   Float gain() const { return in_.shape.drops ? in_.dropout.scale() : Float(1); }

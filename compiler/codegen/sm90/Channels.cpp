@@ -71,7 +71,7 @@ void emit(Emitter &e, ReleaseOp op) {
       llvm::none_of(getSlotSource(op.getSlot())->getUsers(), llvm::IsaPred<ReadOp>))
     return e.emitIfElected([&] { emitArrive(e, empty); });
   // TMA refills a swizzled slot that is read into registers, and must not overtake these reads.
-  if (cast<SharedAttr>(op.getSlot().getType().getLayout()).getSwizzle() != 0)
+  if (op.getSlot().getType().isSwizzled())
     emitProxyFence(e);
   emitWarpArrive(e, empty);
 }

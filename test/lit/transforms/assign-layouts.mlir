@@ -177,6 +177,34 @@ kiln.kernel @packed_in_two_warps() schedule <consumers = 2> {
 
 // -----
 
+// Bytes that go from one slot to another are read 16 at a time, unless they have another use.
+// CHECK-LABEL: @widened_slot
+// CHECK: kiln.read {{.*}}<registers = [2 by (0, 1), 8 by (0, 2), 2 by (0, 32)], lanes = [16 by (1, 0), 2 by (0, 16)]
+// CHECK: kiln.read {{.*}}<registers = [2 by (0, 1), 2 by (8, 0), 8 by (0, 8)]
+!bytes = !kiln.tile<64x64xf8E4M3FN>
+!slot = !kiln.tile<64x64xf8E4M3FN, #kiln.shared<swizzle = 128>>
+!wide = !kiln.tile<64x64xf16, #kiln.shared<swizzle = 128>>
+kiln.kernel @widened_slot() schedule <consumers = 1> {
+  %slot, %ring = "test.values"() : () -> (!slot, !kiln.channel<1, !wide>)
+  %alone = kiln.read %slot : !slot -> !bytes
+  %shared = kiln.read %slot : !slot -> !bytes
+  "test.use"(%shared) : (!bytes) -> ()
+  %a = kiln.map(%alone) : (!bytes) -> !kiln.tile<64x64xf16> {
+  ^bb0(%x: f8E4M3FN):
+    %y = arith.extf %x : f8E4M3FN to f16
+    kiln.yield %y : f16
+  }
+  %b = kiln.map(%shared) : (!bytes) -> !kiln.tile<64x64xf16> {
+  ^bb0(%x: f8E4M3FN):
+    %y = arith.extf %x : f8E4M3FN to f16
+    kiln.yield %y : f16
+  }
+  %c = kiln.exchange %a via %ring : <64x64xf16> via <1, !wide>
+  %d = kiln.exchange %b via %ring : <64x64xf16> via <1, !wide>
+}
+
+// -----
+
 // Two consumers split 64 rows by columns, so both get all of those for a permutation.
 // CHECK-LABEL: @permuted_across_warps
 // CHECK:      %[[ROWS:.*]] = kiln.slice
