@@ -192,15 +192,14 @@ TEST(Schedule, IsTunedToTheFastestThatIsRight) {
 }
 
 TEST(Schedule, ThatCannotFitIsRefused) {
-  const Call call({.dim = 256});
-  const auto run_with = [&](const char *options) {
-    return [&, options] {
-      Attention({}, {.schedule = Schedule::parse(options)}).forward(call.arguments);
+  const auto run_with = [](int dim, const char *options) {
+    return [=] {
+      Attention({}, {.schedule = Schedule::parse(options)}).forward(Call({.dim = dim}).arguments);
     };
   };
-  EXPECT_THAT(run_with("tile_m=128, consumers=2, tile_n=128, stages=8"),
+  EXPECT_THAT(run_with(256, "tile_m=128, consumers=2, tile_n=128, stages=8"),
               throws(ErrorKind::schedule, "shared memory"));
-  EXPECT_THAT(run_with("tile_m=128, consumers=1, ping_pong=0, tile_n=16"),
+  EXPECT_THAT(run_with(64, "tile_m=128, consumers=1, ping_pong=0, tile_n=256, stages=1"),
               throws(ErrorKind::schedule, "registers"));
 }
 

@@ -66,7 +66,7 @@ sed -i '4i tuned on my laptop' typed
 KILN_TUNING_FILE=typed says 'typed:4: ignoring this line' "${traced[@]}"
 grep -q 'tile<256x48xf32>' output
 sed -i 's/tile_n=48/tile_n=256/' "$KILN_TUNING_FILE"
-says 'tile<128x256xf32>' "${traced[@]}"
+says 'tile<192x256xf32>' "${traced[@]}"
 sed -i 's/tile_n=256/&,consumers=4/' "$KILN_TUNING_FILE"
 says 'tune it again' "${traced[@]}"
 grep -q 'tile<256x64xf32>' output
