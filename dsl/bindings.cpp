@@ -2,6 +2,7 @@
 
 #include "dsl/bindings.h"
 
+#include "dsl/fail.h"
 #include "dsl/text.h"
 #include "support/message.h"
 
