@@ -5,6 +5,7 @@
 #include "attention/listed_backward.h"
 #include "attention/parameters.h"
 #include "attention/schedules/choose.h"
+#include "runtime/jobs.h"
 #include "runtime/launcher.h"
 
 #include <kiln/export.h>
@@ -63,6 +64,25 @@ bool has_output(const GradientArguments &gradients) {
          runtime::first_tensor(gradients.tables) ||
          (gradients.dsinks && gradients.dsinks->elements() != 0);
 }
+
+/// A backward's arguments, with the names that its bindings refer to.
+struct OwnedBackward {
+  OwnedBackward(const Variant &variant, const AttentionArguments &arguments,
+                GradientArguments given_gradients, const Bindings &given_bindings)
+      : arguments(arguments), gradients(std::move(given_gradients)), names(names_in(variant)) {
+    for (const std::string &name : names)
+      if (const Binding *binding = given_bindings.find(name))
+        bindings.push_back({name, binding->value});
+    for (Binding &table : gradients.tables)
+      table.name = *names.emplace(table.name).first;
+  }
+  OwnedBackward(const OwnedBackward &) = delete;
+
+  AttentionArguments arguments;
+  GradientArguments gradients;
+  Names names;
+  std::vector<Binding> bindings;
+};
 
 } // namespace
 
@@ -259,6 +279,14 @@ auto AttentionCalls::with_backward(const Place &place, const AttentionArguments 
   return use(run);
 }
 
+std::vector<Kernel> AttentionCalls::backward_kernels(const Place &place,
+                                                     const AttentionArguments &arguments,
+                                                     const GradientArguments &gradients,
+                                                     const Bindings &bindings) {
+  return with_backward(place, arguments, gradients, bindings, nullptr, true,
+                       divide(place, arguments, bindings), std::mem_fn(&Run::kernels));
+}
+
 void AttentionCalls::backward(const AttentionArguments &arguments,
                               const GradientArguments &gradients, const Bindings &bindings,
                               Stream stream) {
@@ -331,6 +359,26 @@ void Attention::backward(const AttentionArguments &arguments, const GradientArgu
   kernels_->backward(arguments, gradients, bindings, stream);
 }
 
+void Attention::prepare_backward(const AttentionArguments &arguments,
+                                 const GradientArguments &gradients,
+                                 const Bindings &bindings) const {
+  if (Exporter::current())
+    return;
+  // The job asks the driver nothing that needs a context, and so cannot disturb a capture.
+  const Place place = place_of(arguments, gradients);
+  const auto call = std::make_shared<OwnedBackward>(variant(), arguments, gradients, bindings);
+  runtime::start_job([calls = kernels_, call, place, gpu = place.gpu()] {
+    std::vector<Kernel> kernels;
+    {
+      const NoFork no_fork; // Tracing sets up statics.
+      call->gradients.validate(call->arguments);
+      kernels = calls->backward_kernels(place, call->arguments, call->gradients, call->bindings);
+    }
+    if (!runtime::is_exiting())
+      runtime::compile_together(kernels, gpu);
+  });
+}
+
 size_t Attention::workspace_bytes(const AttentionArguments &arguments,
                                   const GradientArguments &gradients) const {
   gradients.validate(arguments);
@@ -351,10 +399,7 @@ std::vector<Kernel> Attention::backward_kernels(const AttentionArguments &argume
                                                 const GradientArguments &gradients,
                                                 const Bindings &bindings) const {
   gradients.validate(arguments);
-  const Place place = place_of(arguments, gradients);
-  return kernels_->with_backward(place, arguments, gradients, bindings, nullptr, true,
-                                 kernels_->divide(place, arguments, bindings),
-                                 std::mem_fn(&Run::kernels));
+  return kernels_->backward_kernels(place_of(arguments, gradients), arguments, gradients, bindings);
 }
 
 void Attention::export_to(const std::string &path, const std::vector<ExampleCall> &calls,

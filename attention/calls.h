@@ -38,6 +38,9 @@ public:
                      bool may_prefer_dq_kernel, const Division &division, const Use &use);
   Division divide(const Place &place, const AttentionArguments &arguments,
                   const Bindings &bindings) const;
+  std::vector<Kernel> backward_kernels(const Place &place, const AttentionArguments &arguments,
+                                       const GradientArguments &gradients,
+                                       const Bindings &bindings);
 
 private:
   class Inputs;

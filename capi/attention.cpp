@@ -77,6 +77,13 @@ kiln_status kiln_backward(const kiln_call *call) {
   });
 }
 
+kiln_status kiln_prepare_backward(const kiln_call *call) {
+  return guarded([&] {
+    const Call c(call);
+    c.attention()->prepare_backward(c.arguments, c.gradients(), c.bindings());
+  });
+}
+
 kiln_status kiln_workspace_bytes(const kiln_call *call, size_t *result) {
   return produce(result, [&] {
     const Call c(call);

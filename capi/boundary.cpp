@@ -1,5 +1,7 @@
 #include "capi/boundary.h"
 
+#include "runtime/jobs.h"
+
 #include <kiln/cache.h>
 #include <kiln/stats.h>
 
@@ -63,6 +65,8 @@ const char *kiln_last_error() { return last_error; }
 const char *kiln_version() { return KILN_VERSION; }
 
 void kiln_forbid_compiling(int forbidden) { kiln::forbid_compiling(forbidden != 0); }
+
+void kiln_set_interrupt_check(int (*check)()) { kiln::runtime::set_interrupt_check(check); }
 
 kiln_status kiln_stats(kiln_counters *result) {
   return guarded([&] {

@@ -1,7 +1,7 @@
 find_package(nlohmann_json 3.11 REQUIRED)
 
 kiln_add_part(kiln_runtime
-  buffer.cpp faults.cpp jit.cpp kernel.cpp launcher.cpp operands.cpp overlap.cpp place.cpp
+  buffer.cpp faults.cpp jit.cpp jobs.cpp kernel.cpp launcher.cpp operands.cpp overlap.cpp place.cpp
   targets.cpp workspace.cpp
   cache/disk_cache.cpp
   device/cuda_context.cpp device/cuda_device.cpp device/cuda_driver.cpp device/cuda_gpus.cpp

@@ -3,6 +3,7 @@
 #include "dsl/trace.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/export/json.h"
+#include "runtime/jobs.h"
 #include "support/digest.h"
 #include "support/files.h"
 #include "support/message.h"
@@ -34,7 +35,6 @@ compiler::Compiled compile(const trace::Kernel &kernel, const compiler::Options 
   const NoFork no_fork;
   compiler::Compiled compiled;
   on_large_stack([&] { compiled = compiler::compile(kernel, options); });
-  ++compiles;
   return compiled;
 }
 
@@ -52,20 +52,18 @@ auto stage_writer(const std::filesystem::path &folder) {
   };
 }
 
-compiler::Compiled read_or_compile(const trace::Kernel &kernel, compiler::Options options,
-                                   const std::string &key) {
+std::shared_ptr<Program> read_or_compile(const trace::Kernel &kernel, compiler::Options options,
+                                         const std::string &key) {
   std::string entry_name = key + ".kernel";
   if (std::filesystem::path dump = environment("KILN_DUMP"); !dump.empty()) {
     options.on_stage = stage_writer(dump / concat(kernel.name, '-', key.substr(0, 8)));
   } else if (auto entry = disk_cache::read(entry_name)) {
-    if (auto compiled = deserialize(*entry)) {
-      ++disk_hits;
-      return std::move(*compiled);
-    }
+    if (auto compiled = deserialize(*entry))
+      return std::make_shared<Program>(std::move(*compiled), options.target, &disk_hits);
   }
   compiler::Compiled compiled = runtime::compile(kernel, options);
   disk_cache::write(entry_name, serialize(compiled));
-  return compiled;
+  return std::make_shared<Program>(std::move(compiled), options.target, &compiles);
 }
 
 RecentMap<std::string, Program> &programs() {
@@ -78,19 +76,10 @@ std::shared_ptr<Program> find_program(const trace::Kernel &kernel, const Schedul
   const NoFork no_fork; // The first use of each part below sets up its statics.
   compiler::Options options{.target = target, .schedule = schedule};
   std::string key = digest({kernel.text, schedule.to_string(), facts_of(target).name, build_id()});
-  bool was_in_memory = true;
-  std::shared_ptr<Program> program = programs().get(key, [&] {
-    was_in_memory = false;
-    return std::make_shared<Program>(read_or_compile(kernel, options, key), target);
-  });
-  memory_hits += was_in_memory;
-  return program;
+  return programs().get(key, [&] { return read_or_compile(kernel, options, key); });
 }
 
-std::string read_or_assemble(const std::string &ptx, Device &device) {
-  std::string kind = device.image_kind();
-  if (kind.empty())
-    return device.assemble(ptx);
+std::string read_or_assemble(const std::string &ptx, Device &device, const std::string &kind) {
   std::string entry_name = digest({ptx, kind, build_id()}) + ".image";
   if (auto image = disk_cache::read(entry_name))
     return std::move(*image);
@@ -101,14 +90,25 @@ std::string read_or_assemble(const std::string &ptx, Device &device) {
 
 } // namespace
 
+const std::string &Program::image_for(Device &device) {
+  const NoFork no_fork; // The first question loads the driver's compiler.
+  expect_to_run(device.properties(), target_, "this kernel was made for", ptx());
+  const std::string kind = device.image_kind();
+  if (kind.empty())
+    return ptx();
+  return images_.get(
+      kind, [&] { return std::make_unique<std::string>(read_or_assemble(ptx(), device, kind)); });
+}
+
 const Functions &Program::on(Device &device) {
   if (is_emulator(device.properties()))
     ++emulated_launches;
   if (const Functions *last = last_used_; last && last->device == &device)
     return *last;
+  if (!last_used_) // No wait can be interrupted under the lock below.
+    interruptibly([self = shared_from_this(), &device] { self->image_for(device); });
   const Functions &loaded = loaded_.get(&device, [&] {
-    expect_to_run(device.properties(), target_, "this kernel was made for", ptx());
-    std::shared_ptr<Module> module = device.load(read_or_assemble(ptx(), device));
+    std::shared_ptr<Module> module = device.load(image_for(device));
     auto find = [&](const compiler::Entry &entry) {
       return module->function(entry.name, entry.shared_bytes);
     };
@@ -123,15 +123,25 @@ const Functions &Program::on(Device &device) {
   return loaded;
 }
 
+bool Program::count_if_new() {
+  if (!uncounted_source_.load(std::memory_order_relaxed) || is_in_job())
+    return false;
+  std::atomic<uint64_t> *source = uncounted_source_.exchange(nullptr);
+  if (source)
+    ++*source;
+  return source != nullptr;
+}
+
 void Program::keep() {
   std::call_once(is_kept_, [&] { self_ = shared_from_this(); });
 }
 
 Program &LazyPrograms::get(const trace::Kernel &kernel, const Schedule &schedule, Target target) {
-  Program *program = slot(target).program.load(std::memory_order_acquire);
+  Program *program = find(target);
   if (!program)
-    return hold(find_program(kernel, schedule, target));
-  ++memory_hits;
+    program = &hold(interruptibly([=] { return find_program(kernel, schedule, target); }));
+  if (!program->count_if_new() && !is_in_job())
+    ++memory_hits;
   return *program;
 }
 
@@ -162,6 +172,7 @@ std::vector<Stage> compile_stages(const trace::Kernel &kernel, const Schedule &s
     stages.push_back({std::string(name), std::string(extension), std::string(text)});
   };
   runtime::compile(kernel, options);
+  ++compiles;
   return stages;
 }
 

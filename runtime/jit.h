@@ -30,16 +30,23 @@ constexpr size_t most_idle_programs = 128;
 /// A compiled kernel.
 class Program : public std::enable_shared_from_this<Program> {
 public:
-  Program(compiler::Compiled compiled, Target target)
-      : compiled_(std::move(compiled)), target_(target) {}
+  /// `source` is the counter of `stats` that says where it came from, if one does.
+  Program(compiler::Compiled compiled, Target target, std::atomic<uint64_t> *source = nullptr)
+      : compiled_(std::move(compiled)), target_(target), uncounted_source_(source) {}
 
   Target target() const { return target_; }
   const std::string &ptx() const { return compiled_.ptx; }
   const compiler::Manifest &manifest() const { return compiled_.manifest; }
 
-  /// Assembles and loads the program the first time that it is wanted on `device`. Throws
-  /// ErrorKind::device if that cannot run its target.
+  /// What `device` can load, which is assembled at most once. It needs no context, and so any
+  /// thread may ask during a capture. Throws ErrorKind::device if the device cannot run the target.
+  const std::string &image_for(Device &device);
+  /// Loads that image the first time that the program is wanted on `device`.
   const Functions &on(Device &device);
+
+  /// Adds to its source's counter and returns true, but only once. Jobs count nothing, so that
+  /// `stats` changes only within the host's calls.
+  bool count_if_new();
 
   /// Makes the program last as long as the process.
   void keep();
@@ -47,6 +54,8 @@ public:
 private:
   compiler::Compiled compiled_;
   Target target_;
+  std::atomic<std::atomic<uint64_t> *> uncounted_source_;
+  OnceMap<std::string, std::string> images_; ///< By their kind.
   OnceMap<Device *, Functions> loaded_;
   std::atomic<const Functions *> last_used_ = nullptr; ///< Saves a warm launch two locks.
   std::once_flag is_kept_;
@@ -62,8 +71,10 @@ public:
       hold(std::move(program));
   }
 
+  /// Adds to one of the counters of `stats`.
   Program &get(const trace::Kernel &kernel, const Schedule &schedule, Target target);
-  bool is_found(Target target) { return slot(target).program != nullptr; }
+  /// Null until a `get` has returned it.
+  Program *find(Target target) { return slot(target).program.load(std::memory_order_acquire); }
 
 private:
   struct Slot {

@@ -1,5 +1,6 @@
 #include "dsl/text.h"
 #include "runtime/device/host_device.h"
+#include "runtime/jobs.h"
 #include "runtime/launcher.h"
 #include "runtime/operands.h"
 #include "runtime/plan_state.h"
@@ -9,7 +10,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <future>
 #include <set>
 
 namespace kiln {
@@ -95,17 +95,27 @@ const trace::Kernel &whole_trace(const Kernel::State &kernel) {
 
 } // namespace
 
-void runtime::compile_together(std::span<const Kernel> kernels) {
-  std::vector<std::future<void>> compiles;
+void runtime::compile_together(std::span<const Kernel> kernels, Device *gpu) {
+  std::vector<std::future<Program *>> jobs;
   std::set<const Kernel::State *> seen; // A recipe may launch one kernel many times.
-  for (const Kernel &kernel : kernels)
-    if (Kernel::State &state = Kernel::State::of(kernel);
-        seen.insert(&state).second && !state.programs.is_found(state.default_target()))
-      // Where no thread can be started, this policy compiles in `get`.
-      compiles.push_back(
-          std::async(std::launch::async | std::launch::deferred, [&state] { state.program(); }));
-  for (std::future<void> &compile : compiles)
-    compile.get();
+  for (const Kernel &kernel : kernels) {
+    Kernel::State &state = Kernel::State::of(kernel);
+    const Target target = gpu ? state.target_for(gpu->properties()) : state.default_target();
+    if (!seen.insert(&state).second)
+      continue;
+    if (Program *program = state.programs.find(target); program && !gpu) {
+      program->count_if_new();
+      continue;
+    }
+    jobs.push_back(start_job([owner = kernel, &state, target, gpu] {
+      Program &program = state.programs.get(state.traced, state.schedule, target);
+      if (gpu && !is_exiting())
+        program.image_for(*gpu);
+      return &program;
+    }));
+  }
+  for (std::future<Program *> &job : jobs)
+    wait_for(std::move(job))->count_if_new();
 }
 
 Kernel runtime::trace_for(Target target, std::string_view name, const std::function<void()> &body,

@@ -25,9 +25,12 @@ struct Kernel::State {
   runtime::Target default_target() const {
     return only_target ? *only_target : target_of(runtime::default_device());
   }
+  runtime::Target target_for(const runtime::DeviceProperties &device) const {
+    return only_target ? *only_target : target_of(device);
+  }
   runtime::Program &program() { return programs.get(traced, schedule, default_target()); }
   runtime::Program &program_for(const runtime::DeviceProperties &device) {
-    return programs.get(traced, schedule, only_target ? *only_target : target_of(device));
+    return programs.get(traced, schedule, target_for(device));
   }
 
   /// A kernel from an exported file has only its name and parameters here.
@@ -47,8 +50,8 @@ Kernel trace_for(Target target, std::string_view name, const std::function<void(
 void launch(const Kernel &kernel, const Place &place, const ParameterValues &values, Stream stream,
             const Plan *plan = nullptr);
 
-/// Finds or compiles the programs that the kernels still lack, in parallel.
-void compile_together(std::span<const Kernel> kernels);
+/// Finds or compiles the kernels' programs, and assembles them for any `gpu`, all in parallel.
+void compile_together(std::span<const Kernel> kernels, Device *gpu = nullptr);
 
 } // namespace runtime
 } // namespace kiln

@@ -1,5 +1,6 @@
 #include "runtime/place.h"
 
+#include "runtime/device/cuda_driver.h"
 #include "runtime/device/cuda_gpus.h"
 #include "runtime/device/host_device.h"
 #include "runtime/targets.h"
@@ -19,6 +20,15 @@ Place::Place(std::initializer_list<const Tensor *> tensors) : device_(&host_devi
       device_ = &default_device();
     return;
   }
+}
+
+Device *Place::gpu() const {
+  if (!memory_)
+    return nullptr;
+  cuda::Context context = memory_->context;
+  if (!context)
+    KILN_CUDA(cuCtxGetCurrent, &context);
+  return context ? &cuda_device(*memory_) : nullptr;
 }
 
 bool Place::is_capturing(Stream stream) const {

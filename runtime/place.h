@@ -20,6 +20,9 @@ public:
 
   const DeviceProperties &device() const { return *device_; }
 
+  /// Null for the emulator, and where only another of the call's tensors can name the context.
+  Device *gpu() const;
+
   /// Whether work queued on `stream` goes into a CUDA graph.
   bool is_capturing(Stream stream) const;
 

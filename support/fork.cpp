@@ -63,4 +63,6 @@ void allow_forks() noexcept {
     --holding_threads;
 }
 
+bool is_holding_off_forks() noexcept { return own_holds > 0; }
+
 } // namespace kiln

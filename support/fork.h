@@ -10,6 +10,8 @@ namespace kiln {
 /// Each `hold_off_forks` needs an `allow_forks` on the same thread. They nest.
 void hold_off_forks() noexcept;
 void allow_forks() noexcept;
+/// Whether this thread does, as it does while it holds a Mutex.
+bool is_holding_off_forks() noexcept;
 
 class NoFork {
 public:

@@ -28,7 +28,8 @@ def ctype(spelling: str) -> str:
     if spelling in types:
         return types[spelling]
     if callback := re.fullmatch(r"(.*)\(\*\)\((.*)\)", spelling):
-        return f"c.CFUNCTYPE({', '.join(map(ctype, [callback[1], *callback[2].split(',')]))})"
+        parameters = [] if callback[2] == "void" else callback[2].split(",")
+        return f"c.CFUNCTYPE({', '.join(map(ctype, [callback[1], *parameters]))})"
     if spelling.endswith("*"):
         return f"c.POINTER({ctype(spelling[:-1])})"
     return spelling if spelling.startswith("kiln_") else f"c.c_{spelling.removesuffix('_t')}"

@@ -163,6 +163,10 @@ public:
   /// `arguments` and `bindings` are those of a finished `forward`, which must have kept `lse`.
   void backward(const AttentionArguments &arguments, const GradientArguments &gradients,
                 const Bindings &bindings = {}, Stream stream = nullptr) const;
+  /// Starts to compile that `backward` in the background. Call it once, before the first `forward`.
+  /// Only shapes, dtypes and `q`'s device count, and what is wrong is left for `backward` to throw.
+  void prepare_backward(const AttentionArguments &arguments, const GradientArguments &gradients,
+                        const Bindings &bindings = {}) const;
   /// The tensors' data may be null here.
   size_t workspace_bytes(const AttentionArguments &arguments,
                          const GradientArguments &gradients) const;

@@ -238,6 +238,8 @@ typedef struct kiln_call {
 KILN_API kiln_status kiln_forward(const kiln_call *call);
 /// The call is that of a finished forward, with the gradients added.
 KILN_API kiln_status kiln_backward(const kiln_call *call);
+/// Starts to compile that backward in the background, as kiln::Attention::prepare_backward.
+KILN_API kiln_status kiln_prepare_backward(const kiln_call *call);
 /// What `kiln_backward` needs. The tensors' data may be null.
 KILN_API kiln_status kiln_workspace_bytes(const kiln_call *call, size_t *result);
 
@@ -356,6 +358,9 @@ KILN_API kiln_status kiln_export_calls(kiln_status (*calls)(void *context), void
 KILN_API kiln_status kiln_load_serving(const char *path);
 /// While set, a call whose kernel is in no cache fails with KILN_ERROR_COMPILE, in every thread.
 KILN_API void kiln_forbid_compiling(int forbidden);
+/// While the main thread waits for a compile, it calls `check` every 10 ms. If that returns other
+/// than 0, the call fails with KILN_ERROR_COMPILE, and may be made again. Null is no check.
+KILN_API void kiln_set_interrupt_check(int (*check)(void));
 
 typedef struct kiln_counters {
   size_t size;

@@ -2,6 +2,7 @@
 
 from . import _flops as _flops  # It registers Kiln's formulas with FlopCounterMode.
 from . import _huggingface, compat, distributed, linear
+from . import _interrupts as _interrupts  # It lets Ctrl-C end a compile.
 from ._attention import Attention, attention
 from ._cache import append, quantize, rotate_queries
 from ._errors import ArgumentError, Error, TraceError

@@ -41,7 +41,9 @@ class AttentionFunction(torch.autograd.Function):
         ctx.options, ctx.serving_options = options[:2], serving[TENSOR_COUNT:]
         q, k, v, sinks, *rest = tensors
         inputs = q, k, v, sinks, rest[: ctx.table_count]
-        out, lse = _launch.forward(ctx.variant, *inputs, options, serving, True, plan, None, maxima)
+        out, lse = _launch.forward(
+            ctx.variant, *inputs, options, serving, True, plan, None, maxima, ctx.deterministic
+        )
         ctx.save_for_backward(options[2], out, lse, *tensors)
         ctx.set_materialize_grads(False)
         return out, lse

@@ -139,7 +139,7 @@ class Call:
 
     def set_table_gradients(self, gradients: dict[int, Tensor]) -> None:
         bindings = [
-            _bind_table(s, _describe("a gradient", g, self._device)) for s, g in gradients.items()
+            _bind_table(s, _describe("a gradient", g, g.device)) for s, g in gradients.items()
         ]
         self.struct.table_gradients = (c.kiln_binding * len(bindings))(*bindings)
         self.struct.table_gradient_count = len(bindings)

@@ -32,6 +32,7 @@ from ._tracing.recorder import Location
 
 _MOST_CALLS = 64  # Decoding brings a new shape at every step.
 _WORKSPACE_ALIGNMENT = 256
+_PREPARING_DEVICES = {"cuda"}  # On the emulator, a compile would take its core from the forward.
 
 _forward = lib.kiln_forward
 _empty_strided = torch.empty_strided
@@ -106,9 +107,11 @@ def forward(
     plan: Plan | None = None,
     out: Tensor | None = None,
     max_scores: Tensor | None = None,
+    deterministic: bool | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Kernels write straight to an `out` that they can, and that overlaps no input. They fill
-    `max_scores`, which comes from `empty_column`. Microseconds count here."""
+    `max_scores`, which comes from `empty_column`. Only a call that a backward may follow gives
+    `deterministic`. Microseconds count here."""
     device, dtype = q.device, q.dtype
     layout: tuple[object, ...] = (
         q.shape, q.stride(), k.shape, k.stride(), v.shape, v.stride(), keep_lse,
@@ -147,11 +150,14 @@ def forward(
             check_out(out, q, v)
         if not (all(map(is_readable, (q, k, v))) and (out is None or is_writable(out))):
             return _through_copies(
-                variant, q, k, v, sinks, tables, options, serving, keep_lse, plan, out, max_scores
-            )
+                variant, q, k, v, sinks, tables, options, serving, keep_lse, plan, out, max_scores,
+                deterministic,
+            )  # fmt: skip
         if len(calls) >= _MOST_CALLS:
             calls.clear()
         call = ForwardCall(variant, (q, k, v, sinks), tables, keep_lse, serving, out, max_scores)
+        if deterministic is not None and device.type in _PREPARING_DEVICES:
+            _prepare_backward(variant, q, k, v, sinks, tables, options, serving, deterministic)
 
     if out is None:
         out = _empty_strided(*call.out_layout, dtype=call.out_dtype, device=device)
@@ -186,11 +192,11 @@ def _through_copies(
     variant: Variant, q: Tensor, k: Tensor, v: Tensor, *rest: Any
 ) -> tuple[Tensor, Tensor | None]:
     """As `forward`, where kernels cannot use some of the tensors in place."""
-    sinks, tables, (scale, dropout_p, seed), serving, keep_lse, plan, out, max_scores = rest
+    sinks, tables, (scale, dropout_p, seed), serving, keep_lse, plan, out, *last = rest
     direct = out if out is not None and is_writable(out) else None
     result, lse = forward(
         variant, readable(q), readable(k), readable(v), sinks, tables,
-        (default_scale(q, scale), dropout_p, seed), serving, keep_lse, plan, direct, max_scores,
+        (default_scale(q, scale), dropout_p, seed), serving, keep_lse, plan, direct, *last,
     )  # fmt: skip
     if out is None:
         return as_out(result, q, v), lse
@@ -259,6 +265,36 @@ def backward_call(
     call = Call(variant, {**inputs, **gradients}, tables, deterministic, serving)
     call.set_table_gradients(of_tables)
     return call, gradients, of_tables
+
+
+def _prepare_backward(
+    variant: Variant,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    sinks: Tensor | None,
+    tables: Sequence[Tensor],
+    options: Options,
+    serving: Serving,
+    deterministic: bool,
+) -> None:
+    """Starts to compile the backward that is likely to follow, beside the forward's own compile."""
+    deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
+    kind = q.device, q.dtype, q.shape[1::2], v.shape[1::2], deterministic, bool(serving)
+    if kind in variant.kernels.prepared_backwards:
+        return
+    variant.kernels.prepared_backwards.add(kind)
+    out = empty_out(q, v)
+    # The library reads none of these, so each tensor stands in for its gradient.
+    tensors = {"q": q, "k": k, "v": v, "out": out, "lse": empty_column(q), "sinks": sinks}
+    gradients = {"dq": q, "dk": k, "dv": v, "dout": out, "dsinks": sinks}
+    call = Call(variant, tensors | gradients, tables, deterministic, serving)
+    learned = variant.kernels.program.learned_tables([table.requires_grad for table in tables])
+    call.set_table_gradients(
+        {s: torch.empty(tables[s].shape, dtype=_FLOAT32, device="meta") for s in learned}
+    )
+    call.set_options(*options)
+    check(lib.kiln_prepare_backward(call.struct))
 
 
 def backward(

@@ -43,13 +43,16 @@ def _load() -> ctypes.CDLL:
 lib = _load()
 
 
-# Its `error` is what the allocator raised within this thread's last call.
+# Within this thread's last call, the allocator raised its `error`, or a signal handler raised its
+# `interruption`.
 hook_failure = threading.local()
 
 
 def check(status: int) -> None:
     if not status:
         return
+    if "interruption" in vars(hook_failure):
+        raise vars(hook_failure).pop("interruption")
     if status == c.KILN_ERROR_MEMORY and "error" in vars(hook_failure):
         raise vars(hook_failure).pop("error")
     raise _ERRORS.get(status, Error)(lib.kiln_last_error().decode(errors="replace"))

@@ -203,6 +203,7 @@ class Kernels:
         self.variant = builder.build(locations)
         self.extents = builder.extents
         self._handles: dict[object, Handle] = {}
+        self.prepared_backwards: set[object] = set()  # The kinds of call that have begun one.
 
     def serves(self, numbers: Sequence[Number]) -> bool:
         return all(numbers[place] == n for place, n in self.constants.items()) and all(

@@ -180,7 +180,7 @@ void Run::start(std::span<std::byte> plan_cuts) {
     return;
   if (recipe_.steps.size() > 1 && !runner_.has_compiled_) {
     // This includes the steps that this call skips, so that a later call finds them ready.
-    compile_together(kernels());
+    compile_together(kernels(), place_.gpu());
     runner_.has_compiled_ = true;
   }
   if (bytes_ == 0 && plan_bytes_ == 0)

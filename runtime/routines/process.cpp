@@ -1,8 +1,10 @@
 #include "runtime/routines/process.h"
 
+#include "runtime/jobs.h"
 #include "support/files.h"
 #include "support/message.h"
 
+#include <csignal>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -26,6 +28,22 @@ int spawn(pid_t &child, const std::vector<std::string> &command, const std::stri
   const int error = posix_spawnp(&child, arguments[0], &files, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&files);
   return error;
+}
+
+/// Returns its status.
+int wait_for_process(pid_t child) {
+  int status = 0;
+  try {
+    while (waitpid(child, &status, WNOHANG) == 0) {
+      std::this_thread::sleep_for(time_between_interrupt_checks);
+      throw_if_interrupted();
+    }
+  } catch (const Error &) {
+    kill(child, SIGKILL);
+    waitpid(child, &status, 0);
+    throw;
+  }
+  return status;
 }
 
 } // namespace
@@ -60,9 +78,7 @@ Outcome run_process(const std::vector<std::string> &command, const ScratchFolder
   if (error)
     throw Error(ErrorKind::compile, concat("cannot run '", command[0], "': ",
                                            std::generic_category().message(error), "; ", remedy));
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
+  const int status = wait_for_process(child);
   std::string errors = read_file(log).substr(0, most_shown);
   errors.erase(errors.find_last_not_of('\n') + 1);
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 0, WIFSIGNALED(status) ? WTERMSIG(status) : 0,

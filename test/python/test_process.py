@@ -1,7 +1,8 @@
-"""Kiln in a process that forks, has small stacks, and lives long."""
+"""Kiln in a process that forks, is interrupted, has small stacks, and lives long."""
 
 import functools
 import gc
+import itertools
 import operator
 import os
 import signal
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 import kiln
+from kiln import _interrupts, _launch
 from kiln._dispatch import variant_of
 from kiln._tracing import record
 
@@ -59,6 +61,55 @@ def test_a_child_forked_during_a_compile_gets_that_kernel():
             os._exit(2)
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.fixture
+def signal_while_compiling():
+    """Takes a handler, which then gets a signal each time that a call waits for the compiler."""
+
+    def start(handler):
+        def if_waiting(number, frame):
+            if frame.f_code.co_filename == _interrupts.__file__:
+                handler(number, frame)
+
+        signal.signal(signal.SIGALRM, if_waiting)
+        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+
+    yield start
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+
+@pytest.mark.versions
+def test_ctrl_c_ends_a_compile_and_the_next_call_works(signal_while_compiling):
+    def mask(b, h, i, j):
+        return (i + 3 * j) % 13 != 5
+
+    def interrupt_once(number, frame):
+        if next(signals) == 0:
+            signal.default_int_handler(number, frame)
+
+    qkv, before, signals = tiny(), kiln.stats(), itertools.count()
+    signal_while_compiling(interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        kiln.attention(*qkv, mask=mask)
+    assert kiln.stats() == before
+    assert is_close(kiln.attention(*qkv, mask=mask), qkv, mask)
+    assert kiln.stats()["compiles"] > before["compiles"]
+
+
+def test_a_forward_that_needs_gradients_compiles_the_right_backward(monkeypatch, tmp_path):
+    monkeypatch.setattr(_launch, "_PREPARING_DEVICES", {"cpu"})
+    monkeypatch.setenv("KILN_DUMP", str(tmp_path))
+    bias = torch.randn(31, requires_grad=True)
+    out = kiln.attention(*tiny(), score=lambda s, b, h, i, j: s + bias[(i + 5 * j) % 31])
+    deadline = time.monotonic() + 120
+    while not (prepared := list(tmp_path.glob("attention_backward-*"))):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    out.sum().backward()
+    assert list(tmp_path.glob("attention_backward-*")) == prepared
+    assert bias.grad.any()
 
 
 def test_a_deep_mask_runs_on_a_small_stack():

@@ -39,11 +39,13 @@ target_link_options(runtime_cuda_test PRIVATE LINKER:--no-as-needed,--disable-ne
 target_link_options(runtime_workspace_test PRIVATE LINKER:--disable-new-dtags)
 target_sources(runtime_workspace_test PRIVATE overlap_test.cpp)
 target_sources(runtime_cache_test PRIVATE heap_allocations.cpp)
-target_sources(runtime_cuda_test PRIVATE allocator_test.cpp heap_allocations.cpp targets_test.cpp)
+target_sources(runtime_cuda_test PRIVATE
+  allocator_test.cpp heap_allocations.cpp jobs_test.cpp targets_test.cpp)
 
 # The real library, compiler and all, over the mock driver.
 add_executable(runtime_warm_call_test
-  warm_call_test.cpp endurance_test.cpp heap_allocations.cpp mixed_gpus_test.cpp routine_test.cpp)
+  warm_call_test.cpp endurance_test.cpp heap_allocations.cpp mixed_gpus_test.cpp
+  prepare_backward_test.cpp routine_test.cpp)
 target_include_directories(runtime_warm_call_test PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(runtime_warm_call_test PRIVATE -O0)
 target_link_libraries(runtime_warm_call_test PRIVATE kiln kiln_mock_driver GTest::gmock_main)

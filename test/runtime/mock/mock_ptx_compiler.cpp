@@ -1,5 +1,6 @@
 // A libnvidia-ptxjitcompiler.so.1 for the mock driver. It announces each compile on standard error,
-// and plays dead if MOCK_NO_PTX_COMPILER is set.
+// and plays dead if MOCK_NO_PTX_COMPILER is set. It holds up a kernel named "paired..." until a
+// second one comes.
 
 #include "mock_gpus.h"
 
@@ -8,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <latch>
 #include <string>
 
 namespace {
@@ -55,6 +57,9 @@ KILN_API int nvPTXCompilerDestroy(void **handle) {
 
 KILN_API int nvPTXCompilerCompile(void *handle, int, const char *const *options) {
   std::fprintf(stderr, "assembling with %s\n", options[0]);
+  static std::latch pair(2);
+  if (compiler(handle)->ptx.starts_with("// paired"))
+    pair.arrive_and_wait();
   const std::string architecture = std::strchr(options[0], '=') + 1;
   if (compiler(handle)->ptx.find("bad_ptx") != std::string::npos ||
       !mock::can_compile(compiler(handle)->ptx, architecture)) {
