@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from . import _launch, _offline
-from ._call import Variant
 from ._dispatch import autocast, run, variant_of
 from ._errors import ArgumentError
 from ._layout import check_dense
 from ._plan import Plan
 from ._sequences import Prefix, Scales, Sequences, fields_of, serving_of
 from ._tracing import Function, Trace, record
-from ._tracing.guards import Guard, record_guarded
+from ._tracing.guards import Guard, hold, record_guarded
+from ._tracing.recent import recall_or_record
 
 _is_compiling = torch.compiler.is_dynamo_compiling
 
@@ -69,7 +69,7 @@ def attention(
     return_max_scores: bool = False,
     indices: Tensor | None = None,
 ) -> Any:
-    """softmax(mask(score(scale * q k^T))) v, differentiable, with the functions traced anew.
+    """softmax(mask(score(scale * q k^T))) v, differentiable, of the functions as they are now.
 
     Args:
         q, k, v: [batch, heads, length, dim], in float16, bfloat16 or float32. The heads of `k` and
@@ -106,7 +106,7 @@ def attention(
         from ._dynamo import attend  # It imports Dynamo, which takes seconds.
 
         return attend(mask, score, *arguments, None, out, return_max_scores)
-    return run(record(mask, score, q.device), None, *arguments, plan, out, return_max_scores)
+    return run(recall_or_record(mask, score, q.device), *arguments, plan, out, return_max_scores)
 
 
 class Attention:
@@ -135,7 +135,7 @@ class Attention:
             raise ArgumentError('a schedule must be a string such as "tile_n=128,stages=2"')
         self._mask, self._score, self._deterministic = mask, score, deterministic
         self._splits, self._batch_invariant = splits, batch_invariant
-        self._kept: tuple[Trace, Variant, Sequence[Guard]] | None = None
+        self._kept: tuple[Trace, Sequence[Guard]] | None = None
         self._guardable = True
 
     def __getstate__(self) -> dict[str, Any]:
@@ -195,10 +195,9 @@ class Attention:
 
             options = scale, return_lse, sinks, dropout_p, deterministic, serving, shared
             return attend(self._mask, self._score, q, k, v, *options, None, out, return_max_scores)
-        trace, variant = self._prepared(q.device)
         return run(
-            trace, variant, q, k, v, scale, return_lse, sinks, dropout_p, deterministic, serving,
-            shared, plan, out, return_max_scores,
+            self._trace(q.device), q, k, v, scale, return_lse, sinks, dropout_p, deterministic,
+            serving, shared, plan, out, return_max_scores,
         )  # fmt: skip
 
     def plan(
@@ -218,29 +217,21 @@ class Attention:
         """
         check_dense(q, k, v)
         serving = serving_of(sequences, None, self._splits, self._batch_invariant, self._schedules)
-        trace, variant = self._prepared(q.device)
+        trace = self._trace(q.device)
         q, k, v = autocast(q), autocast(k), autocast(v)
-        return _launch.plan(variant or variant_of(trace), q, k, v, trace.tables, serving, out)
+        return _launch.plan(variant_of(trace), q, k, v, trace.tables, serving, out)
 
-    def _prepared(self, device: torch.device) -> tuple[Trace, Variant | None]:
-        if self._kept is not None:
-            trace, variant, guards = self._kept
-            try:
-                for read, value in guards:
-                    if read() is not value:
-                        break
-                else:
-                    if trace.device == device:
-                        return trace, variant
-            except (AttributeError, ValueError):
-                pass  # An attribute or a variable has been deleted.
+    def _trace(self, device: torch.device) -> Trace:
+        if (kept := self._kept) is not None:
+            if hold(kept[1]) and kept[0].device == device:
+                return kept[0]
             self._kept = None
         if not self._guardable:
-            return record(self._mask, self._score, device), None
-        trace, new_guards = record_guarded(self._mask, self._score, device)
-        self._guardable = new_guards is not None
-        self._kept = None if new_guards is None else (trace, variant_of(trace), new_guards)
-        return trace, None
+            return record(self._mask, self._score, device)
+        trace, guards = record_guarded(self._mask, self._score, device)
+        self._guardable = guards is not None
+        self._kept = None if guards is None else (trace, guards)
+        return trace
 
     def save(self, path: str | os.PathLike[str]) -> dict[str, Tensor]:
         """Writes the variant for C, C++ and the `kiln` program, with today's numbers compiled in.

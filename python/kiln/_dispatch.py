@@ -23,7 +23,11 @@ _is_jit_tracing = torch.jit.is_tracing
 
 
 def variant_of(trace: Trace) -> Variant:
-    return _launch.variant_of(trace.text(), trace.integers, trace.reals, trace.locations)
+    variant: Variant | None = trace.variant
+    if variant is None:
+        program = trace.text(), trace.integers, trace.reals
+        variant = trace.variant = _launch.variant_of(*program, trace.locations)
+    return variant
 
 
 def autocast(x: Tensor) -> Tensor:
@@ -86,7 +90,6 @@ def _check_out_may_change(out: Tensor, needs_gradient: bool) -> None:
 
 def run(
     trace: Trace,
-    variant: Variant | None,
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -141,7 +144,7 @@ def run(
         else:
             out, lse, max_scores = _as_operator_with_max_scores(arguments, out)
     else:
-        variant = variant or variant_of(trace)
+        variant = trace.variant or variant_of(trace)
         options = scale, dropout_p, seed
         max_scores = empty_column(q) if return_max_scores else None
         if needs_gradient and _is_grad_enabled():

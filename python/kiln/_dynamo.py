@@ -78,8 +78,8 @@ def _make_conversions_methods(end: Any) -> None:
 def _end(field: Any, results: dict[str, Any], *arguments: Any) -> Any:
     if _is_finding_shapes():
         _make_conversions_methods(get_current_node())
-        return run(_tracing.Trace(field.device), None, *arguments)
-    return run(_tracing.finish(field.trace, results, {}), None, *arguments)
+        return run(_tracing.Trace(field.device), *arguments)
+    return run(_tracing.finish(field.trace, results, {}), *arguments)
 
 
 class _KeepIndicesSymbolic(TorchFunctionMode):

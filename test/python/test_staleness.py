@@ -1,4 +1,4 @@
-"""kiln.Attention and kiln.Plan keep their work only while it is provably current."""
+"""Plain calls, kiln.Attention and kiln.Plan keep their work only while it is provably current."""
 
 import collections
 import dataclasses
@@ -8,6 +8,7 @@ import math
 import operator
 import sys
 import types
+import weakref
 
 import numpy
 import pytest
@@ -17,6 +18,8 @@ from torch.nn.attention.flex_attention import and_masks
 
 import kiln
 from kiln import _attention, _plan
+from kiln._tracing import record
+from kiln._tracing.recent import recall_or_record
 
 WIDTH = 3
 SETTINGS = types.ModuleType("settings")
@@ -163,7 +166,7 @@ def cases(patch):
 
 @pytest.fixture
 def traces(monkeypatch):
-    """The traces that prepared calls have used."""
+    """The traces that calls have used."""
     used, run = [], _attention.run
     monkeypatch.setattr(_attention, "run", lambda trace, *x: used.append(trace) or run(trace, *x))
     yield used
@@ -180,6 +183,60 @@ def test_a_prepared_variant_sees_every_change(name, monkeypatch, traces):
     change()
     for out, width in ((before, 3), (again, 3), (attend(*qkv), 9)):
         assert torch.equal(out, kiln.attention(*qkv, mask=functools.partial(window, width=width)))
+
+
+def plain_trace(mask):
+    """What a plain call would run, which must be what tracing gives now."""
+    device = torch.empty(0, device=DEVICE).device
+    got, want = recall_or_record(mask, None, device), record(mask, None, device)
+    assert (got.text(), got.integers, got.reals) == (want.text(), want.integers, want.reals)
+    assert len(got.tables) == len(want.tables) and all(map(torch.equal, got.tables, want.tables))
+    return got
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("name", [name for name in cases(None) if name != "an iterator"])
+def test_a_plain_call_sees_every_change(name, monkeypatch, traces):
+    mask, change, _ = cases(monkeypatch)[name]
+    for step in (change, lambda: None):
+        for _ in range(3):
+            plain_trace(mask)
+        step()
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: lambda b, h, i, j: i - j < x,
+        lambda x: lambda b, h, i, j, x=x: i - j < x,
+        lambda x: lambda b, h, i, j, *, x=x: i - j < x,
+        lambda x: lambda b, h, i, j, pair=(0, x): i - j < pair[1],
+        lambda x: functools.partial(window, width=x),
+    ],
+)
+def test_functions_that_are_made_anew_share_a_trace_only_if_they_capture_the_same(make):
+    values = 1, 1.0, True, 0.0, -0.0, 5000
+    rounds = [[plain_trace(make(x)) for x in values] for _ in range(3)]
+    assert all(map(operator.is_, rounds[1], rounds[2]))
+    assert len(set(map(id, rounds[2]))) == len(values)
+
+
+def test_a_lambda_in_a_loop_is_traced_only_at_first(traces):
+    qkv = inputs(batch=1, heads=1)
+    outs = [kiln.attention(*qkv, mask=lambda b, h, i, j: i - j < 3) for _ in range(4)]
+    assert traces[1] is traces[3] and torch.equal(outs[0], outs[3])
+
+
+@pytest.mark.parametrize("make", [lambda: torch.tensor(3, device=DEVICE), Layer])
+def test_a_plain_call_keeps_no_tensor_or_model_alive(make):
+    SETTINGS.held = make()
+    is_layer, held = isinstance(SETTINGS.held, Layer), weakref.ref(SETTINGS.held)
+    mask = within((lambda: SETTINGS.held.training) if is_layer else (lambda: SETTINGS.held))
+    for _ in range(3):
+        plain_trace(mask)
+    del SETTINGS.held
+    assert held() is None
 
 
 def test_a_deleted_attribute_raises_as_it_would_untraced():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._attention import attention
-from .._dispatch import run, variant_of
+from .._dispatch import run
 from .._errors import TraceError
 from .._tracing import Function, record
 from ..compat._sdpa import FULL, TOP_LEFT_CAUSAL
@@ -70,7 +70,7 @@ def _traced(mask: Mask, extras: Extras, q: Tensor, k: Tensor) -> Attend:
     # A model that is spread over several devices makes its mask on the first.
     trace.tables = [table.to(q.device) for table in trace.tables]
     fixed: Any = {"deterministic": extras.deterministic, "serving": (), "prefix": ()}
-    return functools.partial(run, trace, variant_of(trace), return_lse=False, **fixed)
+    return functools.partial(run, trace, return_lse=False, **fixed)
 
 
 def _untraced(

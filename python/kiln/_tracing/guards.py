@@ -140,6 +140,7 @@ class _Proof:
     def __init__(self, functions: Sequence[Function]) -> None:
         self.guards: list[Guard] = []
         self.tensors: set[int] = set()
+        self.holds_objects = False  # Whether the guards keep a tensor or an instance alive.
         self._held: dict[object, object] = {}  # Holding them keeps their ids apart.
         self._guarded: dict[object, object] = {}
         self._attached: set[str] = set()
@@ -173,6 +174,7 @@ class _Proof:
     def _attribute(self, owner: object, name: str) -> Any:
         if not _is_stored(owner, name):
             raise _Unprovable
+        self.holds_objects |= not isinstance(owner, (types.ModuleType, types.FunctionType, type))
         return self._field(owner, name)
 
     def _hold_items(self, items: dict[str, Any]) -> None:
@@ -187,6 +189,7 @@ class _Proof:
         if kind in _IMMUTABLE or key in self._held:
             return
         self._held[key] = value
+        self.holds_objects |= kind in _TENSORS or kind is types.MethodType
         if kind in _TENSORS or kind in _CALLABLES:
             self._attached |= vars(value).keys()
         if kind in _TENSORS:
@@ -268,14 +271,29 @@ class _TensorWatch(TorchFunctionMode):
         return result
 
 
+def hold(guards: Sequence[Guard]) -> bool:
+    try:
+        for read, value in guards:
+            if read() is not value:
+                return False
+    except (AttributeError, ValueError):  # An attribute or a variable has been deleted.
+        return False
+    return True
+
+
 def record_guarded(
-    mask: Function | None, score: Function | None, device: torch.device
+    mask: Function | None,
+    score: Function | None,
+    device: torch.device,
+    may_hold_objects: bool = True,
 ) -> tuple[Trace, list[Guard] | None]:
     """The trace holds for as long as each guard reads what it did. None means for one call."""
     functions = [function for function in (mask, score) if function is not None]
     try:
         proof = _Proof(functions)
     except (_Unprovable, AttributeError, ValueError):  # An attribute or a cell may be empty.
+        return record(mask, score, device), None
+    if proof.holds_objects and not may_hold_objects:
         return record(mask, score, device), None
     with _TensorWatch(proof.tensors) as watch:
         trace = record(mask, score, device)

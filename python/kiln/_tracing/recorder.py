@@ -121,6 +121,7 @@ class Trace:
         self.tables: list[torch.Tensor] = []
         self.differentiable = torch.is_grad_enabled()
         self.finished = False
+        self.variant: Any = None  # Its kernels and numbers, once a call has looked them up.
         self._captured: list[torch.Tensor] = []  # Each table, before any conversion.
 
     def text(self) -> str:

@@ -23,9 +23,9 @@ class _PlannedCall(Call):
         self, planner: str, attention: Attention, scale: float, tensors: dict[str, Tensor]
     ) -> None:
         q, self.planner = tensors["q"], planner
-        self._trace, variant = attention._prepared(q.device)  # The trace holds the tables.
+        self._trace = attention._trace(q.device)  # The trace holds the tables.
         serving = serving_of(None, None, 0, attention._batch_invariant)
-        variant = variant or variant_of(self._trace)
+        variant = variant_of(self._trace)
         super().__init__(variant, {**tensors}, self._trace.tables, serving=serving)
         self.set_options(scale, 0.0, None)
         self.struct.stream = stream_of(q.get_device())
