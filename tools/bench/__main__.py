@@ -22,6 +22,7 @@ import torch
 
 import engines
 import kiln
+import startup
 from cell import Setup
 from measure import CELLS, time_cell, warm_up
 from results import DIRECTIONS, Result, mean, ratio, section_of, times
@@ -56,13 +57,14 @@ def without_repeats(names: list[str]) -> list[str]:
     """Once they are tiny, these sections' cells hardly differ, and the first two stand for all."""
     sections = "deterministic/", "invariant/", "pages/", "random/", "short/"
     repeats = {n for start in sections for n in [n for n in names if n.startswith(start)][2:]}
+    repeats.update(list(startup.JOBS)[1:])  # Each takes a process.
     return [name for name in names if name not in repeats]
 
 
 def select(patterns: list[str], has_gpu: bool) -> list[str]:
     """The cells that match, in the order of the patterns."""
     names: list[str] = []
-    known = [*CELLS, *(engines.JOBS if has_gpu and find_spec("vllm") else ())]
+    known = [*CELLS, *startup.JOBS, *(engines.JOBS if has_gpu and find_spec("vllm") else ())]
     for pattern in patterns:
         matches = [n for n in known if fnmatch(n, pattern) or n.startswith(f"{pattern}/")]
         if not matches:
@@ -155,6 +157,7 @@ def main() -> int:
     results: dict[str, Result] = {}
     for name, result in chain(
         time_cells([name for name in names if name in CELLS], setup, arguments),
+        startup.time_jobs([n for n in names if n in startup.JOBS], setup, arguments.timeout),
         engines.time_jobs([name for name in names if name in engines.JOBS], setup, arguments.peers),
     ):
         results[name] = result | {"origin": origin}
