@@ -83,7 +83,8 @@ std::string read_or_assemble(const std::string &ptx, Device &device, const std::
   std::string entry_name = digest({ptx, kind, build_id()}) + ".image";
   if (auto image = disk_cache::read(entry_name))
     return std::move(*image);
-  std::string image = device.assemble(ptx);
+  std::string image;
+  on_large_stack([&] { image = device.assemble(ptx); });
   disk_cache::write(entry_name, image);
   return image;
 }

@@ -14,7 +14,8 @@ namespace kiln::runtime::ptx_jit {
 const std::string &version();
 
 /// The cubin for an architecture such as "sm_90a". Throws ErrorKind::device with the compiler's
-/// log, and notes anything in it that costs speed. Needs no context.
+/// log, and notes anything in it that costs speed. Needs no context, and threads that call it run
+/// in parallel.
 std::string compile(std::string_view ptx, std::string_view architecture);
 
 } // namespace kiln::runtime::ptx_jit
