@@ -39,7 +39,7 @@ int wait_for_process(pid_t child) {
       throw_if_interrupted();
     }
   } catch (const Error &) {
-    kill(child, SIGKILL);
+    kill(child, SIGTERM);
     waitpid(child, &status, 0);
     throw;
   }
