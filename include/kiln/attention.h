@@ -17,11 +17,11 @@
 
 namespace kiln {
 
-/// Zeroes each softmax weight with this probability, and scales up the rest to match. Which ones
-/// depends only on the seed and on the pair's sequence, head, query and key.
+/// Zeroes each softmax weight with this probability, and scales up the rest to match. Which weights
+/// are zeroed depends only on the seed and on the pair's sequence, head, query and key.
 struct KILN_API Dropout {
   float probability = 0; ///< At least 0, and below 1.
-  /// A probability above 0 needs this or the next, and a new value for each layer and step.
+  /// A probability above 0 needs `seed` or `seed_tensor`, with a new value for each layer and step.
   std::optional<uint64_t> seed = {};
   /// The seed as i64 [1] on the device, which kernels read. A call in a CUDA graph needs this form,
   /// since each replay must have a pattern of its own.
@@ -38,7 +38,7 @@ struct Sequences {
   /// [batch + 1], rising. Sequence b has the rows from offset b up to offset b + 1 of `q`, `out`
   /// and `lse`, whose first extent is 1. Rows of no sequence see nothing.
   std::optional<Tensor> q_offsets = {};
-  /// The same for `k` and `v`. It needs `q_offsets`, and excludes the next two.
+  /// Likewise for `k` and `v`. It needs `q_offsets`, and excludes `k_lengths` and `page_table`.
   std::optional<Tensor> k_offsets = {};
   /// [batch]: how many of its keys each sequence has.
   std::optional<Tensor> k_lengths = {};
@@ -57,8 +57,8 @@ struct Scales {
 
 /// One call's tensors, with any strides that keep each row dense and aligned to 16 bytes. `q`, `k`,
 /// `v` and `out` are all f16, all bf16 or all f32, except that `k` and `v`, or those and `q`, may
-/// be e4m3. Head dims are multiples of 8 up to 512, or for `q` and `k` 576, in the forward or with
-/// `indices`.
+/// be e4m3. Head dims are multiples of 8 up to 512. That of `q` and `k` may reach 576 in the
+/// forward pass, and in a backward pass with `indices`.
 struct KILN_API AttentionArguments {
   Tensor q;   ///< [batch, heads, q_len, dim]
   Tensor k;   ///< [batch, kv_heads, k_len, dim], where kv_heads divides heads.
@@ -77,9 +77,10 @@ struct KILN_API AttentionArguments {
   std::optional<Tensor> max_scores = {};
   /// i32 [batch, kv_heads or 1, q_len, top]: each query attends only to the keys that it lists, by
   /// their positions in its sequence. A negative index means none, and a repeated one counts twice.
-  /// One past the sequence's length is an error that a later call or `kiln::check` throws.
+  /// An index at or past the sequence's length is an error that a later call or `kiln::check`
+  /// throws.
   std::optional<Tensor> indices = {};
-  /// Lets products take only 11 bits of f32 inputs, as TF32 does. Other dtypes pass over it.
+  /// Lets products take only 11 bits of f32 inputs, as TF32 does. Other dtypes ignore it.
   bool allow_tf32 = false;
 
   /// For Kiln's own use.
@@ -115,9 +116,11 @@ struct AttentionOptions {
   bool deterministic = false;
   /// Overrides the default schedule of the backward's main kernel.
   Schedule backward_schedule = {};
-  /// Into how many parts a call splits each sequence's keys. 0 splits only what fills the GPU.
+  /// Into how many parts a call splits each sequence's keys. With 0, Kiln splits them only as far
+  /// as it must to fill the GPU.
   int splits = 0;
-  /// Gives a token the same bits in any batch, and in a decode as in a prefill. It never splits.
+  /// Gives a token the same bits in any batch, and in a decode as in a prefill. It excludes
+  /// `splits` above 1.
   bool batch_invariant = false;
 };
 
@@ -129,7 +132,8 @@ enum class PlanScope {
   work_and_tiles,
 };
 
-/// Stands for every call of its shape class. The tensors' data may be null.
+/// A call that stands for all those of its shape class: see Attention. The tensors' data may be
+/// null.
 struct ExampleCall {
   AttentionArguments arguments;
   std::optional<GradientArguments> gradients = {}; ///< If the backward is wanted too.
@@ -173,7 +177,7 @@ public:
 
   /// The kernel that `forward` would launch, to compile ahead or to inspect. The tensors' data may
   /// be null, which stands for KILN_TARGET or else `Device::best()`. `bindings` matter only when
-  /// specializing, and to the order of the tokens.
+  /// specializing, or when the mask reorders the tokens into boxes.
   Kernel kernel(const AttentionArguments &arguments, const Bindings &bindings = {}) const;
 
   /// The same for each kernel that `backward` would launch, in order.
@@ -182,8 +186,8 @@ public:
                                        const Bindings &bindings = {}) const;
 
   /// Writes one file with the variant and the kernels for calls like these, which every later
-  /// release can load. It has them for each of `targets`, such as "sm80" and "sm90"; by default,
-  /// for the target of the first call.
+  /// release can load. The file has kernels for each of `targets`, such as "sm80" and "sm90"; by
+  /// default, for the target of the first call.
   void export_to(const std::string &path, const std::vector<ExampleCall> &calls,
                  const std::vector<std::string> &targets = {}) const;
   /// Runs the kernels of an exported file. It never compiles, so it refuses any other call.

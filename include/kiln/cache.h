@@ -27,8 +27,8 @@ KILN_API CacheContents list_cache();
 /// Removes Kiln's own files from the folder, and no others. Loaded kernels stay loaded.
 KILN_API void clear_cache();
 
-/// While set, a kernel that is in neither cache throws ErrorKind::compile, in every thread.
-/// KILN_NO_COMPILE=1 does the same, whatever is set here.
+/// While set, a kernel that is neither in memory nor in the disk cache throws ErrorKind::compile,
+/// in every thread. KILN_NO_COMPILE=1 does the same, whatever is set here.
 KILN_API void forbid_compiling(bool forbidden = true);
 
 } // namespace kiln

@@ -1,6 +1,6 @@
 #pragma once
 
-// Derivatives of a score function, which is how `Attention::backward` needs none from its caller.
+// Differentiates score functions, so that callers of `Attention::backward` write no derivatives.
 //
 // The side of a `select`, `min` or `max` that is not taken contributes exactly 0, even where it is
 // NaN. At a tie `min` and `max` take their first operand, and `abs` has slope 0 at 0. Nothing flows

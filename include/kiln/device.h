@@ -1,7 +1,7 @@
 #pragma once
 
-// Devices and memory, for programs that have no CUDA code of their own. Kernels need neither: they
-// take a Tensor over anyone's memory.
+// Devices and memory, for programs that have no CUDA code of their own. Kernels do not depend on
+// these classes: they take a Tensor over anyone's memory.
 
 #include <kiln/api.h>
 #include <kiln/dtype.h>
@@ -31,7 +31,7 @@ public:
   /// The target that calls on this device are compiled for: "sm80", "sm86", "sm90" or "sm100".
   /// Throws ErrorKind::device if KILN_TARGET names one that it cannot run.
   std::string target() const;
-  /// All that it can run.
+  /// Every target whose code this device can run.
   std::vector<std::string> targets() const;
 
   /// Waits for the work queued on `stream`.

@@ -9,7 +9,7 @@ namespace kiln {
 using DoubleOperand = Operand<Double>;
 
 /// An f64. A number, an Int or a Float beside one becomes a Double, and `Float(x)` rounds it back.
-/// It has the operations of a Float, but for `pow`, `log10`, `erf`, `sin` and `cos`.
+/// It has the operations of a Float, except `pow`, `log10`, `erf`, `sin` and `cos`.
 class KILN_API Double : public Value {
 public:
   using Value::Value;

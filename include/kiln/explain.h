@@ -17,9 +17,10 @@ struct KILN_API Explanation {
   int64_t visited = 0;     ///< The tiles that are not skipped.
   int64_t partial = 0;     ///< Those of them that are masked pair by pair.
   int64_t longest_row = 0; ///< The most that one tile of queries visits.
-  /// False if some tiles would have taken too long to tell, and count as visited and partial.
+  /// False if some tiles would have taken too long to classify. Those count as visited and partial.
   bool is_exact = true;
-  /// The share of the visited tiles' pairs that are visible. Many partial tiles are sampled.
+  /// The share of the visited tiles' pairs that are visible. If there are many partial tiles, it is
+  /// estimated from a sample.
   double useful = 1;
   /// "file:line" of the line of the mask or the score function whose operations run most often, or
   /// empty if none runs, and that line's share of them all.

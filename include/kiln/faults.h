@@ -34,8 +34,9 @@ private:
   int64_t code_;
 };
 
-/// `value`, having recorded the Fault of that code if `is_wrong`. Like any value it may be computed
-/// ahead of a loop that uses it, and is dropped if nothing does.
+/// Returns `value`, and records the Fault with that `code` if `is_wrong`. Like any value, the
+/// result may be computed ahead of a loop that uses it, and the check is dropped if nothing uses
+/// it.
 KILN_API Int checked(const Int &value, const Bool &is_wrong, const Int &code,
                      std::initializer_list<Int> details, Where where = Where::current());
 

@@ -51,7 +51,7 @@ template <class Signature>
 class Function;
 
 /// A function of Bools, Ints and Floats. Construction calls the C++ function once, to trace it, so
-/// what that captures need not outlive this object.
+/// its captures need not outlive this object.
 template <class Result, class... Arguments>
 class Function<Result(Arguments...)> {
 public:

@@ -15,7 +15,7 @@ namespace kiln {
 using Epilogue = Function<Float(Float, Int, Int)>;
 
 /// All f16 or all bf16, with any strides that keep each row dense and aligned to 16 bytes. If n is
-/// no multiple of 8, `out` is written more slowly and may have any strides.
+/// not a multiple of 8, `out` is written more slowly and may have any strides.
 struct KILN_API GemmArguments {
   Tensor a;   ///< [m, k]
   Tensor b;   ///< [n, k], as a linear layer stores its weights.

@@ -30,12 +30,13 @@ typedef enum kiln_status {
 
 /// The cause of this thread's last failure. It lasts until the thread's next failure.
 KILN_API const char *kiln_last_error(void);
-/// Such as "0.1.0".
+/// The library's version, as "MAJOR.MINOR.PATCH".
 KILN_API const char *kiln_version(void);
 /// Waits for the devices, and fails with KILN_ERROR_ARGUMENT if a kernel has met a wrong index,
 /// offset, length or page that no call has reported yet.
 KILN_API kiln_status kiln_check(void);
-/// The same for the work that has finished, with no wait. It suits a host that only replays graphs.
+/// As `kiln_check`, but only for finished work, and with no wait. It suits a host that only replays
+/// graphs.
 KILN_API kiln_status kiln_poll(void);
 
 /// From now on, in every thread, launches leave `count` multiprocessors to other kernels.
@@ -48,8 +49,8 @@ enum { KILN_DL_CPU = 1, KILN_DL_CUDA = 2 };
 enum { KILN_DL_INT = 0, KILN_DL_FLOAT = 2, KILN_DL_BFLOAT = 4, KILN_DL_BOOL = 6 };
 enum { KILN_DL_FLOAT8_E4M3FN = 10 }; ///< e4m3, with 8 bits.
 
-/// DLPack's DLTensor: that very type if <dlpack/dlpack.h> came first, and else one laid out like
-/// it.
+/// DLPack's DLTensor if <dlpack/dlpack.h> was included first, and otherwise a struct with the same
+/// layout.
 #ifdef DLPACK_DLPACK_H_
 typedef DLTensor kiln_tensor;
 #else
@@ -368,7 +369,7 @@ typedef struct kiln_counters {
   uint64_t emulated_launches;
 } kiln_counters;
 
-/// Where this process has got its code from.
+/// Counts the kernels that this process has compiled or found in a cache, as kiln::Stats.
 KILN_API kiln_status kiln_stats(kiln_counters *result);
 
 // NOLINTEND(modernize-use-using)

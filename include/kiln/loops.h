@@ -41,18 +41,20 @@ inline Tiles visible_tiles(const Predicate &visible, const Range &rows, const In
 /// the predicate, so they may change from one loop to the next at no cost in planning.
 KILN_API Tiles within(const Tiles &tiles, const Int &first, const Int &end);
 
-/// From the last range to the first. They start at multiples of their width, and only those before
-/// the first and after the last column of `nth_visible` are skipped.
+/// The same tiles, visited from the last range to the first. The ranges then start at multiples of
+/// their width, and only those before the first or after the last column of `nth_visible` are
+/// skipped.
 inline Tiles reversed(Tiles tiles) {
   tiles.is_reversed = !tiles.is_reversed;
   return tiles;
 }
 
-/// How many columns are in a set that has every column that one of the rows sees. The set follows
-/// the predicate's linear conditions, and takes any others to hold. This may be part of the
-/// function of a `map`, and there may be any number of rows.
+/// An upper bound on how many columns the rows see. It counts the columns that pass the predicate's
+/// linear conditions for some row, and assumes that all other conditions hold. It may be called
+/// inside the function of a `map`, and there may be any number of rows.
 KILN_API Int visible_count(const Tiles &tiles, Where where = Where::current());
-/// The column of that set that has `n` below it, or `column_end` if there is none.
+/// The `n`-th, from 0, of the columns that `visible_count` counts, or `column_end` if there is
+/// none.
 KILN_API Int nth_visible(const Tiles &tiles, const Int &n, Where where = Where::current());
 
 /// The range that a `loop` is visiting.
@@ -61,8 +63,8 @@ public:
   /// Replaces the pairs that are hidden or past the end by `fill`, in a tile of the visible
   /// tiles' rows by these columns. It costs nothing where the compiler knows that there are none.
   Tile mask(const Tile &tile, const AnyScalar &fill, Where where = Where::current()) const;
-  /// The same for a tile that has `copies` consecutive rows for each of those, and perhaps spare
-  /// ones.
+  /// As `mask`, for a tile in which each of those rows is repeated `copies` times, as for the heads
+  /// of one query. The tile may have spare rows at its end.
   Tile mask_copies(const Tile &tile, int copies, const AnyScalar &fill,
                    Where where = Where::current()) const;
 
@@ -101,8 +103,9 @@ std::vector<Value> untyped(const std::tuple<T...> &values) {
 } // namespace detail
 
 /// Runs `body(Int...)` for each point of a grid, in parallel. The first count is of the tiles of
-/// one problem, and the others number the problems, the fastest-varying first. The inputs of
-/// `section` consecutive problems should fit the L2 cache together.
+/// one *problem*, such as one head of one sequence. The others number the problems, the
+/// fastest-varying first. The inputs of `section` consecutive problems should fit the L2 cache
+/// together.
 template <size_t Rank, class Body>
 void work_loop(const Int (&counts)[Rank], const Int &section, const Body &body,
                Where where = Where::current()) {

@@ -15,7 +15,7 @@ KILN_API Mask operator&&(const Mask &a, const Mask &b);
 KILN_API Mask operator||(const Mask &a, const Mask &b);
 KILN_API Mask operator!(const Mask &mask);
 
-/// `mask`, asked about another pair: for offsets, shards and reordered tokens.
+/// Evaluates `mask` at the position that `to` gives, as offsets, shards and reordered tokens need.
 KILN_API Mask remap(const Mask &mask, const std::function<Position(Position)> &to);
 
 namespace masks {
@@ -34,7 +34,8 @@ KILN_API Mask streaming(const Int &sinks, const Int &keys);
 /// Causal, but every query sees the first `prefix` keys, or the first `prefix(b)`.
 KILN_API Mask prefix_lm(const Int &prefix);
 KILN_API Mask prefix_lm(const TableOf<Int, 1> &prefix);
-/// Pairs within one chunk of `size` tokens that `inner`, counting from the chunk's start, shows.
+/// Pairs within one chunk of `size` tokens that are also visible under `inner`, whose positions
+/// count from the chunk's start.
 KILN_API Mask chunked(const Int &size, const Mask &inner = {});
 /// Every `dilation`-th key within `reach` of the query.
 KILN_API Mask dilated(const Int &reach, const Int &dilation);
@@ -43,7 +44,8 @@ KILN_API Mask padding(const TableOf<Int, 1> &length);
 
 /// doc(b, q) == doc(b, k). The ids need not be sorted.
 KILN_API Mask documents(const TableOf<Int, 2> &doc);
-/// As above, and `inner`, counting from the document's first token `start(b, id)`.
+/// The same pairs, if they are also visible under `inner`, whose positions count from the
+/// document's first token `start(b, id)`.
 KILN_API Mask documents(const TableOf<Int, 2> &doc, const TableOf<Int, 2> &start,
                         const Mask &inner);
 

@@ -15,7 +15,7 @@ namespace kiln {
 /// it in the stream still runs, and waits for that one before it touches memory.
 enum class Written {
   any_time,
-  /// The kernel before is one of Kiln's, and does not write the table, which is then read at once.
+  /// The previous kernel is one of Kiln's and does not write the table, so reads need not wait.
   before_previous_kernel,
 };
 

@@ -30,7 +30,7 @@ struct PictureFrame {
 class KILN_API Picture {
 public:
   Picture(const Mask &mask, const PictureFrame &frame, const Bindings &bindings = {});
-  /// Of tiles that are known already, row by row. For Kiln's own use.
+  /// Takes tiles that are already classified, row by row. For Kiln's own use.
   Picture(const PictureFrame &frame, std::vector<TileKind> tiles, int64_t visible_pairs);
 
   int64_t rows() const { return rows_; }

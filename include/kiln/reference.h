@@ -2,7 +2,7 @@
 
 // Checks a kernel's output against the same variant evaluated in f64 on the host's cores. Every
 // tensor and table must be in host memory. Wrong offsets, lengths and pages, which a call reports,
-// are read as its kernels read them: clamped, and as zeros. It refuses offsets that fall.
+// are read as its kernels read them: clamped, and as zeros. Decreasing offsets are refused.
 
 #include <kiln/attention.h>
 #include <kiln/gemm.h>
@@ -72,9 +72,10 @@ KILN_API GradientAccuracy check_gradients(const Variant &variant,
 KILN_API void check_indices(const Variant &variant, const AttentionArguments &arguments,
                             const Bindings &bindings = {}, Sample sample = {});
 
-/// Kernels make do with any Sequences, silently. This throws ErrorKind::argument for the first
-/// offset that falls or is out of range, length that is negative or too large, or page within a
-/// length that is outside the pool. Only the Sequences' tensors need be in host memory.
+/// A call reports wrong Sequences only later, as a fault. This checks them at once, on the host. It
+/// throws ErrorKind::argument for the first offset that decreases or is out of range, length that
+/// is negative or too large, or page within a length that is outside the pool. Only the Sequences'
+/// tensors need be in host memory.
 KILN_API void check_sequences(const AttentionArguments &arguments);
 
 struct AttentionResult {

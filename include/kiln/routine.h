@@ -49,11 +49,12 @@ public:
   /// One kernel, whose caller brings every tensor.
   Routine(const Kernel &kernel, Where where = Where::current());
 
-  /// From a file that `export_to` wrote, or from a C++ file, which is known by its extension. That
-  /// is built by $CXX, or else `c++`, unless the disk cache has it. It runs in another process.
+  /// Loads a file that `export_to` wrote, or a C++ file, which is known by its extension. Unless
+  /// the disk cache has the result, a C++ file is built by $CXX, or else `c++`, and run in another
+  /// process.
   static Routine load(const std::string &path, const SourceOptions &options = {});
 
-  /// As Kernel's. The bindings must have the outputs too.
+  /// As `Kernel::launch`. The bindings must include the outputs.
   void launch(const Bindings &bindings, Stream stream = nullptr) const;
   /// The declared shape of a tensor, for these inputs. Their data may be null.
   Dims shape_of(std::string_view tensor, const Bindings &bindings) const;
@@ -67,7 +68,7 @@ public:
   const std::optional<Routine> &backward() const;
   /// In the order of their launches.
   const std::vector<std::string> &kernel_names() const;
-  /// As Kernel's, for the kernel at that place in the order. One more, "report", comes last.
+  /// As `Kernel::stages`, for the kernel at that index, with one more stage, "report", at the end.
   std::vector<Stage> stages(size_t kernel) const;
   /// For each kernel: its threads, registers and shared memory, and the compiler's remarks by
   /// source line. Like `stages`, it is for KILN_TARGET, or else for the target of `Device::best()`.
@@ -117,8 +118,8 @@ struct RoutineParts {
   std::vector<Shaped> temporaries = {};
   std::vector<Requirement> requirements = {};
   std::vector<Kernel> kernels = {};
-  /// It may read any parameter of this routine, and the gradient `dNAME` of any output `NAME`. Its
-  /// outputs are the gradients of inputs, named likewise.
+  /// The backward routine may read any parameter of this routine, and the gradient `dNAME` of any
+  /// output `NAME`. Its outputs are the gradients of inputs, named likewise.
   std::optional<Routine> backward = {};
 };
 

@@ -68,7 +68,7 @@ KILN_API kiln_status kiln_routine_launch(const kiln_routine *routine, const kiln
 KILN_API kiln_status kiln_routine_export(const kiln_routine *routine, const char *targets,
                                          const char *path);
 
-/// As kiln::Routine's. The text lasts until this thread asks for another.
+/// As `kiln::Routine::report`. The text lasts until this thread asks for another.
 KILN_API kiln_status kiln_routine_report(const kiln_routine *routine, const char **result);
 
 // NOLINTEND(modernize-use-using)

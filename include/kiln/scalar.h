@@ -82,8 +82,8 @@ template <class = void> KILN_BINARY(Bool, operator<=, Float, less_equal)
 #undef KILN_UNARY
 #undef KILN_BINARY
 
-// Both sides are always evaluated. These take a Bool as it is, or the built-in operators would fit as
-// well, through the conversion that explains a misplaced `if`.
+// Both sides are always evaluated. These take a Bool with no conversion. Otherwise the built-in
+// operators would match as well, through the `operator bool` that diagnoses a misplaced `if`.
 inline Bool operator&&(const Bool &a, const BoolOperand &b) { return BoolOperand(a, b.where) & b; }
 inline Bool operator||(const Bool &a, const BoolOperand &b) { return BoolOperand(a, b.where) | b; }
 Bool operator&&(const Bool &a, std::same_as<bool> auto b) { return a & b; }

@@ -36,8 +36,8 @@ struct AppendArguments {
   std::optional<Tensor> slots = {};
 };
 
-/// Writes the last tokens of each sequence, or each token to its slot. One whose place is outside
-/// the cache is a fault: see <kiln/faults.h>. A sequence of length 0 is unused.
+/// Writes the last tokens of each sequence, or each token to its slot. A token whose place is
+/// outside the cache is a fault: see <kiln/faults.h>. A sequence of length 0 is unused.
 KILN_API void append(const AppendArguments &arguments, Stream stream = nullptr);
 
 struct RotateArguments {

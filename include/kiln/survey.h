@@ -22,9 +22,9 @@ typedef struct kiln_explanation {
 KILN_API kiln_status kiln_explain(const kiln_call *call, int64_t b, int64_t h,
                                   kiln_explanation *result);
 
-/// Fills `counts`, int64 [rows, columns] in host memory, which cut the pairs into equal cells of
-/// whole tiles of `tile` x `tile`. Each gets its number of tiles with a visible pair, over all
-/// sequences and heads. A tile that would take too long to tell counts as one.
+/// Fills `counts`, int64 [rows, columns] in host memory. Its shape cuts the pairs into equal cells
+/// of whole `tile` x `tile` tiles. Each cell gets its number of tiles with a visible pair, over all
+/// sequences and heads. A tile that would take too long to classify counts as having one.
 KILN_API kiln_status kiln_count_tiles(const kiln_call *call, int64_t tile,
                                       const kiln_tensor *counts);
 

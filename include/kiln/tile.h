@@ -73,20 +73,21 @@ private:
   friend struct GlobalAccess;
   Value tensor_;
   std::vector<Int> indices_;
-  std::optional<std::pair<Int, Int>> rows_; ///< The first, and the end.
+  std::optional<std::pair<Int, Int>> rows_; ///< The first row and the end, as `rows` sets them.
   Boxes order_;
 };
 
 /// Elements past the matrix's end load as zeros, and are not stored. A kernel may load a tensor
-/// that it also writes: a work item's loads and stores of that one take effect in the order of the
-/// calls.
+/// that it also writes: a work item's loads and stores of such a tensor take effect in the order of
+/// the calls.
 KILN_API Tile load(const Global &matrix, const Range &rows, const Range &columns,
                    Where where = Where::current());
 /// Casts the tile to the matrix's dtype and writes it from (`row`, `column`).
 KILN_API void store(const Global &matrix, const Int &row, const Int &column, const Tile &tile,
                     Where where = Where::current());
 
-/// Says where a tile's row is: it is the first row of the matrix returned. All are in one tensor.
+/// Says where a tile's row lies in memory: at the first row of the matrix returned. All the
+/// matrices must be parts of one tensor.
 using RowFinder = std::function<Global(const Int &row)>;
 
 /// Loads the rows in runs of `run`, each from where `find` says that its first row is.
@@ -95,14 +96,14 @@ KILN_API Tile load_runs(const RowFinder &find, const Range &rows, int run, const
 /// Stores row i of the tile where `find(i)` says, from `column`.
 KILN_API void store_rows(const RowFinder &find, const Int &column, const Tile &tile,
                          Where where = Where::current());
-/// The same where `find` takes the row's element of a column of i32 `numbers`.
+/// Stores row i of the tile where `find(numbers[i])` says. `numbers` is a column of i32.
 KILN_API void store_rows(const Tile &numbers, const RowFinder &find, const Int &column,
                          const Tile &tile, Where where = Where::current());
 
 /// Adds the tile to an f32 matrix, atomically by element.
 KILN_API void store_add(const Global &matrix, const Int &row, const Int &column, const Tile &tile,
                         Where where = Where::current());
-/// The same, to where `find` says that each row is.
+/// As `store_add`, but adds row i of the tile where `find(i)` says.
 KILN_API void store_add_rows(const RowFinder &find, const Int &column, const Tile &tile,
                              Where where = Where::current());
 
@@ -127,8 +128,9 @@ struct Places {
   std::vector<Function<Int(Float, Int, Int)>> indices;
 };
 
-/// Adds each value at its place, atomically, after summing on chip what shares one. The tensor
-/// holds f32, or i64 for sums that are rounded to integers and so are the same in any order.
+/// Adds each value at its place, atomically, after summing on chip the values that share a place.
+/// The tensor holds f32, or i64 for sums that are rounded to integers and so are the same in any
+/// order.
 KILN_API void scatter_add(const Global &tensor, const Places &places, const Tile &values,
                           Where where = Where::current());
 /// Raises each place of an f32 tensor, which must not be negative, to its values' largest
@@ -143,9 +145,9 @@ KILN_API Tile zeros(int rows, int columns, DType dtype, Where where = Where::cur
 /// false.
 KILN_API Tile cast(const Tile &tile, DType dtype, Where where = Where::current());
 
-// These move elements between threads, at a cost that the kernel's remarks report. An operand of a
-// `dot` is transposed for free, and so is a load sliced for one, at multiples of 16 rows and 64
-// columns.
+// `transpose`, `slice`, the joins and `permute_columns` move elements between threads, at a cost
+// that the kernel's remarks report. An operand of a `dot` is transposed for free, and so is a load
+// sliced for one, at multiples of 16 rows and 64 columns.
 
 KILN_API Tile transpose(const Tile &tile, Where where = Where::current());
 /// The `rows` x `columns` elements from (`row`, `column`), which must all be within the tile.
@@ -304,7 +306,7 @@ public:
 
   struct Step {
     Tile weights; ///< exp(scale * scores - the new maximum)
-    Tile rescale; ///< A column: multiply what came of earlier weights by it.
+    Tile rescale; ///< A column, by which to multiply anything accumulated from earlier weights.
   };
   /// Takes in more columns of f32 scores. `scale` must be positive.
   Step step(const Tile &scores, const Float &scale = 1, Where where = Where::current());
@@ -318,8 +320,8 @@ public:
     Tile lse;
   };
   Totals finish(Where where = Where::current()) const;
-  /// The column of what rounding each LSE to f32 loses. Beside a huge score that is the whole log
-  /// of the number of keys that share it.
+  /// A column: the error of rounding each LSE to f32. Where scores are huge, that error is the
+  /// whole log of the number of keys that share the largest one.
   Tile lse_remainder(Where where = Where::current()) const;
 };
 
