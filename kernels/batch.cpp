@@ -9,7 +9,7 @@
 namespace kiln::kernels {
 namespace {
 
-/// The reciprocal of a page size is a fraction of this.
+/// The reciprocal of a page size is a fixed-point number, in which this stands for 1.
 constexpr int64_t fixed_point_one = int64_t{1} << 31;
 
 /// The last index up to `last` that `holds` for, or 0, by a binary search of `steps` halvings.
@@ -107,7 +107,7 @@ void Batch::for_each_tile(Side side, int tokens, Traffic traffic, const Schedule
   work_loop({tiles(side, tokens), heads, problems(side)}, section, item, where);
 }
 
-/// The first row of sequence `s`, counting the two extra ones.
+/// The first row of segment `s`. Segment 0 holds the rows before the first sequence.
 Int Batch::edge(Side side, const Int &s) const {
   const Int offset = (side == Side::queries ? q_offsets_ : k_offsets_)(s - 1);
   return select(s == 0, 0, select(s > count_ + 1, rows(side), clamp(offset, 0, rows(side))));
@@ -132,7 +132,7 @@ Span Batch::span(Side side, const Int &b) const {
 Sequence Batch::locate(Side side, int tokens, const Int &tile, const Int &problem) const {
   if (!packs(side)) {
     Span queries = span(Side::queries, problem);
-    // The check hangs on an index that only addresses use, since the mask's solver cannot see
+    // The check is attached to an index that only addresses use, since the mask's solver cannot see
     // through a check.
     if (packing_.has_key_lengths && !packing_.packs_queries)
       queries.batch =
@@ -248,7 +248,8 @@ Tile Batch::load_keys(const Global &tensor, const Sequence &sequence, const Int 
       const Int end = min(sequence.keys.length, keys.first + keys.size);
       const Int queries = clamp(readers->row_end - readers->rows.first, 0, readers->rows.size);
       const auto is_visible = [&](const Int &pair) {
-        // A kernel that prefetches also looks up a tile that is none, whose keys are negative.
+        // A kernel that prefetches also looks up a tile that does not exist, whose keys are
+        // negative.
         return key >= 0 && readers->visible(readers->rows.first + pair / count, key + pair % count);
       };
       return find_first(select(is_missing && key < end, queries * count, 0), is_visible) >= 0;

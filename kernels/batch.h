@@ -15,7 +15,7 @@
 
 namespace kiln::kernels {
 
-/// How a batch is stored, which is all that a kernel fixes of a call's Sequences.
+/// How a batch is stored. Nothing else about a call's Sequences is compiled into a kernel.
 struct Packing {
   bool packs_queries = false;
   bool packs_keys = false;
@@ -37,7 +37,8 @@ struct Span {
   Int length;
   bool varies = false; ///< Whether the length comes from the device.
 
-  /// Where tokens are not taken as they are stored, the rows of tiles and `length` count places.
+  /// Set where tokens are reordered into boxes. The rows of tiles and `length` then count places in
+  /// that order: see <kiln/boxes.h>.
   struct Order {
     Boxes boxes;
     bool has_gaps;
@@ -124,8 +125,8 @@ public:
   Int problems(Side side) const;
   Sequence locate(Side side, int tokens, const Int &tile, const Int &problem) const;
 
-  /// These three are of the queries' segments. The last returns `value`, and used for every `s`, it
-  /// checks all offsets and lengths.
+  /// The queries' segments. `checked_segment` returns `value`, and calling it for every `s` checks
+  /// all offsets and lengths.
   Int segments() const;
   Sequence segment(const Int &s) const;
   Int checked_segment(const Int &value, const Int &s) const;
@@ -150,8 +151,8 @@ public:
   KeyRow find_key(const Sequence &sequence, const Int &key) const;
   /// Aligns tiles of keys as `load_keys` needs them.
   Tiles fit_to_pages(Tiles tiles) const;
-  /// With `readers`, a page outside the pool is a fault if one of their visible pairs reads it.
-  /// So is a listed key past the sequence's length.
+  /// Loads a tile of keys or values. With `readers`, a page outside the pool is a fault if a
+  /// visible pair of those tiles reads it. So is a listed key past the sequence's length.
   Tile load_keys(const Global &tensor, const Sequence &sequence, const Int &head, const Range &keys,
                  const Range &dims, const Tiles *readers) const;
 

@@ -1,8 +1,8 @@
 #pragma once
 
-// What can be wrong with a call's Sequences and indices. Each check returns `value`, since it is
-// kept only if a store depends on it. It records a fault if the numbers that it checks are wrong
-// and `is_used`.
+// What can be wrong with a call's Sequences and indices. A check is kept only if a store depends on
+// it, so each returns `value` for the caller to use. It records a fault if the numbers that it
+// checks are wrong and `is_used`.
 
 #include <kiln/parameter.h>
 

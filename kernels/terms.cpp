@@ -9,8 +9,8 @@ Tile largest_magnitudes(const Tile &tile) {
   return row_maxima(map([](Float x) { return abs(x); }, tile));
 }
 
-/// The rows' units, as exponents. They are finite whatever a row holds, so that the unit of a
-/// hidden token spoils nothing.
+/// The exponents of the rows' units, which terms.h defines. They are finite whatever a row holds,
+/// so that the unit of a hidden token spoils nothing.
 Tile exponents_for(const Tile &largest) {
   return map([](Float x) { return clamp(floor(log2(x)) - 14, -126, 113); }, largest);
 }

@@ -2,11 +2,11 @@
 
 // The operands of attention's products. Those of 16 bits or fewer are multiplied as they are.
 //
-// The tensor cores have no f32 product, so each f32 row becomes `unit * (high + low)`: a power of
-// two that brings its largest element to the top of f16's range, and two f16 *terms*. They hold 23
-// bits of every element that is within 2^16 of the largest. Three products of terms then give f32's
-// accuracy in half the time of the language's own f32 `dot`, or of three products in tf32. The
-// first term alone has tf32's 11 bits.
+// The tensor cores have no f32 product, so each f32 row becomes `unit * (high + low)`: the *unit*
+// is a power of two that brings the row's largest element to the top of f16's range, and the other
+// two are f16 *terms*. They hold 23 bits of every element that is within 2^16 of the largest. Three
+// products of terms then give f32's accuracy in half the time of the language's own f32 `dot`, or
+// of three products in tf32. The first term alone has tf32's 11 bits.
 
 #include "kernels/batch.h"
 
@@ -17,9 +17,9 @@ constexpr int count_terms(DType dtype, bool allows_tf32) {
   return dtype != DType::f32 ? 0 : allows_tf32 ? 1 : 2;
 }
 
-/// Some tokens' rows.
+/// Some tokens' rows, as `units * (high + low)`. Rows of 16 bits or fewer have only `high`.
 struct Terms {
-  /// Of a tile that is on chip.
+  /// Splits a tile that is already on chip into `count` terms.
   static Terms of(const Tile &tile, int count);
 
   Tile high;

@@ -15,7 +15,8 @@ auto ceil_divide(const Integer &a, int b) {
   return (a + (b - 1)) / b;
 }
 
-/// a / b, for a count and a divisor of at least 1 that fit 32 bits. It is a fraction of the code.
+/// a / b, for a count and a divisor of at least 1 that fit 32 bits. It compiles to far less code
+/// than a general 64-bit division.
 inline Int quotient(const Int &a, const Int &b) {
   return clamp(a, 0, INT32_MAX) / clamp(b, 1, INT32_MAX);
 }

@@ -6,9 +6,9 @@
 
 namespace kiln::kernels {
 
-/// Some rows of one head's Q, K, V or dO, as an operand of products. They are loaded whole, here.
-/// But a schedule with a `tile_k` has no room for that, and each product loads its own, a few
-/// columns at a time.
+/// Some rows of one head's Q, K, V or dO, as an operand of products. Normally they are loaded once,
+/// whole. A schedule with a `tile_k` has no room for whole rows, so each product then loads
+/// `tile_k` columns at a time.
 class HeadRows {
 public:
   HeadRows(const TermsTensor &tensor, const Sequence &sequence, Side side, const Int &head,

@@ -22,7 +22,7 @@
 
 namespace kiln::kernels {
 
-/// What the kernels fix of a call's shapes.
+/// The properties of a call that are compiled into its kernels.
 struct BackwardShape {
   DType dtype;
   int dim;
@@ -32,7 +32,7 @@ struct BackwardShape {
   bool has_dlse;
   bool has_dsinks;
   Packing packing = {};
-  /// These two are as in ShapeClass. Only a call with indices has the second.
+  /// These two are as in ShapeClass. `has_values_in_keys` is set only together with `has_indices`.
   bool has_indices = false;
   bool has_values_in_keys = false;
   int terms = 0; ///< How many terms f32 inputs become: see terms.h.
@@ -49,8 +49,8 @@ struct LearnedTable {
 /// When the kernels subtract a base from the scores: see RowTotals.
 enum class Rebasing {
   never,    ///< The score function is bounded, as a soft cap is.
-  if_large, ///< Behind a branch, in the calls that have a large row.
-  always,   ///< A derivative leaves no registers for that branch.
+  if_large, ///< Only in calls that have a large row, behind a branch.
+  always,   ///< A score function's derivative leaves no registers for that branch.
 };
 
 struct BackwardClass {
@@ -60,7 +60,8 @@ struct BackwardClass {
   int block = 0; ///< As in ShapeClass.
   Rebasing rebasing = Rebasing::if_large;
 
-  /// Whether a tile of so many keys may cover a hidden block along with a visible one.
+  /// Whether a tile of `keys` keys may cover a hidden block of a block mask along with a visible
+  /// one.
   bool has_blocks_within(int keys) const { return block != 0 && block < keys; }
 };
 
@@ -78,7 +79,8 @@ constexpr bool is_in_groups(DqSums sums) { return sums >= DqSums::by_query_in_gr
 
 DqSums choose_dq_sums(bool has_tma, const Schedule &schedule);
 
-/// What the small kernels leave for each query, as [batch, heads, q_len, 1].
+/// What `backward_delta` and `backward_large_rows` write for each query, as [batch, heads, q_len,
+/// 1].
 ///
 /// P is exp2(score * log2(e) - shift), for a shift that comes from the LSE. But rounding a *large*
 /// LSE loses too much: beside a fill of -1e9 it loses the whole count of the keys. In a call with
@@ -99,7 +101,8 @@ struct RowTotals {
 /// `softmax` that has seen the large rows' keys again.
 std::pair<Tile, Tile> refine_totals(const Tile &given, const OnlineSoftmax &softmax);
 
-/// Whether a gradient is cut into pieces. Each of the three then needs a kernel of its own.
+/// Whether a gradient is too wide for the registers, and is cut into pieces: see work.h. dQ, dK and
+/// dV then each need a kernel of their own.
 constexpr bool is_wide(const BackwardShape &shape) {
   return count_pieces(std::max(shape.dim, shape.v_dim), shape.dtype) > 1;
 }
@@ -119,7 +122,7 @@ constexpr std::string_view members_name = "backward_heads_per_part";
 constexpr std::string_view ranges_name(Side side) {
   return side == Side::keys ? "backward_query_ranges" : "backward_key_ranges";
 }
-/// How much of `whole_side` a range has, rounded up.
+/// The fraction of the other side that one range covers, in units of 1 / `whole_side`, rounded up.
 constexpr std::string_view fraction_name = "backward_range_fraction";
 constexpr int whole_side = 1 << 30;
 
@@ -139,16 +142,17 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::opt
 /// Each block keeps a tile of queries, and writes its dQ.
 void backward_by_queries(const BackwardClass &backward, Adding tables,
                          const std::optional<Parts> &parts, const Schedule &schedule);
-/// Writes "total_of_parts", each head of which is the sum of as many heads of "parts_to_add".
+/// Writes "total_of_parts". Each of its heads is the sum of an equal run of heads of
+/// "parts_to_add".
 void backward_add_parts(DType dtype);
 
 /// Writes "q_slots" or "k_slots", for tiles of `tokens`: see Batch::find_sequences.
 void backward_find_sequences(const BackwardShape &shape, Side side, int tokens);
-/// Writes "delta", "row_shift" and any "row_base" that is always read, and raises "largest_lse".
+/// Writes "delta", "row_shift" and, under Rebasing::always, "row_base". Raises "largest_lse".
 void backward_delta(const BackwardClass &backward, const Schedule &schedule);
 /// Does nothing unless the call has large rows, and then writes "row_base" and "row_shift".
 void backward_large_rows(BackwardClass backward, const Schedule &schedule);
-/// Scales "dq_totals" and rounds it into "dq". It is the memory of "dq_sums", viewed as
+/// Scales "dq_totals" and rounds it into "dq". "dq_totals" is the memory of "dq_sums", viewed as
 /// [batch, heads, q_len, dim] if that is dense.
 void backward_round_dq(const BackwardShape &shape, DqSums sums, const Schedule &schedule);
 /// Adds the sinks' gradient to `sum`.

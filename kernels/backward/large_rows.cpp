@@ -29,7 +29,7 @@ std::pair<Tile, Tile> refine_totals(const Tile &given, const OnlineSoftmax &soft
 }
 
 void backward_large_rows(BackwardClass backward, const Schedule &schedule) {
-  backward.shape.tiling = {}; // It visits every key, so no order would save it any.
+  backward.shape.tiling = {}; // This kernel visits every key, so reordering would save nothing.
   const BackwardInputs in(backward);
   const Table<float, 3> lse("lse");
   const Global Base("row_base", DType::f32, by_heads(1)),

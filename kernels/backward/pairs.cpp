@@ -136,7 +136,8 @@ Tile BackwardPairs::gradients(const Columns &columns, const Tile &products, cons
                    by_score);
 
   if (tables != Adding::nothing && !backward.tables.empty()) {
-    by_score = cast(by_score, backward.shape.dtype); // It must stay live during the MMAs.
+    // The tile stays live during the MMAs, so it is kept in 16 bits.
+    by_score = cast(by_score, backward.shape.dtype);
     // Every piece has the same dS, and only the first adds it.
     const auto if_first = [&](const Float &ds) { return select(*share_.piece == 0, ds, 0); };
     const Tile added = share_.piece ? map(if_first, by_score) : by_score;

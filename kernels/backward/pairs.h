@@ -28,7 +28,8 @@ struct BackwardInputs {
 /// What a work item has of a tile that it shares with others: see work.h.
 struct Share {
   std::optional<Int> piece = {};
-  std::optional<std::pair<Int, Int>> columns = {}; ///< The first that it visits, and the end.
+  /// The first column that it visits, and the end.
+  std::optional<std::pair<Int, Int>> columns = {};
 };
 
 /// What happens to each (query, key) pair of one work item, in each range of columns that its loop

@@ -70,8 +70,8 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::opt
     const Range dk_dims = item.columns_of(dims), dv_dims = item.columns_of(v_dims);
     const HeadRows k(in.k_terms, sequence, Side::keys, item.head, keys, dims, schedule);
     const HeadRows v(in.v_terms, sequence, Side::keys, item.head, keys, v_dims, schedule);
-    // A hidden block's keys may be NaN, which a dS of 0 would not keep out of dQ. Those of a
-    // visible key reach it through dS.
+    // A hidden block's keys may be NaN, which a dS of 0 would not keep out of dQ. A NaN in a
+    // visible key still reaches dQ, through dS.
     const Tile dq_keys =
         backward.has_blocks_within(m) ? finite_or_zero(k.columns(dims).high) : k.columns(dims).high;
 

@@ -19,7 +19,7 @@ Sum::Sum(std::string_view table)
       integers_(any_shape("integers_of_" + table_, DType::i64)), known_bound_("bound_of_" + table_),
       known_integers_("integers_of_" + table_), range_("range_of_" + table_) {}
 
-/// What turns an addend into an integer. It is NaN if any addend is not finite.
+/// The factor that turns an addend into an integer. It is NaN if any addend is not finite.
 Float Sum::integer_scale() const {
   constexpr float least_bound = 0x1p-64F; // The range divided by this is still finite.
   const Float bound = known_bound_(0, 0, 0, 0);

@@ -15,7 +15,7 @@ namespace kiln::kernels {
 /// What a kernel adds to a Sum: floats, or one of the first two deterministic steps.
 enum class Adding { nothing, floats, bound, integers };
 
-/// Its tensors have four dimensions, of which the first may be padding. Their names end in the
+/// A Sum's tensors have four dimensions, of which the first may be padding. Their names end in the
 /// table's: "gradient_of_", and for a deterministic sum "bound_of_", which is one f32, and
 /// "integers_of_". Those two start as zeros.
 class Sum {

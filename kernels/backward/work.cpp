@@ -63,7 +63,7 @@ void for_each_item(const BackwardInputs &in, Side side, int dim, const std::opti
     }
     work(item);
   };
-  // As in Batch::for_each_tile, those that run together read no more than fits the L2 cache.
+  // As in Batch::for_each_tile, the items that run together read no more than fits the L2 cache.
   const Int bytes = max(in.batch.capacity(other(side)) * traffic.bytes, 1);
   const Int together = max(*schedule.get("section_kib") * 1024 / bytes, 1) * traffic.heads * pieces;
   work_loop({in.batch.tiles(side, m) * ranges, pieces, slices, in.batch.problems(side)},

@@ -39,7 +39,7 @@ public:
   Sequence sequence;
   Int head; ///< The head of the tile that it keeps.
   Share share = {};
-  std::optional<Members> members = {}; ///< The query heads, if it may not have the whole group.
+  std::optional<Members> members = {}; ///< Its query heads, if it may have only part of the group.
   std::optional<Int> sum = {};         ///< For a part, the head of the sums that it adds to.
 };
 

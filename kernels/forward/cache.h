@@ -21,8 +21,8 @@ public:
                 holds_values() ? &visible_ : nullptr);
   }
   Terms keys(const Range &tokens) const { return keys(tokens, in_.dims); }
-  /// It takes the tokens' `keys`, which may hold their values. It also checks the pages, since the
-  /// wait for their numbers is over by then.
+  /// Takes the same tokens' `keys`, which may hold the values. The pages are checked with the
+  /// values' load, since their numbers have arrived by then.
   Terms values(const Range &tokens, const Terms &keys) const {
     return holds_values() ? Terms{slice(keys.high, 0, 0, tokens.size, v_dims.size)}
                           : read(in_.V, in_.v_terms, in_.value_operands, tokens, v_dims, &visible_);
@@ -31,7 +31,7 @@ public:
   Float key_scale(const Range &tokens) const {
     return in_.k_scales(sequence_.b, head, varies() ? tokens.first : Int(0));
   }
-  /// What turns the products with these keys into scaled scores.
+  /// The factor that turns the products with these keys into scaled scores.
   Float score_scale(const Range &tokens) const {
     return has_scales() ? in_.scale * key_scale(tokens) : Float(in_.scale);
   }

@@ -1,8 +1,8 @@
 #pragma once
 
 // A batch-invariant call starts a new softmax for each *chunk* of keys, and merges the chunks in
-// order. Their edges depend on nothing, so a row gets the same bits whether one block visits all of
-// them or several blocks share them.
+// order. The chunks' edges are the same in every call, so a row gets the same bits whether one
+// block visits all of them or several blocks share them.
 //
 // The first 16 chunks have 2,048 keys. After those, eight make up each doubling of the length, so
 // that a million keys are only 56 chunks.

@@ -13,7 +13,7 @@ namespace kiln::kernels {
 
 Attended flash_attention(const ShapeClass &shape, const QueryTile &q, const Tiles &visible,
                          const Cache &cache, const ForwardPairs &pairs) {
-  // The state is computed in its order, so `largest` is done with the scores before the softmax.
+  // The state is computed in tuple order, so `largest` reads the scores before the softmax does.
   const auto step = [&](const Columns &keys, Tile largest, Tile acc, OnlineSoftmax softmax,
                         Float log_scale) {
     const Terms k = cache.keys(keys);
@@ -40,7 +40,8 @@ std::pair<Int, Int> visible_chunks(const Tiles &visible) {
           select(count > 0, chunk_of(nth_visible(visible, max(count - 1, 0))) + 1, 0)};
 }
 
-/// The same for each of a range of `chunks`, merged in order. `keep` gets each chunk's own result.
+/// Runs `flash_attention` on each of `chunks`, and merges in order. `keep` gets each chunk's
+/// result.
 Attended attend_by_chunks(const ShapeClass &shape, const QueryTile &q, const Tiles &visible,
                           const Cache &cache, const ForwardPairs &pairs,
                           const std::pair<Int, Int> &chunks,
@@ -105,7 +106,7 @@ void attend_to_split(const Variant &variant, const Schedule &schedule, const Que
     return SplitOutput::store_result(queries, part, v_dims.first, attended);
   }
 
-  // Each chunk of a split is a part of its own, even if it shows nothing.
+  // Each chunk of a split is a part of its own, even if none of its keys is visible.
   const auto keep = [&](const Int &chunk, const Partial &partial) {
     Part own = part;
     own.first_row += chunk * part.rows_per_head * queries.in.O.extent(1);

@@ -64,7 +64,8 @@ Terms Queries::load(int m, const Range &dims) const {
 
 Tiles Queries::visible_keys(const Mask &mask, int width,
                             const std::optional<std::pair<Int, Int>> &within) const {
-  // The lengths are part of the predicate, because a plan is sized from shapes alone.
+  // The lengths go into the predicate and not into the column bound, because a plan is sized from
+  // shapes alone.
   const auto visible = [&](Int q, Int k) {
     Bool sees = mask(sequence.position(first_head, q, k));
     if (sequence.queries.varies || sequence.queries.has_gaps())

@@ -31,7 +31,7 @@ struct ForwardInputs {
                           const std::function<Int(const Int &row)> &head) const;
 
   const ShapeClass &shape;
-  DType operands;       ///< What the tensor cores multiply, or if that is f32, the terms of it.
+  DType operands;       ///< The dtype of the operands of Q K^T. An f32 one is split: see terms.h.
   DType value_operands; ///< The same for the product of the weights with the values.
   Global Q, K, V, O, LSE;
   TermsTensor q_terms{Q, "q", shape.dim, shape.terms}, k_terms{K, "k", shape.dim, shape.terms},
@@ -67,8 +67,8 @@ struct Queries {
   TileRows rows;
 };
 
-/// The range of keys for one of `splits` splits. Each but the last gets this many of the visible
-/// `tiles`, or else they get equally many.
+/// The range of keys for one of `splits` splits. If `tiles` is given, each split but the last gets
+/// that many visible tiles. Otherwise the splits share them equally.
 std::pair<Int, Int> split_keys(const Tiles &visible, const Int &split, const Int &splits,
                                const std::optional<Int> &tiles = {});
 

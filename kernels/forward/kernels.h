@@ -15,7 +15,7 @@ namespace kiln::kernels {
 /// Which inputs are e4m3.
 enum class Float8Inputs { none, cache, all };
 
-/// What an attention kernel fixes of a call. All else is a launch argument.
+/// The properties of a call that are compiled into its kernel. All else is a launch argument.
 struct ShapeClass {
   DType dtype; ///< The dtype of `out`.
   int dim;
@@ -90,12 +90,14 @@ constexpr int most_splits = 1024;
 /// heads in a tile, "q" is [batch, q_len, heads, dim].
 void attention_forward(const Variant &variant, const ShapeClass &shape, TileRows rows,
                        const Schedule &schedule);
-/// Either of these merges the splits' parts. The first suits few queries. Its tiles have a row for
-/// each element of some, and it writes "out_elements", which is `out` with a fifth dimension of 1.
-/// The second gives the bits of a block that visits all of a batch-invariant call's chunks itself.
+/// Either of these merges the splits' parts. `merge_at_once` suits few queries. Its tiles have a
+/// row for each output element, and it writes "out_elements", which is `out` with a fifth dimension
+/// of 1. `merge_in_order` gives the same bits as one block that visits all of a batch-invariant
+/// call's chunks.
 void merge_at_once(const ShapeClass &shape, int tile_rows);
 void merge_in_order(const ShapeClass &shape);
-/// A tile of `merge_in_order` has 2^this queries, and its work list must have runs of as many.
+/// A tile of `merge_in_order` has 2^`merged_run_bits` queries, and so must each run of its work
+/// list.
 constexpr int merged_run_bits = 6;
 
 /// How many segments `plan_work` takes at a time.

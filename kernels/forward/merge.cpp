@@ -26,14 +26,14 @@ struct SplitQuery {
                                            select(part < parts, left, 0));
   }
 
-  Int left; ///< How many queries lie side by side from this one on, or at most 0 if it is none.
+  Int left; ///< How many consecutive queries start here; at most 0 if this one does not exist.
   Int batch, head, token;
   Int parts;
   Int first_row, row_step, matrix_step; ///< Where its first part is, and the steps to the next.
 };
 
-/// A call's split queries, in runs of 2^`run_bits`, which the host has numbered or else the work
-/// list has.
+/// The queries whose keys were split, in runs of 2^`run_bits`. They are those of the work list, or
+/// without one, all of the call's.
 class SplitQueries {
 public:
   /// The first three extents of `out` are [batch, heads, q_len].
@@ -77,7 +77,8 @@ private:
   const ShapeClass &shape_;
   Global out_;
   int run_;
-  /// The main kernel has waited for the planner, so the list can be read while that one runs.
+  /// The main kernel has waited for the planner, so the list can be read while the main kernel
+  /// runs.
   WorkList list_{Written::before_previous_kernel};
   Scalar<int32_t> splits_{"split_count"};
   Table<float, 3> weights_{"part_weight"}, shifts_{"part_lse"}, maxima_{"part_max"};

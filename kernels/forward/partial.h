@@ -17,8 +17,9 @@ struct Attended {
   Tile largest; ///< Each row's largest score, if the call writes those.
 };
 
-/// Its output is sum / weight, and its LSE is shift + log(weight). An LSE alone would not do: those
-/// of huge scores round alike, however many keys they stand for.
+/// A result that can be merged with others. Its output is sum / weight, and its LSE is shift +
+/// log(weight). An LSE alone would not do: those of huge scores round alike, however many keys they
+/// stand for.
 struct Partial {
   Tile sum, weight, shift, largest;
 
@@ -27,14 +28,14 @@ struct Partial {
     return {attended.acc * (attended.gain / attended.totals.sum * weight), weight,
             attended.totals.lse, attended.largest};
   }
-  /// That of no keys.
+  /// The result of attending to no keys.
   static Partial empty(int rows, int columns) {
     return {zeros(rows, columns), zeros(rows, 1), zeros(rows, 1) - INFINITY,
             zeros(rows, 1) - INFINITY};
   }
 
-  /// One side is kept as it is, so that each element is one multiply-add, which every kernel rounds
-  /// alike. A side that saw no key changes no bit.
+  /// The side with the larger shift is not rescaled, so that each element is one multiply-add,
+  /// which every kernel rounds alike. A side that saw no key changes no bit.
   Partial merged_with(const Partial &next) const {
     const Tile is_next_larger = next.shift > shift;
     const Tile ratio = map([](Float a, Float b) { return exp(select(a == b, 0, -abs(a - b))); },

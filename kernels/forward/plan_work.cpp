@@ -1,9 +1,10 @@
-// Writes the work list, in one launch whose blocks never talk. Each block works out every segment's
-// splits and numbers all items by prefix sums, with a row of a tile for each segment. Then, of B
-// blocks, block b writes the items b, b + B, b + 2B and so on of each segment.
+// Writes the work list, in one launch whose blocks never communicate. Each block works out every
+// segment's splits and numbers all items by prefix sums, with a row of a tile for each segment.
+// Then, of B blocks, block b writes the items b, b + B, b + 2B and so on of each segment.
 //
-// Blocks end together if the longest items start first. So each item has a *kind*, and the list has
-// one kind after another. A batch of more segments than a tile has rows is sorted a tile at a time.
+// Blocks end together if the longest items start first. So each item has a *kind*, by its cost, and
+// the list has one kind after another. A batch of more segments than a tile has rows is sorted a
+// tile at a time.
 
 #include "kernels/forward/segment_work.h"
 #include "kernels/tiling.h"
@@ -15,7 +16,8 @@ namespace {
 
 constexpr int m = segments_per_step;
 
-/// The columns of a tile of counts. The items of kind k take about 2^-k to 2^-(k + 1) of a share.
+/// The columns of a tile of counts. The items of kind k take about 2^-k to 2^-(k + 1) of a share,
+/// which segment_work.h defines.
 constexpr int kinds = 6, part_rows_column = 6, queries_column = 7;
 /// Among prefills, all but the longest items are of three light kinds, from long to short, or else
 /// heavy. The heavy ones are then interleaved with the light.
@@ -37,7 +39,7 @@ Tile pick(const Tile &matrix, const TileOrScalar &columns) {
   return row_sums(select(column_numbers() == columns, matrix, 0));
 }
 
-/// Some segments, as columns of what memory says of them.
+/// One tile of segments: a column each for their first rows, lengths and estimated keys.
 class Segments {
 public:
   Segments(const WorkShape &shape, const Range &places)
@@ -185,7 +187,7 @@ public:
             before.part_rows + total(part_rows_column)};
   }
 
-  /// Wrong offsets may make them larger than the tables.
+  /// Wrong offsets may make the totals larger than the tables, so they are clamped.
   void store_totals(const WorkTotals &all, const Int &block) const {
     const WorkTotals listed{clamp(all.items, 0, items_.extent(0)),
                             clamp(all.split_queries, 0, queries_.extent(0)), all.part_rows};

@@ -11,7 +11,7 @@ constexpr int most_light_rows = 64;
 constexpr float merge_cost = 12;
 /// Pieces are shorter than this only where some blocks would otherwise have no work.
 constexpr float usual_least_piece = 1024;
-/// A merge takes its parts nearly in turn, so pieces grow rather than be more than this.
+/// A merge takes its parts nearly one at a time, so pieces grow to keep their number within this.
 constexpr float usual_most_pieces = 32;
 
 } // namespace
@@ -31,7 +31,7 @@ Int WorkShape::estimate_keys(const Sequence &sequence) const {
 
 Int SegmentWork::tiles() const { return ceil_divide(sequence.queries.length, shape.rows.tokens); }
 
-/// The most that exist in one item.
+/// The most rows that one of its items uses.
 Int SegmentWork::rows() const {
   return min(sequence.queries.length, shape.rows.tokens) * shape.rows.heads;
 }

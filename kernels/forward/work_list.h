@@ -17,9 +17,9 @@ namespace kiln::kernels {
 constexpr int work_list_columns = 8;
 using WorkListRow = std::array<Int, work_list_columns>;
 
-/// With `blocks` resident blocks, splitting adds at most `blocks` times this many work items,
+/// Splitting adds at most this many work items for each resident block.
 constexpr int most_splits_per_block = 6;
-/// and those write at most `blocks` times this many rows of partial results.
+/// Split items write at most this many rows of partial results for each resident block.
 constexpr int most_part_rows_per_block = 256;
 
 struct WorkTotals {
@@ -52,21 +52,21 @@ struct ListedQuery {
   Int batch, head, token; ///< Its place in `out`.
   Int parts;
   Int first_part_row, part_rows; ///< Its row in the first part, and the step to the next part.
-  Int position, q_length;        ///< Among its head's queries of the segment, and their number.
+  Int position, q_length;        ///< Its index among the segment's queries, and their number.
 
   WorkListRow row() const {
     return {batch, head, token, parts, first_part_row, part_rows, position, q_length};
   }
 };
 
-/// It declares parameters, so a kernel has at most one.
+/// Reads the three tables. It declares parameters, so a kernel has at most one WorkList.
 class WorkList {
 public:
   explicit WorkList(Written written = Written::any_time)
       : totals_("work_totals", written), items_("work_items", written),
         queries_("split_queries", written) {}
 
-  /// The room changes nothing, but gives the host a bound by which to size a mask's plan.
+  /// The minimum changes no value, but gives the host a bound by which to size a mask's plan.
   Int item_count() const { return min(item_room_, totals_(0, 0)); }
   Int query_count() const { return totals_(0, 1); }
 

@@ -12,8 +12,8 @@ namespace {
 
 constexpr int token_tile = Scales::block, dim_tile = quantize_tile_n;
 
-/// The rotation has a block on its diagonal for each bit of `dim`, the largest first. This is
-/// `of_size` of the block that holds `column`, and 0 past the last.
+/// The rotation is block-diagonal, with a block for each set bit of `dim`, the largest first.
+/// Returns `of_size(size)` for the block that holds `column`, and 0 past the last.
 template <class Traced, class OfSize>
 Traced by_block(int64_t dim, const Int &column, const OfSize &of_size) {
   Traced result = 0;
@@ -28,7 +28,8 @@ Int random_bit(const Int &i) {
   return (((mixed ^ (mixed >> 15)) * 0x2C1B3C6D) >> 23) & 1;
 }
 
-/// An element of Sylvester's matrices, whose rows have random signs.
+/// The sign at (i, j) of the rotation. Each block is a Sylvester-Hadamard matrix whose rows have
+/// random signs.
 Float hadamard_sign(int64_t dim, const Int &i, const Int &j) {
   Int parity = i & j;
   for (uint64_t shift =

@@ -29,7 +29,7 @@ struct ListedHeads {
   const BackwardInputs &in;
   const KeyList &list;
   Sequence sequence;
-  Int number; ///< The list's, among those of the round.
+  Int number; ///< The index of its list among those of this launch.
   Int kv_head, first_member;
   Range heads;
   Int piece;

@@ -19,11 +19,12 @@ void find_listed_stray_read(const ShapeClass &shape,
 
 // No tile of keys can keep its gradients on chip, since each query lists other keys. So the
 // backward adds to dK and dV atomically, and that takes most of its time. It writes P and dS to
-// memory, after which each gradient is one product. That sums over all the heads before it adds,
-// and takes a few columns at a time, whose sums can stay in the L2 cache.
+// memory, after which each gradient is one product. That product sums over all the heads before the
+// atomic additions, and takes a few columns at a time, whose sums can stay in the L2 cache.
 //
-// A launch takes "round_queries" queries from "round_first", numbered as Batch numbers tiles of one
-// token. "q_by_token", "dout_by_token" and "dq_by_token" are [batch, q_len, heads, dim].
+// The queries are taken in *rounds*. A launch takes "round_queries" of them from "round_first",
+// numbered as Batch numbers tiles of one token. "q_by_token", "dout_by_token" and "dq_by_token" are
+// [batch, q_len, heads, dim].
 
 /// As `backward_large_rows`, for tiles of `heads`.
 void backward_listed_large_rows(const BackwardClass &backward, int heads, const Schedule &schedule);

@@ -19,7 +19,7 @@ public:
   KeyList part(const Int &split, const Int &splits, int width) const;
 
   Tiles places(int width) const { return tiles(count_, width); }
-  /// It is outside the sequence where there is none.
+  /// The key at a place in the list. Where there is none, the result lies outside the sequence.
   Int key(const Int &place) const;
   Bool is_key(const Int &key) const { return !is_outside(key, sequence_.keys.length); }
 
