@@ -19,7 +19,7 @@ namespace kiln::compiler {
 namespace {
 
 /// Prints the program for `Options::on_stage`. LLVM is built without exceptions, so the callback,
-/// which may throw, runs only once its frames are off the stack.
+/// which may throw, runs only once LLVM's frames are off the stack.
 class StageLog {
 public:
   explicit StageLog(const Options &options) : options(options) {}
@@ -140,7 +140,8 @@ Compiled compile(const trace::Kernel &kernel, const Options &options) {
   context.loadAllAvailableDialects();
   context.printOpOnDiagnostic(false);
 
-  // If nothing fits, the first refusal is the one that the author can best act on.
+  // If nothing fits, the first schedule's error is the one that the kernel's author can best act
+  // on.
   std::optional<std::pair<Error, StageLog>> refusal;
   for (const Schedule &schedule : listFallbacks(options.schedule)) {
     StageLog log(options);

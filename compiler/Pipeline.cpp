@@ -24,7 +24,7 @@ void addSchedulingPasses(OpPassManager &passes) {
     passes.addPass(createCSEPass());
   };
 
-  // What to compute.
+  // These passes decide what to compute.
   simplify();
   add(createCountVisible());
   add(createFuseMaps());
@@ -44,7 +44,8 @@ void addSchedulingPasses(OpPassManager &passes) {
   add(createSplitMaps());
   simplify();
 
-  // Where and when. Nothing canonicalizes from here on: `scf` patterns would reshape the loops.
+  // These decide where and when each op runs. Nothing canonicalizes from here on: `scf` patterns
+  // would reshape the loops.
   add(createAssignFeeder());
   add(createShareRings());
   add(createUseSpareRoom());

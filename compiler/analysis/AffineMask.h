@@ -33,7 +33,8 @@ struct Junction {
 Literal stripNot(Literal literal);
 std::optional<Junction> matchJunction(Literal literal);
 
-/// Holds where every guard does and every limit is at most zero.
+/// Holds where every guard does and every limit is at most zero. A guard is a condition that does
+/// not involve the variables.
 struct Clause {
   llvm::SmallVector<Literal, 2> guards;
   llvm::SmallVector<LinearForm, 2> limits;
@@ -64,8 +65,8 @@ public:
   /// taken to be true.
   Clauses cover(Literal literal);
 
-  /// The range that `clause` leaves of [0, end). `resolve` supplies a guard or a term other than
-  /// k, given the sign with which it counts against visibility.
+  /// The range that `clause` leaves of [0, end). `resolve` supplies the value of each guard, and of
+  /// each term other than k. Its `sign` is positive if a larger value hides more.
   ColumnRange emitRange(mlir::ImplicitLocOpBuilder &b, const Clause &clause, mlir::Value end,
                         llvm::function_ref<mlir::Value(mlir::Value, int64_t sign)> resolve);
 

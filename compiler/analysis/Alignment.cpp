@@ -9,7 +9,7 @@ using namespace kiln::ir;
 
 namespace kiln::compiler {
 
-/// It stands for 0 too, and its square does not overflow.
+/// Larger alignments, and that of 0, count as this one, whose square does not overflow.
 constexpr int64_t kLargestAlignment = int64_t{1} << 30;
 
 static int64_t getAlignment(int64_t number) {

@@ -18,7 +18,8 @@ public:
   struct Digits {
     /// The bits of the column on which a value depends.
     uint64_t bits = 0;
-    /// If the value is just those bits, what the lowest is worth in the column. Otherwise 0.
+    /// If the value is just those bits, shifted down, the weight of its lowest bit in the column.
+    /// Otherwise 0.
     uint64_t unit = 0;
   };
 

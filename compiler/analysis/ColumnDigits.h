@@ -5,8 +5,9 @@
 namespace kiln::compiler {
 
 /// Whether a thread computes `value` for all its columns of the map in a few instructions. That is
-/// so if it reads no table, and most of it follows only some bits of the column: each bit that a
-/// thread's registers do not span halves the number of distinct values.
+/// so if it reads no table, and most of its ops depend on only a few bits of the column. An op is
+/// computed once for each setting of the bits that it depends on, apart from those that the lane
+/// fixes.
 bool followsFewDigits(ir::MapOp map, mlir::Value value);
 
 } // namespace kiln::compiler

@@ -57,7 +57,8 @@ void FeederWork::add(Value value) {
       isa<scf::IfOp, scf::WhileOp, TileLoopOp>(owner)
           ? listTied(owner, value)
           : llvm::to_vector(llvm::concat<Value>(owner->getOperands(), owner->getResults()));
-  // A softmax's state cannot cross to the consumers, but what is made of it can.
+  // A softmax's state cannot cross to the consumers, so the feeder also takes every op that uses
+  // it.
   if (isa<SoftmaxType>(value.getType()))
     for (OpOperand &use : value.getUses())
       needed.push_back(findSuccessor(use) ? findSuccessor(use) : use.getOwner()->getResult(0));

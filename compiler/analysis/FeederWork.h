@@ -4,12 +4,13 @@
 
 namespace kiln::compiler {
 
-/// The register tiles and softmax states from which some exchanges are computed, back to the slots
-/// that they read. An op's results stay together, as do the values that a loop or a branch ties.
+/// The values that the feeder computes (see AssignFeeder.cpp): the register tiles and softmax
+/// states that lead to its `kiln.exchange` ops, back to the slots that they read. An op's results
+/// stay together, as do the values that a loop or a branch ties.
 class FeederWork {
 public:
   FeederWork() = default;
-  /// What leads to the exchanges that are marked `by_feeder`.
+  /// Collects the values that lead to the exchanges marked `by_feeder`.
   explicit FeederWork(ir::KernelOp kernel);
 
   void add(mlir::Value value);

@@ -11,8 +11,9 @@ namespace kiln::compiler {
 /// enough, and else two share each.
 ir::RowSplit splitRows(ir::KernelOp kernel);
 
-/// Whether each thread holds whole rows instead. That suits a kernel that only does scalar work on
-/// tall, narrow tiles, where an MMA's layout would have four lanes repeat the work of two rows.
+/// Whether each thread holds whole rows, in place of an MMA's layout. That suits a kernel that only
+/// does scalar work on tall, narrow tiles, where an MMA's layout would have four lanes repeat the
+/// work of two rows.
 bool holdsRowsInThreads(ir::KernelOp kernel);
 
 /// The least shape that covers this one and that the consumers can hold in registers.

@@ -14,7 +14,7 @@ namespace kiln::compiler {
 ///   Element    both      M * N
 using ir::Variance;
 
-/// That of a function of two values.
+/// The variance of a function of two values.
 Variance join(Variance a, Variance b);
 
 /// Classifies the values in the function of one `kiln.map`.

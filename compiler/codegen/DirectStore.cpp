@@ -57,7 +57,7 @@ private:
     Scalar bits;
     Scalar threadColumn;
     int64_t column;
-    int64_t lastColumn = 0; ///< No thread's is later.
+    int64_t lastColumn = 0; ///< The largest column that any thread stores to.
   };
   struct Row {
     SmallVector<Piece> pieces;
@@ -139,8 +139,8 @@ private:
   }
 
   /// A warp holds eight rows of a column. With those side by side in memory, four columns are one
-  /// line, and one request to L2. That takes five cycles, and a backlog stalls shared memory too,
-  /// so the atomics are dealt out to the steps of the MMAs that follow.
+  /// line, and one request to L2. A request takes five cycles, and a backlog stalls shared memory
+  /// too, so the atomics are dealt out to the steps of the MMAs that follow.
   void emitInterleaved(Scalar isInterleaved) {
     Scalar stride = constantI64(e.b, kInterleavedRows);
     int64_t safeColumns = countSafeColumns().value_or(tile.getColumns());
@@ -163,8 +163,8 @@ private:
       e.emitPostponed();
   }
 
-  /// Four lanes hold the columns 0 2 4 6, and then 1 3 5 7. Those two apart swap an element, so
-  /// that they hold 0 2 1 3, and then 4 6 5 7.
+  /// Four lanes hold the columns 0 2 4 6, and then 1 3 5 7. Lanes that are two apart swap an
+  /// element, so that they hold 0 2 1 3, and then 4 6 5 7.
   void closeUp(SmallVector<Piece> &pieces) {
     Scalar isHigh = (e.getLane() & 2).differs(0);
     Scalar threadColumn = pieces.front().threadColumn - select(isHigh, constantI32(e.b, 3), 0);
@@ -277,7 +277,7 @@ private:
   TileType tile;
   TypedValue<GlobalType> tensor;
   int64_t columnDim;
-  /// Of what is stored.
+  /// The size of the part of the tile that is stored.
   Offset size;
 };
 

@@ -380,7 +380,8 @@ Values Emitter::pin(ValueRange registers) {
   return registers.empty() ? Values() : emitAsm("", registers.getTypes(), registers, {});
 }
 
-/// PTX has no such fence. But a profiler's event costs one issue slot, and is kept in order.
+/// PTX has no fence for the scheduler. But a profiler's event costs one issue slot, and is kept in
+/// order.
 void Emitter::emitSchedulingFence() {
   NVVM::PMEventOp::create(b, /*maskedEventId=*/nullptr, /*eventId=*/b.getI32IntegerAttr(0));
 }

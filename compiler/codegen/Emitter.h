@@ -60,7 +60,7 @@ public:
   Scalar isFirstWarp(mlir::Operation *op);
   /// This block's number within its pair, or 0.
   Scalar getRank();
-  /// The team that this warp works for in its role.
+  /// The team (see RowSplit in Layout.h) that this warp works for in its role.
   Scalar getTeam() { return {b, team}; }
   void setTeam(Scalar number) { team = number; }
 
@@ -78,7 +78,8 @@ public:
   mlir::Value advance(mlir::Value pointer, Scalar::Operand bytes);
   mlir::Value toPointer(mlir::Value address, unsigned space);
 
-  /// 32 bits that start at zero: new ones, or the same for each use of `key` and `number`.
+  /// A 32-bit local variable that starts at zero. `getVariable` gives the same one for each use of
+  /// `key` and `number`.
   mlir::Value createVariable();
   mlir::Value getVariable(mlir::Value key, int number);
 
@@ -112,7 +113,7 @@ public:
   /// An empty asm that seems to rewrite these 32-bit registers, so that LLVM moves no arithmetic on
   /// them across this point.
   Values pin(mlir::ValueRange registers);
-  /// The same for ptxas, which moves no instruction across this point.
+  /// Like `pin`, but for ptxas, which moves no instruction across this point.
   void emitSchedulingFence();
 
   mlir::ImplicitLocOpBuilder b;
@@ -121,7 +122,8 @@ public:
   const ir::Abilities abilities = schedule.getAbilities();
   /// Whether the code being emitted surely runs after the previous kernel has ended.
   bool hasWaited = !abilities.startsEarly;
-  /// What an op leaves to the MMAs that follow it, one for each of their steps.
+  /// Code that an op has left for the MMAs that follow it to emit, one entry at each of their
+  /// steps.
   std::deque<std::function<void()>> postponed;
 
 private:

@@ -16,7 +16,8 @@ static void reconvergeAfter(Emitter &e, Operation *op) {
     e.emitReconverge();
 }
 
-/// The record is in host memory. A load spares the bus an atomic from every later thread.
+/// The record is in host memory. Loading it first keeps every later thread from sending an atomic
+/// over the bus.
 static void emitRecord(Emitter &e, CheckedOp op) {
   ImplicitLocOpBuilder &b = e.b;
   constexpr int64_t wordBytes = 8;

@@ -1,6 +1,6 @@
-// e4m3. The hardware converts it in pairs. Each element is first converted alone, which is always
-// right; whatever needs a pair then looks back at how its halves were made, and LLVM drops the
-// rest. sm80 has no such instruction, and converts with integer operations.
+// Conversions to and from e4m3, which the hardware makes in pairs. Each element is first converted
+// alone, which is always right; whatever needs a pair then looks back at how its halves were made,
+// and LLVM drops the rest. sm80 has no such instruction, and converts with integer operations.
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/Real.h"

@@ -51,8 +51,8 @@ void emit(Emitter &e, LookupOp op) {
   bool isBool = op.getType().isInteger(1);
   auto load = LLVM::LoadOp::create(e.b, isBool ? e.b.getI8Type() : getLoweredType(op.getType()),
                                    emitAddress(e, op.getTable(), indices));
-  // The read-only path takes data that nothing writes while the kernel lives, and a kernel that
-  // starts early lives beside the one before it.
+  // The read-only path needs data that nothing writes while the kernel runs, but a kernel that
+  // starts early overlaps the one before it.
   load.setInvariant(!e.abilities.startsEarly);
   Value element = isBool ? Value(Scalar(e.b, load).differs(0)) : load.getResult();
   if (!op->getParentOfType<MapOp>() && op->getParentOfType<WarpRoleOp>() &&

@@ -13,8 +13,8 @@ namespace {
 
 /// Planners wait on memory, so they fill each multiprocessor with threads.
 constexpr int kPlannerThreadsPerMultiprocessor = 1024;
-/// Without a producer, it takes another block to hide one's waits between work items. Threads that
-/// multiply need all the registers that they can address.
+/// Without a producer, a multiprocessor needs a second block to hide a block's waits between work
+/// items. But threads that run MMAs need all the registers that they can address.
 constexpr int kMultiplyingThreadsPerMultiprocessor = 256;
 constexpr int kStreamingThreadsPerMultiprocessor = 512;
 
@@ -76,7 +76,8 @@ LogicalResult lowerKernel(KernelOp kernel, Manifest &manifest) {
   return lowerFunction(kernel, schedule, entry, manifest);
 }
 
-/// Atomics of vectors came one version after sm90's, and only their kernels ask for its driver.
+/// Vector atomics need PTX 8.1, one version later than sm90's. Only the kernels that use them ask
+/// for it, and so for a newer driver.
 std::string_view choosePtx(KernelOp kernel) {
   std::string_view version = getTarget(kernel.getSchedule()).ptx;
   kernel.walk([&](StoreOp store) {

@@ -12,7 +12,8 @@ namespace kiln::compiler {
 // ScalarMath.cpp: `arith`, `math`, rounding division, and NVVM ops that a planner already holds.
 void emitScalarOp(Emitter &e, mlir::Operation &op);
 mlir::Value emitExp2(Emitter &e, mlir::Value x);
-/// Without the special-function unit. Its relative error is under 1e-4, and `x` is at most 127.
+/// exp2 without the special-function unit. Its relative error is under 1e-4, and `x` must be at
+/// most 127.
 mlir::Value emitPolynomialExp2(Emitter &e, mlir::Value x);
 mlir::Value emitLog2(Emitter &e, mlir::Value x);
 
@@ -54,7 +55,7 @@ Scalar emitViewedRow(Emitter &e, mlir::Value tensor, Scalar row);
 int64_t countRowsTogether(mlir::Value tensor, int64_t rows);
 /// The axes of the tensor map that moves that many rows.
 std::vector<BoxAxis> getBoxAxes(ir::BoxesOp view, int64_t rows);
-/// That map's coordinates but for the column, given the view's indices but for the column.
+/// That map's coordinates, given the view's indices. Both leave out the column.
 Values emitBoxCoordinates(Emitter &e, ir::BoxesOp view, llvm::ArrayRef<Scalar> indices);
 
 // Faults.cpp
@@ -80,7 +81,7 @@ void emit(Emitter &e, ir::RescaleOp op);
 void emit(Emitter &e, ir::ToScalarOp op);
 /// Canonicalization makes these of branches that only choose between two tiles.
 void emitTileSelect(Emitter &e, mlir::arith::SelectOp op);
-/// The same for the whole warp.
+/// Whether any lane of the warp has a factor other than 1.
 Scalar emitAnyDiffersFromOne(Emitter &e, mlir::ValueRange factors);
 
 // Moves.cpp
@@ -103,7 +104,7 @@ Values gatherRow(ir::TileType type, mlir::ValueRange elements, int64_t row);
 /// This lane's part of that row's sum.
 Real sumInLane(Emitter &e, ir::TileType type, mlir::ValueRange elements, int64_t row);
 Real maximumInLane(Emitter &e, mlir::ValueRange row);
-/// These two reach the lanes that share a row, which are those that hold copies of `vector`.
+/// These two reduce over the lanes that share a row, which are those that hold copies of `vector`.
 Real sumLanes(Emitter &e, Real part, ir::TileType vector);
 Real findMaximum(Emitter &e, mlir::ValueRange row, ir::TileType vector);
 /// Combines the `parts` of a column over the warps that hold each of its rows.
@@ -195,7 +196,8 @@ void emitCopyDrain(Emitter &e);
 
 // sm80/MmaSync.cpp
 void emit(Emitter &e, ir::MmaOp op);
-/// Of the MMAs that surely run after `op`, and before any other store or MMA.
+/// Counts the steps of the MMAs that surely run after `op`, and before any other store or any
+/// branch or loop with an MMA.
 size_t countFollowingSteps(mlir::Operation *op);
 
 } // namespace sm80
@@ -217,7 +219,8 @@ void emitDeallocation(Emitter &e, bool hasFirstWarp);
 
 // sm100/Tcgen05.cpp
 void emit(Emitter &e, ir::IssueOp op);
-/// Arrives at a barrier once this warp's MMAs are done, and with `inBothBlocks` at its twin too.
+/// Arrives at a barrier once this warp's MMAs are done, and with `inBothBlocks` also at the same
+/// barrier in the pair's other block.
 void emitArriveAfterMmas(Emitter &e, mlir::Value barrier, bool inBothBlocks);
 /// Orders tcgen05 operations before this thread's next arrival, or after its last wait.
 void emitFenceBeforeSync(Emitter &e);

@@ -62,8 +62,8 @@ void emit(Emitter &e, PermuteColumnsOp op) {
   e.setElements(op, results);
 }
 
-/// Number the pairs of 16 columns from 0 to 7. Lane t has the pair t of two rows in `near`, and the
-/// pair t + 4 in `far`, and needs a word for each row with the pairs 2t and 2t + 1:
+/// Number the eight pairs in 16 columns from 0 to 7. Lane t has the pair t of two rows in `near`,
+/// and the pair t + 4 in `far`, and needs a word for each row with the pairs 2t and 2t + 1:
 ///
 ///   lane                0  1  2  3
 ///   offers first        0  5  2  7

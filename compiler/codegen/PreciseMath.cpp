@@ -47,10 +47,10 @@ Real quotient(Real dividend, Real divisor) {
   return fma(fma(-estimate, divisor, dividend), inverse, estimate);
 }
 
-/// A NaN stays.
+/// Clamps `x` to [-size, size], and keeps a NaN.
 Real limit(Real x, double size) { return x.unless(x > size, size).unless(x < -size, -size); }
 
-/// Bits whose last ones are those of the whole number `n + offset`.
+/// An integer whose low bits are those of the whole number `n + offset`.
 Scalar toLastBits(Real n, int64_t offset) {
   return (n + (std::ldexp(1.5, static_cast<int>(getFormat(n).fractionBits)) +
                static_cast<double>(offset)))

@@ -17,7 +17,7 @@ Real tanh(Real x);
 Real atan2(Real y, Real x);
 /// sin(x + quarters * pi / 2), for an x that f32 holds.
 Real sin(Real x, int quarters);
-/// It has no error.
+/// The remainder is exact.
 Real fmod(Real dividend, Real divisor);
 
 } // namespace kiln::compiler::precise

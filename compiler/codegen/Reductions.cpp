@@ -60,8 +60,8 @@ static SmallVector<Scalar> varyDigit(ArrayRef<Scalar> warps, int64_t weight, int
   return varied;
 }
 
-/// Combines the `parts` of a vector over the warps that differ only in digits that `areShares`
-/// picks.
+/// Combines the `parts` of a vector over the warps that differ only in the digits for which
+/// `areShares` holds.
 static Values reduceWarps(Emitter &e, Operation *op, Reduction kind, const Values &parts,
                           TileType vector, function_ref<bool(size_t digit)> areShares) {
   SmallVector<Scalar> peers{e.getWarp()};

@@ -52,7 +52,7 @@ static bool readsShared(MapOp op) {
   return llvm::any_of(op.getInputs(), [](Value tile) { return tile.getDefiningOp<ReadOp>(); });
 }
 
-/// Whether LLVM would make a map dearer by moving it towards its users.
+/// Whether LLVM would make a map costlier by moving it towards its users.
 static bool mustStayInPlace(MapOp op) {
   bool packed = isPacked(op.getType());
   if (!packed && getElementBytes(op.getType().getElementType()) != 4)
@@ -140,7 +140,7 @@ void emit(Emitter &e, ColumnWindowOp op) {
   });
 }
 
-/// Each element is a comment, which only the emulator reads.
+/// Each element becomes a comment in the PTX, which only the emulator reads.
 void emit(Emitter &e, PrintOp op) {
   int64_t site = 0;
   op->getParentOfType<KernelOp>().walk([&](PrintOp other) {
@@ -162,7 +162,7 @@ void emit(Emitter &e, PrintOp op) {
   e.emitReconverge();
 }
 
-/// It may decide a loop, which ptxas would otherwise have to treat as divergent.
+/// The scalar may decide a loop, which without the shuffle ptxas would treat as divergent.
 void emit(Emitter &e, ToScalarOp op) {
   Value word = e.emitFromFirstLane(e.getScalar(op.getTile()).toI32());
   e.set(op, emitFromStored(e, word, op.getType()));

@@ -51,7 +51,7 @@ void emitMessageLoad(Emitter &e, ReceiveOp op, Value data) {
   for (auto [index, value] : llvm::enumerate(op.getValues())) {
     Type type = value.getType().isF32() ? value.getType() : e.b.getI32Type();
     Value loaded = LLVM::LoadOp::create(e.b, type, e.advance(data, 4 * index));
-    // These decide loops, which ptxas would otherwise have to treat as divergent.
+    // These scalars decide loops, which without the shuffle ptxas would treat as divergent.
     e.set(value, emitFromStored(e, e.emitFromFirstLane(loaded), value.getType()));
   }
 }

@@ -13,14 +13,14 @@ enum class Side { Fill, Read };
 
 struct RingPlace {
   Scalar index;
-  /// Of the round.
+  /// The parity of the round, n / depth.
   Scalar parity;
 };
 
-/// The place of one side's next use, which this counts.
+/// Returns the place of one side's next use, and counts that use.
 RingPlace advanceRing(Emitter &e, Channel channel, Side side);
-/// The place of the use that came `back` before the next, up to a round. An odd round precedes the
-/// first.
+/// The place of the use that came `back` uses before the next, where `back` is at most the depth.
+/// The round before the first counts as odd.
 RingPlace getEarlierPlace(Emitter &e, Channel channel, Side side, int64_t back);
 
 mlir::Value getSlotData(Emitter &e, Channel channel, Scalar index);

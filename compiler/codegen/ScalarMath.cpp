@@ -246,7 +246,8 @@ void emitScalarOp(Emitter &e, Operation &op) {
   IRMapping operands;
   for (Value operand : op.getOperands())
     operands.map(operand, Value(e.getScalar(operand)));
-  // LLVM would turn select(a && b) into two selects, where the hardware combines predicates free.
+  // LLVM would turn select(a && b) into two selects, where the hardware combines predicates for
+  // free.
   if (auto choice = dyn_cast<arith::SelectOp>(op);
       choice && isa_and_present<arith::AndIOp, arith::OrIOp>(choice.getCondition().getDefiningOp()))
     operands.map(choice.getCondition(),

@@ -1,4 +1,4 @@
-// Scatters. Atomics are dear, so whatever goes to one place is combined first:
+// Scatters. Atomics are costly, so whatever goes to one place is combined first:
 //
 //   1. within each thread, the registers that the indices' variance puts together;
 //   2. if the whole warp turns out to name one place, as it does wherever a bucket is clamped,
@@ -129,7 +129,8 @@ private:
     return e.emitAnyLane(difference.differs(0));
   }
 
-  /// Adds to what the thread holds back, having sent that if it was for another place.
+  /// Adds to the update that the thread is holding back. If that one was for another place, it is
+  /// sent first.
   void hold(const Update &update) {
     Values variables;
     for (size_t count = 0; count <= update.indices.size(); ++count)
@@ -176,7 +177,8 @@ private:
            (e.getLane() % kLaneGrid.column < step.column);
   }
 
-  /// The lanes that lead get the result.
+  /// Combines the updates of lanes that go to one place, into the lane for which `leadsItsLanes`
+  /// holds.
   Update combineLanes(Update update) {
     auto [step, lanes] = getLaneStep();
     Scalar row = e.getLane() / kLaneGrid.column;
@@ -213,7 +215,7 @@ private:
             combine(collected.value, orZero(exists, e.emitFromLane(sum.value, leader)));
         for (auto [dim, index] : llvm::enumerate(collected.indices))
           if (Value(updates.front().indices[dim]) !=
-              Value(updates.back().indices[dim])) // Or it is uniform.
+              Value(updates.back().indices[dim])) // Otherwise the index is uniform.
             index = select(exists, Scalar(b, e.emitFromLane(sum.indices[dim], leader)), index);
       }
       send(collected, constantBool(b, true));

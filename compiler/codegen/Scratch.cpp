@@ -9,7 +9,7 @@ using namespace kiln::ir;
 
 namespace kiln::compiler {
 
-/// The earlier ones are the block's, and those at which the consumers take turns.
+/// The named barriers below this are the block's, and those at which the consumers take turns.
 constexpr int64_t kConsumerBarrier = 8;
 
 Scratch::Scratch(Emitter &e, Operation *op)

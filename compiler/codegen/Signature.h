@@ -26,7 +26,7 @@ public:
   /// A swizzled TMA view whose box is one panel of `rows` rows, for a tensor or a view of one.
   mlir::Value getTensorMap(mlir::Value view, int64_t rows);
   /// Has the runtime refuse a tensor that cannot be read 16 bytes at a time, unless the kernel
-  /// asks.
+  /// tests for that with `kiln.loadable`.
   void requireLoadable(mlir::Value tensor);
   mlir::Value getLoadable(mlir::Value tensor);
   mlir::Value getCounter();

@@ -38,7 +38,8 @@ void expandSmallRemainders(llvm::Function &function) {
     if (!match(&remainder, m_URem(m_Value(x), m_ConstantInt(d))) ||
         !remainder.getType()->isIntegerTy() || d < 2 || d >= kOne)
       continue;
-    // The reciprocal is too large by less than 1, so the result is by less than x * d / 2^32.
+    // The reciprocal is too large by less than 1, so the result is too large by less than x * d /
+    // 2^32.
     if (llvm::computeKnownBits(x, function.getDataLayout()).getMaxValue().ugt(kOne / d))
       continue;
 

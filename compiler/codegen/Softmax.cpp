@@ -162,8 +162,8 @@ private:
         [&] { return emitAdvance(Maxima::notHuge); });
   }
 
-  /// Most steps of a lazy softmax keep every maximum, which a bound shows in half the instructions
-  /// and with no exchange between lanes.
+  /// With `lazy_rescale`, most steps keep every maximum. An upper bound on the scores shows that in
+  /// half the instructions and with no exchange between lanes.
   Values emitAdvanceIfNeeded() {
     Scalar isNeeded = constantBool(b, false);
     Values kept;
@@ -179,15 +179,17 @@ private:
     return emitByWarp(e, isNeeded, [&] { return emitAdvance(Maxima::any); }, [&] { return kept; });
   }
 
-  /// The first step runs once for each row, and a schedule that votes on nothing else does a few
-  /// subtractions faster than a vote. Warps that share their rows must all take the same path.
+  /// Whether to skip the subtraction for huge rows by a vote of the warp. That does not pay in the
+  /// first step, which runs only once, nor for a few scores unless `lazy_rescale` votes anyway.
+  /// Warps that share their rows must all take the same path.
   bool isWorthBranching() {
     return !isSharedByWarps(vector) && !op.getState().getDefiningOp<SoftmaxInitOp>() &&
            (e.schedule.getLazyRescale() != 0 || std::ssize(scores) > kFewScores);
   }
 
   /// Scores that are scaled already come from a score function, which may well keep them far below
-  /// 0, the least bound. Without a three-way maximum, the bound saves too little.
+  /// 0, and `boundAbove` is never less than 0. Without a three-way maximum, the bound saves too
+  /// little.
   bool isWorthBounding() {
     return slack != 0 && e.abilities.hasThreeWayMaximum &&
            !matchPattern(op.getScale(), m_OneFloat());

@@ -42,7 +42,8 @@ static int chooseStages(KernelOp kernel, Target target) {
       std::clamp<int64_t>(room / std::max<int64_t>(stageBytes, 1), 1, kMostStages));
 }
 
-/// TMA cannot store to rows that end within 16 bytes, so it is used only where none can.
+/// TMA cannot store to a row that ends partway through 16 bytes, so stores use it only if no row
+/// can end so.
 static bool hasWholeChunks(KernelOp kernel) {
   return !kernel
               .walk([](StoreOp store) {
@@ -61,7 +62,7 @@ Schedule suggestSchedule(KernelOp kernel, Target target) {
   return {{"consumers", chooseConsumers(kernel)},
           {"stages", chooseStages(kernel, target)},
           {"outer_stages", 2},
-          // Blocks that stride drift apart, and so does what they ask of DRAM.
+          // Blocks that stride over the work drift apart, and so do their DRAM accesses.
           {"dynamic_order", 1},
           {"staged_store", hasWholeChunks(kernel) ? 2 : 0}};
 }

@@ -15,8 +15,8 @@ namespace kiln::compiler {
 /// made of, and needs interval arithmetic only for the few ops that combine them.
 class MaskFunction {
 public:
-  /// Nothing if the mask depends on more than that, or its lengths vary with the work item. It
-  /// rolls the predicate's unions either way.
+  /// Fails if the mask depends on more than q, k and the work item, or if its `column_end` varies
+  /// with the work item. Either way, it turns the predicate's unions into loops (see Unions.h).
   static std::optional<MaskFunction> analyze(ir::VisibleTilesOp tiles);
 
   ir::VisibleTilesOp getOp() const { return tiles; }

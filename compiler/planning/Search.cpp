@@ -29,7 +29,7 @@ std::pair<Scalar, Scalar> emitSearch(const Plan &plan, Scalar tile) {
   Span rows{firstRow, max(rowEnd - 1, firstRow), static_cast<int64_t>(tiles.getRows())};
   Intervals rowRoots = emitRootRanges(mask, item, Axis::Row, rows, lane);
 
-  // Level 0 is of tiles, 1 of groups and 2 of regions.
+  // Level 0 holds tiles, level 1 groups and level 2 regions.
   auto byLevel = [](Scalar level, Scalar ofTiles, Scalar ofGroups, Scalar ofRegions) {
     return select(level.equals(0), ofTiles, select(level.equals(1), ofGroups, ofRegions));
   };

@@ -21,17 +21,17 @@ using State = llvm::SmallVector<Scalar>;
 State emitWhile(const State &initial, llvm::function_ref<Scalar(const State &)> condition,
                 llvm::function_ref<State(const State &)> step);
 
-/// One bit for each lane in which `holds` does.
+/// One bit for each lane in which `holds` is true.
 Scalar emitBallot(Scalar holds);
 
-/// Over the warp, for i1 (false is less than true), i32 and i64.
+/// The minimum or maximum over the warp, for i1 (false is less than true), i32 and i64.
 Scalar emitWarpMin(Scalar value);
 Scalar emitWarpMax(Scalar value);
 /// For i32.
 Scalar emitWarpSum(Scalar value);
 
 Scalar emitCountBits(Scalar bits);
-/// 32 for no bits.
+/// The index of the lowest set bit, or 32 if there is none.
 Scalar emitLowestBit(Scalar bits);
 
 } // namespace kiln::compiler

@@ -46,7 +46,7 @@ bool isInnerDisjunction(Operation *op) {
          isa<arith::OrIOp>(*op->user_begin());
 }
 
-/// Adds the disjunction's terms to the groups of their like.
+/// Adds each of the disjunction's terms to the group of terms that are alike.
 void groupTerms(Operation *disjunction, SmallVector<Terms> &groups) {
   for (Value term : disjunction->getOperands()) {
     if (isInnerDisjunction(term.getDefiningOp())) {
@@ -61,7 +61,7 @@ void groupTerms(Operation *disjunction, SmallVector<Terms> &groups) {
   }
 }
 
-/// Emits what like values compute, for number `index` among them.
+/// Emits one computation for a group of values that are alike. It gives the `index`-th of them.
 class TermBuilder {
 public:
   TermBuilder(Scalar index, Union &loop, SmallVector<Value> &numbers)

@@ -8,7 +8,7 @@
 
 namespace kiln::compiler {
 
-/// It takes a tensor or a view of one.
+/// `tensor` may also be a view of a tensor.
 bool isOrdered(mlir::Value tensor);
 
 /// Whether `op` or an op within it is an atomic, or an access to an ordered tensor.

@@ -14,7 +14,7 @@ ir::WarpRoleOp findRole(ir::KernelOp kernel, ir::Role role);
 
 int64_t countWarpgroups(ir::KernelOp kernel);
 
-/// The teams among which tensor memory is divided, or 1.
+/// The number of teams (see RowSplit in Layout.h) among which tensor memory is divided, or 1.
 int64_t countTeams(ir::KernelOp kernel);
 
 /// Whether the copiers have a warpgroup of their own. They do if they copy by cp.async, for which

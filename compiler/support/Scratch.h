@@ -15,7 +15,7 @@ constexpr int64_t kWordBytes = 4;
 
 struct ScratchBytes {
   int64_t least = 0;
-  /// With this much, more would save nothing.
+  /// More scratch than this would save no rounds.
   int64_t most = 0;
 };
 

@@ -9,7 +9,8 @@ using namespace kiln::ir;
 
 namespace kiln::compiler {
 
-/// Deep enough that the producer always runs out of tile slots before it runs out of these.
+/// Deep enough that the producer always runs out of tile slots before it runs out of slots for
+/// messages.
 constexpr int64_t kMessageDepth = 4;
 constexpr int64_t kMessageReserve = 256;
 /// The barriers of tensor memory's channels, and the factors that go to the correctors.

@@ -28,7 +28,8 @@ constexpr int64_t kCopierRegisters = 56;
 constexpr int64_t kLeastRegisters = 24;
 constexpr int64_t kMaxWarpgroups = 8;
 
-/// Where a channel or a buffer is first filled, for one term of a sum.
+/// The source line at which a channel or a buffer is first filled, for the message that adds up
+/// shared memory.
 std::string describeLine(Operation *allocation) {
   std::optional<unsigned> line;
   for (Operation *user : allocation->getUsers())
@@ -53,7 +54,8 @@ LogicalResult allocateShared(KernelOp kernel) {
   }
   llvm::erase_if(allocations,
                  [](const Allocation &allocation) { return !allocation.tile.isShared(); });
-  // Swizzled tiles need 1,024-byte alignment, and are multiples of it: first, they need no padding.
+  // Swizzled tiles need 1,024-byte alignment, and their sizes are multiples of it. So they go
+  // first, where they need no padding.
   auto getSwizzle = [](const Allocation &allocation) {
     return cast<SharedAttr>(allocation.tile.getLayout()).getSwizzle();
   };
@@ -177,7 +179,7 @@ LogicalResult splitRegisters(KernelOp kernel) {
   int64_t pool = getLaunchRegisters(warpgroups) * warpgroups;
   int64_t copier = producer;
   if (hasCopyingWarpgroup(kernel)) {
-    // The copiers then bound the loop, and the producer's spills would be outside it.
+    // The copiers then limit the loop's speed, and the producer's spills would be outside the loop.
     copier = std::max(producer, kCopierRegisters);
     producer = consumers > 1 ? kLeastRegisters : copier;
     pool -= copier;

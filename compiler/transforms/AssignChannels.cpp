@@ -96,7 +96,8 @@ LogicalResult assignChannel(LoadOp load, KernelOp kernel) {
   return success();
 }
 
-/// A permutation into the order in which the lanes hold the columns anyway spares them the trade.
+/// If the tile is permuted into the order in which the lanes already hold its columns, the
+/// permutation and the lanes' trade cancel out.
 void packOperand(OpOperand &operand) {
   Value tile = operand.get();
   ImplicitLocOpBuilder b(tile.getLoc(), tile.getContext());

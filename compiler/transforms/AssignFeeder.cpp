@@ -90,7 +90,7 @@ struct AssignFeeder : impl::AssignFeederBase<AssignFeeder> {
                            !isColumn(exchange.getTile()));
     });
     FeederWork work(kernel);
-    // A column can cross to the consumers, where the matrix that it comes of cannot.
+    // A column can cross to the consumers, whereas the matrix that it is reduced from cannot.
     kernel.walk([&](ReduceOp reduce) {
       if (work.contains(reduce.getTile()) && isColumn(reduce))
         work.add(reduce);

@@ -117,7 +117,8 @@ public:
   }
 
 private:
-  /// Round how many warps a user needs a row to be dealt, or 0 if it takes a matrix's layout.
+  /// The number of warps among whose lanes `user` needs a row to be dealt, or 0 if it takes a
+  /// matrix's layout.
   int64_t countDealtWarps(Operation *user) const {
     if (isa<StageOp>(user))
       return schedule.hasProducer() ? 1 : schedule.getConsumers() * kWarpgroupWarps;
@@ -171,7 +172,7 @@ private:
     return byRows;
   }
 
-  /// The users of `op` have been seen.
+  /// The users of `op` must have been visited already.
   void chooseRowSplit(Operation *op) {
     if (op->getNumResults() != 1 || !isRegisterRow(op->getResult(0)))
       return;

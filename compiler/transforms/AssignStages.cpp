@@ -28,14 +28,14 @@ namespace {
 
 using OpSet = llvm::SmallPtrSet<Operation *, 16>;
 
-/// Adds an op of `body`, and all there that it depends on. Any other op is passed over.
+/// Adds `op`, and the ops of `body` that it depends on. An op outside `body` is ignored.
 void addWithInputs(OpSet &ops, Operation *op, Block &body) {
   if (op && op->getBlock() == &body && ops.insert(op).second)
     for (Value input : getInputs(op))
       addWithInputs(ops, input.getDefiningOp(), body);
 }
 
-/// The ops of `body` that depend on some values, but for its terminator.
+/// The ops of `body` that depend on some values, except its terminator.
 OpSet findDependents(ValueRange values, Block &body) {
   OpSet ops;
   for (Operation &op : body.without_terminator())

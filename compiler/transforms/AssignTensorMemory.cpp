@@ -7,7 +7,7 @@
 //   left operand           is deposited where it is computed.
 //
 // If the columns run out, tiles that are never live together share theirs, until the kernel fits.
-// So attention's weights may overwrite its scores. The stages that a loop gets later keep to that.
+// So attention's weights may overwrite its scores. kiln-assign-stages later respects that sharing.
 //
 // This runs before loops are peeled, so that all copies of an MMA share their columns.
 
@@ -105,7 +105,8 @@ private:
         TensorMemoryAttr::get(kernel.getContext(), column, width, split.mmaRows, split.teams));
   }
 
-  /// Allocates again. Each type so far is one tile, with all the values that it takes.
+  /// Allocates again, with sharing. Each range of columns allocated so far is one tenant, together
+  /// with all the values that it holds.
   void shareColumns() {
     struct Tenant {
       SmallVector<Value> values;

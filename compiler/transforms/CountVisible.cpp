@@ -79,7 +79,8 @@ Value emitAnswer(Operation *question, VisibleTilesOp tiles) {
 
 struct CountVisible : impl::CountVisibleBase<CountVisible> {
   void runOnOperation() override {
-    // A predicate may ask these questions itself, so it goes before those that are asked of it.
+    // A predicate may hold these ops itself. Walking inner ops first replaces those before the
+    // predicate is analysed.
     SmallVector<VisibleTilesOp> sets;
     getOperation().walk([&](VisibleTilesOp tiles) { sets.push_back(tiles); });
     for (VisibleTilesOp tiles : sets) {

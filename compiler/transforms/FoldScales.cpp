@@ -4,10 +4,10 @@
 //   x / u  ->  x * (1 / u)        (x * u) * v  ->  x * (u * v)
 //
 // and a positive constant factor just before a softmax step joins the scale in its exponent. A soft
-// cap, 50 * tanh(s * scale / 50), comes down to one multiplication and the tanh. A rule may
-// change the last bits, so none touches a value that reaches a decision or is computed from
-// positions alone. Nor are factors moved past a value that may be a huge fill: its last bit
-// outweighs a whole softmax, and another order of factors may overflow.
+// cap, 50 * tanh(s * scale / 50), comes down to one multiplication and the tanh. A rule may change
+// the last bits, so none touches a value that reaches a decision or is computed from positions
+// alone. Nor are factors moved past a value that may hold a huge fill, such as -1e9 for a hidden
+// pair: its last bit outweighs a whole softmax, and another order of factors may overflow.
 
 #include "compiler/analysis/Variance.h"
 #include "compiler/support/Precision.h"

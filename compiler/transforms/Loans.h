@@ -48,7 +48,7 @@ private:
   };
 
   Columns &getColumns(ir::TileType tile) { return columnsAt[tile.getLayout()]; }
-  /// The issuer, for an MMA.
+  /// The role that borrows the tile of `op`. For an MMA, that is the issuer itself.
   ir::Role getBorrower(mlir::Operation *op) const;
   void issue(mlir::ImplicitLocOpBuilder &b, ir::MmaOp mma, mlir::IRMapping &mapping);
   static void drain(mlir::ImplicitLocOpBuilder &b, const Columns &columns);

@@ -1,6 +1,6 @@
-// Turns the work loop into a while loop over tickets, run by one persistent block per
-// multiprocessor. A block's first ticket is its own number. It gets the next by striding or, for
-// work of uneven length, from a counter.
+// Turns the work loop into a while loop over *tickets*, which number the work items. It is run by
+// one persistent block per multiprocessor. A block's first ticket is its own number. It gets the
+// next by striding or, for work of uneven length, from a counter.
 //
 // Problems are taken a section at a time, and within one the problem varies fastest:
 //
@@ -103,7 +103,7 @@ struct OrderWork : impl::OrderWorkBase<OrderWork> {
                 "a kernel needs exactly one work loop, around its loops and stores");
       return signalPassFailure();
     }
-    // The blocks of a pair must agree on their work without talking.
+    // The blocks of a pair must agree on their work without communicating.
     ScheduleAttr schedule = kernel.getSchedule();
     makePersistent(*loops.begin(), schedule.getDynamicOrder() != 0 && schedule.getBlocks() == 1);
   }

@@ -214,7 +214,7 @@ LogicalResult expandLoop(TileLoopOp loop) {
   return success();
 }
 
-/// The first in the kernel, and so an outermost one. Null if there is none.
+/// The kernel's first tile loop, which is an outermost one. Null if there is none.
 TileLoopOp findTileLoop(KernelOp kernel) {
   TileLoopOp first;
   kernel.walk<WalkOrder::PreOrder>([&](TileLoopOp loop) {
@@ -240,7 +240,7 @@ void sinkLoads(scf::IfOp branch) {
 struct PipelineLoops : impl::PipelineLoopsBase<PipelineLoops> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
-    // An inner loop is one op to the stages of the outer, so that is expanded first.
+    // An inner loop is one op to the stages of the outer, so the outer is expanded first.
     while (TileLoopOp loop = findTileLoop(kernel))
       if (failed(expandLoop(loop)))
         return signalPassFailure();

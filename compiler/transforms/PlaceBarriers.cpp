@@ -24,7 +24,7 @@ struct Unseen {
   DenseSet<Value> commits;
   DenseSet<Value> releases;
 
-  /// Returns whether that added any.
+  /// Returns whether either set grew.
   bool add(const Unseen &other) {
     size_t before = commits.size() + releases.size();
     commits.insert_range(other.commits);

@@ -83,7 +83,7 @@ void placeAwaits(Block &block, bool takeTurns) {
     }))
       awaitOldest();
 
-    // The others may need the turn to get there.
+    // The other consumers may need the turn before they can get this far.
     if (openRun && dependsOnOtherConsumers(op))
       openRun = nullptr;
     auto mma = dyn_cast<MmaOp>(op);

@@ -36,7 +36,7 @@ struct Fill {
         commit(commit) {}
 
   TypedValue<ChannelType> getChannel() { return acquire.getChannel(); }
-  /// Loops are not peeled here, so a channel that a loop loads has only one.
+  /// Loops are not peeled here, so a channel that a loop loads has only one wait.
   Operation *getWait() { return *llvm::find_if(getChannel().getUsers(), llvm::IsaPred<WaitOp>); }
 
   AcquireOp acquire;
@@ -149,8 +149,8 @@ private:
         **llvm::find_if(fill.getWait()->getUsers(), llvm::IsaPred<ReleaseOp>));
   }
 
-  /// Emits the fill for some tile. Scalar code is total, so only the fill asks if the tile
-  /// `exists`.
+  /// Emits the fill for some tile. Scalar code is harmless on any input, so only the fill itself is
+  /// guarded by `exists`.
   void emit(Fill fill, IRMapping mapping, Value exists) {
     getSlice(fill).copy(b, body, mapping, [&](Operation *op) {
       if (!exists || (op != fill.move && op != fill.commit && op != fill.acquire))

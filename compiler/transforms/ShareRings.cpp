@@ -3,8 +3,8 @@
 // sharing needs no other synchronization.
 //
 // Two loads of one loop keep their own rings, since sharing would halve how far they are fetched
-// ahead. So do a loop's loads without a producer, which kiln-prefetch-loads moves. The stages that
-// a loop gets later keep to its rings.
+// ahead. So do a loop's loads without a producer, which kiln-prefetch-loads moves.
+// kiln-assign-stages later respects the sharing.
 
 #include "compiler/support/Lifetimes.h"
 #include "compiler/support/Regions.h"

@@ -50,7 +50,8 @@ bool growsWithRow(const Clauses &clauses, Value q, Value k) {
   });
 }
 
-/// Whether `value` is computed from `index` other than through a table, whose order is its own.
+/// Whether `value` is computed from `index` other than through a table, which may put the tiles in
+/// any order.
 bool followsIndex(Value value, Value index, DenseSet<Value> &visited) {
   Operation *op = value.getDefiningOp();
   return value == index || (op && !isa<LookupOp>(op) && visited.insert(value).second &&

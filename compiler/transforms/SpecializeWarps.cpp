@@ -6,7 +6,7 @@
 //   kiln.exchange    acquire, write, commit         wait
 //   kiln.forward     send                           receive
 //
-// The consumers compute an exchange, and forward the scalars that come of tiles and atomics. The
+// The consumers compute an exchange, and forward the scalars that come from tiles and atomics. The
 // copiers and the feeder take the ops that are marked for them, and the producer the rest. The
 // consumers get what the stores need, stopping at the cut, and each role what its cut ops need. On
 // sm80 the consumers are the only role, and take both sides. Loans.h says what becomes of ops on
@@ -53,7 +53,7 @@ std::optional<Role> findSource(Operation *op) {
   return std::nullopt;
 }
 
-/// Its channel goes again if no other role turns out to need the scalar.
+/// The channel is removed again if no other role turns out to need the scalar.
 void forwardFromConsumers(Operation *op) {
   if (!isConsumersScalar(op) || !getSchedule(op).hasProducer())
     return;

@@ -34,8 +34,8 @@ namespace {
 
 constexpr int64_t kVectorDepth = 2;
 
-/// Whether a branch that every tile of a loop takes, or none, holds the map. A channel would cost
-/// registers and shared memory even in the launches that never take it.
+/// Whether the map is under a branch whose condition is the same for every tile of its loop. A
+/// channel would cost registers and shared memory even in the launches that never take it.
 bool isRare(MapOp map) {
   auto branch = dyn_cast<scf::IfOp>(map->getParentOp());
   auto loop = map->getParentOfType<TileLoopOp>();

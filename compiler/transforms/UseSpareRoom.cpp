@@ -107,8 +107,9 @@ void stageStore(StoreOp store, KernelOp kernel) {
                                                      store.getOffsets(), buffer, store.getAdd());
 }
 
-/// Beside a wgmma as wide that also takes registers, a kept operand is copied in every iteration
-/// (see Wgmma.cpp), which saves nothing. `lag` spares it that for the loop's last MMA.
+/// If another wgmma of the same width takes its left operand from registers, a kept operand is
+/// copied in every iteration (see Wgmma.cpp), which saves nothing. With `lag`, the loop's last MMA
+/// causes no such copy.
 bool wouldBeCopied(MmaOp user, TileLoopOp loop) {
   ScheduleAttr schedule = getSchedule(loop);
   if (schedule.getAbilities().multiplier != Multiplier::Wgmma)

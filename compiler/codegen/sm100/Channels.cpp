@@ -1,6 +1,7 @@
 // sm100's channels are sm90's, with more roles on them. An issuer arrives through its MMAs, once
 // they are done. In a pair only the first block, the leader, has issuers: it waits at its own
-// barriers for both blocks, and arrives at the barriers of both, but for what it lends to itself.
+// barriers for both blocks, and arrives at the barriers of both, except for the tiles that it lends
+// to itself (see Loans.h).
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/sm90/Barriers.h"

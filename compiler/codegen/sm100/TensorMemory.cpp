@@ -19,8 +19,8 @@ namespace {
 /// loads.
 constexpr int64_t kTransferRegisters = 32;
 constexpr int64_t kCorrectionRegisters = 8;
-/// A role that swaps is near its limit. There ptxas 13.0 has been seen to give up, rather than
-/// spill, if an instruction moves more than this many.
+/// A role that swaps is near its limit of registers. There ptxas 13.0 has been seen to give up,
+/// rather than spill, if an instruction moves more than this many.
 constexpr int64_t kSwappingRegisters = 4;
 
 int64_t chooseTransferRegisters(Operation *op) {
@@ -33,7 +33,7 @@ struct Transfer {
   Value address;
   /// Which of the warp's blocks of 16 rows.
   int64_t block;
-  /// The first, counted from the tile's.
+  /// The first column, counted from the tile's first.
   int64_t column;
   int64_t firstRegister;
   int64_t registers;

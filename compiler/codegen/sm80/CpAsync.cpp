@@ -20,7 +20,7 @@ constexpr int64_t kRowsTogether = 16;
 
 /// Consecutive rows of a tensor.
 struct Run {
-  /// Of the first row, as an integer.
+  /// The address of the first row, as an integer.
   Scalar address;
   Scalar row;
   /// Rows are in bounds from 0 up to this.
@@ -83,7 +83,8 @@ private:
     Scalar low, high, rows;
   };
 
-  /// Each register of the gather's vectors has 32 runs. A thread asks the lane that has its row's.
+  /// Each register of the gather's vectors describes 32 runs, one in each lane. A thread gets its
+  /// row's run from that lane, by a shuffle.
   void emitRuns(GatherOp gather) {
     SmallVector<Found> found;
     for (size_t index = 0; index < e.get(gather.getEnds()).size(); ++index) {
@@ -130,7 +131,8 @@ private:
     sweepRows = roundUp(rows, together) - together + kWarpSweepRows;
     for (auto [offset, runs] : llvm::zip(getRegisterOffsets(layout), found)) {
       Scalar start = (e.getWarpColumn(layout) + offset.column) * length;
-      // A short run's rows ride in the bits that alignment leaves free, which saves a shuffle.
+      // A short run's row count goes in the address bits that alignment leaves free, which saves a
+      // shuffle.
       bool isShort = length < kChunkBytes;
       Scalar low = isShort ? (runs.low & -kChunkBytes) | clamp(runs.rows, 0, length) : runs.low;
       auto emitTogether = [&](OpBuilder &, Location, Value first, ValueRange) {

@@ -145,7 +145,8 @@ void emit(Emitter &e, MmaOp op) {
       for (int64_t column = 4 * std::ssize(words); column < end; column += kColumnGroup)
         words.append(rhs.load(column * sharers, step, columns - column > kMmaColumnStep ? 4 : 2));
     };
-    // ptxas moves no load above a branch, so these go first, and arrive meanwhile.
+    // ptxas moves no load above a branch, so these start before the postponed code, and arrive
+    // while it runs.
     if (!e.postponed.empty()) {
       loadUpTo(columns);
       e.emitPostponed();

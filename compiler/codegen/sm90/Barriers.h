@@ -3,8 +3,8 @@
 // Channels as rings of mbarriers. Each slot has a "full" barrier, on which each warp that fills it
 // arrives and TMA counts bytes, and an "empty" one, on which each warp that reads it arrives once.
 //
-// A wait is for its round to fill, and an acquire for the round before to empty, which on a fresh
-// barrier it does not have to.
+// `kiln.wait` waits for the slot to fill in this round. `kiln.acquire` waits for it to empty from
+// the round before, which on a fresh barrier returns at once.
 
 #include "compiler/codegen/Rings.h"
 

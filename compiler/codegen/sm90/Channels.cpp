@@ -46,7 +46,8 @@ void emit(Emitter &e, CommitOp op) {
 
 void emit(Emitter &e, WaitOp op) {
   Slot slot = emitNextSlot(e, op.getChannel(), Side::Read);
-  // cp.async writes in the generic proxy, and its thread never learns when. So the reader fences.
+  // cp.async writes in the generic proxy, and its thread never waits for the copy. So the reader
+  // fences.
   if (isFilledByLanes(op.getChannel()))
     emitProxyFence(e);
   e.set(op, {slot.data, slot.full});

@@ -1,7 +1,7 @@
 // Warp roles and their turns. A block's warpgroups are the consumers, then any feeder or
-// correctors, then the copiers if they have one, and last the producer's. There the first warp is
-// the producer, the next are any issuers, and the last any other copiers. The rest exist only to
-// give up their registers.
+// correctors, then the copiers if they have one, and last the producer's. In that last warpgroup,
+// the first warp is the producer, the next are any issuers, and the last any other copiers. The
+// rest exist only to give up their registers.
 
 #include "compiler/support/Roles.h"
 #include "compiler/codegen/Lowerings.h"
@@ -58,7 +58,7 @@ static void emitRegisters(Emitter &e, WarpRoleOp op) {
                                        : NVVM::SetMaxRegisterAction::decrease);
 }
 
-/// Any role that has whole warpgroups.
+/// Emits any role that runs on whole warpgroups.
 static void emitWarpgroups(Emitter &e, WarpRoleOp op) {
   int64_t consumers = e.schedule.getConsumers();
   emitRegisters(e, op);
@@ -91,7 +91,7 @@ static void emitLastWarpgroup(Emitter &e, KernelOp kernel) {
   }
 }
 
-/// The last role emits them all.
+/// The kernel's last `kiln.warp_role` emits all the roles.
 void emit(Emitter &e, WarpRoleOp op) {
   if (op->getNextNode())
     return;

@@ -32,8 +32,8 @@ static Place getPlace(Emitter &e, Value tensor, ValueRange offsets, Scalar::Oper
   return place;
 }
 
-/// A box's coordinates but for its column. TMA counts dimensions from the innermost, and the
-/// manifest explains a cut tensor's.
+/// A box's coordinates, except its column. TMA counts dimensions from the innermost.
+/// support/manifest.h explains the coordinates of a cut tensor.
 static Values emitOuterCoordinates(Emitter &e, Value tensor, const Place &place) {
   if (auto view = tensor.getDefiningOp<BoxesOp>())
     return emitBoxCoordinates(e, view, place.indices);

@@ -22,7 +22,7 @@ static std::string listOperands(size_t first, size_t count) {
   return "{" + llvm::join(llvm::to_vector(names), ", ") + "}";
 }
 
-/// Of the sum and the two operands.
+/// The PTX types of the sum and of the two operands.
 static StringRef spellTypes(Type element) {
   if (isByte(element))
     return element.isInteger() ? "s32.s8.s8" : "f32.e4m3.e4m3";
@@ -54,8 +54,8 @@ static Values emitWgmma(Emitter &e, AsyncMmaOp op, int64_t columns, ValueRange l
                    inputs);
 }
 
-/// The most columns of one instruction. ptxas holds each to the registers that a thread starts
-/// with, whatever it gains later, and wants some beside the operands.
+/// The most columns of one instruction. ptxas limits each wgmma to the registers that a thread
+/// starts with, whatever setmaxnreg adds later, and needs some beside the operands.
 static int64_t findWidest(AsyncMmaOp op, int64_t columns) {
   constexpr int64_t besideOperands = 26;
   int64_t available = getLaunchRegisters(countWarpgroups(op->getParentOfType<KernelOp>())) -
