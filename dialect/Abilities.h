@@ -11,7 +11,7 @@ struct Abilities {
   Multiplier multiplier = Multiplier::MmaSync;
   /// TMA, and the mbarriers and proxy fences that go with it.
   bool hasTma = false;
-  /// It converts between e4m3 and wider floats in one instruction.
+  /// Whether one instruction converts between e4m3 and wider floats.
   bool convertsFloat8 = false;
   /// stmatrix
   bool storesMatrices = false;
@@ -19,7 +19,7 @@ struct Abilities {
   bool electsLanes = false;
   /// A kernel may start before the one that precedes it in its stream has ended.
   bool startsEarly = false;
-  /// It takes the maximum of three integers in one instruction.
+  /// Whether one instruction takes the maximum of three integers.
   bool hasThreeWayMaximum = false;
 };
 

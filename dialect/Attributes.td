@@ -172,7 +172,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{
     Abilities getAbilities() const { return ir::getAbilities(getSm()); }
-    /// Without one, the consumers load for themselves, and their MMAs are synchronous.
+    /// Without a producer, the consumers load for themselves, and their MMAs are synchronous.
     bool hasProducer() const { return getAbilities().hasTma; }
     bool hasTensorMemory() const { return getAbilities().multiplier == Multiplier::Tcgen05; }
     bool wantsFeeder() const { return getFeeder() != 0 && getAbilities().multiplier == Multiplier::Wgmma; }

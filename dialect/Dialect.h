@@ -64,7 +64,8 @@ inline TileType getPart(TileType tile, WindowAttr window) {
   return tile.withShape(getSize(tile, window));
 }
 
-/// The op that defines a slot. For one that a loop carries, it is that of the loop's first.
+/// The op that defines a slot. For a slot that a loop carries, it is the op that defines the
+/// initial one.
 mlir::Operation *getSlotSource(mlir::Value slot);
 
 /// The role that fills a channel's slots.

@@ -65,10 +65,11 @@ constexpr int64_t kChunkColumnStep = kWarpSize / kWarpRows * kChunkBytes;
 /// The most rows that one TMA copy moves.
 constexpr int64_t kMaxBoxRows = 256;
 
-/// How a tile's rows are dealt out: evenly to blocks, then to teams of warpgroups, and within a
-/// team in pieces of one MMA each. Warp w of a warpgroup gets rows from the w-th quarter of a
-/// piece. With `sharers`, that many warps hold each row instead, and take groups of columns in
-/// turn. With `columnGroups`, so many sets of teams each take an equal run of the columns.
+/// How a tile's rows are dealt out: evenly to blocks, then to teams, and within a team in pieces of
+/// one MMA each. A *team* is the warpgroups that share each MMA: one, or on sm100 perhaps two. Warp
+/// w of a warpgroup gets rows from the w-th quarter of a piece. With `sharers`, that many warps
+/// hold each row instead, and take groups of columns in turn. With `columnGroups`, so many sets of
+/// teams each take an equal run of the columns.
 struct RowSplit {
   int64_t teams = 1;
   int64_t teamWarpgroups = 1;
@@ -134,7 +135,7 @@ constexpr int64_t Offset::*getCoordinate(Axis axis) {
 /// Whether different warps hold different rows, or columns.
 bool splitsWarps(DistributedAttr layout, Axis axis);
 
-/// What each of those values adds to a position.
+/// What each value that the digits count through adds to a position.
 llvm::SmallVector<Offset> listOffsets(llvm::ArrayRef<Digit> digits);
 
 /// How far from the tile's start any thread's first element is, at most.

@@ -10,15 +10,15 @@ def Kiln_WarpRoleOp : Kiln_Op<"warp_role", [HasParent<"KernelOp">, NoTerminator,
   let summary = "The code that one group of a block's warps runs";
   let description = [{
     A kernel's roles come last in it and run at the same time. `registers` is each thread's share of
-    the register file.
+    the register file. A *team* is the consumer warpgroups that share each MMA.
 
     | Role | Runs on | Does | Targets |
     |---|---|---|---|
     | `consumer` | The schedule's `consumers` warpgroups | Whatever no other role does | All |
     | `producer` | One warp of one more warpgroup | Loads, and finds the work | sm90, sm100 |
-    | `copier` | The warps of that which have no other role | Gathers runs of rows, by cp.async if they are short | sm90, sm100 |
+    | `copier` | Spare warps beside the producer, or a warpgroup | Gathers runs of rows, by cp.async if they are short | sm90, sm100 |
     | `feeder` | One more warpgroup | Computes operands for the consumers' MMAs | sm90 |
-    | `issuer` | One more warp of that for each team | Starts the MMAs | sm100 |
+    | `issuer` | A warp beside the producer for each team | Starts the MMAs | sm100 |
     | `corrector` | A warpgroup for each consumer | Rescales accumulators | sm100 |
 
     ```mlir
@@ -122,7 +122,7 @@ def Kiln_AsyncCopyOp : Kiln_LoaderOp<"async_copy"> {
 def Kiln_WriteOp : Kiln_Op<"write"> {
   let summary = "Fills an acquired slot, or a borrowed one, from registers";
   let description = [{
-    Shared memory takes vectors, and the consumers' or the feeder's e4m3 and 16-bit matrices.
+    Shared memory takes vectors, and the MMA operands that the consumers or the feeder compute.
 
     ```mlir
     kiln.write %ids into %slot : <1x128xi32, #lanes>, <1x128xi32, #linear>

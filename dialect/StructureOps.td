@@ -166,8 +166,8 @@ def Kiln_TileLoopOp : Kiln_Op<"tile_loop",
   let description = [{
     The body receives a tile's first column, whether the tile is partial, and the carried values.
     Its ops may have the attributes `stage` and `order`, which say how the loop is pipelined: round
-    `r` takes the ops by `order`, each for tile `r - stage`. The terminator's say when the next tile
-    is found.
+    `r` takes the ops by `order`, each for tile `r - stage`. On the terminator, they say when the
+    next tile is found.
 
     ```mlir
     %sum = kiln.tile_loop %tiles : <64> carrying(%zero) : !kiln.tile<128x128xf32> {

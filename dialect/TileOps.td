@@ -413,7 +413,7 @@ def Kiln_SoftmaxStepOp : Kiln_Op<"softmax_step", [Pure, AllTypesMatch<["scores",
 
     Whatever was accumulated from earlier weights must be multiplied by `rescale`. Scores of -inf
     give weights of 0, even when a row has nothing else. A column given by `times` multiplies each
-    row's scale. With `boost`, the maximum is taken as less by so many powers of two, which keeps
+    row's scale. With `boost`, the maximum is lowered so that weights grow by `2^boost`, which keeps
     small weights within an 8-bit float's range.
 
     ```mlir

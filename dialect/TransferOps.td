@@ -12,9 +12,9 @@ def Kiln_ForwardOp : Kiln_Op<"forward", [Pure, RangedTypesMatchWith<
     "results have the operands' types", "results", "values", "$_self">]> {
   let summary = "Scalars that only one role computes";
   let description = [{
-    The identity. The other roles receive the results instead of repeating the work behind them. That
-    one is the consumers for the result of a `kiln.to_scalar` or `kiln.atomic`, the copiers for a
-    ticket, and else the producer.
+    The identity. The other roles receive the results instead of repeating the work behind them.
+    The consumers compute the result of a `kiln.to_scalar` or `kiln.atomic`, the copiers that of a
+    `kiln.draw_ticket`, and the producer any other.
 
     ```mlir
     %r:2 = kiln.forward %found, %column via %notes : i1, i32 via <4, <1x2xi32, #linear>>

@@ -22,7 +22,7 @@ mlir::LogicalResult verifyTileAccess(mlir::Operation *op, GlobalType tensor,
 mlir::LogicalResult verifyStore(mlir::Operation *op, GlobalType tensor, mlir::ValueRange offsets,
                                 TileType tile, bool adds);
 
-/// `window` is null or lies within `tile`, and for the second, starts where that does.
+/// `window` is null or lies within `tile`. For `verifyCorner`, it must also start at (0, 0).
 mlir::LogicalResult verifyWindow(mlir::Operation *op, WindowAttr window, TileType tile);
 mlir::LogicalResult verifyCorner(mlir::Operation *op, WindowAttr window, TileType tile);
 

@@ -10,8 +10,8 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 def Kiln_CutOp : Kiln_Op<"cut", [Pure, AllTypesMatch<["tensor", "result"]>]> {
   let summary = "A tensor without its rows from `end` on";
   let description = [{
-    Those rows load as zeros, whatever memory holds, and are not stored. So does all of a tile that
-    starts at a negative row, where TMA moves it.
+    Those rows load as zeros, whatever memory holds, and are not stored. If TMA moves a tile that
+    starts at a negative row, the same goes for the whole tile.
 
     ```mlir
     %sequence = kiln.cut %k below %end : <?x?x?x128xbf16>
@@ -44,7 +44,7 @@ def Kiln_GatherOp : Kiln_Op<"gather", [Pure]> {
   let description = [{
     `result[n * run + i, j] = tensor[indices[n]..., row[n] + i, j]`, in a tensor cut at `ends[n]`.
     The last of `indices` is `row`. They are row vectors for a load, and columns for a store, whose
-    runs are single rows. Either takes the view from its first row.
+    runs are single rows. A load or a store starts at the view's first row.
 
     ```mlir
     %keys = kiln.gather %pool[%pages, %heads, %rows] below %ends run 16
