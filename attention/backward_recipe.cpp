@@ -58,7 +58,7 @@ constexpr std::string_view head_parts_name = "backward_head_parts";
 /// The launches that write the gradients of one side, whole or in parts.
 class SideSteps {
 public:
-  /// Cuts the parts' sums, and so must come before the workspace is zeroed.
+  /// Cuts the parts' sums from the workspace, and so must come before that is zeroed.
   SideSteps(RecipeBuilder &recipe, Side side, Divides divides, Parts parts, int64_t group)
       : recipe_(recipe), divides_(divides), parts_(parts) {
     if (divides == Divides::never)
@@ -103,7 +103,7 @@ private:
   Divides divides_;
   Parts parts_;
   Size ranges_ = 1, is_divided_ = 0;
-  std::vector<std::string> gradients_; ///< Those that have parts.
+  std::vector<std::string> gradients_; ///< The gradients that are summed from parts.
 };
 
 } // namespace

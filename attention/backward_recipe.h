@@ -1,8 +1,9 @@
 #pragma once
 
-// The backward's recipes. Their inputs are those of `Inputs` in calls.cpp, the gradients under
-// their own names, in four dimensions "gradient_of_softmax_sinks" and each table's gradient,
-// which has its table's name, and those of `division_inputs`.
+// The backward's recipes (see runtime/recipes/recipe.h). Their inputs are those of `Inputs` in
+// calls.cpp, those of `division_inputs`, and the gradients under their own names. The sinks'
+// gradient is "gradient_of_softmax_sinks", and a table's has its table's name; both have four
+// dimensions.
 
 #include "attention/recipe_book.h"
 #include "attention/schedules/division.h"
@@ -33,7 +34,8 @@ struct BackwardWorkspace {
 
 BackwardWorkspace workspace_of(const BackwardClass &backward, bool deterministic);
 
-/// For a deterministic Sum. The product of `addends` is the most values that any element gets.
+/// Defines the values that a deterministic Sum needs. The product of `addends` is the most values
+/// that any element gets.
 void add_integer_sum(RecipeBuilder &recipe, const std::string &table, const Sizes &addends);
 /// Defines all that the kernels' parameters need, and zeroes what they add to.
 void add_backward_values(RecipeBuilder &recipe, const BackwardShape &shape,
@@ -47,7 +49,7 @@ void finish_sums(RecipeBuilder &recipe, Target target, const BackwardClass &back
 /// Whether a recipe's kernels divide the work on each tile. An exported one has both kinds.
 enum class Divides { never, always, if_asked };
 
-/// What a call's lengths choose of its recipe.
+/// The choices in a recipe that depend on the call's lengths.
 struct BackwardForm {
   bool prefers_dq_kernel = false;
   Divides keys = Divides::never;
@@ -59,7 +61,7 @@ struct BackwardForm {
 BackwardForm backward_form_of(bool prefers_dq_kernel, const Division &division);
 constexpr BackwardForm form_for_any_call{false, Divides::if_asked, Divides::if_asked};
 
-/// A recipe from before these existed passes over them.
+/// The inputs that say how the work is divided. A recipe from an older file ignores them.
 std::array<Binding, 3> division_inputs(const Division &division);
 
 /// `tables` and `block` are as for `backward_class_of`.

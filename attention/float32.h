@@ -10,7 +10,8 @@ namespace kiln::attention {
 void add_terms(RecipeBuilder &recipe, Target target, int count,
                const std::vector<std::string> &tensors);
 
-/// The variant as kernels with so many terms compute it. The hardware's tanh has only 11 bits.
+/// The variant, with functions as accurate as inputs of so many `terms` need. The hardware's tanh
+/// has only 11 bits.
 Variant precise_enough(const Variant &variant, int terms);
 
 } // namespace kiln::attention

@@ -55,7 +55,7 @@ bool has_few_queries(const AttentionArguments &arguments, const ShapeClass &shap
   if (dim > (shape.float8 == Float8Inputs::cache || shape.terms != 0 ? 128 : 256) ||
       options.splits > 1)
     return true;
-  // Only it makes the terms of an f32 cache as it reads them.
+  // Only the decoding kernel splits an f32 cache into terms as it reads the cache.
   if (shape.terms != 0 && (shape.packing.page_divisor != 0 || shape.float8 == Float8Inputs::cache ||
                            may_be_mixed(shape, options) || options.batch_invariant))
     return true;
@@ -84,7 +84,8 @@ TileRows choose_rows(Target target, const Mask &mask, const ShapeClass &shape,
   const int tile_m = *schedule.get("tile_m");
   const bool packs_heads = shape.has_few_queries || shape.has_work_list;
   const int heads = packs_heads ? count_heads(mask, shape.group, tile_m) : 1;
-  // Consumers that the rows do not go round divide the columns, except in tensor memory.
+  // If the rows are too few for all the consumers, these divide the columns, except in tensor
+  // memory.
   const int sharers =
       target == Target::sm100 ? 1 : std::max(*schedule.get("consumers") * 64 / tile_m, 1);
   // sm86 has no room for more than 64 columns of f32 values beside their terms.
@@ -119,7 +120,7 @@ void add_parts(RecipeBuilder &recipe, const ShapeClass &shape, const Size &matri
   recipe.define("out_elements", recipe.column(recipe["out"], 4));
 }
 
-/// Its tables have room for whatever lengths the device finds.
+/// The work list's tables have room for whatever lengths the device finds.
 void add_work_list(RecipeBuilder &recipe, const ShapeClass &shape, TileRows rows) {
   const ValueRef q = recipe.input("q");
   const bool is_packed = shape.packing.packs_queries;
@@ -212,7 +213,8 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
   const auto has_blocks = [](const std::optional<Tensor> &scales) {
     return scales && scales->shape()[2] > 1;
   };
-  // A short call's only block must give the bits that it gives in a longer one.
+  // Under batch invariance, a short call's only block of scales must give the bits that it gives in
+  // a longer call.
   shape.has_block_scales =
       shape.float8 == Float8Inputs::cache &&
       (has_blocks(arguments.scales.k) || has_blocks(arguments.scales.v) || options.batch_invariant);

@@ -1,6 +1,7 @@
 #pragma once
 
-// The forward's recipes. Their inputs are those of `Inputs` in calls.cpp, and:
+// The forward's recipes (see runtime/recipes/recipe.h). Their inputs are those of `Inputs` in
+// calls.cpp, and:
 //
 //   resident_blocks   how many blocks the device runs at once, which splits are chosen to fill
 //   table_fault       the code of the fault for a stray read, if the device must look for one

@@ -33,7 +33,8 @@ Schedule default_pairs_schedule(Target target, const BackwardShape &shape) {
   return schedule.set("tile_n", 64).set("tile_k", panel);
 }
 
-/// Cuts P and dS for `lists`, and defines the views through which they are written and read.
+/// Cuts P and dS for `lists` from the workspace, and defines the views through which they are
+/// written and read.
 void add_pairs(RecipeBuilder &recipe, const BackwardShape &shape, const Size &lists,
                const Size &top, int n) {
   const Size tiles = ceil_divide(top, n);

@@ -50,7 +50,7 @@ inline bool depends_on_head(const Mask &mask) {
          std::ranges::count(trace::operands_first(*function), function->arguments[1].get()) > 0;
 }
 
-/// As many heads of a group as fit `rows` and see the same keys.
+/// The largest divisor of `group` that fits `rows`, or 1 if the mask depends on the head.
 inline int count_heads(const Mask &mask, int64_t group, int rows) {
   int heads = depends_on_head(mask) ? 1 : rows;
   while (group % heads != 0)

@@ -21,8 +21,8 @@ bool has_values_in_keys(const AttentionArguments &arguments);
 void add_counts(RecipeBuilder &recipe, const Packing &packing);
 /// Defines and returns "key_list_length", for a call with indices.
 Size add_list_length(RecipeBuilder &recipe);
-/// Returns how many tiles of `tokens` one side has. If that side is packed, this also cuts the
-/// list of each tile's sequence.
+/// Returns how many tiles of `tokens` one side has. If that side is packed, this also cuts from the
+/// workspace the list of each tile's sequence.
 Size add_tiles(RecipeBuilder &recipe, const Packing &packing, Side side, int tokens);
 
 } // namespace kiln::attention

@@ -20,7 +20,7 @@ constexpr int least_block = 16;
 
 /// A block mask reads a table at `position / size`, or compares that with what it has read.
 int find_block_size(const trace::Region &mask) {
-  std::unordered_map<const Node *, int64_t> divisors; // Those that a value comes from, in common.
+  std::unordered_map<const Node *, int64_t> divisors; // The gcd of the divisors behind each value.
   std::set<const Node *> from_tables;
   int64_t size = usual_block;
   for (const Node *node : trace::operands_first(mask)) {

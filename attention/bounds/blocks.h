@@ -14,7 +14,7 @@ class MaskBlocks {
 public:
   explicit MaskBlocks(const Mask &mask);
 
-  /// What tiles must divide in any call, or 0 if they are free.
+  /// The block size that tiles must divide in any call, or 0 if they may have any size.
   int size() const { return shows_last_keys_ ? 0 : size_; }
   /// The same for one call.
   int size_for(const AttentionArguments &arguments) const;

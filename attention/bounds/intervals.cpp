@@ -147,7 +147,7 @@ Interval apply_to_floats(ScalarOp op, Interval a, Interval b) {
   case ScalarOp::atan2:
   case ScalarOp::round_to_f16:
   case ScalarOp::round_to_bf16:
-  // These do not come here.
+  // The caller never passes these.
   case ScalarOp::modulo:
   case ScalarOp::bit_and:
   case ScalarOp::bit_or:
@@ -172,7 +172,7 @@ double to_double(const trace::Number &number) {
   return std::visit([](auto value) { return static_cast<double>(value); }, number);
 }
 
-/// Widens `x` to what a value of the node's type can be known by.
+/// Widens `x` to an interval that is sound for a value of the node's type.
 Interval settle(const trace::Node &node, Interval x) {
   if (node.type.dtype == DType::boolean)
     return x.is_point() ? x : Interval{0, 1};
@@ -328,7 +328,7 @@ Intervals::Linear Intervals::apply_to_integers(ScalarOp op, const Linear &a,
   case ScalarOp::less_equal:
   case ScalarOp::select:
   case ScalarOp::to_int:
-    break; // These do not come here.
+    break; // The caller never passes these.
   }
   return {};
 }

@@ -31,8 +31,8 @@ struct PairSet {
   Interval b, h, q, k;
   Interval distance; ///< k - q
   Interval q_len, k_len;
-  /// Which of a Position's two rows `q` above stands for. From q, q_pos follows by the lengths.
-  /// With q_pos alone, q is unknown.
+  /// Whether the interval `q` above bounds Position::q, Position::q_pos or both. Given q, q_pos
+  /// follows from the lengths. Given only q_pos, q is unknown.
   enum class Rows { q, q_pos, both } rows = Rows::q;
 
   bool operator==(const PairSet &) const = default;
@@ -90,7 +90,7 @@ private:
   std::pmr::vector<double> inputs_{&memory_};
 };
 
-/// What a function gives for any arguments, scalars and tables.
+/// Bounds a function's result over all arguments, scalars and tables.
 Interval range_of(const trace::Region &function);
 
 } // namespace kiln::attention

@@ -56,7 +56,7 @@ private:
     return add_facts(node, follows_score);
   }
 
-  /// Apart from `facts_of`, which recurses and so must have a small frame.
+  /// This is kept out of `facts_of`, which recurses and so must have a small frame.
   [[gnu::noinline]] const Facts &add_facts(const NodePtr &node, bool follows_score) {
     return known_.emplace(node, Facts{find_stray_read(*node), follows_score}).first->second;
   }

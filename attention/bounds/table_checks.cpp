@@ -77,7 +77,7 @@ bool has_none(Intervals &stray_read, const PairSet &pairs) {
   return stray_read.result(0).high == 0;
 }
 
-/// Along an axis that clears one half at once, or else along the longest.
+/// Halves the pairs along an axis that clears one half at once, or else along the longest.
 std::array<PairSet, 2> divide_pairs(Intervals &stray_read, const PairSet &pairs) {
   const auto width = [&](Interval PairSet::*axis) {
     return (pairs.*axis).high - (pairs.*axis).low;
@@ -184,7 +184,7 @@ Suspects TableChecks::all_suspects() const {
 }
 
 void TableChecks::trace_kernel(const Suspects &suspects, ShapeClass shape, int tokens) const {
-  shape.tiling = {}; // A fault names tokens, and not their places.
+  shape.tiling = {}; // A fault must name tokens, and not their places in a reordering.
   const auto stray_at = [&](const Position &at) {
     return *trace_reads(variant_, at, suspects).stray;
   };

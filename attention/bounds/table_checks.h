@@ -21,7 +21,7 @@
 
 namespace kiln::attention {
 
-/// The numbers of some TableIndexes, in rising order.
+/// The TableIndexes that may be stray, by their numbers in rising order.
 using Suspects = std::vector<int>;
 
 /// Any thread may use it.

@@ -7,15 +7,15 @@
 
 namespace kiln::attention {
 
-/// While one lives, each call on its thread gives it a recipe in place of running.
+/// While an Exporter lives, each call on its thread hands it a recipe in place of running.
 class Exporter {
 public:
-  /// With no `targets`, the first call decides.
+  /// With no `targets`, the first call's device decides the target.
   explicit Exporter(const std::vector<std::string> &targets);
   Exporter(const Exporter &) = delete;
   ~Exporter();
 
-  /// This thread's, or null.
+  /// This thread's Exporter, or null.
   static Exporter *current() { return current_; }
 
   void use_variant(const Variant &variant);

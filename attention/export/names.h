@@ -15,7 +15,8 @@ namespace kiln::attention {
 
 using namespace kernels;
 
-/// A file's kernels suit any call, so these leave out the `block` that their tiles divide.
+/// An exported file's kernels suit any call, so these names leave out the `block` that the tiles
+/// divide.
 std::string forward_name(const ShapeClass &shape);
 std::string backward_name(const BackwardShape &shape, std::span<const Binding> tables);
 

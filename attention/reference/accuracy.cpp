@@ -33,7 +33,8 @@ std::vector<int64_t> sampled_rows(int64_t rows, Sample sample) {
     fail_argument("a sample has 0 or more rows, not ", sample.rows);
   std::vector<int64_t> chosen(sample.rows == 0 ? rows : std::min(rows, sample.rows));
   const auto count = static_cast<int64_t>(chosen.size());
-  // One from each of `count` equal stretches. A regular step could miss most rows of every tile.
+  // One row is drawn from each of `count` equal stretches. A regular step could miss most rows of
+  // every tile.
   std::mt19937_64 random;
   const auto stretch = [&](int64_t i) { return i * (rows / count) + std::min(i, rows % count); };
   for (int64_t i = 1; i < count; ++i)

@@ -8,8 +8,9 @@
 
 namespace kiln::reference {
 
-/// The arithmetic of the exact algorithm, which is f64, or of the plain one. That rounds the result
-/// of each step to the dtype. It sums in f32, which matters only if the dtype is f32 too.
+/// The arithmetic of the exact algorithm, which is f64, or of the *plain* one, which rounds the
+/// result of each step to the dtype. The plain one sums in f32, which matters only if the dtype is
+/// f32 too.
 struct Arithmetic {
   static Arithmetic plain(const AttentionArguments &call) {
     return {call.out.dtype(), call.out.dtype() == DType::f32 && call.allow_tf32};

@@ -8,8 +8,9 @@
 namespace kiln::reference {
 namespace {
 
-/// The kernel refuses to copy from an address that this process cannot read, where reading it
-/// directly would end the process. That tells GPU memory from host memory without a driver.
+/// The operating system refuses to copy from an address that this process cannot read, where
+/// reading it directly would end the process. That tells GPU memory from host memory without a
+/// driver.
 bool is_readable(const void *address) {
   int pipe_ends[2];
   if (!address || pipe(pipe_ends) != 0)

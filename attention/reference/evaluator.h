@@ -59,7 +59,7 @@ private:
     bool varies = false; ///< Along the row.
     bool rounds = false; ///< To f32.
     Tensor table;
-    std::vector<int64_t> integers; ///< Only the one of these for the node's type is in use.
+    std::vector<int64_t> integers; ///< Only one of these two is used, by the node's type.
     std::vector<double> reals;
     std::vector<double> gradients; ///< Of `reals`.
   };
@@ -69,7 +69,7 @@ private:
                 size_t first);
   void run(Step &step, int count);
   void run_lookup(Step &step, int count);
-  /// Of the element that a lookup reads, if its table had these strides.
+  /// The offset of the element that a lookup reads, if its table had these strides.
   int64_t lookup_offset(const Step &step, int lane, const Dims &strides) const;
   /// Runs the ops that integers and floats share.
   template <class T>

@@ -31,7 +31,7 @@ public:
       evaluator_->evaluate({b, h, q, 0, q + k_len - q_len_, q_len_, k_len}, values, clamped);
   }
 
-  /// As Evaluator's. An empty function leaves `gradients` as they are.
+  /// As `Evaluator::pull_back`. An empty function leaves `gradients` as they are.
   void pull_back(int64_t b, int64_t h, int64_t q, std::span<const double> scores,
                  std::span<double> gradients, TableGradients &tables) {
     const auto k_len = static_cast<int64_t>(scores.size());

@@ -11,7 +11,7 @@
 namespace kiln::reference {
 
 /// Calls `work(task)` for each task from 0 to `tasks`, on all cores. Each thread has its own copy
-/// of `work`, so what that captures by value is scratch space.
+/// of `work`, so its captures by value are scratch space.
 template <class Work>
 void parallel_for(int64_t tasks, const Work &work) {
   cpu_set_t allowed;

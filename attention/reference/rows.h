@@ -24,10 +24,10 @@ struct Task {
 std::vector<Task> tasks_for(const AttentionArguments &arguments, std::span<const int64_t> rows);
 
 struct Softmax {
-  std::vector<double> weights; ///< Before dropout. A repeated key has the sum of its own.
+  std::vector<double> weights; ///< Before dropout. A key that is listed twice gets both weights.
   double sink_weight = 0;
   double lse = 0;
-  double max_score = 0; ///< Of the keys alone, and passing over NaN.
+  double max_score = 0; ///< Of the keys alone, ignoring NaN.
 };
 
 /// One query's values. All but `q` have an element for each key.

@@ -28,7 +28,8 @@ struct Sequence {
   bool operator==(const Sequence &) const = default;
 };
 
-/// In order. Throws ErrorKind::argument if offsets fall, which leaves the result undefined.
+/// The call's sequences, in order. Throws ErrorKind::argument if offsets decrease, which leaves the
+/// result undefined.
 std::vector<Sequence> sequences_of(const AttentionArguments &arguments);
 
 /// The leading indices of a key in `k`, `v` and their gradients, unless its page is missing.

@@ -55,7 +55,7 @@ Schedule choose_main(Target target, const BackwardClass &backward, Schedule name
       target, backward, has_dq_kernel ? BackwardKernel::main_without_dq : BackwardKernel::main);
   if ((needs_dq_kernel && split == 0) || (split && is_wide(backward.shape)))
     named.set("split", *defaults.get("split"));
-  // The compiler passes over this option, and so must the kernel's source.
+  // The compiler ignores this option, and so must the kernel's source.
   if (!is_ampere(target) && named.get("split_columns"))
     named.set("split_columns", 0);
   if (backward.shape.terms != 0 && named.get("tile_k"))
@@ -64,8 +64,8 @@ Schedule choose_main(Target target, const BackwardClass &backward, Schedule name
   return over_defaults(target, named, defaults, trace);
 }
 
-/// It has the rows of the kernel for dQ, since a packed batch is cut into tiles once for both.
-/// Narrow tiles keep it quick to compile.
+/// This kernel's tiles have as many rows as those of the kernel for dQ, since a packed batch is cut
+/// into tiles once for both. Narrow tiles keep it quick to compile.
 Schedule large_rows_schedule(const Schedule &dq) {
   Schedule schedule = helper_schedule();
   for (const char *option : {"tile_m", "tile_k", "consumers", "dynamic_order"})
@@ -79,13 +79,13 @@ Schedule large_rows_schedule(const Schedule &dq) {
 Schedule choose_forward_schedule(Target target, const Variant &variant, const ShapeClass &shape,
                                  const AttentionOptions &options, const TraceWith &main) {
   const auto choose = [&](Schedule named) {
-    if (shape.terms == 2 && named.get("polynomial_exp")) // It has only 13 bits.
+    if (shape.terms == 2 && named.get("polynomial_exp")) // The polynomial has only 13 bits.
       named.set("polynomial_exp", 0);
     if (shape.float8 != Float8Inputs::none && Scales::block % named.get("tile_n").value_or(1) != 0)
       throw Error(ErrorKind::schedule, "with e4m3 keys, tile_n must divide a block of 128 scales");
     return over_defaults(target, named, default_schedule(target, variant, shape), main);
   };
-  // A file that tuned only some classes would give those other bits.
+  // A tuning file that covers only some classes would change the bits of those classes.
   if (options.batch_invariant)
     return choose(options.schedule);
   return named_or_tuned(options.schedule, options, {target, variant, tuning::name_class(shape)},
@@ -106,7 +106,8 @@ BackwardSchedules choose_backward_schedules(Target target, const BackwardClass &
     const int split = *chosen.main.get("split");
     chosen.dq = default_of(split == 0 ? BackwardKernel::round_dq : BackwardKernel::dq);
     if (split == 2) {
-      // It has the main kernel's rows, since a packed batch is cut into tiles once for both.
+      // The kernel for dV has the main kernel's rows, since a packed batch is cut into tiles once
+      // for both.
       const Schedule rows{{"tile_m", *chosen.main.get("tile_m")}};
       chosen.dv = rows.with_defaults(default_of(BackwardKernel::dv))
                       .set("consumers", *chosen.main.get("consumers"));

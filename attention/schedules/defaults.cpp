@@ -94,7 +94,8 @@ constexpr CommonRow forward_common[] = {
     {ampere, {.tile_m = 128, .tile_n = 64, .consumers = 1, .stages = 1, .lazy_rescale = 8}},
     // Each softmax runs under its own consumer's last MMA, and under the other consumer's MMAs.
     {sm90,   {.tile_m = 128, .stages = 2, .lag = 1, .ping_pong = 1, .lazy_rescale = 8}},
-    // Only MMAs of 128 rows run at the full rate, and one such tile's run under the other's softmax.
+    // Only MMAs of 128 rows run at the full rate, and one such tile's MMAs run under the other's
+    // softmax.
     {sm100,  {.tile_m = 256, .stages = 3, .lag = 1, .lazy_rescale = 8}},
     work_order, with_tma,
 };
@@ -177,7 +178,7 @@ constexpr ForwardRow forward_rows[] = {
     {sm86,   prefill,            128, {.consumers = 2, .register_operand = 1}},
     {sm80,   prefill,            256, {.consumers = 2}},
     {sm86,   prefill,            256, {.tile_m = 64, .tile_n = 32}},
-    // No reason but their fit is on record for these.
+    // These rows have no recorded reason, except that they fit.
     {ampere, e4m3,               128, {.consumers = 2, .stages = 2}},
     {sm80,   e4m3,               256, {.tile_n = 32, .consumers = 2, .stages = 2}},
     {sm86,   e4m3,               256, {.tile_n = 32, .consumers = 2}},
@@ -214,7 +215,7 @@ constexpr CommonRow backward_common[] = {
     work_order, with_tma,
 };
 
-/// A call that cannot add to dQ in the main kernel passes over the rows with `split = 0`.
+/// A call that cannot add to dQ in the main kernel skips the rows with `split = 0`.
 constexpr BackwardRow backward_rows[] = {
     // MMAs that start in waves (`early_mmas` of 2 or 3) suit ping-pong. A producer that reads no table
     // can leave all but 24 registers to the consumers.
@@ -324,7 +325,7 @@ constexpr BackwardRow backward_f32_rows[] = {
     {ampere, dq,       512, anything,   {.tile_m = 64, .tile_n = 32, .tile_k = 64, .consumers = 1, .stages = 1}},
 };
 
-/// No reason but their fit is on record for these.
+/// These rows have no recorded reason, except that they fit.
 constexpr CommonRow gemm_rows[] = {
     {ampere, {.tile_m = 128, .tile_n = 128, .tile_k = 64, .consumers = 1, .stages = 2, .section_kib = 16384}},
     {sm90,   {.tile_m = 128, .tile_n = 128, .tile_k = 64, .consumers = 2, .stages = 4, .staged_store = 2, .section_kib = 16384}},
@@ -396,8 +397,8 @@ Schedule within_block(Schedule schedule, int block) {
   return schedule;
 }
 
-/// The same, and if the mask has blocks smaller than a tile or a tiling of its own, also computes
-/// once what is the same over a block.
+/// As `within_block`, and if the mask has blocks smaller than a tile or a tiling of its own, also
+/// computes once what is the same over a block.
 Schedule for_mask(Schedule schedule, int block, const MaskTiling &tiling) {
   if (tiling.is_long)
     schedule.set("plan_bits", 0);
@@ -445,7 +446,8 @@ Schedule default_schedule(Target target, const BackwardClass &backward, Backward
   // Work items of one length gain nothing from interleaving heads.
   if (row->kernel == main && backward.variant.mask.empty() && backward.shape.packing == Packing())
     schedule.set("section_kib", 0);
-  // Beside 128 queries, a dense table spills the consumers' loop unless they have all they can get.
+  // Beside 128 queries, a dense table spills the consumers' loop unless they get every spare
+  // register.
   if (target == Target::sm90 && row->kernel == main && row->options.tile_n == 128 &&
       (reads_by_pair(backward.variant.mask.traced().region()) ||
        reads_by_pair(backward.variant.score.traced().region())))

@@ -19,7 +19,7 @@ constexpr double cost_of_tile = 2;   ///< Loading what an item keeps, and storin
 constexpr double cost_of_part = 4;   ///< The same, with f32 sums to add to.
 constexpr double cost_of_sums = 8;   ///< Zeroing a part's sums, and reading them again.
 constexpr double cost_of_launch = 3; ///< The kernels that add up the parts.
-/// More parts must save this much of the time, at first and for each further choice.
+/// The first division must save this share of the time, and each later choice this much more.
 constexpr double first_saving = 0.15, further_saving = 0.05;
 /// This bounds the parts' sums, whatever the length. More parts would gain little.
 constexpr int64_t most_parts_per_multiprocessor = 8;
@@ -29,7 +29,7 @@ struct KernelWork {
   int64_t tiles;
   int64_t heads;      ///< Each tile visits this many, which parts may share out.
   int64_t length;     ///< The steps that cover the other side.
-  int64_t most_steps; ///< Those that the busiest tile takes for each of `heads`.
+  int64_t most_steps; ///< The steps that the busiest tile takes for each of `heads`.
   double mean_steps;
   bool is_even;
 };

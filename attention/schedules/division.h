@@ -30,8 +30,8 @@ class WorkModel {
 public:
   explicit WorkModel(const Mask &mask);
 
-  /// `bindings` may show that the mask is a narrow band. They never make for more parts, and so
-  /// never for a larger workspace.
+  /// `bindings` may show that the mask is a narrow band. They never lead to more parts, and so
+  /// never to a larger workspace.
   Division divide(const AttentionArguments &call, const Bindings &bindings,
                   int multiprocessors) const;
 

@@ -22,9 +22,9 @@ struct Step {
   std::optional<Target> only_target = {};
 };
 
-/// What costs least to lose goes first. Each `tile_n` is a power of two, so it still divides a
-/// block. On sm100, 192 rows would halve the rate of the MMAs. docs/reference/schedules.md has this
-/// list too.
+/// The steps that cost the least speed go first. Each `tile_n` is a power of two, so it still
+/// divides a block. On sm100, 192 rows would halve the rate of the MMAs.
+/// docs/reference/schedules.md has this list too.
 // clang-format off
 constexpr Step steps[] = {
     {"correction", 0}, {"register_operand", 0}, {"early_mmas", 0}, {"split_columns", 1},
@@ -108,7 +108,8 @@ Schedule shrink(Target target, const Schedule &named, Schedule defaults, const T
 Schedule fit_schedule(Target target, const Schedule &named, const Schedule &defaults,
                       const TraceWith &trace) {
   Schedule schedule = complete(target, named, defaults);
-  // No cache holds a refusal, so a process that may not compile needs the outcome itself.
+  // The kernel cache holds no refusals, so the outcome is stored too, for a process that may not
+  // compile.
   const std::string entry =
       digest({Kernel::State::of(trace(schedule)).traced.text, named.to_string(),
               defaults.to_string(), facts_of(target).name, build_id()}) +

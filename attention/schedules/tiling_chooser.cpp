@@ -32,7 +32,8 @@ int64_t rounded(int64_t number) {
 /// The same for the bits of a double.
 int64_t rounded_real(int64_t bits) { return bits & -(int64_t{1} << 48); }
 
-/// Whether it reads a table for each pair, at indices that only the stored order keeps in line.
+/// Whether the score function reads a table for each pair, at indices that are consecutive only
+/// while the tokens keep their stored order.
 bool streams_table(const Score &score) {
   const trace::Region *function = score.traced().region();
   if (!function || !find_divisors(*function).empty())

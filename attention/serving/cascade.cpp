@@ -63,7 +63,7 @@ AttentionArguments prefix_call(const Prefix &prefix, const AttentionArguments &a
                           .sequences = prefix.sequences,
                           .scales = prefix.scales,
                           .allow_tf32 = arguments.allow_tf32};
-  if (const auto &offsets = arguments.sequences.q_offsets) // Its first and its last.
+  if (const auto &offsets = arguments.sequences.q_offsets) // Keep the first and the last.
     call.sequences.q_offsets = Tensor(offsets->data(), DType::i32, {2},
                                       {(offsets->elements() - 1) * offsets->strides()[0]});
   return call;

@@ -14,8 +14,8 @@ const char *merge_options(const MergeClass &shape) {
                                    : "stages=3, outer_stages=3, staged_store=2";
 }
 
-/// Views with the longest of batch, heads and queries as their rows, so that one query for each
-/// sequence still fills tiles. This takes those of the parts and of the sinks.
+/// Views tensors with the longest of batch, heads and queries as their rows, so that one query for
+/// each sequence still fills tiles. The constructor does so for the parts and the sinks.
 class ByLongest {
 public:
   ByLongest(RecipeBuilder &recipe, bool has_sinks)

@@ -46,8 +46,8 @@ std::string describe_order(Boxes order, int64_t length) {
   return concat("boxes of ", product(order.box), " in a grid of ", product(order.grid));
 }
 
-/// Counts them if that is quick, and otherwise estimates them from an even sample of the tiles.
-/// `corners` holds each tile's first query and key.
+/// Counts the visible pairs if that is quick, and otherwise estimates them from an even sample of
+/// the tiles. `corners` holds each tile's first query and key.
 int64_t count_visible_pairs(const Mask &mask, const PictureFrame &frame, const Bindings &bindings,
                             std::span<const std::array<int32_t, 2>> corners) {
   if (corners.empty())
@@ -71,7 +71,8 @@ int64_t count_visible_pairs(const Mask &mask, const PictureFrame &frame, const B
   return std::llround(visible * pairs / samples);
 }
 
-/// By line. An operation runs once for each pair, query or key of a tile that it varies by.
+/// Counts operations by source line. In each tile, an operation runs once for each pair, query or
+/// key, depending on which it varies with.
 class OperationCounts {
 public:
   explicit OperationCounts(const PictureFrame &frame)
@@ -116,7 +117,7 @@ std::string percent(double share) {
   return concat(std::fixed, std::setprecision(1), 100 * share, '%');
 }
 
-/// All but the costliest line and the order.
+/// Fills in all but the costliest line and the order.
 Explanation explain_tiles(const Mask &mask, const PictureFrame &frame, const Bindings &bindings) {
   const int64_t rows = kernels::ceil_divide(frame.q_len, frame.tile_q);
   const int64_t columns = kernels::ceil_divide(frame.k_len, frame.tile_k);

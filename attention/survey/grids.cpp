@@ -30,7 +30,8 @@ void complete_box(Boxes order, int axis, int64_t points, const Dims &extents,
 } // namespace
 
 std::vector<int64_t> find_divisors(const trace::Region &function) {
-  // What a position has been divided by on its way to each integer that follows one.
+  // For each integer that is computed from a position, what the position has been divided by so
+  // far.
   std::unordered_map<const trace::Node *, int64_t> scales;
   for (const trace::NodePtr &position : std::span(function.arguments).last(5).first(3))
     scales[position.get()] = 1; // q, k and q_pos.

@@ -35,7 +35,8 @@ public:
   /// [1, 1] if every pair is visible, [0, 0] if none is, and otherwise or if in doubt [0, 1].
   Interval bounds(const Box &box);
 
-  /// In the box that was bounded last. Roots have no say if all that they feed is settled there.
+  /// The changes within the box that was bounded last. A root is left out if all that it feeds is
+  /// constant there.
   Changes changes() const;
 
   /// How many operations and roots `bounds` goes through.

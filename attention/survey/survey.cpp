@@ -83,7 +83,7 @@ private:
     return roots_.bounds(box);
   }
 
-  /// In the box that was bounded last.
+  /// Finds the changes within the box that was bounded last.
   Changes find_changes() {
     budget_ -= few_pairs * roots_.cost();
     return roots_.changes();
@@ -110,7 +110,7 @@ private:
     return holds;
   }
 
-  /// Adds what a part of one tile holds to what the tile is known to, until that is both kinds.
+  /// Returns `holds` plus what this part of one tile holds. It stops once that is both kinds.
   unsigned search(const Box &box, unsigned holds) {
     if (holds == both_kinds || gives_up())
       return both_kinds;
@@ -123,8 +123,8 @@ private:
     return search(second, search(first, holds));
   }
 
-  /// At a change of the root that changes least often. Faster ones tend to start again there, as a
-  /// pixel's column does at each line, and then have close bounds on either side.
+  /// Cuts the box at a change of the root that changes least often. Faster ones tend to start again
+  /// there, as a pixel's column does at each line, and then have close bounds on either side.
   static std::array<Box, 2> halve(const Box &box, const Changes &changes) {
     std::span<const int32_t> fewest;
     int axis = 0;

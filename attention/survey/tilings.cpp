@@ -21,7 +21,7 @@ constexpr int columns_per_step = 16, columns_per_row = 128;
 /// The work of one order, with the usual tiles and with narrow ones.
 struct OrderCount {
   double usual, narrow;
-  double full_share; ///< Of the visited tiles.
+  double full_share; ///< The share of the visited tiles that are full.
   bool is_exact;
 };
 
@@ -76,7 +76,7 @@ Tilings count_tilings(const Mask &mask, const TiledPairs &pairs, const Dims &gri
 
   Tilings tilings;
   const auto add = [&](const Boxes &order, const OrderCount &count) {
-    // A kernel that keeps keys would have to lay out dQ's product otherwise for narrow tiles.
+    // A kernel that keeps keys would have to lay out dQ's product differently for narrow tiles.
     const bool narrows = pairs.kept == kernels::Side::queries && count.narrow < count.usual;
     tilings.insert({(narrows ? count.narrow : count.usual) / stored.usual,
                     {.order = order, .widest = narrows ? narrow_columns : pairs.columns}});

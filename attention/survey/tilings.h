@@ -21,8 +21,8 @@ struct TiledPairs {
 /// Tilings by their work, as a share of the usual tiling's.
 using Tilings = std::multimap<double, kernels::MaskTiling>;
 
-/// With `gain`, it gives none unless it is sure of the
-/// usual tiling's work, and so many of those tiles are partial that the work could shrink so much.
+/// With `gain`, the result is empty unless the usual tiling's work is known exactly, and enough of
+/// its tiles are partial that the work could shrink by that factor.
 Tilings count_tilings(const Mask &mask, const TiledPairs &pairs, const Dims &grid,
                       const Bindings &bindings, std::optional<double> gain);
 

@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view tag = "kiln tuning ";
 constexpr int version = 1;
 
-/// Empty if there is nowhere for it.
+/// The tuning file's path. It is empty if there is nowhere for the file.
 std::string find_path() {
   if (const fs::path chosen = environment("KILN_TUNING_FILE"); !chosen.empty())
     return chosen;
@@ -33,7 +33,7 @@ std::string text_of(const std::string &path) {
   return fs::exists(path, unreadable) ? read_file(path) : "";
 }
 
-/// What is there stays as it is, with its comments.
+/// Keeps the file's text as it is, comments included.
 void append(const std::string &path, const std::string &line) {
   const std::string text = text_of(path);
   const std::string addition =
@@ -46,7 +46,8 @@ void append(const std::string &path, const std::string &line) {
     fail_argument("cannot write the tuning file '", path, "'; set KILN_TUNING_FILE to another");
 }
 
-/// Without a byte order mark or a comment. Spaces around a comma or an equals sign part nothing.
+/// The line's words, without a byte order mark or a comment. Spaces around a comma or an equals
+/// sign do not separate words.
 std::vector<std::string> words_of(std::string_view line) {
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
   if (line.starts_with(byte_order_mark))

@@ -116,7 +116,7 @@ private:
     return best_.seconds < to_beat;
   }
 
-  /// Compiles all that are new at once, and only then times them, on a quiet host.
+  /// Compiles all the new schedules in parallel, and only then times them, on a quiet host.
   std::vector<Trial> try_all(const std::vector<Schedule> &schedules) {
     std::vector<Trial> trials;
     std::vector<std::future<Attention>> compiles;
@@ -126,7 +126,7 @@ private:
       trials.push_back({schedule});
       compiles.push_back(std::async(std::launch::async | std::launch::deferred, [&] {
         const Attention attention = bench_.make(schedule);
-        // Kernel::compile would keep the losers for good.
+        // Kernel::compile would keep the losing kernels in memory for good.
         runtime::compile_together(bench_.kernels(attention));
         return attention;
       }));
