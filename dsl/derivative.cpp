@@ -31,7 +31,8 @@ Score empty_if_one(const Score &score) {
   return trace::is_constant(result_of(score), 1) ? Score() : score;
 }
 
-/// Their order is the same in every application of one function.
+/// The reads of `table` behind `result`, in an order that is the same in every application of one
+/// function.
 std::vector<const Node *> reads_of(std::string_view table, const Float &result) {
   std::vector<const Node *> reads = trace::nodes_of(result);
   std::erase_if(reads, [&](const Node *node) {
@@ -50,7 +51,7 @@ void expect_float_table(std::string_view table, const std::vector<const Node *> 
                     name_of(declared.type.dtype), ", and only a table of floats has a gradient");
 }
 
-/// Of read number `which`. Nothing if no gradient flows through it.
+/// The derivative by read number `which`. Nothing if no gradient flows through that read.
 std::optional<TableDerivative> derivative_of_read(const Score &score, std::string_view table,
                                                   size_t which) {
   bool flows = false;

@@ -17,8 +17,8 @@ using trace::Type;
 
 namespace {
 
-/// A fresh copy for each node that holds it, so that every region has one owner. With `copies`,
-/// rows count from the first, and that many stand for each.
+/// Traces the predicate afresh for each node that holds it, so that every region has one owner.
+/// With `copies`, row r stands for the tiles' row r / `copies`, counted from their first.
 detail::TracedBody predicate_of(const Tiles &tiles, Where where, int copies = 1) {
   const auto body = [&](std::span<const Value> pair) {
     const Int row(pair[0].node()), column(pair[1].node());
@@ -101,7 +101,7 @@ std::vector<Value> add_control(Node node, const std::vector<Value> &state) {
 } // namespace
 
 struct LoopTracer {
-  /// A reversed loop counts its steps, and takes each back from the tile numbered `last`.
+  /// A reversed loop counts its steps upward, and at step n visits tile number `last` - n.
   static detail::TracedBody trace(const Tiles &tiles, const std::optional<Int> &last,
                                   const std::vector<Value> &initial, const detail::LoopBody &body,
                                   Where where) {

@@ -23,7 +23,7 @@ using trace::widen;
 
 namespace {
 
-/// Of a scalar, or of a tile's elements.
+/// The type of a scalar, or of a tile's elements.
 ScalarType element_type_of(const Value &value) { return scalar_type_of(value.node()->type.dtype); }
 
 bool is_tile(const Value &value) { return value.node()->type.kind == Type::Kind::tile; }

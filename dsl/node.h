@@ -125,7 +125,7 @@ inline const Node &viewed(const Node &tensor) {
   return tensor.parameter ? tensor : *tensor.operands[0];
 }
 
-/// That of an Op::boxes.
+/// The order of rows that an Op::boxes describes.
 Boxes order_of(const Node &view);
 
 /// The parameters that these nodes write.

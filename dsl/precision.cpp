@@ -29,7 +29,7 @@ Precision precision_of(const Node &node) {
 
 Precisions find_precisions(const Region &function) {
   std::vector<const Node *> nodes = operands_first(function);
-  // What the kernel around the function computes is the kernel's own affair.
+  // Nodes of the kernel around the function keep their own precision.
   std::erase_if(
       nodes, [&](const Node *node) { return node->scope != 0 && node->scope != function.scope; });
 

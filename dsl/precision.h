@@ -35,13 +35,13 @@ bool decides(const Node &node);
 
 using Precisions = std::unordered_map<const Node *, Precision>;
 
-/// What each operation that gives a float needs, and at least what it has.
+/// The precision that each float operation needs, which is never less than it has.
 Precisions find_precisions(const Region &function);
 
 /// The same function, in which tanh, exp and the like are at least accurate, as f32 inputs need.
 Score with_accurate_functions(const Score &score);
 
-/// The comparison, as one that is no decision: it takes its operands as they are computed anyway.
+/// Marks a comparison as no decision, so that it asks no more precision of its operands.
 Bool as_computed(const Bool &comparison);
 
 } // namespace kiln::trace

@@ -18,7 +18,7 @@ public:
   Scope(const Scope &) = delete;
   Scope &operator=(const Scope &) = delete;
 
-  /// The innermost, or null.
+  /// The innermost scope, or null.
   static Scope *current();
   /// How many scopes all threads have opened. Every later one has a larger id.
   static ScopeId opened();
@@ -56,7 +56,7 @@ NodePtr make_result(const NodePtr &of, int64_t index, Type type);
 NodePtr make_constant(DType dtype, Number value, Where where);
 NodePtr make_parameter(Parameter parameter);
 
-/// A kernel's name is part of a folder's, which may have 255 bytes.
+/// A kernel's name becomes part of a folder's name, which may have at most 255 bytes.
 constexpr size_t longest_name = 200;
 bool is_identifier(std::string_view name);
 

@@ -23,7 +23,8 @@ constexpr std::string_view variant_tag = "kiln variant";
 /// as version 1.
 constexpr int variant_version = 2;
 
-/// By kiln_field. A mask takes the first seven as its arguments; a score function, the last first.
+/// Indexed by kiln_field. A mask takes the first seven as its arguments. A score function takes the
+/// score, and then those seven.
 constexpr std::array<std::string_view, 8> field_names = {"b",     "h",     "q",     "k",
                                                          "q_pos", "q_len", "k_len", "score"};
 /// The fields, by kiln_field.
