@@ -43,7 +43,7 @@ struct Scratch {
 
   std::byte *memory = nullptr;
   std::shared_ptr<void> owner;
-  std::unique_lock<std::mutex> turn; ///< Where the memory is the stream's.
+  std::unique_lock<std::mutex> turn; ///< Held if the memory is shared by the stream's launches.
 };
 
 /// Memory that launches on any streams share. Destroying it does not wait for them, and a graph

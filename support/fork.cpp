@@ -9,15 +9,15 @@ namespace kiln {
 namespace {
 
 constexpr int forking = -1;
-std::atomic<int> holding_threads = 0; ///< Or `forking`.
+std::atomic<int> holding_threads = 0; ///< How many threads hold off forks, or `forking`.
 std::atomic<int> waiting_forks = 0;
 thread_local int own_holds = 0;
 
 void pause_briefly() { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
 
 void join_holders() {
-  // Busy threads must not starve a fork. But a holder may be waiting for this one, so it gives way
-  // only for a while.
+  // Busy threads must not starve a fork. But a thread that holds off forks may be waiting for this
+  // thread, which therefore gives way only for a while.
   constexpr int most_pauses = 1000;
   for (int pauses = 0; waiting_forks > 0 && pauses < most_pauses; ++pauses)
     pause_briefly();

@@ -1,7 +1,7 @@
 #pragma once
 
 // A forked child has only the thread that forked. What another thread was in the middle of would
-// stay locked or half made there for good, so a fork waits until none is.
+// stay locked or half made there for good, so a fork waits until no thread is in such a section.
 
 #include <mutex>
 

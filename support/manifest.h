@@ -43,7 +43,7 @@ constexpr int64_t box_reach = cut_extent * cut_strides[0];
 
 struct Argument {
   enum class Kind {
-    scalar,     ///< The parameter's value: i32, i64 or f32.
+    scalar,     ///< The parameter's value: i32, i64, f32 or f64.
     address,    ///< The tensor's first element.
     extent,     ///< i32: the tensor's extent along `dim`.
     stride,     ///< i64: the tensor's stride along `dim`, in elements.

@@ -9,8 +9,8 @@
 
 namespace kiln {
 
-/// Like OnceMap, but it forgets. A value stays while anyone holds it. Of the idle ones, each new
-/// value leaves only the `most_idle` that were last asked for.
+/// Like OnceMap, but it forgets. A value stays while anyone holds it. Adding a value drops all the
+/// idle ones but the `most_idle` that were last asked for.
 template <class Key, class Value>
 class RecentMap {
 public:
