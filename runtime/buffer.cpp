@@ -20,7 +20,7 @@ runtime::Device &resolve(int ordinal) {
   return ordinal < 0 ? runtime::host_device() : runtime::cuda_device({.ordinal = ordinal});
 }
 
-/// Makes no context.
+/// Unlike `resolve`, this makes no CUDA context.
 const runtime::DeviceProperties &properties_of(int ordinal) {
   return ordinal < 0 ? runtime::host_device().properties() : runtime::gpu_properties(ordinal);
 }

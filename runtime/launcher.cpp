@@ -139,7 +139,8 @@ void *Launcher::address_of(const Operand &operand) const {
   return operand.has_elements() ? operand.tensor->data() : scratch_.memory + counters_bytes;
 }
 
-/// A map has at least one element, so a store through that of an empty tensor lands somewhere.
+/// A tensor map has at least one element, so a store through an empty tensor's map must land
+/// somewhere harmless.
 void *Launcher::mapped_address(int parameter) const {
   const auto writes_it = [&](const compiler::TensorUse &use) {
     return use.parameter == parameter && use.written;

@@ -37,7 +37,7 @@ private:
   std::pmr::vector<MemoryRegion> regions_;
 };
 
-/// Those that `reserve_multiprocessors` has left to Kiln.
+/// How many multiprocessors `reserve_multiprocessors` has left to Kiln.
 int usable_multiprocessors(const DeviceProperties &device);
 /// How many blocks of `entry` the device runs at once, in whole clusters. A launch has that many.
 int resident_blocks(const compiler::Entry &entry, const DeviceProperties &device);

@@ -49,7 +49,7 @@ int64_t largest_sum(std::span<const Multiples> terms) {
 
 constexpr int most_tries = 1 << 20;
 
-/// True too once `tries` runs out.
+/// Also true once `tries` runs out.
 bool may_sum_to(std::span<const Multiples> terms, int64_t target, int &tries) {
   if (terms.empty() || target <= 0)
     return target == 0;
@@ -70,7 +70,7 @@ bool may_sum_to(std::span<const Multiples> terms, int64_t target, int &tries) {
   return false;
 }
 
-/// Adds the offsets of a tensor's bytes from its lowest, and returns the address of that.
+/// Adds the offsets of a tensor's bytes from its lowest byte, and returns that byte's address.
 int64_t add_bytes(Sums &sums, const Tensor &tensor) {
   const int64_t size = size_of(tensor.dtype());
   auto lowest = reinterpret_cast<int64_t>(tensor.data());

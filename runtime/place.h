@@ -12,10 +12,10 @@ namespace kiln::runtime {
 /// answer for the call's launches, so that asking early costs no more.
 class Place {
 public:
-  /// That of the first tensor with elements, or `default_device` if that has no data. With no such
-  /// tensor nothing will run, and it is the emulator, which leaves CUDA alone. Null ones are passed
-  /// over. Throws ErrorKind::device for a GPU that is too old. Every call starts here, so this also
-  /// throws any fault that an earlier one has recorded.
+  /// The place is the device of the first tensor with elements, or `default_device` if that tensor
+  /// has no data. With no such tensor nothing will run, and the place is the emulator, which leaves
+  /// CUDA alone. Null pointers are skipped. Throws ErrorKind::device for a GPU that is too old.
+  /// Every call starts here, so this also throws any fault that an earlier one has recorded.
   explicit Place(std::initializer_list<const Tensor *> tensors = {});
 
   const DeviceProperties &device() const { return *device_; }
@@ -26,7 +26,8 @@ public:
   /// Whether work queued on `stream` goes into a CUDA graph.
   bool is_capturing(Stream stream) const;
 
-  /// `find_gpu_memory`, which is spared for the tensor that was asked about and its allocation.
+  /// As `find_gpu_memory`, but it does not ask the driver again about the constructor's tensor or
+  /// its allocation.
   std::optional<GpuMemory> find(const void *pointer) const {
     const bool is_known = pointer == pointer_ || (memory_ && memory_->surely_holds(pointer));
     return is_known ? memory_ : find_gpu_memory(pointer);
@@ -42,7 +43,7 @@ private:
 /// each device.
 void throw_recorded_fault();
 
-/// That of the Fault with this code, if this process has made one.
+/// The name of the Fault with this code, if this process has made one.
 std::optional<std::string> name_of_fault(int64_t code);
 
 } // namespace kiln::runtime

@@ -82,7 +82,7 @@ Target target_of(const DeviceProperties &device) {
   }
   if (!named && can_run(device, sm90))
     return sm90;
-  // Blackwell too: sm100 has never run on hardware, so only those who ask for it get it.
+  // Blackwell gets these too: sm100 has never run on hardware, so only those who ask for it get it.
   return can_run(device, sm80) ? sm80 : sm86;
 }
 

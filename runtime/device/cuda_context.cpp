@@ -39,7 +39,7 @@ cuda::Stream CudaContext::own_stream() {
   std::unique_lock lock(mutex_);
   if (own_stream_)
     return own_stream_;
-  lock.unlock(); // A full GPU makes the next call run the host's code.
+  lock.unlock(); // If the GPU is full, the next call runs the host's allocator.
   cuda::OutsideCapture outside;
   cuda::Stream stream = nullptr;
   KILN_CUDA(cuStreamCreate, &stream, cuda::stream_non_blocking);

@@ -27,7 +27,7 @@ private:
   cuda::Context handle_;
   int ordinal_;
   FaultRecord &fault_record_ = make_pinnable_fault_record();
-  std::mutex mutex_; ///< Guards the next.
+  std::mutex mutex_; ///< Guards `own_stream_`.
   cuda::Stream own_stream_ = nullptr;
 };
 

@@ -182,7 +182,7 @@ private:
   CudaModules modules_{context_, lanes_};
 };
 
-/// By id, because a new context may get the handle of a destroyed one.
+/// The devices by their context's id, because a new context may get the handle of a destroyed one.
 OnceMap<cuda::Id, CudaDevice> &devices() {
   static auto &by_id = *new OnceMap<cuda::Id, CudaDevice>;
   return by_id;

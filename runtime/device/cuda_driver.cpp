@@ -78,14 +78,13 @@ void fail(const char *call, Result result) {
              may_be_the_stream ? "; the stream must belong to the tensors' GPU and context" : ""));
 }
 
-// Destructors use these scopes too, so they report nothing: a failure shows in the call they guard.
-
 int driver_version() {
   int version = 0;
   KILN_CUDA(cuDriverGetVersion, &version);
   return version;
 }
 
+// Destructors use these scopes too, so they report nothing: a failure shows in the call they guard.
 ContextScope::ContextScope(Context context) noexcept {
   Context current = nullptr;
   loaded_driver()->cuCtxGetCurrent(&current);

@@ -22,11 +22,12 @@ public:
 private:
   class Memory;
 
-  /// The last on one stream.
+  /// The memory's last use on one stream.
   struct Use {
     cuda::OwnedEvent event;
     bool follows_write = false;
-    bool precedes_freeing = false; ///< By the order of its stream, so it need not have passed.
+    /// Its stream frees the memory, so the event need not have passed.
+    bool precedes_freeing = false;
   };
   struct Block {
     Loan loan;
@@ -37,7 +38,7 @@ private:
 
   CudaContext &context_;
   CudaLanes &lanes_;
-  std::mutex mutex_; ///< Guards the next.
+  std::mutex mutex_; ///< Guards `retired_`.
   std::list<Block> retired_;
 };
 

@@ -17,7 +17,7 @@ struct Lane {
   cuda::Id stream_id = 0; ///< Unless it is captured. Handles are reused, and ids are not.
   bool is_captured = false;
 
-  std::mutex turn; ///< Held while launching. Guards the next.
+  std::mutex turn; ///< Held while launching. Guards `scratch`.
   Loan scratch;
 
   std::mutex mutex; ///< Guards the rest.
@@ -36,10 +36,10 @@ public:
   /// Null if the stream is not capturing.
   std::shared_ptr<Lane> find_captured(StreamHandle stream);
 
-  /// Destroys those whose graphs are gone.
+  /// Destroys the lanes whose graphs are gone.
   void drop_finished();
-  /// Takes those of streams that no thread is using. Their work may still be queued, so they are
-  /// put back if that cannot be waited for.
+  /// Takes the lanes of streams that no thread is using. Their work may still be queued, so they
+  /// are put back if that cannot be waited for.
   Lanes take_idle();
   void put_back(Lanes idle);
 

@@ -10,7 +10,7 @@ namespace {
 
 /// A call that needs more than this takes the GPU longer than an allocator takes the host.
 constexpr size_t room_bytes = size_t{1} << 20;
-/// The default stream gets one even past this.
+/// The most streams that keep a Room. The default stream gets one even past this.
 constexpr size_t most_stream_rooms = 4;
 
 struct ChosenAllocator {

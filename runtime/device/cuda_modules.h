@@ -21,7 +21,7 @@ private:
 
   cuda::Context context_;
   CudaLanes &lanes_;
-  std::mutex mutex_; ///< Guards the next, and is never held over a call to the driver.
+  std::mutex mutex_; ///< Guards `unused_`, and is never held over a call to the driver.
   std::vector<cuda::Module> unused_;
 };
 

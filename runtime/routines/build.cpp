@@ -138,7 +138,7 @@ std::string build_program(const std::string &source, const Words &flags) {
                     rule = scratch / "source.d", built = scratch / "program";
   write_file(main, wrapped_main);
   run({"-c", "-MD", "-MT", "source", "-MF", rule, "-o", object, "-x", "c++", source});
-  // The older kind of search path comes before LD_LIBRARY_PATH, which may hold another Kiln.
+  // An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH, which may hold another Kiln.
   run({"-o", built, main, object, library, "-Wl,--wrap=main,--disable-new-dtags", "-Xlinker",
        "-rpath", "-Xlinker", library.parent_path()});
 

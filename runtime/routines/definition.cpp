@@ -240,7 +240,7 @@ private:
   std::string meaning_; ///< What the fingerprint covers beside the interface.
 };
 
-/// Hosts connect the two by names alone, so each of those must mean one thing.
+/// Hosts connect a routine and its backward by names alone, so each name must mean one thing.
 void check_backward(const Interface &forward, const Routine &backward, Where where) {
   const auto find = [&](std::string_view name) -> const Interface::Parameter * {
     for (const Interface::Parameter &parameter : forward.parameters)
