@@ -8,7 +8,7 @@ namespace {
 constexpr float smallest_normal_e4m3 = 0x1p-6F;
 constexpr int sum_fraction_bits = 13;
 
-/// Toward zero.
+/// Rounds toward zero.
 float keep_fraction_bits(float value, int bits) {
   return std::bit_cast<float>(std::bit_cast<uint32_t>(value) & ~0U << (23 - bits));
 }

@@ -7,13 +7,13 @@ namespace kiln::emulator {
 
 inline constexpr size_t e4m3_depth = 32;
 
-/// Its fields fit those of an f16 that is 2^8 times smaller.
+/// An e4m3's exponent and fraction, moved into an f16, give a number that is 2^8 times smaller.
 inline float from_e4m3(uint8_t bits) {
   const uint32_t magnitude = bits & 0x7f;
   return magnitude == 0x7f ? NAN : from_f16((bits & 0x80) << 8 | magnitude << 7) * 0x1p8F;
 }
 
-/// To nearest even, saturating.
+/// Rounds to nearest even, and saturates.
 uint8_t to_e4m3(double value);
 
 /// `d = a b + d` with Hopper's short sums, where the old `d` counts only in the lanes `keep`.

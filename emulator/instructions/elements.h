@@ -69,8 +69,8 @@ void with_format(Element element, Visit visit) {
   }
 }
 
-/// An instruction's two operand types and its sum's, unless the operands have 16 bits. Those have a
-/// faster way of their own, in fragments.h.
+/// Consumes an instruction's operand and sum types if the operands are s8, tf32 or e4m3, which are
+/// called *deep* here. 16-bit operands have a faster way of their own, in fragments.h.
 std::optional<Element> accept_deep_types(Decoder &d);
 
 constexpr Type sum_type_of(Element element) {
@@ -78,7 +78,7 @@ constexpr Type sum_type_of(Element element) {
 }
 
 DeepMatrixA read_deep_a(Registers &registers, std::span<const Operand> fragment, Element element);
-/// Its first 8 columns.
+/// Reads the first 8 columns of B.
 void read_deep_b(Registers &registers, std::span<const Operand> fragment, Element element,
                  DeepMatrixB &b);
 

@@ -30,7 +30,7 @@ Action manage(Decoder &d, bool pair, Begin begin, Finish finish) {
       barrier.settle({});
     }
     if (pair && !warp.pair_round->complete) {
-      warp.cluster.peer(warp.block); // It must not exit instead.
+      warp.cluster.peer(warp.block); // Throws if the peer has exited instead.
       warp.wait_for([] { return "a warp of the peer block to do the same"; });
       return;
     }
@@ -90,7 +90,7 @@ Action deallocate(Decoder &d) {
     return true;
   };
   return manage(d, pair, begin, [=](Warp &warp) {
-    check_unused(warp, warp.block); // Others have run since.
+    check_unused(warp, warp.block); // Other warps have run since the first check.
     warp.block.tensor_memory.deallocate(read_address(warp), read_count(warp, count));
   });
 }

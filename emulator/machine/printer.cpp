@@ -48,7 +48,7 @@ std::optional<std::string> Printer::add(const Print &print, int32_t row, int32_t
   tile.values[element] = value;
   if (--tile.missing != 0)
     return std::nullopt;
-  // An older tile has all that this one has, so this is the oldest.
+  // Elements fill the older tiles first, so a complete tile is the oldest.
   std::string text = format(tile.values, columns);
   queue.tiles.pop_front();
   ++queue.completed;

@@ -45,7 +45,8 @@ void check_order(const Access &earlier, const Access &access, const Clock &view,
         .after(earlier.site);
 }
 
-// Both of these forget what is now implied: whatever follows this access follows that one too.
+// This and `record_shared_use` forget the earlier accesses that a new one covers, since whatever
+// follows the new one follows those too.
 
 void record_write(std::vector<Access> &history, const Access &access, const Clock &view,
                   uint32_t offset, bool changes_nothing) {

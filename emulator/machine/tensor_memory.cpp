@@ -80,7 +80,7 @@ uint32_t *TensorMemory::touch(uint32_t band, uint32_t column, uint32_t count,
       continue;
     if (access.writes() || earlier.access.writes())
       check_order(earlier.access);
-    // Forget what is now implied: whatever follows this access follows that one too.
+    // Forget the earlier access: whatever follows this one follows that one too.
     if (access.writes() || (!earlier.access.writes() && earlier.access.agent == access.agent))
       earlier.columns &= ~touched;
   }

@@ -42,7 +42,7 @@ public:
   /// Executes up to `budget` instructions, and returns how many it could.
   uint64_t run(uint64_t budget);
 
-  // Hardware keeps up neither a try_wait nor the wait for the other side of a branch for ever.
+  // On hardware, neither a try_wait nor the wait for the other side of a branch lasts for ever.
   void time_out();
   void give_up_rejoining() { rejoins_.clear(); }
 
@@ -89,7 +89,7 @@ public:
   /// These are by lane, from its first store, and keep the time of `bulk_stores`.
   std::map<int, Agent> bulk_writers;
   WgmmaPipeline wgmma;
-  /// Arrived at, yet to wait for.
+  /// The barrier rounds that the warp has arrived at, and has yet to wait for.
   std::shared_ptr<Barrier::Round> block_round, cluster_round, pair_round;
 
 private:
