@@ -207,6 +207,8 @@ PictureFrame frame_of(const Variant &variant, const AttentionArguments &argument
   if (packing_of(arguments) != Packing())
     fail_argument("the host cannot find the tiles of a call with offsets, lengths or pages; pass "
                   "the shapes of one of its sequences");
+  if (arguments.indices)
+    fail_argument("a call with 'indices' visits its lists of keys, and no tiles of the mask");
   TableChecks(variant).check(arguments, bindings);
   return {.q_len = arguments.q.shape()[2], .k_len = arguments.k.shape()[2]};
 }

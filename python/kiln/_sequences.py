@@ -13,7 +13,8 @@ class Sequences(NamedTuple):
     Attributes:
         q_offsets: [batch + 1]. `q` is [1, heads, tokens, dim], and sequence b has the rows from
             offset b up to offset b + 1.
-        k_offsets: The same for `k` and `v`. It needs `q_offsets`, and excludes the next two.
+        k_offsets: The same for `k` and `v`. It needs `q_offsets`, and excludes `k_lengths` and
+            `page_table`.
         k_lengths: [batch]: how many of its keys each sequence has.
         page_table: [batch, pages]. `k` and `v` are [pool, kv_heads, page_size, dim]. It needs
             `k_lengths`.

@@ -57,6 +57,9 @@ TEST(Explain, RefusesWhatItCannotTell) {
   AttentionArguments cut = shapes_only(8, 8);
   cut.sequences.k_lengths = Tensor(nullptr, DType::i32, {2});
   EXPECT_THAT([&] { explain(plain, cut); }, throws(argument, "offsets, lengths or pages"));
+  AttentionArguments listed = shapes_only(8, 8);
+  listed.indices = Tensor(nullptr, DType::i32, {2, 1, 8, 4});
+  EXPECT_THAT([&] { explain(plain, listed); }, throws(argument, "its lists of keys"));
   EXPECT_EQ(explain(plain, shapes_only(0, 8)).tiles + explain(plain, shapes_only(8, 0)).tiles, 0);
 }
 
