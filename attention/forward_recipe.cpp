@@ -154,8 +154,8 @@ Size merges_in_order(RecipeBuilder &recipe, const ShapeClass &shape) {
 }
 
 /// Adds the kernels that merge parts, which run if `is_split`.
-void add_merge(RecipeBuilder &recipe, Target target, const ShapeClass &shape,
-               const Size &is_split) {
+void add_merge_of_splits(RecipeBuilder &recipe, Target target, const ShapeClass &shape,
+                         const Size &is_split) {
   const auto launch = [&](const char *name, const std::function<void()> &body, int consumers,
                           const Size &is_wanted) {
     const Schedule schedule = helper_schedule()
@@ -303,13 +303,13 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
         "attention_work", [&] { plan_work(variant.mask, shape, rows, schedule); },
         helper_schedule().set("consumers", 2).set("dynamic_order", 0)));
     recipe.launch(main);
-    add_merge(recipe, target, shape, 1);
+    add_merge_of_splits(recipe, target, shape, 1);
   } else {
     if (shape.packing.packs_queries)
       recipe.launch(find_tiles(rows.tokens));
     recipe.launch(main);
     if (shape.has_few_queries)
-      add_merge(recipe, target, shape, recipe["split_count"].number() > 1);
+      add_merge_of_splits(recipe, target, shape, recipe["split_count"].number() > 1);
   }
   if (suspects) {
     // A packed batch is cut into tiles only once.

@@ -24,7 +24,7 @@ TEST(MaxScores, AreExactWhereTheSoftmaxKeepsAnOlderMaximum) {
 
   std::vector<float> expected(30, -INFINITY);
   for (int key = 0; key < 300; ++key)
-    expected.push_back(static_cast<float>(key / 2 - 140) / 64);
+    expected.push_back((std::floor(static_cast<float>(key) / 2) - 140) / 64);
   EXPECT_EQ(call.memory.values(*call.arguments.max_scores), expected);
 }
 
