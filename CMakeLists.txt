@@ -5,10 +5,8 @@ if(NOT CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   return()
 endif()
 
-# Kiln is built by the clang of its own LLVM, whatever builds the programs that use it.
-find_program(CMAKE_C_COMPILER clang-22 REQUIRED)
-find_program(CMAKE_CXX_COMPILER clang++-22 REQUIRED)
-project(Kiln VERSION 0.1.0 LANGUAGES C CXX)
+include(cmake/Toolchain.cmake)
+project(Kiln VERSION 0.2.0 LANGUAGES C CXX)
 
 option(KILN_LIBRARY_ONLY "Build no programs, examples or tests" OFF)
 option(KILN_BUILD_TESTS "Build Kiln's tests" ON)
@@ -16,6 +14,7 @@ set(KILN_SANITIZE "" CACHE STRING "Sanitizers for Kiln's own code, as -fsanitize
 option(KILN_FUZZ "Instrument it for libFuzzer" OFF)
 
 include(cmake/Options.cmake)
+include(cmake/ThirdParty.cmake)
 include(cmake/StaticMLIR.cmake)
 include(cmake/Layers.cmake)
 include(cmake/Library.cmake)

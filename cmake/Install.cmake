@@ -4,8 +4,10 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Kiln)
-install(TARGETS kiln kiln_small EXPORT Kiln INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+set(binaries kiln kiln_small)
+install(TARGETS ${binaries} EXPORT Kiln INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/kiln TYPE INCLUDE)
+install(FILES ${KILN_NOTICES} TYPE DOC)
 install(EXPORT Kiln NAMESPACE Kiln:: FILE KilnTargets.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(KilnConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/KilnConfig.cmake ${PROJECT_BINARY_DIR}/KilnConfigVersion.cmake
@@ -15,6 +17,15 @@ if(TARGET kiln_program)
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_property(TARGET kiln_program PROPERTY INSTALL_RPATH $ORIGIN/${to_libraries})
   install(TARGETS kiln_program)
+  list(APPEND binaries kiln_program)
+endif()
+
+# The configuration file of conda-forge's clang makes each binary search its environment for
+# libraries. What is installed is linked with only that file's other options.
+set(conda_sysroot ${KILN_LLVM_PREFIX}/${CMAKE_SYSTEM_PROCESSOR}-conda-linux-gnu/sysroot)
+if(EXISTS ${conda_sysroot})
+  set_property(TARGET ${binaries} APPEND PROPERTY LINK_OPTIONS
+    --no-default-config --sysroot=${conda_sysroot} -L${KILN_LLVM_PREFIX}/lib)
 endif()
 
 # All that a wheel needs. It is installed only when it is asked for by name.
@@ -22,6 +33,8 @@ set(KILN_PYTHON_DESTINATION kiln CACHE STRING "Where the component `python` puts
 install(TARGETS kiln
   LIBRARY DESTINATION ${KILN_PYTHON_DESTINATION} COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY include/kiln DESTINATION ${KILN_PYTHON_DESTINATION}/include
+  COMPONENT python EXCLUDE_FROM_ALL)
+install(FILES ${KILN_NOTICES} DESTINATION ${KILN_PYTHON_DESTINATION}
   COMPONENT python EXCLUDE_FROM_ALL)
 install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND \"${CMAKE_STRIP}\"
     \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${KILN_PYTHON_DESTINATION}/libkiln.so\")"

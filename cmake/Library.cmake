@@ -1,5 +1,7 @@
 # The two shared libraries. They have one API, and export only Kiln's own names.
 
+add_library(kiln_newer_symbols OBJECT ${CMAKE_CURRENT_LIST_DIR}/newer_symbols.cpp)
+
 # kiln_add_library(<target> <name after Kiln::> <part>...)
 function(kiln_add_library target name)
   set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
@@ -12,7 +14,8 @@ function(kiln_add_library target name)
   foreach(part IN LISTS ARGN)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${part}>)
   endforeach()
-  target_link_libraries(${target} PRIVATE ${ARGN})
+  target_link_libraries(${target} PRIVATE ${ARGN} kiln_newer_symbols)
+  add_dependencies(${target} kiln_notices)
   target_link_options(${target} PRIVATE -fuse-ld=lld
     LINKER:--gc-sections,--as-needed,--icf=all,--build-id=sha1,--version-script=${exports})
 endfunction()

@@ -1,9 +1,6 @@
 # Finds MLIR 22 and makes its targets link LLVM's static libraries, so that libkiln.so needs no
 # LLVM at run time and cannot clash with another one in the same process.
 
-find_program(KILN_LLVM_CONFIG llvm-config-22 REQUIRED)
-execute_process(COMMAND ${KILN_LLVM_CONFIG} --prefix
-  OUTPUT_VARIABLE KILN_LLVM_PREFIX OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(MLIR REQUIRED CONFIG HINTS ${KILN_LLVM_PREFIX}/lib/cmake/mlir)
 
 add_library(kiln_static_llvm INTERFACE)
@@ -16,7 +13,7 @@ foreach(target IN LISTS MLIR_EXPORTED_TARGETS)
   endif()
 endforeach()
 set_property(TARGET LLVMSupport PROPERTY INTERFACE_LINK_LIBRARIES
-  LLVMDemangle -l:libz.a -l:libzstd.a)
+  LLVMDemangle ${KILN_zlib_FILE} ${KILN_zstd_FILE})
 
 add_library(kiln_mlir_headers INTERFACE)
 target_include_directories(kiln_mlir_headers SYSTEM INTERFACE

@@ -1,6 +1,6 @@
 # Kiln as its users get it: the docs' code, outside projects, the installed package and the `kiln`
 # program.
-foreach(script docs fetch_content package program routines)
+foreach(script docs fetch_content package program routines toolchain)
   add_test(NAME host_${script}
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script}.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 endforeach()

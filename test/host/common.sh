@@ -20,6 +20,12 @@ refuses() {
   ((status == 1)) && grep -qF -- "$1" output || { cat output; return 1; }
 }
 
+# Only Debian 12's toolchain, and conda-forge's as tools/toolchain pins it, promise portable binaries.
+toolchain_is_portable() {
+  [[ -d $source/build/toolchain ]] || grep -qsx VERSION_CODENAME=bookworm /etc/os-release ||
+    ! echo 'skipped: the checks of portability, which this toolchain does not promise'
+}
+
 # build_example NAME [OPTION...]: copies it out of the checkout, and builds it with GCC in NAME/build.
 build_example() {
   cp -r "$source/examples/$1" .

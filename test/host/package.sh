@@ -10,6 +10,15 @@ mv first installed
 diff <(cd archive && find . | sort) <(cd installed && find . | sort)
 if grep -rIF -e "$source" -e "$build" -e "$work" installed; then exit 1; fi
 
+if toolchain_is_portable; then
+  "$source/tools/check-portable" archive
+  for phrase in 'LLVM Exceptions to the Apache 2.0 License' 'TERMS AND CONDITIONS FOR USE' \
+    'Jean-loup Gailly' 'Meta Platforms' 'Yann Collet' 'Niels Lohmann' 'University of Cincinnati' \
+    'Unicode, Inc.'; do
+    says "$phrase" cat archive/share/doc/Kiln/THIRD_PARTY_NOTICES.txt
+  done
+fi
+
 for library in archive/lib*/libkiln{,_runtime}.so; do
   readelf -d "$library" | grep -E 'NEEDED|PATH' >needed
   if grep -vE '\[(libstdc\+\+|libm|libgcc_s|libc|ld-linux[^.]*)\.so' needed; then exit 1; fi
@@ -39,5 +48,5 @@ done
 
 cmake --install "$build" --prefix "$work/wheel" --component python >/dev/null
 diff -r wheel/kiln/include/kiln "$source/include/kiln"
-[[ $(find wheel ! -type d ! -path '*/include/*') == wheel/kiln/libkiln.so ]]
+[[ $(find wheel ! -type d ! -path '*/include/*' ! -name '*NOTICES.txt') == wheel/kiln/libkiln.so ]]
 says 'no symbols' nm wheel/kiln/libkiln.so

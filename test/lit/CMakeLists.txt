@@ -1,4 +1,6 @@
 find_program(KILN_LIT lit HINTS ${KILN_LLVM_PREFIX}/bin REQUIRED)
+find_path(KILN_FILECHECK_DIR FileCheck REQUIRED NO_DEFAULT_PATH
+  PATHS ${KILN_LLVM_PREFIX}/bin ${KILN_LLVM_PREFIX}/libexec/llvm)
 # Without ptxas, the tests that need it are reported as skipped.
 find_program(KILN_PTXAS ptxas PATHS /usr/local/cuda/bin)
 if(KILN_PTXAS)
