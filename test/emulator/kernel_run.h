@@ -39,8 +39,9 @@ protected:
     const runtime::Operands operands(traced_, bindings, memory);
     const std::unique_ptr<Emulator> device = make_emulator(options);
     // The runtime takes any emulator but the library's own for an H100, and would refuse sm100.
-    runtime::Program program({.ptx = ptx, .manifest = compiled_.manifest}, Target::sm90);
-    runtime::Launcher launcher(program, operands, *device, nullptr, memory);
+    const auto program = std::make_shared<runtime::Program>(
+        compiler::Compiled{.ptx = ptx, .manifest = compiled_.manifest}, Target::sm90);
+    runtime::Launcher launcher(*program, operands, *device, nullptr, memory);
     launcher.run_planners();
     launcher.run_main();
     return device->counters();

@@ -110,3 +110,14 @@ cmake -E tar xf "$source/test/host/data/version1_serving.tar.xz"
 run_old packed.kiln -d 64 --packed --batch 2 --backward
 run_old paged.kiln -d 64 --kv-heads 1 --page-size 16 --kv-dtype e4m3
 run_old e4m3.kiln -d 64 --dtype e4m3
+
+# The same goes for those that Kiln 0.2 wrote.
+cmake -E tar xf "$source/test/host/data/version2.tar.xz"
+run_old trained.kiln -d 64 --dtype f16
+run_old trained.kiln -d 64 --dtype f16 --backward
+run_old listed.kiln -d 64 --top 16 --backward
+says passed "$kiln" run --load step.kiln --q-len 2 --k-len 900 -d 64 --batch 3 --heads 4 --kv-heads 1 \
+  --packed --page-size 16
+says 'out [70, 64] from 13 to 13' "$kiln" run chain.kiln -l 70 --bind x=70x64:2 --bind y=70x64:1 \
+  --bind factor=3
+KILN_NO_COMPILE=0 says passed "$kiln" run --variant "$source/test/host/data/version2.variant" -l 70 -d 64

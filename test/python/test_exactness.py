@@ -207,10 +207,27 @@ def test_a_mask_that_is_the_same_for_all_heads_does_not_read_the_head():
     assert kernels_loaded() == loaded
 
 
+def stored_program(version):
+    path = pathlib.Path(__file__).parent / "data" / f"text_version{version}.pt2"
+    return torch.export.load(path).module().to(DEVICE)
+
+
+@pytest.mark.versions
+def test_a_program_exported_with_version_2_of_the_text_still_runs():
+    module = stored_program(2)
+
+    def mask(b, h, i, j):
+        return j // 3 <= i // 3  # The program compares float64 times, which tick that often.
+
+    def score(s, b, h, i, j):
+        return s + module.bias[h, j - i] + torch.log1p((i - j).abs() / 8).floor()
+
+    check(module, lambda *x: plain(*x, mask=mask, score=score), inputs(grad=True), [module.bias])
+
+
 @pytest.mark.versions
 def test_a_program_exported_with_version_1_of_the_text_still_runs():
-    exported = torch.export.load(pathlib.Path(__file__).parent / "data" / "text_version1.pt2")
-    module = exported.module().to(DEVICE)
+    module = stored_program(1)
     bias, doc = module.bias, module.doc
 
     def mask(b, h, i, j):
