@@ -235,12 +235,13 @@ void emit(Emitter &e, SoftmaxFinishOp op) {
     Real maximum(e.b, state[row]);
     Real sum(e.b, ofAllWarps.empty() ? sumRow(state[rows + row]) : ofAllWarps[row]);
     Real logSum(e.b, emitLog2(e, sum));
-    Real lse = fma(logSum, ln2, maximum);
+    // With the shift's error left in, an LSE could round to less than its row's largest score.
     Real shiftError = fma(maximum, -log2e, maximum * log2e).unless(isHuge(maximum), 0.0);
-    Real excess = (shiftError + logSum) * ln2;
+    Real excess = shiftError + logSum;
+    Real lse = fma(excess, ln2, maximum);
     sums.push_back(sum.unless(sum.equals(0.0), 1.0));
     logs.push_back(lse);
-    remainders.push_back((excess - (lse - maximum)).unless(sum.equals(0.0), 0.0));
+    remainders.push_back((excess * ln2 - (lse - maximum)).unless(sum.equals(0.0), 0.0));
   }
   e.set(op.getSum(), sums);
   e.set(op.getLse(), logs);

@@ -18,6 +18,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <vector>
 
 namespace kiln::kernels {
@@ -88,6 +89,11 @@ DqSums choose_dq_sums(bool has_tma, const Schedule &schedule);
 struct RowTotals {
   static constexpr float large_lse = 0x1p14F; ///< Below this, P is off by about 0.1% at most.
 
+  /// What a natural log is multiplied by to become a shift. f32's accuracy has no room for that
+  /// product's rounding, so its kernels subtract first: P is exp(score - base - shift).
+  static float shift_unit(const BackwardShape &shape) {
+    return shape.terms == 2 ? 1 : std::numbers::log2e_v<float>;
+  }
   static Bool is_large(const Float &lse) { return abs(lse) >= large_lse && abs(lse) < INFINITY; }
   Bool has_large_rows() const { return largest_lse(0, 0) != 0; }
 
@@ -99,7 +105,8 @@ struct RowTotals {
 
 /// The columns of "row_base" and "row_shift" in a call with large rows, from the `given` LSEs and a
 /// `softmax` that has seen the large rows' keys again.
-std::pair<Tile, Tile> refine_totals(const Tile &given, const OnlineSoftmax &softmax);
+std::pair<Tile, Tile> refine_totals(const BackwardShape &shape, const Tile &given,
+                                    const OnlineSoftmax &softmax);
 
 /// Whether a gradient is too wide for the registers, and is cut into pieces: see work.h. dQ, dK and
 /// dV then each need a kernel of their own.

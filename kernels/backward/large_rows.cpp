@@ -7,11 +7,11 @@
 #include <kiln/faults.h>
 
 #include <cmath>
-#include <numbers>
 
 namespace kiln::kernels {
 
-std::pair<Tile, Tile> refine_totals(const Tile &given, const OnlineSoftmax &softmax) {
+std::pair<Tile, Tile> refine_totals(const BackwardShape &shape, const Tile &given,
+                                    const OnlineSoftmax &softmax) {
   const auto column_of = [&](const auto &from_total) {
     const auto element = [&](Float theirs, Float own, Float remainder) {
       // A given LSE that exceeds these keys' own by more than rounding also counts other keys, or
@@ -23,8 +23,8 @@ std::pair<Tile, Tile> refine_totals(const Tile &given, const OnlineSoftmax &soft
     return map(element, given, softmax.finish().lse, softmax.lse_remainder());
   };
   return {column_of([](Float total, Float) { return select(total == -INFINITY, 0, total); }),
-          column_of([](Float total, Float remainder) {
-            return select(total == -INFINITY, INFINITY, remainder * std::numbers::log2e_v<float>);
+          column_of([&](Float total, Float remainder) {
+            return select(total == -INFINITY, INFINITY, remainder * RowTotals::shift_unit(shape));
           })};
 }
 
@@ -64,7 +64,8 @@ void backward_large_rows(BackwardClass backward, const Schedule &schedule) {
     const auto [softmax] = loop(tiles(select(large_row >= 0, sequence.keys.length, 0), n),
                                 std::tuple{OnlineSoftmax(m)}, step);
 
-    const auto [base, shift] = refine_totals(tabulate({first, m}, given_at), softmax);
+    const auto [base, shift] =
+        refine_totals(backward.shape, tabulate({first, m}, given_at), softmax);
     store(span.of(Base, h), first, 0, base);
     store(span.of(Shift, h), first, 0, shift);
   };

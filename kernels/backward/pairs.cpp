@@ -81,10 +81,12 @@ Tile BackwardPairs::weights(const Columns &columns, const Tile &products) const 
   const Tile rebased = rebasing == Rebasing::always
                            ? map_at(rows_.first, columns.first, scores, less_base)
                            : map_at_if(is_rebased, rows_.first, columns.first, scores, less_base);
-  const Float factor = select(is_rebased, 1, scale) * std::numbers::log2e_v<float>;
+  const Float factor = select(is_rebased, 1, scale) * RowTotals::shift_unit(in_.backward.shape);
 
   const Tile p = positions_.map_pairs(columns, rebased, [&](const Float &x, const Position &at) {
-    const Float weight = exp2(x * factor - total(in_.totals.shift, at));
+    const Float exponent = x * factor - total(in_.totals.shift, at);
+    const Float weight =
+        exp2(in_.backward.shape.terms == 2 ? exponent * std::numbers::log2e_v<float> : exponent);
     return in_.backward.shape.drops ? select(in_.dropout.keeps(at), weight, -weight) : weight;
   });
   // A score function's derivative keeps the products in registers, which leaves room only for a

@@ -6,7 +6,6 @@
 #include <kiln/loops.h>
 
 #include <cmath>
-#include <numbers>
 
 namespace kiln::kernels {
 
@@ -49,7 +48,7 @@ void backward_delta(const BackwardClass &backward, const Schedule &schedule) {
         const auto base = [](Float x) { return select(x == -INFINITY, 0, x); };
         const auto shift = [&](Float x) {
           return select(x == -INFINITY, INFINITY,
-                        has_base ? Float(0) : x * std::numbers::log2e_v<float>);
+                        has_base ? Float(0) : x * RowTotals::shift_unit(shape));
         };
         if (has_base)
           store(Base[b][h], rows.first, 0, map(base, totals));

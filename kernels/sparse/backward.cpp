@@ -141,7 +141,7 @@ void backward_listed_large_rows(const BackwardClass &backward, int heads,
       };
       store_rows(find, 0, column);
     };
-    const auto [base, shift] = refine_totals(tabulate({0, m}, given_at), softmax);
+    const auto [base, shift] = refine_totals(backward.shape, tabulate({0, m}, given_at), softmax);
     write("row_base", base);
     write("row_shift", shift);
   };

@@ -95,6 +95,17 @@ TEST(LargeProducts, AHugeScoreKeepsItsExactDistanceFromTheNext) {
   EXPECT_LE(largest_difference(gradients.dv(), dv), 5e-4);
 }
 
+// With one key, every weight is 1, so dV is the sum of dO.
+TEST(LargeProducts, AnOnlyKeyHasAllTheWeight) {
+  for (const auto &[dtype, scale] : {std::pair{DType::f16, 1e5F}, {DType::f32, 256.0F}}) {
+    Call call({.q_len = 70, .k_len = 1, .dim = 24, .v_dim = 64, .dtype = dtype});
+    call.arguments.scale = scale;
+    Gradients gradients(call);
+    gradients.compute(Attention());
+    EXPECT_TRUE(gradients.accuracy({}, {}).gradients["dv"].passed()) << scale;
+  }
+}
+
 TEST(LargeProducts, OneHeadsHugeSinkLeavesTheOthersAlone) {
   Call call({.heads = 2, .q_len = 40, .k_len = 30});
   call.arguments.sinks =
