@@ -222,6 +222,16 @@ def test_functions_that_are_made_anew_share_a_trace_only_if_they_capture_the_sam
     assert len(set(map(id, rounds[2]))) == len(values)
 
 
+@pytest.mark.versions
+def test_autocast_changes_no_trace():
+    def mask(b, h, i, j):
+        return torch.nn.functional.prelu(i - j + 0.0, h + 0.5) < 257
+
+    outside = plain_trace(mask).text()
+    with torch.autocast("cpu"):
+        assert plain_trace(mask).text() == outside
+
+
 def test_a_lambda_in_a_loop_is_traced_only_at_first(traces):
     qkv = inputs(batch=1, heads=1)
     outs = [kiln.attention(*qkv, mask=lambda b, h, i, j: i - j < 3) for _ in range(4)]

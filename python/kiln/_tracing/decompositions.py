@@ -90,8 +90,9 @@ def decompose(
 
     args, kwargs = tree_map_only((torch.Tensor, Traced), in_full, (args, kwargs))
     recording = _Recording(trace, record)
-    # Whatever is tracing the caller, as torch.compile does, must not see the stand-ins.
-    with _disable_current_modes(), torch._C.DisableTorchFunction():
+    # Whatever is tracing the caller, as torch.compile does, must not see the stand-ins. Nor must
+    # autocast, or a kept trace would depend on where it was made.
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
         args, kwargs = tree_map_only(Traced, _StandIn, (args, kwargs))
         with recording:
             result = function(*args, **kwargs)
