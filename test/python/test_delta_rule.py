@@ -176,11 +176,16 @@ def test_wrong_offsets_are_a_fault(offsets):
 
 def test_a_wrong_argument_is_named():
     given = problem(2, 9)
+    gate = {"use_gate_in_kernel": True, "A_log": randn(1)}
     for change, message in [
         ({"v": given["v"].float()}, "v is torch.float32"),
         ({"g": given["g"][:1]}, r"g must be \[batch, length, value heads\], which is \[2, 9, 1\]"),
         ({"initial_state": given["initial_state"][:1]}, "initial_state must be"),
         ({"cu_seqlens": torch.tensor([0, 9])}, "the batch must be 1"),
+        (gate | {"A_log": randn(9, 1)}, r"A_log must be \[value heads\]"),
+        (gate | {"dt_bias": randn(9, 1)}, r"dt_bias must be \[value heads\]"),
+        ({"q": None}, "must be tensors"),
+        ({n: x[:1] for n, x in given.items()} | {"cu_seqlens": [0, 9]}, "1-D tensor"),
         ({"gk": given["k"]}, "does not take 'gk'"),
     ]:
         with pytest.raises(kiln.ArgumentError, match=message):

@@ -10,6 +10,7 @@ from torch.nn.functional import pad, softplus
 from .._dispatch import autocast
 from .._errors import ArgumentError
 from .._kernel import Kernel
+from .._layout import check_dense
 from .._operators import needs_gradient
 
 _SIDE = 64  # The tokens of a chunk. The dims are padded to a multiple of it too.
@@ -71,8 +72,9 @@ def _count_sequences(q: Tensor, cu_seqlens: Tensor | None) -> Any:
         return q.shape[0]
     if q.shape[0] != 1:
         raise ArgumentError(f"with cu_seqlens the batch must be 1, not {q.shape[0]}")
-    if cu_seqlens.dim() != 1 or cu_seqlens.numel() < 2 or cu_seqlens.is_floating_point():
-        raise ArgumentError("cu_seqlens must be a vector of at least two integers")
+    is_vector = isinstance(cu_seqlens, Tensor) and cu_seqlens.dim() == 1
+    if not is_vector or cu_seqlens.numel() < 2 or cu_seqlens.is_floating_point():
+        raise ArgumentError("cu_seqlens must be a 1-D tensor of at least two integers")
     return cu_seqlens.numel() - 1
 
 
@@ -161,6 +163,7 @@ def chunk_gated_delta_rule(
         raise ArgumentError("use_gate_in_kernel needs g and A_log")
     if allow_neg_eigval and not use_beta_sigmoid_in_kernel:
         raise ArgumentError("allow_neg_eigval needs use_beta_sigmoid_in_kernel")
+    check_dense(q, k, v)
     q, k, v = autocast(q), autocast(k), autocast(v)
     _check_rows(q, k, v)
     (heads, value_dim), key_dim = v.shape[2:], q.shape[3]
@@ -170,6 +173,9 @@ def chunk_gated_delta_rule(
     for name, x in ("g", g), ("beta", beta):
         _expect_shape(name, x, v.shape[:3], "batch, length, value heads", q)
     if use_gate_in_kernel and A_log is not None:
+        _expect_shape("A_log", A_log, (heads,), "value heads", q)
+        if dt_bias is not None:
+            _expect_shape("dt_bias", dt_bias, (heads,), "value heads", q)
         g = -A_log.float().exp() * softplus(g.float() if dt_bias is None else g.float() + dt_bias)
     if use_beta_sigmoid_in_kernel:
         beta = beta.float().sigmoid() * (2 if allow_neg_eigval else 1)
