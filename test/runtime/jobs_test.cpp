@@ -133,7 +133,9 @@ TEST_F(Jobs, AForkedChildWaitsForNoneOfItsParents) {
     const Child grandchild([] {
       expect_right(example_kernel("late"), Example(Device::emulator()));
       alarm(30); // This is sooner than exit would give up.
-      std::exit(testing::Test::HasFailure());
+      // This runs after that wait, and before LeakSanitizer would miss the parent's thread.
+      std::atexit([] { _exit(testing::Test::HasFailure()); });
+      std::exit(0);
     });
     EXPECT_EQ(grandchild.finish(), "");
     forked.count_down();

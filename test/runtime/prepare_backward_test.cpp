@@ -43,7 +43,9 @@ TEST_F(PrepareBackward, FillsTheCachesDuringACaptureAndOutlivesItsObject) {
     ASSERT_LT(waited_ms, 120'000);
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  EXPECT_NE(mock::end_capture(stream), nullptr);
+  auto *graph = mock::end_capture(stream);
+  ASSERT_NE(graph, nullptr);
+  mock::destroy(graph);
   EXPECT_EQ(stats().compiles, compiles);
 
   forbid_compiling();
