@@ -100,8 +100,8 @@ def test_sdpa_gives_each_head_of_an_expanded_bias_its_gradient():
 
 @pytest.fixture
 def heads_read(monkeypatch):
-    """For each call that is traced, whether its functions depend on `h`."""
-    found, record = [], kiln._attention.record
+    """For each call, whether its functions depend on `h`."""
+    found, record = [], kiln._attention.recall_or_record
 
     def recording(*arguments):
         trace = record(*arguments)
@@ -110,7 +110,7 @@ def heads_read(monkeypatch):
         found.append(any(head in step.operands for step in steps))
         return trace
 
-    monkeypatch.setattr(kiln._attention, "record", recording)
+    monkeypatch.setattr(kiln._attention, "recall_or_record", recording)
     return found
 
 
