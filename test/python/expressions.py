@@ -150,19 +150,25 @@ def _erf(x):
     return x.double().erf().to(x.erf().dtype) if torch.is_tensor(x) else x.erf()
 
 
-class _IndexByTensors(TorchFunctionMode):
-    """PyTorch would ask a lone index for its value, which under vmap it does not have."""
+class _AsWithoutVmap(TorchFunctionMode):
+    """Gives lone elements a dimension, where vmap would treat them unlike plain PyTorch.
+
+    It would ask a lone index for its value, which it does not have. It would also convert a
+    divisor to a lone dividend's dtype, and so divide a uint8 by 255 in place of -1.
+    """
 
     def __torch_function__(self, func, kinds, args=(), kwargs=None):
         if func is torch.Tensor.__getitem__:
             indices = args[1] if isinstance(args[1], tuple) else args[1:]
             if any(isinstance(x, torch.Tensor) for x in indices):
                 return args[0][tuple(x[None] if torch.is_tensor(x) else x for x in indices)][0]
+        if func is torch.Tensor.div and not torch.is_tensor(args[1]):
+            return func(args[0][None], *args[1:], **(kwargs or {}))[0]
         return func(*args, **(kwargs or {}))
 
 
 def vmapped(function, *arguments):
-    with _IndexByTensors():
+    with _AsWithoutVmap():
         return torch.vmap(function)(*arguments)
 
 
