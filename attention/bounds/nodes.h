@@ -13,6 +13,11 @@ inline bool applies(const trace::Node &node, detail::ScalarOp op) {
   return node.op == trace::Op::scalar && node.scalar_op == op;
 }
 
+inline bool divides_integers(const trace::Node &node) {
+  return node.type.dtype == DType::i64 &&
+         (applies(node, detail::ScalarOp::divide) || applies(node, detail::ScalarOp::modulo));
+}
+
 /// The second operand, if the node applies `op` to an integer and a positive constant. Otherwise 0.
 inline int64_t constant_of(const trace::Node &node, detail::ScalarOp op) {
   const bool has_one = applies(node, op) && node.type.dtype == DType::i64 &&

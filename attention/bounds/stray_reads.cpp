@@ -1,5 +1,6 @@
 #include "attention/bounds/stray_reads.h"
 
+#include "attention/bounds/nodes.h"
 #include "dsl/fail.h"
 #include "dsl/scope.h"
 
@@ -26,6 +27,21 @@ MaybeStray first_of(const MaybeStray &a, const MaybeStray &b) {
   };
   return StrayRead{a->exists || b->exists, pick(a->number, b->number), pick(a->value, b->value),
                    pick(a->extent, b->extent)};
+}
+
+/// `divisor == 0`, in a form from which intervals can tell that `select(n == 0, 1, n)` never is.
+Bool is_zero(const NodePtr &divisor) {
+  if (applies(*divisor, ScalarOp::select)) {
+    const trace::Node &condition = *divisor->operands[0];
+    const bool is_equality = applies(condition, ScalarOp::equal);
+    const NodePtr &kept = divisor->operands[is_equality ? 2 : 1],
+                  &substitute = divisor->operands[is_equality ? 1 : 2];
+    if ((is_equality || applies(condition, ScalarOp::not_equal)) && condition.operands[0] == kept) {
+      const Int n(kept), replaced(condition.operands[1]);
+      return select(n == replaced, Int(substitute) == 0, replaced != 0 && n == 0);
+    }
+  }
+  return Int(divisor) == 0;
 }
 
 class ReadTracer {
@@ -62,9 +78,7 @@ private:
   }
 
   MaybeStray find_stray_read(const trace::Node &node) {
-    const auto is = [&](ScalarOp op) {
-      return node.op == trace::Op::scalar && node.scalar_op == op;
-    };
+    const auto is = [&](ScalarOp op) { return applies(node, op); };
     const auto &x = node.operands;
     if (is(ScalarOp::select))
       return first_of(known_.at(x[0]).stray, first_of(unless_settled(x[1], x[0], false),
@@ -78,7 +92,7 @@ private:
       stray = first_of(stray, known_.at(operand).stray);
     for (int dim = 0; node.op == trace::Op::lookup && dim + 1 < std::ssize(x); ++dim)
       stray = first_of(stray, add_index(node, dim));
-    return stray;
+    return divides_integers(node) ? first_of(stray, add_divisor(node)) : stray;
   }
 
   /// The stray read of `operand`, which does not matter if `other` is sound and equals `settling`.
@@ -99,14 +113,32 @@ private:
                                   .operands = {table},
                                   .value = int64_t{dim},
                                   .where = lookup.where}));
-    const int number = static_cast<int>(reads_.indices.size());
-    reads_.indices.push_back({table->parameter->name, dim, trace::to_string(lookup.where),
-                              known_.at(value.node()).follows_score});
+    const std::optional<int> number =
+        add({lookup, dim, known_.at(value.node()).follows_score}, value, extent);
+    if (!number)
+      return {};
+    return StrayRead{extent != 1 && (value < 0 || value >= extent), *number, value, extent};
+  }
+
+  MaybeStray add_divisor(const trace::Node &division) {
+    const NodePtr &divisor = division.operands[1];
+    if (divisor->op == trace::Op::constant && divisor->integer() != 0)
+      return {};
+    const Bool is_stray = is_zero(divisor);
+    const std::optional<int> number =
+        add({division, 0, known_.at(divisor).follows_score}, is_stray, is_stray);
+    if (!number)
+      return {};
+    return StrayRead{is_stray, *number, 0, 0};
+  }
+
+  /// Lists a hazard, and returns its number if it is a suspect.
+  std::optional<int> add(Hazard hazard, const Value &value, const Value &extent) {
+    const int number = static_cast<int>(reads_.hazards.size());
+    reads_.hazards.push_back(std::move(hazard));
     reads_.values_and_extents.push_back(value);
     reads_.values_and_extents.push_back(extent);
-    if (!std::ranges::binary_search(suspects_, number))
-      return {};
-    return StrayRead{extent != 1 && (value < 0 || value >= extent), number, value, extent};
+    return std::ranges::binary_search(suspects_, number) ? std::optional(number) : std::nullopt;
   }
 
   std::span<const int> suspects_;
@@ -131,12 +163,30 @@ PairReads trace_reads(const Variant &variant, const Position &position,
   return reads;
 }
 
-std::string TableIndex::describe_stray(std::span<const int64_t> details) const {
-  return concat(
-      location, ": table '", table, "' has extent ", details[1], " in dimension ", dim,
-      ", but is read there at index ", details[0], " for the pair b = ", details[2],
-      ", h = ", details[3], ", q = ", details[4], ", k = ", details[5],
-      ", which nothing else hides; enlarge the table, or clamp the index if that is meant");
+Hazard::Hazard(const trace::Node &node, int dim, bool follows_score)
+    : table(node.op == trace::Op::lookup ? node.operands[0]->parameter->name : ""), dim(dim),
+      location(trace::to_string(node.where)), follows_score(follows_score) {}
+
+std::string Hazard::describe_stray(std::span<const int64_t> details) const {
+  const std::string pair =
+      concat(" for the pair b = ", details[2], ", h = ", details[3], ", q = ", details[4],
+             ", k = ", details[5], ", which nothing else hides; ");
+  if (is_divisor())
+    return concat(location, ": an integer is divided by zero", pair,
+                  "correct the divisor, or choose another result where it is 0");
+  return concat(location, ": table '", table, "' has extent ", details[1], " in dimension ", dim,
+                ", but is read there at index ", details[0], pair,
+                "enlarge the table, or clamp the index if that is meant");
+}
+
+std::string Hazard::describe_unchecked(int64_t extent) const {
+  if (is_divisor())
+    return concat(location,
+                  ": this integer divisor depends on the score, so Kiln cannot check "
+                  "that it is not 0; clamp it to at least 1, or choose 1 where it equals 0");
+  return concat(location, ": the index in dimension ", dim, " of table '", table,
+                "' depends on the score, so Kiln cannot check it; clamp that integer to 0 and ",
+                extent - 1);
 }
 
 } // namespace kiln::attention

@@ -95,12 +95,12 @@ std::array<PairSet, 2> divide_pairs(Intervals &stray_read, const PairSet &pairs)
 TableChecks::TableChecks(const Variant &variant)
     : variant_(variant), values_and_extents_(trace_for_host([&](const Position &position) {
         PairReads reads = trace_reads(variant, position, {});
-        indices_ = std::move(reads.indices);
+        hazards_ = std::move(reads.hazards);
         return std::move(reads.values_and_extents);
       })) {}
 
 const Suspects *TableChecks::check(const AttentionArguments &arguments, const Bindings &bindings) {
-  if (indices_.empty())
+  if (hazards_.empty())
     return nullptr;
   const PairSet pairs = pairs_of(arguments);
   if (std::min({pairs.b.high, pairs.h.high, pairs.q.high, pairs.k.high}) < 0)
@@ -111,16 +111,15 @@ const Suspects *TableChecks::check(const AttentionArguments &arguments, const Bi
   std::array<std::byte, 512> storage;
   std::pmr::monotonic_buffer_resource memory(storage.data(), storage.size());
   std::pmr::vector<int> suspects(&memory);
-  for (size_t number = 0; number < indices_.size(); ++number) {
+  for (size_t number = 0; number < hazards_.size(); ++number) {
+    const Hazard &hazard = hazards_[number];
     const Interval value = known.result(2 * number);
     const double extent = known.result(2 * number + 1).low;
-    if (extent == 1 || (value.low >= 0 && value.high < extent))
+    if (hazard.is_divisor() ? value.high == 0
+                            : extent == 1 || (value.low >= 0 && value.high < extent))
       continue;
-    if (const TableIndex &index = indices_[number]; index.follows_score)
-      fail_argument(index.location, ": the index in dimension ", index.dim, " of table '",
-                    index.table,
-                    "' depends on the score, so Kiln cannot check it; clamp that integer to 0 and ",
-                    static_cast<int64_t>(extent) - 1);
+    if (hazard.follows_score)
+      fail_argument(hazard.describe_unchecked(static_cast<int64_t>(extent)));
     suspects.push_back(static_cast<int>(number));
   }
   if (suspects.empty())
@@ -167,7 +166,7 @@ bool TableChecks::clears(Intervals &stray_read, const PairSet &pairs, int &budge
     std::vector<int64_t> details;
     for (const Interval &x : {value, stray_read.result(3), pair.b, pair.h, pair.q, pair.k})
       details.push_back(static_cast<int64_t>(x.low));
-    fail_argument(indices_[static_cast<size_t>(number.low)].describe_stray(details));
+    fail_argument(hazards_[static_cast<size_t>(number.low)].describe_stray(details));
   }
   if (needs_device || --budget < 0)
     return false;
@@ -176,10 +175,15 @@ bool TableChecks::clears(Intervals &stray_read, const PairSet &pairs, int &budge
 }
 
 Suspects TableChecks::all_suspects() const {
+  Intervals always(values_and_extents_, nullptr);
+  always.evaluate({});
   Suspects suspects;
-  for (int number = 0; number < std::ssize(indices_); ++number)
-    if (!indices_[number].follows_score)
+  for (int number = 0; const Hazard &hazard : hazards_) {
+    const bool is_never_zero = hazard.is_divisor() && always.result(size_t{2} * number).high == 0;
+    if (!hazard.follows_score && !is_never_zero)
       suspects.push_back(number);
+    ++number;
+  }
   return suspects;
 }
 
@@ -199,10 +203,10 @@ int64_t TableChecks::fault_code() {
   const std::scoped_lock lock(mutex_);
   if (!fault_) {
     std::string name;
-    for (const TableIndex &index : indices_)
-      name += concat(index.table, ' ', index.dim, ' ', index.location, '\n');
-    fault_.emplace(name, [indices = indices_](std::span<const int64_t> details) {
-      return indices.at(details[0]).describe_stray(details.subspan(1));
+    for (const Hazard &hazard : hazards_)
+      name += concat(hazard.table, ' ', hazard.dim, ' ', hazard.location, '\n');
+    fault_.emplace(name, [hazards = hazards_](std::span<const int64_t> details) {
+      return hazards.at(details[0]).describe_stray(details.subspan(1));
     });
   }
   return fault_->code();

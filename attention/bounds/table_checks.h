@@ -2,7 +2,7 @@
 
 // Finds a call's stray reads (see stray_reads.h), as cheaply as it can:
 //
-//   1. The host bounds each index over all pairs. Nearly always, that clears them all.
+//   1. The host bounds each index and divisor over all pairs. Nearly always, that clears them all.
 //   2. It divides the pairs, until no part can hold a stray read that matters, or it finds one.
 //   3. Where the answer depends on device memory, a kernel looks, and records a fault.
 //
@@ -21,7 +21,7 @@
 
 namespace kiln::attention {
 
-/// The TableIndexes that may be stray, by their numbers in rising order.
+/// The Hazards that may be stray, by their numbers in rising order.
 using Suspects = std::vector<int>;
 
 /// Any thread may use it.
@@ -29,7 +29,7 @@ class TableChecks {
 public:
   explicit TableChecks(const Variant &variant);
 
-  /// Throws ErrorKind::argument for a stray read that the host can prove. Returns the indices that
+  /// Throws ErrorKind::argument for a stray read that the host can prove. Returns the hazards that
   /// only the device can settle, which last as long as this object, or null if there are none.
   const Suspects *check(const AttentionArguments &arguments, const Bindings &bindings);
 
@@ -55,7 +55,7 @@ private:
   bool clears(Intervals &stray_read, const PairSet &pairs, int &budget) const;
 
   Variant variant_;
-  std::vector<TableIndex> indices_;
+  std::vector<Hazard> hazards_;
   IntervalFunction values_and_extents_;
   Mutex mutex_; ///< Guards the rest.
   std::list<Search> searches_;

@@ -1,5 +1,6 @@
 #include "attention/reference/evaluator.h"
 
+#include "attention/bounds/nodes.h"
 #include "attention/reference/elements.h"
 #include "dsl/fail.h"
 #include "dsl/precision.h"
@@ -134,22 +135,24 @@ ClampedRead Evaluator::find_clamped_read(int lane) const {
     // One sound operand that settles an `&&` or an `||` excuses the other.
     const auto settles = [&](int operand) {
       return node.type.dtype == DType::boolean && (is(ScalarOp::bit_and) || is(ScalarOp::bit_or)) &&
-             !cause(operand).lookup && (value(operand) != 0) == is(ScalarOp::bit_or);
+             !cause(operand).node && (value(operand) != 0) == is(ScalarOp::bit_or);
     };
 
     ClampedRead found;
     if (is(ScalarOp::select))
-      found = cause(0).lookup ? cause(0) : cause(value(0) != 0 ? 1 : 2);
+      found = cause(0).node ? cause(0) : cause(value(0) != 0 ? 1 : 2);
     else if (!settles(0) && !settles(1))
-      for (int i = 0; i < std::ssize(node.operands) && !found.lookup; ++i)
+      for (int i = 0; i < std::ssize(node.operands) && !found.node; ++i)
         found = cause(i);
 
     for (int dim = 0; node.op == Op::lookup && dim + 1 < std::ssize(node.operands); ++dim) {
       const int64_t index = value(1 + dim);
       const int64_t extent = steps_[step.operands[0]].table.shape()[dim];
-      if (!found.lookup && extent != 1 && (index < 0 || index >= extent))
+      if (!found.node && extent != 1 && (index < 0 || index >= extent))
         found = {&node, dim, index, extent};
     }
+    if (!found.node && attention::divides_integers(node) && value(1) == 0)
+      found = {&node};
     causes.push_back(found);
   }
   return causes.back();

@@ -12,9 +12,9 @@
 
 namespace kiln::reference {
 
-/// A table read whose index was clamped.
+/// A table read whose index was clamped, or an integer division by zero.
 struct ClampedRead {
-  const trace::Node *lookup = nullptr; ///< Null for none.
+  const trace::Node *node = nullptr; ///< Null for none.
   int dim = 0;
   int64_t index = 0;
   int64_t extent = 0;

@@ -4,7 +4,7 @@
 #include "attention/reference/accuracy.h"
 #include "attention/reference/parallel.h"
 #include "attention/reference/rows.h"
-#include "dsl/fail.h"
+#include "support/message.h"
 
 namespace kiln::reference {
 
@@ -20,12 +20,11 @@ void check_row(PairFunction &mask, PairFunction &score, const Sequence &sequence
   mask.evaluate(b, h, q, visible, in_mask);
   score.evaluate(b, h, q, scores, in_score);
   for (int64_t k = 0; k < k_len; ++k) {
-    const ClampedRead &read = in_mask[k].lookup ? in_mask[k] : in_score[k];
-    if (!read.lookup || listed[k] == 0 || (visible[k] == 0 && !in_mask[k].lookup))
+    const ClampedRead &read = in_mask[k].node ? in_mask[k] : in_score[k];
+    if (!read.node || listed[k] == 0 || (visible[k] == 0 && !in_mask[k].node))
       continue;
-    const attention::TableIndex index{read.lookup->operands[0]->parameter->name, read.dim,
-                                      trace::to_string(read.lookup->where)};
-    fail_argument(index.describe_stray(std::array{read.index, read.extent, b, h, q, k}));
+    const attention::Hazard hazard(*read.node, read.dim);
+    fail_argument(hazard.describe_stray(std::array{read.index, read.extent, b, h, q, k}));
   }
 }
 

@@ -31,8 +31,9 @@ Remapping from_prefix(const CascadeClass &shape) {
   const Table<int32_t, 1> offsets("cascade_offsets");
   const KeyCounts suffixes("cascade_suffix", shape.suffix);
   return [=, steps = shape.search_steps](const Position &p) {
+    const Int divisor = max(rows, 1); // An exported file then needs no kernel to check it.
     const Token token =
-        steps == 0 ? Token{p.q / rows, p.q % rows, rows}
+        steps == 0 ? Token{p.q / divisor, p.q % divisor, rows}
                    : find_token(offsets, batch, rows, steps, p.q + clamp(offsets(0), 0, rows));
     const auto &[b, q, q_len] = token;
     const Int k_len = p.k_len + suffixes.of(b);

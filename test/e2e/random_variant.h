@@ -130,11 +130,13 @@ private:
     case 3:
       return below(2) ? min(a, c) : max(a, c);
     case 4:
-      return a / c * c;
+      return select(c == 0, 0, a / c * c);
     case 5:
-      return a % c;
-    case 6:
-      return (a - 200) / (below(7) - 3);
+      return select(c == 0, 0, a % c);
+    case 6: {
+      const int divisor = below(7) - 3;
+      return (a - 200) / (divisor == 0 ? -4 : divisor);
+    }
     case 7:
       return select(a < c, a * 2, position - c);
     case 8:

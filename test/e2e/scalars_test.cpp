@@ -44,10 +44,10 @@ TEST(Scalars, IntegerOperationsAtTheirEdges) {
   const Table<int64_t, 1> edge("edge");
   const Mask mask = [&](const Position &p) {
     const Int a = edge(p.q), b = edge(p.k);
-    return parity_hash(
-        by_head<Int>(p, {a + b, a - b, a * b, a / b, a % b, a << b, a >> b, min(a, b),
-                         max(-a, abs(b)), (a & b) + (a | ~b) * 3 + (a ^ b) * 5,
-                         Int(a < b) + 2 * Int(a == b), edge(clamp(a, 0, 21)) + b / 7 + b % -3}));
+    return parity_hash(by_head<Int>(
+        p, {a + b, a - b, a * b, select(b == 0, 0, a / b), select(b == 0, 0, a % b), a << b, a >> b,
+            min(a, b), max(-a, abs(b)), (a & b) + (a | ~b) * 3 + (a ^ b) * 5,
+            Int(a < b) + 2 * Int(a == b), edge(clamp(a, 0, 21)) + b / 7 + b % -3}));
   };
   Buffer table(device(), DType::i64, {std::ssize(edges)});
   table.write(edges);

@@ -1,4 +1,5 @@
-// An index outside its table is an error if a visible pair depends on it, and otherwise is not.
+// An index outside its table, or a division by zero, is an error if a visible pair depends on it,
+// and otherwise is not.
 
 #include "random_variant.h"
 #include "serving_call.h"
@@ -117,6 +118,44 @@ TEST_F(StrayReads, AnIndexThatFollowsTheScoreMustBeClamped) {
   const Score clamped = [&](Float s, Position) { return s + bias(clamp(Int(s), 0, 3)); };
   EXPECT_TRUE(is_cleared_on_the_host({.score = clamped},
                                      {bias = call.memory.input(DType::f32, {4}, all(1))}));
+}
+
+TEST_F(StrayReads, ADivisorThatTheHostKnowsCostsNoKernel) {
+  const Scalar<int> size("size");
+  const std::string where = line(1);
+  const Mask blocks = [&](Position p) { return p.q / size == p.k / size; };
+  EXPECT_THAT(forward({blocks}, {size = 0}), throws(argument, where, "divided by zero"));
+  EXPECT_TRUE(is_cleared_on_the_host({blocks}, {size = -50}));
+
+  const Score by_distance = [](Float s, Position p) { return s + 7 % (p.q - p.k - 37); };
+  EXPECT_THAT(forward({.score = by_distance}, {}), throws(argument, "divided by zero"));
+  EXPECT_TRUE(is_cleared_on_the_host({masks::sliding_window(37), by_distance}, {}));
+}
+
+TEST_F(StrayReads, ADivisorFromATableIsCheckedByTheDevice) {
+  const std::string where = line(1);
+  const Mask strided = [&](Position p) { return p.k > 150 || p.k % ids(p.k) == 0; };
+  const auto with_zero = [&](int64_t place) {
+    const auto value = [=](const Dims &i) { return i[0] == place ? 0 : 3; };
+    return std::vector<Binding>{ids = call.memory.input(DType::i32, {200}, value)};
+  };
+  EXPECT_TRUE(call.is_right(Attention({strided}), with_zero(151)));
+  EXPECT_THAT(forward({strided}, with_zero(150)), records(where, "divided by zero", "k = 150"));
+  EXPECT_THAT(
+      [&] {
+        reference::check_indices({strided}, call.on_host(), call.memory.on_host(with_zero(150)));
+      },
+      throws(argument, where, "divided by zero", "k = 150"));
+}
+
+TEST_F(StrayReads, ADivisorThatFollowsTheScoreMustAvoidZero) {
+  const Score loose = [](Float s, Position) { return s + 3 / Int(s); };
+  EXPECT_THAT(forward({.score = loose}, {}), throws(argument, "divisor depends on the score"));
+  const Score guarded = [](Float s, Position) {
+    const Int n = Int(s);
+    return s + 0 / select(n == 0, 1, n) + 0 % select(n != 0, n, -1) + 0 / max(n, 1);
+  };
+  EXPECT_TRUE(is_cleared_on_the_host({.score = guarded}, {}));
 }
 
 class RandomStrayReads : public testing::TestWithParam<int> {};

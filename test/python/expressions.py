@@ -133,7 +133,7 @@ def _divisor(x):
     """PyTorch's vectorized remainder is NaN where the quotient overflows, so none does here."""
     if isinstance(x, (int, float)):
         return x
-    return x * (x.abs() > 1e-12) if x.dtype.is_floating_point else x | (x == 0)
+    return x * (x.abs() > 1e-12) if x.dtype.is_floating_point else x.masked_fill(x == 0, 1)
 
 
 def _dividend(x):

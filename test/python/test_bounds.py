@@ -29,6 +29,24 @@ def test_a_negative_index_wraps_once():
         kiln.attention(q, k, v, score=lambda s, b, h, i, j: s + bias[-i - 1])
 
 
+def test_an_integer_divided_by_zero_is_an_error_where_a_pair_depends_on_it():
+    q, k, v = inputs(32, 32)
+    with pytest.raises(kiln.ArgumentError, match="divided by zero .* q = 0"):
+        kiln.attention(q, k, v, mask=lambda b, h, i, j: j % i == 0)
+
+    steps = integers([3] * 31 + [0])
+
+    def mask(b, h, i, j):
+        return (j == 31) | (j // steps[j] < i)
+
+    kiln.attention(q, k, v, mask=mask)
+    kiln.check()
+    steps[7] = 0
+    with pytest.raises(kiln.ArgumentError, match="divided by zero .* k = 7"):
+        kiln.attention(q, k, v, mask=mask)
+        kiln.check()
+
+
 def test_hidden_pairs_may_read_past_a_table():
     q, k, v = inputs(128, 128)
     bias = randn(101, dtype=torch.float32)
