@@ -161,9 +161,10 @@ AttentionCalls::AttentionCalls(const Variant &variant, const AttentionOptions &o
 }
 
 Recipe AttentionCalls::make_forward(const Destination &destination, const Inputs &inputs,
-                                    const ShapeClass &shape, const Suspects *suspects) const {
+                                    ShapeClass shape, const Suspects *suspects) const {
   if (file_)
     return file_->get(destination, forward_candidates(shape, prefix_));
+  shape.writes_lse_remainder = !prefix_.empty();
   Recipe recipe = forward_recipe(destination.target, precise_enough(variant_, shape.terms),
                                  options_, shape, tables_, suspects);
   inputs.expect_no_clash(variant_);
@@ -174,8 +175,10 @@ Recipe AttentionCalls::make_forward(const Destination &destination, const Inputs
 template <class Use>
 auto AttentionCalls::with_forward(const Place &place, const AttentionArguments &arguments,
                                   const Bindings &bindings, Stream stream, const Suspects *suspects,
-                                  const Use &use) {
+                                  const Use &use, const std::optional<Tensor> &lse_remainder) {
   Inputs inputs(arguments);
+  if (lse_remainder)
+    inputs.add("lse_remainder", *lse_remainder);
   ShapeClass shape = shape_class_of(arguments, variant_, options_);
   shape.block = block_for(arguments);
   if (!file_)
@@ -195,7 +198,8 @@ auto AttentionCalls::with_forward(const Place &place, const AttentionArguments &
 }
 
 void AttentionCalls::forward(const AttentionArguments &arguments, const Bindings &bindings,
-                             Stream stream, const Plan *plan) {
+                             Stream stream, const Plan *plan,
+                             const std::optional<Tensor> &lse_remainder) {
   arguments.validate();
   if (Exporter *exporter = Exporter::current()) {
     // The recipe must suit any lengths and any tables.
@@ -216,14 +220,15 @@ void AttentionCalls::forward(const AttentionArguments &arguments, const Bindings
         "a CUDA graph would replay this dropout seed, and so drop the same weights each time; "
         "pass a seed tensor, and change its contents before each replay");
   const Suspects *suspects = tables_.check(arguments, bindings);
-  with_forward(place, arguments, bindings, stream, suspects, [&](Run &run) {
+  const auto launch = [&](Run &run) {
     if (arguments.out.elements() == 0)
       return;
     if (plan)
       run.follow(main_kernel, *plan);
     else
       run.finish();
-  });
+  };
+  with_forward(place, arguments, bindings, stream, suspects, launch, lse_remainder);
 }
 
 Recipe AttentionCalls::make_backward(const Destination &destination, const Inputs &inputs,

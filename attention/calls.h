@@ -21,9 +21,9 @@ public:
 
   const Variant &variant() const { return variant_; }
 
-  /// `plan` may be null.
+  /// `plan` may be null. A cascade's part also writes what rounding took from each LSE.
   void forward(const AttentionArguments &arguments, const Bindings &bindings, Stream stream,
-               const Plan *plan = nullptr);
+               const Plan *plan = nullptr, const std::optional<Tensor> &lse_remainder = {});
   void backward(const AttentionArguments &arguments, const GradientArguments &gradients,
                 const Bindings &bindings, Stream stream);
 
@@ -31,7 +31,7 @@ public:
   template <class Use>
   auto with_forward(const Place &place, const AttentionArguments &arguments,
                     const Bindings &bindings, Stream stream, const Suspects *suspects,
-                    const Use &use);
+                    const Use &use, const std::optional<Tensor> &lse_remainder = {});
   template <class Use>
   auto with_backward(const Place &place, const AttentionArguments &arguments,
                      const GradientArguments &gradients, const Bindings &bindings, Stream stream,
@@ -53,7 +53,7 @@ private:
     return file_ || arguments.indices ? 0 : blocks_.size_for(arguments);
   }
 
-  Recipe make_forward(const Destination &destination, const Inputs &inputs, const ShapeClass &shape,
+  Recipe make_forward(const Destination &destination, const Inputs &inputs, ShapeClass shape,
                       const Suspects *suspects) const;
   Recipe make_backward(const Destination &destination, const Inputs &inputs, const BackwardKey &key,
                        std::span<const Binding> tables) const;

@@ -234,6 +234,8 @@ void add_forward_values(RecipeBuilder &recipe, const ShapeClass &shape, TileRows
   }
   if (shape.writes_lse)
     recipe.define("lse", recipe.column(recipe["lse"], 3));
+  if (shape.writes_lse_remainder)
+    recipe.define("lse_remainder", recipe.column(recipe["lse_remainder"], 3));
   if (shape.writes_max_scores)
     recipe.define("max_scores", recipe.column(recipe["max_scores"], 3));
   if (shape.float8 == Float8Inputs::all) {

@@ -101,14 +101,15 @@ Recipe join_recipe(Target target, const JoinClass &shape) {
   const auto &[merge, copies_queries] = shape;
   RecipeBuilder recipe;
   // With the heads inside the tokens, each of these can be flattened.
-  const auto cut = [&](const char *name, DType dtype, Sizes extents) {
+  const auto cut = [&](const std::string &name, DType dtype, Sizes extents) {
     std::swap(extents[1], extents[2]);
     return recipe.define(name, recipe.transposed(recipe.cut(dtype, extents), 1, 2));
   };
   const ValueRef out = recipe["out"];
-  for (const auto &[part_out, part_lse] : {std::pair{"a_out", "a_lse"}, {"b_out", "b_lse"}}) {
-    cut(part_out, merge.dtype, out.shape(4));
-    cut(part_lse, DType::f32, out.shape(3));
+  for (const std::string part : {"a", "b"}) {
+    cut(part + "_out", merge.dtype, out.shape(4));
+    cut(part + "_lse", DType::f32, out.shape(3));
+    cut(part + "_remainder", DType::f32, out.shape(3));
   }
   if (copies_queries) {
     recipe.define("k", cut("copied_q", merge.dtype, recipe["q"].shape(4)));
@@ -192,8 +193,10 @@ void Cascade::forward(const Prefix &prefix, const AttentionArguments &arguments,
   const int64_t batch = count_sequences(arguments);
   Parts::Pair &pair = parts_->find({sequences.q_offsets ? search_steps(batch) : 0,
                                     lengths_of(prefix.sequences), lengths_of(sequences)});
-  const MergeClass merge{arguments.out.dtype(), arguments.sinks.has_value(),
-                         arguments.lse.has_value()};
+  const MergeClass merge{.dtype = arguments.out.dtype(),
+                         .has_sinks = arguments.sinks.has_value(),
+                         .has_lse = arguments.lse.has_value(),
+                         .has_remainders = true};
   const Partial shapes = shapes_of_part(arguments);
   const AttentionArguments shared = prefix_call(prefix, arguments, arguments.q, shapes);
 
@@ -238,12 +241,14 @@ void Cascade::forward(const Prefix &prefix, const AttentionArguments &arguments,
               [&](const Destination &destination) { return parts_->make_join(destination, join); }),
           place, inputs, {}, stream);
   run.until(merge_kernel);
+  // The kernels in a file of version 1 neither write remainders nor read them.
+  const std::optional<Tensor> of_prefix = run.find_tensor("a_remainder");
   pair.suffix.forward(suffix_call(arguments, {run.tensor("b_out"), run.tensor("b_lse")}), all,
-                      stream);
+                      stream, nullptr, run.find_tensor("b_remainder"));
   pair.prefix.forward(prefix_call(prefix, arguments,
                                   join.second ? run.tensor("copied_q") : arguments.q,
                                   {run.tensor("a_out"), run.tensor("a_lse")}),
-                      all, stream);
+                      all, stream, nullptr, of_prefix ? flattened(*of_prefix) : of_prefix);
   run.finish();
 }
 

@@ -105,6 +105,8 @@ void expect_like(const char *name, const std::optional<Tensor> &tensor, const Te
 void attention::add_merge(RecipeBuilder &recipe, Target target, const MergeClass &shape) {
   ByLongest by_longest(recipe, shape.has_sinks);
   by_longest.view({"out"});
+  if (shape.has_remainders)
+    by_longest.view({"a_remainder", "b_remainder"});
   if (shape.has_lse)
     by_longest.view_as_column("lse");
   recipe.launch(

@@ -76,12 +76,11 @@ void prefill(const Variant &variant, const ShapeClass &shape, const Schedule &sc
             : flash_attention(shape, q, visible, cache, pairs);
 
     const auto [factor, lse] = queries.normalize(attended.totals);
-    if (shape.writes_lse) // Storing it first frees its registers for the output.
-      store(sequence.queries.of(in.LSE, h), sequence.first_token, 0, lse);
-    if (shape.writes_max_scores)
-      store(sequence.queries.of(max_scores_tensor(), h), sequence.first_token, 0, attended.largest);
-    store(sequence.queries.of(in.O, h), sequence.first_token, 0,
-          attended.acc * (factor * attended.gain));
+    const auto write = [&](const Global &tensor, const Tile &rows) {
+      store(sequence.queries.of(tensor, h), sequence.first_token, 0, rows);
+    };
+    in.write_columns(attended, lse, write); // Going first, they free their registers.
+    write(in.O, attended.acc * (factor * attended.gain));
   };
   in.batch.for_each_tile(Side::queries, m,
                          {size_of(shape.dtype) * (shape.dim + shape.v_dim), shape.group}, schedule,

@@ -43,6 +43,17 @@ ForwardInputs::normalize(const OnlineSoftmax::Totals &totals,
   return {map(share, totals.lse, sink) / totals.sum, map(merged_lse, totals.lse, sink)};
 }
 
+void ForwardInputs::write_columns(
+    const Attended &attended, const Tile &lse,
+    const std::function<void(const Global &, const Tile &)> &write) const {
+  if (shape.writes_lse)
+    write(LSE, lse);
+  if (shape.writes_lse_remainder)
+    write({"lse_remainder", DType::f32, by_heads(1)}, attended.lse_remainder);
+  if (shape.writes_max_scores)
+    write(max_scores_tensor(), attended.largest);
+}
+
 Terms Queries::load(int m, const Range &dims) const {
   const Span &span = sequence.queries;
   const auto read = [&](const Global &tensor) {

@@ -4,6 +4,7 @@
 
 #include "kernels/dropout.h"
 #include "kernels/forward/kernels.h"
+#include "kernels/forward/partial.h"
 #include "kernels/terms.h"
 
 namespace kiln::kernels {
@@ -29,6 +30,9 @@ struct ForwardInputs {
   /// Ends a softmax, merging it with any sinks. `head` gives the head of each row.
   Normalization normalize(const OnlineSoftmax::Totals &totals,
                           const std::function<Int(const Int &row)> &head) const;
+  /// Gives `write` each column that the call wants beside its output, and the tensor for it.
+  void write_columns(const Attended &attended, const Tile &lse,
+                     const std::function<void(const Global &, const Tile &)> &write) const;
 
   const ShapeClass &shape;
   DType operands;       ///< The dtype of the operands of Q K^T. An f32 one is split: see terms.h.

@@ -1,9 +1,9 @@
 #pragma once
 
 // The kernels of the forward pass. Each function traces one. Their parameters are "q", "k", "v",
-// "out", "lse" and "max_scores" (both as [batch, heads, q_len, 1]), "softmax_scale",
-// "softmax_sinks", "q_scales", "k_scales" and "v_scales", and those of TracedDropout, Batch and
-// TermsTensor.
+// "out", "lse", "lse_remainder" and "max_scores" (all three as [batch, heads, q_len, 1]),
+// "softmax_scale", "softmax_sinks", "q_scales", "k_scales" and "v_scales", and those of
+// TracedDropout, Batch and TermsTensor.
 
 #include "kernels/batch.h"
 #include "kernels/tiling.h"
@@ -49,6 +49,8 @@ struct ShapeClass {
   /// block.
   int block = 0;
   bool writes_max_scores = false;
+  /// Whether it writes what rounding took from each LSE, for a merge with another call's result.
+  bool writes_lse_remainder = false;
   /// Whether each query has a list of keys: see kernels/sparse/. Such a call counts as a decode.
   bool has_indices = false;
   /// How many terms f32 inputs become: see terms.h. With few queries, the kernel makes those of the
@@ -115,10 +117,10 @@ void arrange_values(const ShapeClass &shape);
 /// Writes "q_slots", for tiles of `tokens` packed queries: see Batch::find_sequences.
 void find_sequences(const ShapeClass &shape, int tokens);
 
-/// A read outside a table, if a pair depends on one.
+/// A read outside a table or a division by zero, if a pair depends on one.
 struct StrayRead {
   Bool exists;
-  Int number; ///< Which of the variant's table indices it is.
+  Int number; ///< Which of the variant's table indices and divisors it is.
   Int value;
   Int extent;
 };

@@ -98,10 +98,7 @@ Tile finish(const ForwardInputs &in, const Attended &merged,
     };
     store_rows(find, 0, column);
   };
-  if (in.shape.writes_lse)
-    write(in.LSE, lse);
-  if (in.shape.writes_max_scores)
-    write(max_scores_tensor(), merged.largest);
+  in.write_columns(merged, lse, write);
   return merged.acc * factor;
 }
 
@@ -143,8 +140,11 @@ void merge_at_once(const ShapeClass &shape, int m) {
     const std::tuple start{zeros(m, 1), zeros(m, 1), OnlineSoftmax(m), zeros(m, 1) - INFINITY};
     const auto [sum, weight, softmax, largest] = loop(tiles(most_parts, 16), start, step);
 
-    const Attended merged{
-        sum, 1, {select(weight == 0, 1.0F, weight), softmax.finish().lse}, zeros(m, 1), largest};
+    // The softmax's own totals count each part once, whatever its weight.
+    const auto [count, lse] = softmax.finish();
+    const Tile divisor = select(weight == 0, 1.0F, weight);
+    const Tile missed = map([](Float x) { return log(x); }, divisor / count);
+    const Attended merged{sum, 1, {divisor, lse}, softmax.lse_remainder() + missed, largest};
     const auto find = [&](const Int &row) {
       const SplitQuery own = query(row);
       return O[own.batch][own.head][own.token].rows(dim(row), Int(own.left > 0));

@@ -52,7 +52,7 @@ struct Partial {
   Attended attended() const {
     const Tile divisor = select(weight == 0, 1.0F, weight);
     const Tile excess = map([](Float x) { return log(x); }, divisor), lse = shift + excess;
-    return {sum, 1, {divisor, lse}, zeros(sum.rows(), 1), largest};
+    return {sum, 1, {divisor, lse}, select(weight == 0, 0.0F, excess - (lse - shift)), largest};
   }
 
   std::tuple<Tile, Tile, Tile, Tile> state() const { return {sum, weight, shift, largest}; }

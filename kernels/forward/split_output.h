@@ -46,10 +46,9 @@ public:
       };
     };
     const auto [factor, lse] = queries.normalize(attended.totals);
-    if (queries.in.shape.writes_lse)
-      store_rows(once(queries, column, in(queries.in.LSE)), 0, lse);
-    if (queries.in.shape.writes_max_scores)
-      store_rows(once(queries, column, in(max_scores_tensor())), 0, attended.largest);
+    queries.in.write_columns(attended, lse, [&](const Global &tensor, const Tile &values) {
+      store_rows(once(queries, column, in(tensor)), 0, values);
+    });
     store_rows(in(queries.in.O), column, attended.acc * (factor * attended.gain));
   }
 

@@ -24,14 +24,18 @@ Shares find_shares(const MergeClass &shape, const Int &i, const Int &j, const Ra
   // A part without keys gets no share, even if the other has none either.
   const auto share = [](Float x, Float y) { return select(x == -INFINITY, 0, share_of(x, y)); };
   const Tile a = read_column("a_lse", i, j, rows), b = read_column("b_lse", i, j, rows);
-  const Tile of_a = map(share, a, b), of_b = map(share, b, a);
-  if (!shape.has_sinks)
-    return {of_a, of_b, zeros(rows.size, 1), map(merged_lse, a, b)};
-
-  // Rounding a large LSE would blur the sink's share, so both are measured from the larger part.
-  const Tile sink = read_column("sinks", i, j, rows);
+  // Rounding a large LSE would blur the shares, so each is measured from the larger part's.
   const Tile base = map([](Float x, Float y) { return max(max(x, y), -FLT_MAX); }, a, b);
-  const Tile keys = map(merged_lse, a - base, b - base), of_keys = map(share, keys, sink - base);
+  const auto from_base = [&](const Tile &lse, const char *remainder) {
+    return shape.has_remainders ? lse - base + read_column(remainder, i, j, rows) : lse - base;
+  };
+  const Tile near_a = from_base(a, "a_remainder"), near_b = from_base(b, "b_remainder");
+  const Tile of_a = map(share, near_a, near_b), of_b = map(share, near_b, near_a);
+  const Tile keys = map(merged_lse, near_a, near_b);
+  if (!shape.has_sinks)
+    return {of_a, of_b, zeros(rows.size, 1), base + keys};
+
+  const Tile sink = read_column("sinks", i, j, rows), of_keys = map(share, keys, sink - base);
   return {of_a * of_keys, of_b * of_keys, map(share, sink - base, keys),
           map(merged_lse, base + keys, sink)};
 }

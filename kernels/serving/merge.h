@@ -16,6 +16,8 @@ struct MergeClass {
   bool has_sinks;
   bool has_lse; ///< Forward, whether `lse` is written; backward, whether `dlse` is read.
   bool has_dsinks = false;
+  /// Whether "a_remainder" and "b_remainder" hold what rounding took from the parts' LSEs.
+  bool has_remainders = false;
 
   auto operator<=>(const MergeClass &) const = default;
 };

@@ -132,6 +132,11 @@ const Tensor &Run::tensor(std::string_view name) const {
   return get<Tensor>(found - recipe_.values.begin());
 }
 
+std::optional<Tensor> Run::find_tensor(std::string_view name) const {
+  const bool exists = std::ranges::count(recipe_.values, name, &Recipe::Value::name) != 0;
+  return exists ? std::optional(tensor(name)) : std::nullopt;
+}
+
 const Kernel &Run::select(size_t step) {
   const auto &[kernel, arguments, condition, is_planning] = recipe_.steps[step];
   const std::vector<trace::Parameter> &parameters = Kernel::State::of(*kernel).traced.parameters;

@@ -58,6 +58,8 @@ public:
 
   /// The first tensor that got this name. The workspace has its memory after `until`.
   const Tensor &tensor(std::string_view name) const;
+  /// The same, or nothing if no tensor did.
+  std::optional<Tensor> find_tensor(std::string_view name) const;
 
 private:
   using Value = trace::BoundValue;

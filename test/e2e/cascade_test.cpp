@@ -6,6 +6,7 @@
 #include <kiln/export.h>
 #include <kiln/stats.h>
 
+#include <cfloat>
 #include <filesystem>
 #include <unistd.h>
 
@@ -96,6 +97,20 @@ TEST_F(CascadeAttention, ShowsTheVariantWholeSequences) {
   // No strides make these queries one sequence, and a sequence's first ones lie in the prefix.
   make({3, heads, 5, dim}, {own, 0, 17});
   expect_right(telling_variant());
+}
+
+// Beside a huge fill, the two parts' LSEs are equal whatever their lengths.
+TEST_F(CascadeAttention, CountsTheKeysOfARowOfFills) {
+  make({2, heads, 1, dim}, {own, 7});
+  const Scalar<float> fill("fill");
+  const Variant variant{.score = [&](Float, Position) { return Float(fill); }};
+  for (const int splits : {1, 2}) {
+    const Cascade cascade(variant, {.splits = splits});
+    for (const float value : {-1e9F, -FLT_MAX}) {
+      cascade.forward(prefix, suffix, {fill = value});
+      EXPECT_TRUE(call.holds_result_of(variant, {fill = value})) << splits << " splits";
+    }
+  }
 }
 
 TEST_F(CascadeAttention, TakesPackedQueriesAndPages) {
