@@ -1,8 +1,8 @@
 // The DSL makes one map per elementwise operation. Later passes reason about a whole scalar
 // function, so this pass inlines a map into the one that consumes it wherever no work is repeated.
 // A map with no inputs depends on positions alone and is inlined into all its users:
-// kiln-split-maps then finds the cheapest place for each part of it. But a column that reads tables
-// stays as it is for several users, each of which would otherwise wait for those reads.
+// kiln-split-maps then finds the cheapest place for each part of it. But a column or a matrix that
+// reads tables stays as it is for several users, each of which would otherwise repeat those reads.
 
 #include "compiler/support/Regions.h"
 #include "compiler/transforms/Passes.h"
@@ -20,8 +20,11 @@ namespace kiln::compiler {
 namespace {
 
 bool shouldFuse(MapOp producer, MapOp consumer) {
-  bool isKept = producer.getType().getColumns() == 1 && !producer->hasOneUse() &&
-                !producer.getOps<LookupOp>().empty();
+  // A matrix has too many registers to be held across a loop, and the producer stages a row.
+  TileType tile = producer.getType();
+  bool canHold = tile.getColumns() == 1 ||
+                 (tile.getRows() > 1 && !producer->isUsedOutsideOfBlock(producer->getBlock()));
+  bool isKept = canHold && !producer->hasOneUse() && !producer.getOps<LookupOp>().empty();
   return (producer.getInputs().empty() && !isKept) ||
          (producer->hasOneUse() && producer->getBlock() == consumer->getBlock() &&
           producer.getType().hasShapeOf(consumer.getType()));

@@ -108,3 +108,43 @@ kiln.kernel @positions() schedule <> {
   }
   "test.use"(%rows, %sum) : (!column, !tile) -> ()
 }
+
+// Two users share a matrix that reads a table, unless a loop would have to hold it.
+// CHECK-LABEL: @shared_reads
+// CHECK:     kiln.lookup %arg0
+// CHECK-NOT: kiln.lookup
+// CHECK:     kiln.work_loop
+// CHECK:     kiln.lookup %arg1
+// CHECK:     kiln.lookup %arg1
+kiln.kernel @shared_reads(%near: !kiln.tensor<?xf32>, %far: !kiln.tensor<?xf32>, %n: i32) schedule <> {
+  %a = kiln.map() : () -> !tile {
+    %j = kiln.index column
+    %x = kiln.lookup %near[%j] : !kiln.tensor<?xf32>[i32]
+    kiln.yield %x : f32
+  }
+  %b = kiln.map() : () -> !tile {
+    %j = kiln.index column
+    %x = kiln.lookup %far[%j] : !kiln.tensor<?xf32>[i32]
+    kiln.yield %x : f32
+  }
+  %negated = kiln.map(%a) : (!tile) -> !tile {
+  ^bb0(%x: f32):
+    %y = arith.negf %x : f32
+    kiln.yield %y : f32
+  }
+  kiln.work_loop [%n] section %n {
+  ^bb0(%i: i32):
+    %exp = kiln.map(%b) : (!tile) -> !tile {
+    ^bb0(%x: f32):
+      %y = math.exp %x : f32
+      kiln.yield %y : f32
+    }
+    %log = kiln.map(%b) : (!tile) -> !tile {
+    ^bb0(%x: f32):
+      %y = math.log %x : f32
+      kiln.yield %y : f32
+    }
+    "test.use"(%exp, %log) : (!tile, !tile) -> ()
+  }
+  "test.use"(%a, %negated) : (!tile, !tile) -> ()
+}
