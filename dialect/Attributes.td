@@ -146,6 +146,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | `fold_divisions` | What a division by a constant gives for a whole tile is computed once. |
     | `plan_bits` | A plan has two bits for each tile. With 0, the kernel searches summaries of the columns. |
     | `producer_registers` | Registers per producer thread; 0 lets the compiler choose. |
+    | `occupancy` | On sm90, this many blocks share a multiprocessor's registers and shared memory. |
   }];
   let parameters = (ins
     DefaultValuedParameter<"int", "90">:$sm,
@@ -168,7 +169,8 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     DefaultValuedParameter<"int", "0">:$pair,
     DefaultValuedParameter<"int", "0">:$fold_divisions,
     DefaultValuedParameter<"int", "1">:$plan_bits,
-    DefaultValuedParameter<"int", "0">:$producer_registers);
+    DefaultValuedParameter<"int", "0">:$producer_registers,
+    DefaultValuedParameter<"int", "1">:$occupancy);
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{
     Abilities getAbilities() const { return ir::getAbilities(getSm()); }
@@ -178,6 +180,8 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     bool wantsFeeder() const { return getFeeder() != 0 && getAbilities().multiplier == Multiplier::Wgmma; }
     /// How many blocks share a work item.
     int64_t getBlocks() const { return hasTensorMemory() && getPair() != 0 ? 2 : 1; }
+    /// How many blocks must fit a multiprocessor together.
+    int64_t getResidentBlocks() const { return getAbilities().multiplier == Multiplier::Wgmma ? getOccupancy() : 1; }
     /// How many warps share a row. wgmma and tcgen05 decide that for themselves.
     int64_t getRowSharers() const { return hasProducer() ? 1 : 1 << getSplitColumns(); }
     /// Among how many warpgroups a matrix of this height has its columns divided. Each takes rows in

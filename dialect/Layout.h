@@ -33,11 +33,6 @@ constexpr int64_t roundUp(int64_t number, int64_t unit) {
   return (number + unit - 1) / unit * unit;
 }
 
-/// The registers that each thread starts with in a block that has a multiprocessor to itself.
-constexpr int64_t getLaunchRegisters(int64_t warpgroups) {
-  return 65536 / (warpgroups * kWarpgroupSize) / 8 * 8;
-}
-
 /// The rows and the depth in bytes of one wgmma, and the step and the limit of its columns.
 constexpr int64_t kMmaRows = 64;
 constexpr int64_t kMmaDepthBytes = 32;

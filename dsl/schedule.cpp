@@ -49,6 +49,7 @@ constexpr Option known_options[] = {
     {"fold_divisions",     ReadBy::compiler,  0, 1},
     {"plan_bits",          ReadBy::compiler,  0, 1},
     {"pair",               ReadBy::compiler,  0, 1},
+    {"occupancy",          ReadBy::compiler,  1, 4},
 };
 // clang-format on
 

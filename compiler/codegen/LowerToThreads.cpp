@@ -33,10 +33,11 @@ LogicalResult lowerFunction(Operation *op, ScheduleAttr schedule, Entry &entry,
   auto function = LLVM::LLVMFuncOp::create(
       b, entry.name, LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(b.getContext()), {}));
   function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
+  int residentBlocks = isa<KernelOp>(op) ? static_cast<int>(schedule.getResidentBlocks()) : 1;
   // ptxas needs both of these to know the registers at entry, without which it drops setmaxnreg.
   function->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
                     b.getDenseI32ArrayAttr({entry.threads}));
-  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
+  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(residentBlocks));
   if (entry.cluster > 1)
     function->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(),
                       b.getDenseI32ArrayAttr({entry.cluster, 1, 1}));
@@ -65,6 +66,7 @@ LogicalResult lowerKernel(KernelOp kernel, Manifest &manifest) {
       schedule.hasProducer() != bool(findRole(kernel, Role::Producer)))
     return kernel.emitOpError("needs its target's roles and its resources allocated");
   Entry &entry = manifest.main;
+  entry.blocks_per_multiprocessor = static_cast<int>(schedule.getResidentBlocks());
   entry.threads = static_cast<int>(countWarpgroups(kernel) * kWarpgroupSize);
   entry.shared_bytes = static_cast<int>(*kernel.getSharedBytes());
   entry.cluster = static_cast<int>(schedule.getBlocks());

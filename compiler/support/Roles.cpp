@@ -39,6 +39,11 @@ int64_t countWarpgroups(KernelOp kernel) {
          schedule.hasProducer();
 }
 
+int64_t getLaunchRegisters(KernelOp kernel) {
+  int64_t warpgroups = countWarpgroups(kernel) * kernel.getSchedule().getResidentBlocks();
+  return 65536 / (warpgroups * kWarpgroupSize) / 8 * 8;
+}
+
 int64_t countTeams(KernelOp kernel) {
   for (auto buffer : kernel.getOps<BufferOp>())
     if (TensorMemoryAttr place = getTensorMemory(buffer))

@@ -14,6 +14,9 @@ ir::WarpRoleOp findRole(ir::KernelOp kernel, ir::Role role);
 
 int64_t countWarpgroups(ir::KernelOp kernel);
 
+/// The registers that each thread starts with.
+int64_t getLaunchRegisters(ir::KernelOp kernel);
+
 /// The number of teams (see RowSplit in Layout.h) among which tensor memory is divided, or 1.
 int64_t countTeams(ir::KernelOp kernel);
 

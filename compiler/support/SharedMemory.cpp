@@ -36,6 +36,13 @@ int64_t getChannelBytes(ChannelType channel) {
   return channel.getDepth() * (getSharedBytes(channel.getSlot()) + 2 * kBarrierBytes);
 }
 
+int64_t getSharedCapacity(ScheduleAttr schedule) {
+  // The driver keeps this much for each block, and a multiprocessor has just enough for the
+  // largest.
+  constexpr int64_t reserved = 1024;
+  return (getTarget(schedule).shared_bytes + reserved) / schedule.getResidentBlocks() - reserved;
+}
+
 int64_t getSpareBytes(KernelOp kernel) {
   ScheduleAttr schedule = kernel.getSchedule();
   int64_t bytes = kMessageReserve;
@@ -51,7 +58,7 @@ int64_t getSpareBytes(KernelOp kernel) {
     bytes += getChannelBytes(other.getType());
   for (auto buffer : kernel.getOps<BufferOp>())
     bytes += getSharedBytes(buffer.getType());
-  return getTarget(schedule).shared_bytes - bytes;
+  return getSharedCapacity(schedule) - bytes;
 }
 
 } // namespace kiln::compiler

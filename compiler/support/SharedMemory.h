@@ -18,6 +18,9 @@ llvm::SmallVector<mlir::Value> forwardToConsumers(mlir::ImplicitLocOpBuilder &b,
 /// The slots, and a "full" and an "empty" barrier for each.
 int64_t getChannelBytes(ir::ChannelType channel);
 
+/// The bytes of shared memory that a block may use.
+int64_t getSharedCapacity(ir::ScheduleAttr schedule);
+
 /// The shared memory that is left beside the channels and buffers declared so far, scratch, and the
 /// small channels that the work loop and the roles will need.
 int64_t getSpareBytes(ir::KernelOp kernel);

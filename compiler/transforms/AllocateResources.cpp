@@ -88,7 +88,7 @@ LogicalResult allocateShared(KernelOp kernel) {
   int64_t lastBytes = findRole(kernel, Role::Issuer) ? kBarrierBytes : 0;
   terms += llvm::formatv("{0} (barriers)", bytes + lastBytes - tileBytes);
 
-  int64_t capacity = getTarget(schedule).shared_bytes;
+  int64_t capacity = getSharedCapacity(schedule);
   if (auto [least, most] = countScratchBytes(kernel); least > 0) {
     int64_t scratch = roundUp(std::clamp(capacity - bytes - lastBytes, least, most), kBarrierBytes);
     kernel.setScratchOffset(std::exchange(bytes, bytes + scratch));
@@ -170,13 +170,18 @@ LogicalResult splitRegisters(KernelOp kernel) {
   if (warpgroups > kMaxWarpgroups)
     return emitScheduleError(kernel) << "it needs " << warpgroups << " warpgroups, and a block has "
                                      << kMaxWarpgroups << "; use fewer consumers or correction=0";
+  if (int64_t blocks = schedule.getResidentBlocks(); blocks * warpgroups > kMaxWarpgroups)
+    return emitScheduleError(kernel)
+           << blocks << " blocks have " << blocks * warpgroups
+           << " warpgroups, and a multiprocessor has registers for " << kMaxWarpgroups
+           << "; use fewer consumers or a lower occupancy";
   int64_t producer = schedule.getProducerRegisters();
   if (producer == 0)
     producer = chooseProducerRegisters(kernel);
   if (producer < kLeastRegisters || producer % 8 != 0)
     return emitScheduleError(kernel)
            << "registers come in eights from 24, and producer_registers is " << producer;
-  int64_t pool = getLaunchRegisters(warpgroups) * warpgroups;
+  int64_t pool = getLaunchRegisters(kernel) * warpgroups;
   int64_t copier = producer;
   if (hasCopyingWarpgroup(kernel)) {
     // The copiers then limit the loop's speed, and the producer's spills would be outside the loop.
@@ -205,7 +210,7 @@ LogicalResult splitRegisters(KernelOp kernel) {
     if (!matrices.empty())
       emitRemark(kernel.getLoc(), sum);
     // Two warpgroups already have all the registers that a thread can address.
-    if (schedule.hasProducer() && warpgroups > 2)
+    if (schedule.hasProducer() && warpgroups * schedule.getResidentBlocks() > 2)
       role.setRegisters(role.getRole() == Role::Consumer || isFeeder ? available
                         : role.getRole() == Role::Corrector          ? kCorrectorRegisters
                         : role.getRole() == Role::Copier             ? copier

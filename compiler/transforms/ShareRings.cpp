@@ -8,7 +8,7 @@
 
 #include "compiler/support/Lifetimes.h"
 #include "compiler/support/Regions.h"
-#include "compiler/support/Roles.h"
+#include "compiler/support/SharedMemory.h"
 #include "compiler/transforms/Passes.h"
 #include "dialect/Layout.h"
 
@@ -65,7 +65,7 @@ struct ShareRings : impl::ShareRingsBase<ShareRings> {
     Lifetimes lifetimes(kernel);
     SmallVector<ChannelOp> kept;
     for (ChannelOp channel : llvm::to_vector(kernel.getOps<ChannelOp>())) {
-      if (countSlotBytes(kernel) < getTarget(kernel.getSchedule()).shared_bytes)
+      if (countSlotBytes(kernel) < getSharedCapacity(kernel.getSchedule()))
         return;
       auto *host = llvm::find_if(kept, [&](ChannelOp other) {
         return channel->hasOneUse() && !other->use_empty() &&

@@ -128,6 +128,7 @@ void add_schedule_knobs(std::vector<Knob> &knobs, const Routine &routine, std::s
   add(true, "stages", has_producer ? "1 2 3 4" : "1 2");
   add(has_producer, "lag", "0 1 2");
   add(target == "sm90", "ping_pong", "0 1");
+  add(target == "sm90", "occupancy", "1 2 3");
   add(true, "early_mmas", "0 1 2");
   add(true, "register_operand", "0 1");
   add(has_producer, "staged_store", "0 2 4");

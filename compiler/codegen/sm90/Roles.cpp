@@ -52,7 +52,7 @@ static void emitRegisters(Emitter &e, WarpRoleOp op) {
   std::optional<uint64_t> registers = op.getRegisters();
   if (!registers)
     return;
-  bool grows = std::cmp_greater(*registers, getLaunchRegisters(countWarpgroups(op.getParentOp())));
+  bool grows = std::cmp_greater(*registers, getLaunchRegisters(op.getParentOp()));
   NVVM::SetMaxRegisterOp::create(e.b, static_cast<uint32_t>(*registers),
                                  grows ? NVVM::SetMaxRegisterAction::increase
                                        : NVVM::SetMaxRegisterAction::decrease);

@@ -58,8 +58,8 @@ static Values emitWgmma(Emitter &e, AsyncMmaOp op, int64_t columns, ValueRange l
 /// starts with, whatever setmaxnreg adds later, and needs some beside the operands.
 static int64_t findWidest(AsyncMmaOp op, int64_t columns) {
   constexpr int64_t besideOperands = 26;
-  int64_t available = getLaunchRegisters(countWarpgroups(op->getParentOfType<KernelOp>())) -
-                      besideOperands - (op.getLhs().getType().isShared() ? 0 : 4);
+  int64_t available = getLaunchRegisters(op->getParentOfType<KernelOp>()) - besideOperands -
+                      (op.getLhs().getType().isShared() ? 0 : 4);
   int64_t widest = kMmaMaxColumns;
   while (std::min(columns, widest) / 2 > available)
     widest /= 2;

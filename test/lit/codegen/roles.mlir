@@ -25,6 +25,20 @@ kiln.kernel @two_consumers(%n: i32) schedule <consumers = 2, producer_registers 
 
 // -----
 
+// Blocks that share a multiprocessor start with fewer registers, so even one consumer must grow.
+// CHECK-LABEL: @kiln_two_blocks_entry
+// PTX-LABEL: .entry kiln_two_blocks_entry
+// PTX:     .reqntid 256
+// PTX:     .minnctapersm 2
+// PTX-DAG: setmaxnreg.dec.sync.aligned.u32 40;
+// PTX-DAG: setmaxnreg.inc.sync.aligned.u32 216;
+kiln.kernel @two_blocks(%n: i32) schedule <consumers = 1, occupancy = 2> {
+  kiln.warp_role producer { kiln.draw_ticket of %n }
+  kiln.warp_role consumer { kiln.block }
+}
+
+// -----
+
 // Warpgroup g waits at barrier g + 1 for the one before it. The last passes the first turn, and the
 // first takes the turn that is left at the end.
 // CHECK-LABEL: @kiln_turns_entry

@@ -50,6 +50,27 @@ kiln.kernel @one_consumer_needs_no_split() schedule <consumers = 1> {
   kiln.warp_role consumer { kiln.block }
 }
 
+// Two blocks of two warpgroups start with 128 too: 40 + 216.
+// CHECK-LABEL: @two_blocks
+// CHECK: kiln.warp_role producer registers 40 {
+// CHECK: kiln.warp_role consumer registers 216 {
+kiln.kernel @two_blocks() schedule <consumers = 1, occupancy = 2> {
+  kiln.warp_role producer { kiln.block }
+  kiln.warp_role consumer { kiln.block }
+}
+
+// -----
+
+// expected-error @+1 {{= 131072 bytes of shared memory, and a block has 115712}}
+kiln.kernel @half_of_shared_memory() schedule <consumers = 1, occupancy = 2> {
+  %staging = kiln.buffer : <256x256xf16, #kiln.shared<swizzle = 128>>
+}
+
+// -----
+
+// expected-error @+1 {{3 blocks have 9 warpgroups, and a multiprocessor has registers for 8}}
+kiln.kernel @too_many_blocks() schedule <consumers = 2, occupancy = 3> {}
+
 // -----
 
 // expected-error @+1 {{the schedule does not fit: it needs 3 x 65536 (256x128) + 1 x 65536 (128x256) + 48 (barriers) = 262192 bytes of shared memory, and a block has 232448; use smaller tiles or fewer stages}}
