@@ -88,16 +88,20 @@ def _normalized(x: Tensor) -> Tensor:
     return x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
 
 
-def _chunks_of(offsets: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Each sequence's first chunk, and each chunk's first token and length. Those that no sequence
-    needs are empty. Nothing here waits for the device."""
-    needed = (offsets.diff().clamp(min=0) + _SIDE - 1) // _SIDE
-    starts, chunks = needed.cumsum(0) - needed, torch.arange(count, device=offsets.device)
-    sequence = torch.searchsorted(starts, chunks, right=True) - 1
-    first = offsets[sequence] + (chunks - starts[sequence]) * _SIDE
-    return starts.int(), torch.stack(
-        [first, (offsets[sequence + 1] - first).clamp(0, _SIDE)], 1
-    ).int()
+def _chunks_of(call: _Call, cu_seqlens: Tensor | None) -> dict[str, Tensor]:
+    """Each sequence's first token and first chunk, and each chunk's sequence. A packed sequence may
+    own an empty chunk, so that nothing here waits for the device."""
+    length, sequences, device = call.q.shape[1], call.state.shape[0], call.q.device
+    numbers = torch.arange(sequences + 1, device=device)
+    if cu_seqlens is None:
+        each = (length + _SIDE - 1) // _SIDE
+        offsets, starts, count = numbers * length, numbers * each, sequences * each
+    else:
+        offsets = cu_seqlens.to(device, torch.int64)
+        starts, count = offsets // _SIDE + numbers, length // _SIDE + sequences
+    chunks = torch.arange(count, device=device)
+    owners = torch.searchsorted(starts[1:], chunks, right=True, out_int32=True)
+    return {"offsets": offsets, "starts": starts, "owners": owners}
 
 
 def _by_head(x: Tensor) -> Tensor:
@@ -106,17 +110,10 @@ def _by_head(x: Tensor) -> Tensor:
 
 def _chunked(call: _Call, cu_seqlens: Tensor | None) -> tuple[Tensor, Tensor]:
     q, k, v, g, beta, state, scale = call
-    batch, length = q.shape[:2]
-    if cu_seqlens is None:
-        offsets = torch.arange(batch + 1, device=q.device) * length
-        count = batch * ((length + _SIDE - 1) // _SIDE)
-    else:
-        offsets, count = cu_seqlens.to(q.device, torch.int64), length // _SIDE + state.shape[0]
-    starts, spans = _chunks_of(offsets, count)
     rows = {n: x.to(v.dtype).flatten(2).flatten(0, 1) for n, x in (("q", q), ("k", k), ("v", v))}
-    out, final = _kernel("chunked", v.dtype, int(q.shape[3]), int(v.shape[3]))(
-        **rows, g=_by_head(g), beta=_by_head(beta), initial=state.mT,
-        offsets=offsets, starts=starts, spans=spans, scale=scale,
+    out, final, *_ = _kernel("chunked", v.dtype, int(q.shape[3]), int(v.shape[3]))(
+        **rows, g=_by_head(g), beta=_by_head(beta), initial=state.mT, scale=scale,
+        **_chunks_of(call, cu_seqlens),
     )  # fmt: skip
     return out.view(v.shape), final.mT
 
