@@ -98,9 +98,8 @@ void expect_indices(const AttentionArguments &call) {
   expect_dtype("indices", indices, DType::i32);
   if (top > longest_sequence)
     fail_argument("'indices' lists at most ", longest_sequence, " keys for a query, not ", top);
-  if (const DType dtype = call.k.dtype(); dtype != DType::f16 && dtype != DType::bf16)
-    fail_argument("a call with 'indices' takes f16 or bf16, not ", name_of(dtype),
-                  "; convert the tensors");
+  if (call.k.dtype() == DType::e4m3)
+    fail_argument("a call with 'indices' takes f16, bf16 or f32, not e4m3; convert the tensors");
 }
 
 /// `gradient` is named `name`, which is "d" and then the name of `of`.

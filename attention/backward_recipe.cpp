@@ -11,9 +11,11 @@
 namespace kiln::attention {
 namespace {
 
-Rebasing choose_rebasing(const Score &score) {
+Rebasing choose_rebasing(const Score &score, const BackwardShape &shape) {
+  if (RowTotals::are_all_summed(shape))
+    return Rebasing::always;
   const Interval range = score.empty() ? Interval() : range_of(*score.traced().region());
-  if (std::max(-range.low, range.high) <= RowTotals::large_lse / 2)
+  if (std::max(-range.low, range.high) <= RowTotals::large_lse(shape) / 2)
     return Rebasing::never;
   return derivative(score).empty() ? Rebasing::if_large : Rebasing::always;
 }
@@ -134,13 +136,14 @@ BackwardShape backward_shape_of(const AttentionArguments &arguments,
           .has_dsinks = gradients.dsinks.has_value(),
           .packing = packing_of(arguments),
           .has_indices = arguments.indices.has_value(),
-          .has_values_in_keys = arguments.indices && has_values_in_keys(arguments),
+          .has_values_in_keys = arguments.indices && arguments.q.dtype() != DType::f32 &&
+                                has_values_in_keys(arguments),
           .terms = count_terms(arguments.q.dtype(), arguments.allow_tf32)};
 }
 
 BackwardClass backward_class_of(const Variant &variant, const BackwardShape &shape,
                                 std::span<const Binding> tables, int block) {
-  BackwardClass backward{variant, shape, {}, block, choose_rebasing(variant.score)};
+  BackwardClass backward{variant, shape, {}, block, choose_rebasing(variant.score, shape)};
   for (const Binding &table : tables)
     backward.tables.push_back({Sum(table.name), derivatives(variant.score, table.name)});
   return backward;
@@ -190,8 +193,10 @@ void add_backward_values(RecipeBuilder &recipe, const BackwardShape &shape,
   recipe.define("largest_lse_bits", recipe.reshaped(largest, DType::i32, {1, 1}));
   recipe.zero(recipe.workspace());
 
-  for (const char *column : {"delta", "row_shift", "row_base"})
+  for (const char *column : {"delta", RowTotals::normalizer(shape), "row_base"})
     recipe.define(column, recipe.cut(DType::f32, {q[0], q[1], q[2], 1}));
+  if (RowTotals::are_all_summed(shape))
+    recipe.define("delta_error", recipe.cut(DType::f32, recipe["delta"].shape(4)));
   add_counts(recipe, shape.packing);
   add_tiles(recipe, shape.packing, Side::queries, workspace.tile_queries);
   add_tiles(recipe, shape.packing, Side::keys, workspace.tile_keys);

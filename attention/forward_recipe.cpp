@@ -161,6 +161,7 @@ void add_merge_of_splits(RecipeBuilder &recipe, Target target, const ShapeClass 
     const Schedule schedule = helper_schedule()
                                   .set("consumers", consumers)
                                   .set("dynamic_order", 0)
+                                  .set("exact_shift", shape.terms == 2)
                                   .set("stages", is_ampere(target) ? 1 : 2);
     recipe.launch(runtime::trace_for(target, name, body, schedule), is_split * is_wanted);
   };
@@ -197,7 +198,7 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
                    .terms = count_terms(arguments.q.dtype(), arguments.allow_tf32)};
   if (arguments.indices) {
     shape.has_indices = shape.has_few_queries = shape.has_one_query = true;
-    shape.has_values_in_keys = has_values_in_keys(arguments);
+    shape.has_values_in_keys = shape.terms == 0 && has_values_in_keys(arguments);
     shape.folds_scale = false; // A score function hides the places that have no key.
     return shape;
   }

@@ -16,7 +16,7 @@ namespace {
 /// A recipe has no loops, so it lists the launches of this many rounds.
 constexpr int most_rounds = 16;
 /// More heads than this leave the products' operands too little shared memory.
-constexpr int most_summed_heads = 128;
+int most_summed_heads(const BackwardShape &shape) { return shape.terms == 0 ? 128 : 32; }
 
 /// The widest tile of which two fit beside the rows of Q and dO. It was chosen only to fit.
 Schedule default_pairs_schedule(Target target, const BackwardShape &shape) {
@@ -27,6 +27,13 @@ Schedule default_pairs_schedule(Target target, const BackwardShape &shape) {
   Schedule schedule{{"split", 2},        {"tile_m", m},        {"consumers", 1},
                     {"stages", 2},       {"early_mmas", 1},    {"outer_stages", 2},
                     {"staged_store", 0}, {"dynamic_order", 1}, {"section_kib", 512 << 10}};
+  if (shape.terms != 0) {
+    schedule.set("tile_n", 64).set("early_mmas", 0).set("outer_stages", 1);
+    schedule.set("stages", target == Target::sm86 ? 1 : 2);
+    return std::max(shape.dim, shape.v_dim) > listed_f32_step
+               ? schedule.set("tile_k", listed_f32_step)
+               : schedule;
+  }
   for (const int n : {64, 32, 16})
     if (2 * n * (shape.has_values_in_keys ? key : key + value) <= room)
       return schedule.set("tile_n", n);
@@ -66,6 +73,9 @@ Recipe listed_backward_recipe(Target target, const Variant &variant,
   const std::vector<Adding> steps = options.deterministic
                                         ? std::vector{Adding::bound, Adding::integers}
                                         : std::vector{Adding::floats};
+  if (shape.terms != 0 && options.backward_schedule.get("tile_k"))
+    throw Error(ErrorKind::schedule,
+                "with f32 inputs, all of the backward's kernels must sum alike; leave out tile_k");
   const Schedule defaults = default_pairs_schedule(target, shape);
   const Schedule schedule =
       choose_backward_schedule(target, backward, options, defaults, [&](const Schedule &each) {
@@ -83,7 +93,8 @@ Recipe listed_backward_recipe(Target target, const Variant &variant,
   BackwardWorkspace workspace = workspace_of(backward, options.deterministic);
   workspace.tile_queries = 1;
   add_backward_values(recipe, shape, workspace);
-  for (const std::string name : {"q", "dout", "dq"})
+  for (const std::string name : {"q", "dout", "dq", RowTotals::summed_delta(shape), "row_base",
+                                 RowTotals::normalizer(shape)})
     recipe.define(name + "_by_token", recipe.transposed(recipe[name], 1, 2));
 
   // With no heads, no query has a list.
@@ -108,9 +119,9 @@ Recipe listed_backward_recipe(Target target, const Variant &variant,
   if (backward.rebasing != Rebasing::never)
     recipe.launch(trace(
         "large_rows", [&] { backward_listed_large_rows(backward, heads_in(64), defaults); },
-        defaults));
+        Schedule(defaults).set("exact_shift", 1)));
 
-  const int heads = heads_in(most_summed_heads);
+  const int heads = heads_in(most_summed_heads(shape));
   for (const Adding adding : steps) {
     std::vector<Kernel> kernels{trace_pairs(schedule, adding)};
     if (adding == steps.back())

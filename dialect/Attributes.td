@@ -141,6 +141,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | `staged_store` | Stores go through up to this many panels of shared memory and TMA. |
     | `lazy_rescale` | A softmax keeps its old maximum until the new one is larger by 2 to this power. |
     | `polynomial_exp` | Eighths of a softmax's exponentials that are computed by FMAs. |
+    | `exact_shift` | A softmax subtracts each row's maximum before it scales, so that its largest weight is exactly 1. |
     | `correction` | On sm100, warpgroups of their own rescale the accumulators. |
     | `pair` | On sm100, two blocks share each work item and each MMA. |
     | `fold_divisions` | What a division by a constant gives for a whole tile is computed once. |
@@ -165,6 +166,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     DefaultValuedParameter<"int", "0">:$staged_store,
     DefaultValuedParameter<"int", "0">:$lazy_rescale,
     DefaultValuedParameter<"int", "0">:$polynomial_exp,
+    DefaultValuedParameter<"int", "0">:$exact_shift,
     DefaultValuedParameter<"int", "0">:$correction,
     DefaultValuedParameter<"int", "0">:$pair,
     DefaultValuedParameter<"int", "0">:$fold_divisions,

@@ -45,6 +45,7 @@ constexpr Option known_options[] = {
     {"producer_registers", ReadBy::compiler,  0, 248, 8},
     {"lazy_rescale",       ReadBy::compiler,  0, 8},
     {"polynomial_exp",     ReadBy::compiler,  0, 8},
+    {"exact_shift",        ReadBy::compiler,  0, 1},
     {"correction",         ReadBy::compiler,  0, 1},
     {"fold_divisions",     ReadBy::compiler,  0, 1},
     {"plan_bits",          ReadBy::compiler,  0, 1},

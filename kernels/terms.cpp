@@ -47,15 +47,19 @@ Tile dot_rows(const Terms &a, const Terms &b, Side side, const std::optional<Til
   return addend ? *addend + scaled : scaled;
 }
 
-Tile add_weighted(const Tile &sum, const Tile &weights, const Terms &rows, Where where) {
+Tile weighted(const Tile &weights, const Terms &rows, Where where) {
   if (!rows.units)
-    return dot(weights, rows.high, sum, where);
+    return dot(weights, rows.high, where);
   // The rows' units vary along the sum, so they join the weights.
   const Terms w = Terms::of(weights * rows.units_across(weights.rows()), rows.low ? 2 : 1);
   if (!rows.low)
-    return sum + dot(w.high, rows.high, where) * *w.units;
+    return dot(w.high, rows.high, where) * *w.units;
   const Tile small = dot(w.high, *rows.low, dot(*w.low, rows.high, where), where);
-  return sum + dot(w.high, rows.high, small, where) * *w.units;
+  return dot(w.high, rows.high, small, where) * *w.units;
+}
+
+Tile add_weighted(const Tile &sum, const Tile &weights, const Terms &rows, Where where) {
+  return rows.units ? sum + weighted(weights, rows, where) : dot(weights, rows.high, sum, where);
 }
 
 TermsTensor::TermsTensor(const Global &tensor, const std::string &name, int dim, int count)

@@ -33,6 +33,8 @@ struct Terms {
 /// the two are exchanged, because every kernel must round a large score alike.
 Tile dot_rows(const Terms &a, const Terms &b, Side side, const std::optional<Tile> &addend = {},
               Where where = Where::current());
+/// The product of `weights` with `rows`.
+Tile weighted(const Tile &weights, const Terms &rows, Where where = Where::current());
 /// `sum` plus the product of `weights` with `rows`.
 Tile add_weighted(const Tile &sum, const Tile &weights, const Terms &rows,
                   Where where = Where::current());

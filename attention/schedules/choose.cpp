@@ -65,10 +65,12 @@ Schedule choose_main(Target target, const BackwardClass &backward, Schedule name
 }
 
 /// This kernel's tiles have as many rows as those of the kernel for dQ, since a packed batch is cut
-/// into tiles once for both. Narrow tiles keep it quick to compile.
-Schedule large_rows_schedule(const Schedule &dq) {
-  Schedule schedule = helper_schedule();
-  for (const char *option : {"tile_m", "tile_k", "consumers", "dynamic_order"})
+/// into tiles once for both. Where it seldom runs, narrow tiles keep it quick to compile.
+Schedule large_rows_schedule(Schedule dq, const BackwardShape &shape) {
+  if (RowTotals::are_all_summed(shape))
+    return dq.set("exact_shift", 1).set("early_mmas", 1);
+  Schedule schedule = helper_schedule().set("exact_shift", 1);
+  for (const char *option : {"tile_m", "tile_k", "consumers", "stages", "dynamic_order"})
     if (const std::optional<int> value = dq.get(option))
       schedule.set(option, *value);
   return schedule.set("tile_n", std::min(*dq.get("tile_n"), 32));
@@ -99,10 +101,11 @@ BackwardSchedules choose_backward_schedules(Target target, const BackwardClass &
     return default_schedule(target, backward, kernel);
   };
   const auto choose = [&](const Schedule &named) {
-    BackwardSchedules chosen{.delta = default_of(BackwardKernel::delta),
-                             .large_rows = large_rows_schedule(default_of(BackwardKernel::dq)),
-                             .main = choose_main(target, backward, named, options.deterministic,
-                                                 prefers_dq_kernel, main)};
+    BackwardSchedules chosen{
+        .delta = default_of(BackwardKernel::delta),
+        .large_rows = large_rows_schedule(default_of(BackwardKernel::dq), backward.shape),
+        .main =
+            choose_main(target, backward, named, options.deterministic, prefers_dq_kernel, main)};
     const int split = *chosen.main.get("split");
     chosen.dq = default_of(split == 0 ? BackwardKernel::round_dq : BackwardKernel::dq);
     if (split == 2) {

@@ -9,6 +9,7 @@
 
 #include "attention/bounds/blocks.h"
 #include "attention/parameters.h"
+#include "kernels/sparse/kernels.h"
 
 #include <bit>
 #include <numeric>
@@ -299,10 +300,10 @@ constexpr BackwardRow backward_rows[] = {
 };
 
 /// An f32 head takes the shared memory and registers of a 16-bit one that is twice as wide. These rows
-/// were chosen to fit, and never timed.
+/// were chosen to fit, and never timed. The producer's registers are for each query's four totals.
 constexpr BackwardRow backward_f32_rows[] = {
-    {tma,    main,      64, reads,      {.split = 1, .tile_n = 64, .early_mmas = 0}},
-    {tma,    main,      64, anything,   {.split = 1, .tile_n = 48, .early_mmas = 0}},
+    {tma,    main,      64, reads,      {.split = 1, .tile_n = 64, .early_mmas = 0, .producer_registers = 56}},
+    {tma,    main,      64, anything,   {.split = 1, .tile_n = 48, .early_mmas = 0, .producer_registers = 56}},
     {tma,    main,     128, anything,   {.split = 2, .tile_n = 48, .early_mmas = 0}},
     {tma,    dv,       128, anything,   {.tile_n = 64, .early_mmas = 0}},
     {tma,    dq,        64, anything,   {.tile_n = 64, .stages = 3, .early_mmas = 0}},
@@ -417,6 +418,11 @@ Schedule default_schedule(Target target, const Variant &variant, const ShapeClas
   Schedule common = common_options(forward_common, target, shape.has_few_queries);
   if (shape.terms != 0)
     common.set("lag", 0).set("ping_pong", 0).set("lazy_rescale", 0);
+  if (shape.terms == 2)
+    common.set("exact_shift", 1);
+  // The backward over lists sums in steps from this width on, and the scores must round alike.
+  if (shape.terms != 0 && shape.has_indices && std::max(shape.dim, shape.v_dim) > listed_f32_step)
+    common.set("tile_k", listed_f32_step);
   const Schedule usual = to_schedule(row->options).with_defaults(common);
   if (shape.float8 == Float8Inputs::none && !shape.has_few_queries && !shape.has_work_list) {
     Schedule schedule = for_mask(usual, shape.block, shape.tiling);

@@ -7,7 +7,8 @@
 // about one ulp of the shift. That cancels in the softmax, until it is large enough to push the
 // weights out of range. So a row whose maximum is *huge* first subtracts the tile's largest score,
 // which is exact near that score, and shifts only by what the maximum has over it. A warp with no
-// such row skips the subtraction.
+// such row skips the subtraction. With `exact_shift`, every row counts as huge, and so its largest
+// weight is exactly 1.
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/support/Scratch.h"
@@ -34,6 +35,10 @@ constexpr int64_t kFewScores = 32;
 /// This includes a row that has seen nothing, whose maximum is the least float.
 Scalar isHuge(Real maximum) { return abs(maximum) > kHugeMaximum; }
 
+Scalar subtractsFirst(Emitter &e, Real maximum) {
+  return e.schedule.getExactShift() ? constantBool(e.b, true) : isHuge(maximum);
+}
+
 /// No less than 0 or any of `values`. Floats that are not negative are ordered as their bits are,
 /// and sm90 takes the maximum of three integers, but of only two floats, in one instruction.
 Real boundAbove(Emitter &e, ValueRange values) {
@@ -59,7 +64,7 @@ public:
       : e(e), b(e.b), op(op), type(op.getScores().getType()),
         vector(op.getState().getType().getVector()), scores(e.get(op.getScores())),
         // Boosted weights have no room to grow further.
-        slack(op.getBoost() == 0 ? e.schedule.getLazyRescale() : 0) {
+        slack(op.getBoost() == 0 && !e.schedule.getExactShift() ? e.schedule.getLazyRescale() : 0) {
     Real common(b, e.getScalar(op.getScale()));
     Values state = e.get(op.getState());
     DenseMap<int64_t, size_t> indices;
@@ -136,7 +141,7 @@ private:
       Real shift = maximum * log2e;
       Real growth = row.maximum * log2e - shift;
       if (kind == Maxima::any) {
-        Scalar huge = isHuge(maximum);
+        Scalar huge = subtractsFirst(e, maximum);
         growth = growth.unless(huge, (row.maximum - maximum) * log2e);
         shift = shift.unless(huge, (maximum - largest * row.scale) * log2e);
         bases.push_back(largest.constant(0).unless(huge, max(largest, kLeastFloat)));
@@ -183,7 +188,8 @@ private:
   /// first step, which runs only once, nor for a few scores unless `lazy_rescale` votes anyway.
   /// Warps that share their rows must all take the same path.
   bool isWorthBranching() {
-    return !isSharedByWarps(vector) && !op.getState().getDefiningOp<SoftmaxInitOp>() &&
+    return !e.schedule.getExactShift() && !isSharedByWarps(vector) &&
+           !op.getState().getDefiningOp<SoftmaxInitOp>() &&
            (e.schedule.getLazyRescale() != 0 || std::ssize(scores) > kFewScores);
   }
 
@@ -236,7 +242,7 @@ void emit(Emitter &e, SoftmaxFinishOp op) {
     Real sum(e.b, ofAllWarps.empty() ? sumRow(state[rows + row]) : ofAllWarps[row]);
     Real logSum(e.b, emitLog2(e, sum));
     // With the shift's error left in, an LSE could round to less than its row's largest score.
-    Real shiftError = fma(maximum, -log2e, maximum * log2e).unless(isHuge(maximum), 0.0);
+    Real shiftError = fma(maximum, -log2e, maximum * log2e).unless(subtractsFirst(e, maximum), 0.0);
     Real excess = shiftError + logSum;
     Real lse = fma(excess, ln2, maximum);
     sums.push_back(sum.unless(sum.equals(0.0), 1.0));

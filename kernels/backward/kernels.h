@@ -51,7 +51,7 @@ struct LearnedTable {
 enum class Rebasing {
   never,    ///< The score function is bounded, as a soft cap is.
   if_large, ///< Only in calls that have a large row, behind a branch.
-  always,   ///< A score function's derivative leaves no registers for that branch.
+  always,   ///< In f32, or if a score function's derivative leaves no registers for that branch.
 };
 
 struct BackwardClass {
@@ -85,28 +85,43 @@ DqSums choose_dq_sums(bool has_tma, const Schedule &schedule);
 ///
 /// P is exp2(score * log2(e) - shift), for a shift that comes from the LSE. But rounding a *large*
 /// LSE loses too much: beside a fill of -1e9 it loses the whole count of the keys. In a call with
-/// such a row, its total is found again, and P is exp2((score - base) * log2(e) - shift).
+/// such a row, its totals are found again, and P is exp2((score - base) * log2(e) - shift).
+///
+/// f32's accuracy has no room for the rounding of any LSE, or of `out`. So there all rows are
+/// summed again, the base is a row's largest score, and P is exp(score - base) * factor. What
+/// delta is off by is kept apart from it, since dP - delta may be smaller than delta's last bit.
 struct RowTotals {
-  static constexpr float large_lse = 0x1p14F; ///< Below this, P is off by about 0.1% at most.
-
-  /// What a natural log is multiplied by to become a shift. f32's accuracy has no room for that
-  /// product's rounding, so its kernels subtract first: P is exp(score - base - shift).
-  static float shift_unit(const BackwardShape &shape) {
-    return shape.terms == 2 ? 1 : std::numbers::log2e_v<float>;
+  /// Below this, P is off by less than its rounding to the operands of a product.
+  static float large_lse(const BackwardShape &shape) {
+    return shape.dtype == DType::bf16 ? 0x1p14F : 0x1p11F;
   }
-  static Bool is_large(const Float &lse) { return abs(lse) >= large_lse && abs(lse) < INFINITY; }
+  static Bool is_large(const BackwardShape &shape, const Float &lse) {
+    return abs(lse) >= large_lse(shape) && abs(lse) < INFINITY;
+  }
+  static bool are_all_summed(const BackwardShape &shape) { return shape.terms == 2; }
+  /// The column that makes a row's weights add up to 1.
+  static const char *normalizer(const BackwardShape &shape) {
+    return are_all_summed(shape) ? "row_factor" : "row_shift";
+  }
+  /// The column in which summing again corrects delta.
+  static const char *summed_delta(const BackwardShape &shape) {
+    return are_all_summed(shape) ? "delta_error" : "delta";
+  }
+  /// These two measure a row from its given LSE. A row that sees nothing gets weights of 0.
+  static Float base_at_lse(const Float &lse) { return select(lse == -INFINITY, 0, lse); }
+  static Float normalizer_at_lse(const BackwardShape &shape, const Float &lse) {
+    return are_all_summed(shape) ? Float(lse != -INFINITY)
+                                 : select(lse == -INFINITY, INFINITY, Float(0));
+  }
+
   Bool has_large_rows() const { return largest_lse(0, 0) != 0; }
 
-  Table<float, 4> delta{"delta"}, shift{"row_shift"}, base{"row_base"};
+  Table<float, 4> delta{"delta"}, delta_error{"delta_error"}, shift{"row_shift"},
+      factor{"row_factor"}, base{"row_base"};
   /// The magnitude of the call's largest LSE if that is large, or 0. Read as an integer, it is
   /// known to be the same in all lanes, which keeps the loops that it steers in uniform registers.
   Table<int32_t, 2> largest_lse{"largest_lse_bits"};
 };
-
-/// The columns of "row_base" and "row_shift" in a call with large rows, from the `given` LSEs and a
-/// `softmax` that has seen the large rows' keys again.
-std::pair<Tile, Tile> refine_totals(const BackwardShape &shape, const Tile &given,
-                                    const OnlineSoftmax &softmax);
 
 /// Whether a gradient is too wide for the registers, and is cut into pieces: see work.h. dQ, dK and
 /// dV then each need a kernel of their own.
@@ -155,9 +170,10 @@ void backward_add_parts(DType dtype);
 
 /// Writes "q_slots" or "k_slots", for tiles of `tokens`: see Batch::find_sequences.
 void backward_find_sequences(const BackwardShape &shape, Side side, int tokens);
-/// Writes "delta", "row_shift" and, under Rebasing::always, "row_base". Raises "largest_lse".
+/// Writes "delta", the normalizer and, under Rebasing::always, "row_base". Raises "largest_lse".
 void backward_delta(const BackwardClass &backward, const Schedule &schedule);
-/// Does nothing unless the call has large rows, and then writes "row_base" and "row_shift".
+/// Does nothing unless the call has rows to sum again, and then writes the normalizer,
+/// "row_base" and the summed delta. Its schedule needs `exact_shift`.
 void backward_large_rows(BackwardClass backward, const Schedule &schedule);
 /// Scales "dq_totals" and rounds it into "dq". "dq_totals" is the memory of "dq_sums", viewed as
 /// [batch, heads, q_len, dim] if that is dense.

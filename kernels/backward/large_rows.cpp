@@ -1,7 +1,6 @@
-// Finds again, to full precision, the softmax totals that a large LSE cannot hold: see RowTotals.
+#include "kernels/backward/large_rows.h"
 
 #include "kernels/backward/head_rows.h"
-#include "kernels/backward/pairs.h"
 #include "kernels/tiling.h"
 
 #include <kiln/faults.h>
@@ -9,68 +8,115 @@
 #include <cmath>
 
 namespace kiln::kernels {
+namespace {
 
-std::pair<Tile, Tile> refine_totals(const BackwardShape &shape, const Tile &given,
-                                    const OnlineSoftmax &softmax) {
-  const auto column_of = [&](const auto &from_total) {
-    const auto element = [&](Float theirs, Float own, Float remainder) {
-      // A given LSE that exceeds these keys' own by more than rounding also counts other keys, or
-      // a sink, and so it stays.
-      const Bool is_replaced =
-          RowTotals::is_large(theirs) && theirs - own <= abs(theirs) * 0x1p-22F;
-      return from_total(select(is_replaced, own, theirs), select(is_replaced, remainder, 0));
-    };
-    return map(element, given, softmax.finish().lse, softmax.lse_remainder());
+/// Whether a row's new sums replace what was given. An LSE that exceeds these keys' `own` also
+/// counts other keys, or a sink, and so it stays.
+Bool is_replaced(const BackwardShape &shape, const Float &given, const Float &own) {
+  constexpr float rounding = 0x1p-22F;
+  return select(RowTotals::is_large(shape, given), given - own <= abs(given) * rounding,
+                RowTotals::are_all_summed(shape) && given - own <= rounding);
+}
+
+} // namespace
+
+Float SummedRows::read(const auto &table, const Int &row, auto... last) const {
+  const Position at = positions.at(positions.first_row + row, 0);
+  return table(sequence.queries.batch, at.h, sequence.queries.first + at.q, last...);
+}
+
+Bool SummedRows::needs_sums(const Int &count) const {
+  const BackwardShape &shape = in.backward.shape;
+  const auto is_large = [&](const Int &row) { return RowTotals::is_large(shape, read(lse, row)); };
+  return RowTotals::are_all_summed(shape) ? Bool(true) : find_first(count, is_large) >= 0;
+}
+
+void SummedRows::sum_again(const Tiles &keys,
+                           const std::function<Products(const Columns &)> &products,
+                           const std::function<Global(const std::string &)> &in_tensor) const {
+  const BackwardShape &shape = in.backward.shape;
+  const bool is_f32 = RowTotals::are_all_summed(shape);
+  const auto column = [&](const auto &table, auto... last) {
+    return tabulate({0, size}, [&](const Int &row) { return read(table, row, last...); });
   };
-  return {column_of([](Float total, Float) { return select(total == -INFINITY, 0, total); }),
-          column_of([&](Float total, Float remainder) {
-            return select(total == -INFINITY, INFINITY, remainder * RowTotals::shift_unit(shape));
-          })};
+  const auto dropped = [&](const Float &dp, const Position &at) {
+    return shape.drops ? in.dropout.drop(dp, at) * in.dropout.scale() : dp;
+  };
+  const auto larger = [](Float a, Float b) { return max(a, b); };
+  // A hidden key's value may be NaN.
+  const auto times = [](Float p, Float dp) { return select(p == 0, 0, p * dp); };
+  const auto step = [&](const Columns &columns, Tile largest, Tile dp_sum, OnlineSoftmax softmax) {
+    const auto [s, dp] = products(columns);
+    const auto [p, rescale] = softmax.step(s);
+    const Tile kept = positions.map_pairs(columns, dp, dropped);
+    const Tile terms = map(times, p, is_f32 ? kept - column(in.totals.delta, 0) : kept);
+    return std::tuple{map(larger, largest, row_maxima(s)), dp_sum * rescale + row_sums(terms),
+                      softmax};
+  };
+  const std::tuple start{zeros(size, 1) - INFINITY, zeros(size, 1), OnlineSoftmax(size)};
+  const auto [largest, dp_sum, softmax] = loop(keys, start, step);
+
+  const auto [sum, own] = softmax.finish();
+  const Tile given = column(lse);
+  const Tile is_own = map([&](Float a, Float b) { return is_replaced(shape, a, b); }, given, own);
+  const auto write = [&](const Global &total, const Tile &summed, const Tile &otherwise) {
+    store(total, 0, 0, select(is_own, summed, otherwise));
+  };
+  const Tile mean = shape.has_dlse ? dp_sum / sum - column(in.dlse) : dp_sum / sum;
+  const Global delta = in_tensor(RowTotals::summed_delta(shape));
+  write(delta, mean, is_f32 ? zeros(size, 1) : load(delta, {0, size}, {0, 1}));
+  write(in_tensor("row_base"), is_f32 ? largest : own, map(RowTotals::base_at_lse, given));
+  write(in_tensor(RowTotals::normalizer(shape)),
+        is_f32 ? 1 / sum : softmax.lse_remainder() * std::numbers::log2e_v<float>,
+        map([&](Float x) { return RowTotals::normalizer_at_lse(shape, x); }, given));
 }
 
 void backward_large_rows(BackwardClass backward, const Schedule &schedule) {
-  backward.shape.tiling = {}; // This kernel visits every key, so reordering would save nothing.
+  backward.shape.tiling = {}; // Only calls that visit every key here have an order.
+  const BackwardShape &shape = backward.shape;
   const BackwardInputs in(backward);
-  const Table<float, 3> lse("lse");
-  const Global Base("row_base", DType::f32, by_heads(1)),
-      Shift("row_shift", DType::f32, by_heads(1));
+  const bool sums_all = RowTotals::are_all_summed(shape);
 
   const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
-  const Range dims = padded(backward.shape.dim, mma_depth(backward.shape.dtype));
+  const Range dims = padded(shape.dim, mma_depth(shape.dtype)),
+              v_dims = padded(shape.v_dim, mma_depth(shape.dtype));
 
-  const auto work = [&](Int tile, Int h, Int b) {
-    const Sequence sequence = in.batch.locate(Side::queries, m, tile, b);
-    const Span &span = sequence.queries;
-    const Int first = sequence.first_token;
-    const auto given_at = [&](const Int &q) { return lse(span.batch, h, span.first + q); };
-    const Int large_row = find_first(min(span.length - first, m), [&](const Int &i) {
-      return RowTotals::is_large(given_at(first + i));
-    });
+  const auto work = [&](const Sequence &sequence, const Int &h) {
+    const Range queries{sequence.first_token, m};
+    const auto at = [&](const Int &q, const Int &k) { return sequence.position(h, q, k); };
+    const SummedRows rows{in, sequence, {queries.first, at}, m};
+    const HeadRows q(in.q_terms, sequence, Side::queries, h, queries, dims, schedule);
+    const HeadRows dout(in.dout_terms, sequence, Side::queries, h, queries, v_dims, schedule);
 
-    const HeadRows q(in.q_terms, sequence, Side::queries, h, {first, m}, dims, schedule);
-    const auto step = [&](const Columns &keys, OnlineSoftmax softmax) {
-      const HeadRows k(in.k_terms, sequence, Side::keys, h / backward.shape.group, keys, dims,
-                       schedule);
-      // The mask is applied pair by pair, since a loop over visible tiles would make every call
-      // plan.
-      const auto score = [&](Float s, Int row, Int column) {
-        const Position at = sequence.position(h, row, column);
-        return select(backward.variant.mask(at), backward.variant.score(s * in.scale, at),
-                      -INFINITY);
-      };
-      softmax.step(keys.mask(map_at(first, keys.first, q.dot_rows(k), score), -INFINITY));
-      return std::tuple{softmax};
+    // Large rows are rare, and a loop over visible tiles would make every call plan for them.
+    const Share whole;
+    const Bool is_needed = rows.needs_sums(min(sequence.queries.length - queries.first, m));
+    const Tiles visited =
+        sums_all ? BackwardPairs(in, sequence, h, Side::queries, m, whole).visible_tiles(n)
+                 : tiles(select(is_needed, sequence.keys.length, 0), n);
+    const auto score = [&](const Float &product, const Position &pair) {
+      const Float s = backward.variant.score(product * in.scale, pair);
+      return sums_all ? s : select(backward.variant.mask(pair), s, -INFINITY);
     };
-    const auto [softmax] = loop(tiles(select(large_row >= 0, sequence.keys.length, 0), n),
-                                std::tuple{OnlineSoftmax(m)}, step);
-
-    const auto [base, shift] =
-        refine_totals(backward.shape, tabulate({first, m}, given_at), softmax);
-    store(span.of(Base, h), first, 0, base);
-    store(span.of(Shift, h), first, 0, shift);
+    const auto products = [&](const Columns &keys) {
+      const HeadRows k(in.k_terms, sequence, Side::keys, h / shape.group, keys, dims, schedule);
+      const HeadRows v(in.v_terms, sequence, Side::keys, h / shape.group, keys, v_dims, schedule);
+      return SummedRows::Products{
+          keys.mask(rows.positions.map_pairs(keys, q.dot_rows(k), score), -INFINITY),
+          dout.dot_rows(v)};
+    };
+    rows.sum_again(visited, products, [&](const std::string &name) {
+      const Global matrix = sequence.queries.of(Global(name, DType::f32, by_heads(1)), h);
+      return matrix.rows(queries.first, clamp(sequence.queries.length - queries.first, 0, m));
+    });
   };
+  if (sums_all)
+    return in.batch.for_each_tile(Side::queries, m,
+                                  {size_of(shape.dtype) * (shape.dim + shape.v_dim), shape.group},
+                                  schedule, work);
   const Int count = select(in.totals.has_large_rows(), in.batch.tiles(Side::queries, m), 0);
-  work_loop({count, in.Q.extent(1), in.batch.problems(Side::queries)}, 1, work);
+  work_loop({count, in.Q.extent(1), in.batch.problems(Side::queries)}, 1,
+            [&](Int tile, Int h, Int b) { work(in.batch.locate(Side::queries, m, tile, b), h); });
 }
 
 } // namespace kiln::kernels

@@ -81,12 +81,12 @@ Tile BackwardPairs::weights(const Columns &columns, const Tile &products) const 
   const Tile rebased = rebasing == Rebasing::always
                            ? map_at(rows_.first, columns.first, scores, less_base)
                            : map_at_if(is_rebased, rows_.first, columns.first, scores, less_base);
-  const Float factor = select(is_rebased, 1, scale) * RowTotals::shift_unit(in_.backward.shape);
+  const Float factor = select(is_rebased, 1, scale) * std::numbers::log2e_v<float>;
 
   const Tile p = positions_.map_pairs(columns, rebased, [&](const Float &x, const Position &at) {
-    const Float exponent = x * factor - total(in_.totals.shift, at);
-    const Float weight =
-        exp2(in_.backward.shape.terms == 2 ? exponent * std::numbers::log2e_v<float> : exponent);
+    const Float weight = RowTotals::are_all_summed(in_.backward.shape)
+                             ? exp2(x * factor) * total(in_.totals.factor, at)
+                             : exp2(x * factor - total(in_.totals.shift, at));
     return in_.backward.shape.drops ? select(in_.dropout.keeps(at), weight, -weight) : weight;
   });
   // A score function's derivative keeps the products in registers, which leaves room only for a
@@ -123,15 +123,23 @@ Tile BackwardPairs::gradients(const Columns &columns, const Tile &products, cons
     return backward.shape.has_dlse ? in_.dlse(sequence_.queries.batch, at.h, row_of(at.q))
                                    : Float(0);
   });
+  const bool has_errors = RowTotals::are_all_summed(backward.shape);
+  const Tile errors = positions_.map_pairs(columns, dp, [&](const Float &, const Position &at) {
+    return has_errors ? total(in_.totals.delta_error, at) : Float(0);
+  });
   Tile by_score = map(
-      [&](const Float &p, const Float &dp, const Float &delta, const Float &dlse) {
+      [&](const Float &p, const Float &dp, const Float &delta, const Float &error,
+          const Float &dlse) {
+        const auto less_delta = [&](const Float &x) {
+          return has_errors ? x - delta - error : x - delta;
+        };
         if (!backward.shape.drops)
-          return p * (dp - delta);
-        const Float ds = abs(p) * (select(p > 0, dp, 0) * in_.dropout.scale() - delta);
+          return p * less_delta(dp);
+        const Float ds = abs(p) * less_delta(select(p > 0, dp, 0) * in_.dropout.scale());
         // Where one key has all the weight, dP - delta holds only dLSE and the rounding of `out`.
-        return backward.shape.terms == 2 ? ds : select(p > all_the_weight, dlse, ds);
+        return has_errors ? ds : select(p > all_the_weight, dlse, ds);
       },
-      weights, dp, deltas, dlses);
+      weights, dp, deltas, errors, dlses);
   // A tile of keys may cover a smaller block that is hidden, whose values may put NaN in dP.
   if (side_ == Side::keys && backward.has_blocks_within(rows_.size))
     by_score = map([](const Float &p, const Float &ds) { return select(p == 0, 0, ds); }, weights,

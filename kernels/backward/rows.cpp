@@ -8,6 +8,30 @@
 #include <cmath>
 
 namespace kiln::kernels {
+namespace {
+
+/// The product of each row of `dout` with the same row of `out`.
+///
+/// Where one key has all of a row's weight, `out` is that key's value, and dS is 0 only if this sum
+/// is rounded just as dP is. So in 16 bits it too is summed by MMAs, of which it is the diagonal.
+Tile row_products(const Global &dout, const Global &out, const Range &rows,
+                  const BackwardShape &shape) {
+  const bool is_diagonal = shape.terms == 0;
+  const auto add = [&](const Range &dims, const std::optional<Tile> &sum) {
+    const Tile a = load(dout, rows, dims), b = load(out, rows, dims);
+    if (is_diagonal)
+      return sum ? dot(a, transpose(b), *sum) : dot(a, transpose(b));
+    return sum ? *sum + row_sums(a * b) : row_sums(a * b);
+  };
+  const Tile sums = count_pieces(shape.v_dim, shape.dtype) == 1
+                        ? add(padded(shape.v_dim, is_diagonal ? mma_depth(shape.dtype) : 1), {})
+                        : loop(tiles(shape.v_dim, 256 / size_of(shape.dtype)),
+                               zeros(rows.size, is_diagonal ? rows.size : 1), add);
+  const auto diagonal = [](Float x, Int row, Int column) { return select(row == column, x, 0); };
+  return is_diagonal ? row_sums(map_at(0, 0, sums, diagonal)) : sums;
+}
+
+} // namespace
 
 void backward_find_sequences(const BackwardShape &shape, Side side, int tokens) {
   const Global Q("q", shape.dtype, by_heads(shape.dim)), K("k", shape.dtype, by_heads(shape.dim));
@@ -18,8 +42,8 @@ void backward_delta(const BackwardClass &backward, const Schedule &schedule) {
   const BackwardShape &shape = backward.shape;
   const Global O("out", shape.dtype, by_heads(shape.v_dim));
   const Global dO("dout", shape.dtype, by_heads(shape.v_dim));
-  const Global Delta("delta", DType::f32, by_heads(1)), Shift("row_shift", DType::f32, by_heads(1));
-  const Global Base("row_base", DType::f32, by_heads(1));
+  const Global Delta("delta", DType::f32, by_heads(1)), Base("row_base", DType::f32, by_heads(1));
+  const Global Normalizer(RowTotals::normalizer(shape), DType::f32, by_heads(1));
   const Global Largest("largest_lse", DType::f32, {1, 1});
   const Table<float, 3> lse("lse"), dlse("dlse");
 
@@ -28,14 +52,7 @@ void backward_delta(const BackwardClass &backward, const Schedule &schedule) {
   work_loop(
       {O.extent(1), ceil_divide(O.extent(2), m), O.extent(0)}, 1, [&](Int h, Int tile, Int b) {
         const Range rows{tile * m, m};
-        const auto over = [&](const Range &dims) {
-          return row_sums(load(O[b][h], rows, dims) * load(dO[b][h], rows, dims));
-        };
-        const auto add = [&](const Columns &dims, const Tile &sum) { return sum + over(dims); };
-        const Tile delta =
-            count_pieces(shape.v_dim, shape.dtype) == 1
-                ? over({0, shape.v_dim})
-                : loop(tiles(shape.v_dim, 256 / size_of(shape.dtype)), zeros(m, 1), add);
+        const Tile delta = row_products(dO[b][h], O[b][h], rows, shape);
         const auto less_dlse = [&](Float x, Int q, Int) {
           return select(lse(b, h, q) == -INFINITY, 0, x - dlse(b, h, q));
         };
@@ -43,17 +60,15 @@ void backward_delta(const BackwardClass &backward, const Schedule &schedule) {
               shape.has_dlse ? map_at(rows.first, 0, delta, less_dlse) : delta);
 
         const Tile totals = tabulate(rows, [&](Int q) { return lse(b, h, q); });
-        // A row that sees nothing gets weights of 0.
         const bool has_base = backward.rebasing == Rebasing::always;
-        const auto base = [](Float x) { return select(x == -INFINITY, 0, x); };
-        const auto shift = [&](Float x) {
-          return select(x == -INFINITY, INFINITY,
-                        has_base ? Float(0) : x * RowTotals::shift_unit(shape));
+        const auto normalizer = [&](Float x) {
+          return has_base ? RowTotals::normalizer_at_lse(shape, x)
+                          : select(x == -INFINITY, INFINITY, x * std::numbers::log2e_v<float>);
         };
         if (has_base)
-          store(Base[b][h], rows.first, 0, map(base, totals));
-        store(Shift[b][h], rows.first, 0, map(shift, totals));
-        const auto if_large = [](Float x) { return select(RowTotals::is_large(x), x, 0); };
+          store(Base[b][h], rows.first, 0, map(RowTotals::base_at_lse, totals));
+        store(Normalizer[b][h], rows.first, 0, map(normalizer, totals));
+        const auto if_large = [&](Float x) { return select(RowTotals::is_large(shape, x), x, 0); };
         const auto zero = [](auto...) { return 0; };
         scatter_max_abs(Largest, {0, 0, totals, {zero, zero}}, map(if_large, totals));
       });

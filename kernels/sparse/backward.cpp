@@ -1,10 +1,8 @@
 // The backward pass over lists of keys: see kernels.h.
 
-#include "kernels/backward/pairs.h"
+#include "kernels/backward/large_rows.h"
 #include "kernels/sparse/kernels.h"
 #include "kernels/sparse/key_list.h"
-
-#include <kiln/faults.h>
 
 namespace kiln::kernels {
 namespace {
@@ -69,12 +67,16 @@ public:
   /// `gathered` has the whole rows of `tensor` at these places. A schedule with a `tile_k` has no
   /// room for them, and loads both sides a few columns at a time.
   Tile times(const Tile &gathered, const Global &tensor, const Range &places) const {
+    const auto product = [&](const Tile &rows, const Tile &keys, const std::optional<Tile> &sum) {
+      const int terms = item_.in.backward.shape.terms;
+      return dot_rows(Terms::of(rows, terms), Terms::of(keys, terms), Side::queries, sum);
+    };
     if (!step_)
-      return dot(whole_, transpose(gathered));
+      return product(whole_, gathered, {});
     return loop(tiles(whole_.columns(), *step_), zeros(rows_.size, places.size),
                 [&](const Columns &dims, const Tile &sum) {
-                  return dot(load(matrix_, rows_, dims),
-                             transpose(item_.gather(tensor, places, dims)), sum);
+                  return product(load(matrix_, rows_, dims), item_.gather(tensor, places, dims),
+                                 sum);
                 });
   }
 
@@ -84,6 +86,27 @@ private:
   Range rows_;
   Global matrix_;
   Tile whole_;
+};
+
+/// The products of one work item's Q and dO with the keys and values at some places.
+class ListedProducts {
+public:
+  ListedProducts(const ListedHeads &item, const Schedule &schedule)
+      : item_(item), q_(item, "q_by_token", item.in.backward.shape.dim, schedule),
+        dout_(item, "dout_by_token", item.in.backward.shape.v_dim, schedule) {}
+
+  std::pair<Tile, Tile> at(const Range &places) const {
+    const BackwardInputs &in = item_.in;
+    const Tile k = item_.gather(in.K, places, q_.dims());
+    const Tile v = in.backward.shape.has_values_in_keys
+                       ? slice(k, 0, 0, places.size, dout_.dims().size)
+                       : item_.gather(in.V, places, dout_.dims());
+    return {q_.times(k, in.K, places), dout_.times(v, in.V, places)};
+  }
+
+private:
+  const ListedHeads &item_;
+  QueryRows q_, dout_;
 };
 
 /// A gradient of `dim` columns, cut into pieces of whole panels that suit the registers.
@@ -98,7 +121,10 @@ struct GradientPieces {
 };
 
 /// These columns of 32,768 keys take 24 MiB in f32, and 96 registers in each thread.
-constexpr int widest_listed_piece = 192;
+/// f32 inputs also need registers for their terms.
+int widest_listed_piece(const BackwardShape &shape) {
+  return shape.terms == 0 ? 192 : listed_f32_step;
+}
 
 Global pairs_of_round(const char *name, DType dtype) {
   return {name, dtype, {dynamic, dynamic, dynamic}};
@@ -109,43 +135,31 @@ Global pairs_of_round(const char *name, DType dtype) {
 void backward_listed_large_rows(const BackwardClass &backward, int heads,
                                 const Schedule &schedule) {
   const BackwardInputs in(backward);
-  const Table<float, 3> lse("lse");
   const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
 
   const auto work = [&](const ListedHeads &item) {
-    const Span &span = item.sequence.queries;
-    const Int token = span.first + item.sequence.first_token;
-    const auto given_at = [&](const Int &row) {
-      return lse(span.batch, item.heads.first + row, token);
+    const auto at = [&](const Int &h, const Int &place) {
+      return item.list.position(h, item.list.key(place));
     };
-    const Int large_row = find_first(
-        item.count(), [&](const Int &row) { return RowTotals::is_large(given_at(row)); });
-
-    const QueryRows q(item, "q_by_token", backward.shape.dim, schedule);
+    const SummedRows rows{in, item.sequence, {item.heads.first, at}, m};
+    const ListedProducts listed(item, schedule);
     const Score score = item.list.hiding(backward.variant.score);
-    const auto step = [&](const Columns &places, OnlineSoftmax softmax) {
-      const Tile products = q.times(item.gather(in.K, places, q.dims()), in.K, places);
-      softmax.step(map_at(item.heads.first, places.first, products, [&](Float s, Int h, Int place) {
-        return score(s * in.scale, item.list.position(h, item.list.key(place)));
-      }));
-      return std::tuple{softmax};
+    const auto scaled = [&](const Float &s, const Position &pair) {
+      return score(s * in.scale, pair);
+    };
+    const auto products = [&](const Columns &places) {
+      const auto [s, dp] = listed.at(places);
+      return SummedRows::Products{rows.positions.map_pairs(places, s, scaled), dp};
     };
     Tiles places = item.list.places(n);
-    places.column_end = select(large_row >= 0, places.column_end, 0);
-    const auto [softmax] = loop(places, std::tuple{OnlineSoftmax(m)}, step);
-
-    const auto write = [&](const char *name, const Tile &column) {
-      const Global totals(name, DType::f32, by_heads(1));
-      const auto find = [&](const Int &row) {
-        return totals[span.batch][item.heads.first + row].rows(token, Int(row < item.count()));
-      };
-      store_rows(find, 0, column);
-    };
-    const auto [base, shift] = refine_totals(backward.shape, tabulate({0, m}, given_at), softmax);
-    write("row_base", base);
-    write("row_shift", shift);
+    places.column_end = select(rows.needs_sums(item.count()), places.column_end, 0);
+    rows.sum_again(places, products, [&](const std::string &name) {
+      return item.of(Global(name + "_by_token", DType::f32, by_heads(1)));
+    });
   };
-  for_each_list(in, heads, 1, work, in.totals.has_large_rows());
+  for_each_list(in, heads, 1, work,
+                RowTotals::are_all_summed(backward.shape) ? Bool(true)
+                                                          : in.totals.has_large_rows());
 }
 
 void backward_listed_pairs(const BackwardClass &backward, int heads, Adding tables,
@@ -159,20 +173,16 @@ void backward_listed_pairs(const BackwardClass &backward, int heads, Adding tabl
   for_each_list(in, heads, 1, [&](const ListedHeads &item) {
     const Share whole;
     const BackwardPairs pairs(in, item.sequence, {item.heads.first, m}, whole);
-    const QueryRows q(item, "q_by_token", shape.dim, schedule);
-    const QueryRows dout(item, "dout_by_token", shape.v_dim, schedule);
+    const ListedProducts products(item, schedule);
     const auto if_listed = [&](Float p, Int row, Int place) {
       const Bool is_key = item.list.is_key(item.list.key(place));
       return select(heads == m ? is_key : is_key && row < heads, p, 0);
     };
 
     loop(item.list.places(n), std::tuple(), [&](const Columns &places) {
-      const Tile k = item.gather(in.K, places, q.dims());
-      const Tile v = shape.has_values_in_keys ? slice(k, 0, 0, n, dout.dims().size)
-                                              : item.gather(in.V, places, dout.dims());
-      const Tile s = q.times(k, in.K, places);
+      const auto [s, dp] = products.at(places);
       const Tile p = map_at(0, places.first, pairs.weights(places, s), if_listed);
-      const Tile ds = pairs.gradients(places, s, p, dout.times(v, in.V, places), tables);
+      const Tile ds = pairs.gradients(places, s, p, dp, tables);
       store(item.in_group(P[item.number][places.first / n]), 0, 0, pairs.kept(p));
       store(item.in_group(dS[item.number][places.first / n]), 0, 0, ds);
       return std::tuple();
@@ -187,13 +197,13 @@ void backward_listed_dq(const BackwardClass &backward, int heads) {
   const Global dS = pairs_of_round("score_gradients", shape.dtype);
   const Global dQ("dq_by_token", shape.dtype, by_heads(shape.dim));
   const Range rows = padded(heads, 64);
-  const GradientPieces pieces(shape.dim, widest_listed_piece);
+  const GradientPieces pieces(shape.dim, widest_listed_piece(shape));
 
   for_each_list(in, heads, pieces.count, [&](const ListedHeads &item) {
     const Range columns = pieces.of(item);
     const auto step = [&](const Columns &places, const Tile &dq) {
-      return dot(load(item.in_group(dS[item.number]), rows, places),
-                 item.gather(in.K, places, columns), dq);
+      return add_weighted(dq, load(item.in_group(dS[item.number]), rows, places),
+                          Terms::of(item.gather(in.K, places, columns), shape.terms));
     };
     const Tile dq = loop(item.list.places(n), zeros(rows.size, columns.size), step);
     store(item.of(dQ), 0, columns.first, dq * in.scale);
@@ -211,7 +221,7 @@ void backward_listed_sum(const BackwardClass &backward, int heads, Listed tensor
   const Float factor = is_keys ? Float(in.scale) : shape.drops ? in.dropout.scale() : Float(1);
   const Range depth = padded(heads, mma_depth(shape.dtype));
   // A scatter takes registers for each element's place.
-  const GradientPieces pieces(dim, adding == Adding::floats ? widest_listed_piece : 64);
+  const GradientPieces pieces(dim, adding == Adding::floats ? widest_listed_piece(shape) : 64);
 
   const auto add = [&](const ListedHeads &item, const Range &places, const Tile &addends) {
     const Int first_column = pieces.of(item).first;
@@ -234,10 +244,10 @@ void backward_listed_sum(const BackwardClass &backward, int heads, Listed tensor
     Sum(name_of(tensor)).add(adding, where, map_at(0, 0, addends, if_key));
   };
   for_each_list(in, heads, pieces.count, [&](const ListedHeads &item) {
-    const Tile rows = load(item.of(Rows), depth, pieces.of(item));
+    const Terms rows = Terms::of(load(item.of(Rows), depth, pieces.of(item)), shape.terms);
     loop(item.list.places(m), std::tuple(), [&](const Columns &places) {
       const Tile pairs = load(item.in_group(Pairs[item.number]), depth, places);
-      add(item, places, dot(transpose(pairs), rows) * factor);
+      add(item, places, weighted(transpose(pairs), rows) * factor);
       return std::tuple();
     });
   });

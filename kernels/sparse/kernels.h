@@ -9,6 +9,10 @@
 
 namespace kiln::kernels {
 
+/// With f32 heads wider than this, every product with the keys or values takes so many columns at a
+/// time.
+constexpr int listed_f32_step = 64;
+
 /// As the decoding kernel of `attention_forward`. Its splits divide the lists.
 void attend_to_lists(const Variant &variant, const ShapeClass &shape, TileRows rows,
                      const Schedule &schedule);
@@ -26,7 +30,7 @@ void find_listed_stray_read(const ShapeClass &shape,
 // numbered as Batch numbers tiles of one token. "q_by_token", "dout_by_token" and "dq_by_token" are
 // [batch, q_len, heads, dim].
 
-/// As `backward_large_rows`, for tiles of `heads`.
+/// As `backward_large_rows`, for tiles of `heads`. The totals' names end in "_by_token" too.
 void backward_listed_large_rows(const BackwardClass &backward, int heads, const Schedule &schedule);
 /// Writes P to "weight_tiles" and dS to "score_gradient_tiles". Those are
 /// [round's lists, tiles of places, group, tile_n]. The kernels below read them as "weights" and

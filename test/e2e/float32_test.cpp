@@ -71,13 +71,25 @@ TEST(Float32, ASoftCapALearnedBiasDropoutAndSinks) {
   EXPECT_TRUE(gradients.are_right(attention, tables));
 }
 
-TEST(Float32, EveryKernelRoundsAHugeScoreAlike) {
+TEST(Float32, APeakedSoftmax) {
   Call call({.q_len = 70, .dim = 24, .v_dim = 64, .dtype = DType::f32});
-  call.arguments.scale = 1e9F;
-  const Attention attention;
-  Gradients gradients(call);
-  gradients.compute(attention);
-  EXPECT_TRUE(gradients.accuracy({}, {}).gradients["dv"].passed());
+  for (const float scale : {2.0F, 20.0F, 200.0F}) {
+    call.arguments.scale = scale;
+    EXPECT_TRUE(is_right_both_ways(Attention(), call)) << scale;
+  }
+}
+
+// That takes every kernel to round a score and dP alike, whether or not the LSE is large.
+TEST(Float32, AKeyWithAllTheWeightLeavesNoGradient) {
+  for (const auto &[keys, scale] : {std::pair{70, 1e9F}, {1, 0.3F}}) {
+    Call call({.q_len = 70, .k_len = keys, .dim = 24, .v_dim = 64, .dtype = DType::f32});
+    call.arguments.scale = scale;
+    EXPECT_TRUE(call.is_right(Attention()));
+    Gradients gradients(call);
+    EXPECT_TRUE(gradients.are_right(Attention()));
+    EXPECT_THAT(gradients.dq(), testing::Each(0)) << keys;
+    EXPECT_THAT(gradients.dk(), testing::Each(0)) << keys;
+  }
 }
 
 TEST(Float32, APackedBatchBesideRowsOfNaN) {

@@ -105,7 +105,7 @@ TEST(Indices, WrongArgumentsAreNamed) {
   EXPECT_THAT([&] { Cascade().forward(prefix, call.arguments); }, throws(argument, "'indices'"));
   for (Tensor *cache : {&call.arguments.k, &call.arguments.v})
     *cache = Tensor(nullptr, DType::e4m3, cache->shape());
-  EXPECT_THAT(with(DType::i32, {2, 2, 3, 5}), throws(argument, "'indices' takes f16 or bf16"));
+  EXPECT_THAT(with(DType::i32, {2, 2, 3, 5}), throws(argument, "'indices' takes f16, bf16 or f32"));
 }
 
 TEST(Indices, TheBackwardTakesTheQueriesInRounds) {
@@ -116,6 +116,42 @@ TEST(Indices, TheBackwardTakesTheQueriesInRounds) {
   EXPECT_TRUE(gradients.are_right(in_rounds));
   EXPECT_LT(in_rounds.workspace_bytes(call.arguments, gradients.arguments),
             whole.workspace_bytes(call.arguments, gradients.arguments));
+}
+
+TEST(Indices, AKeyWithAllTheWeightLeavesNoGradient) {
+  Call call(grouped);
+  give_lists(call, 2, 60, [](const Dims &i) { return (7 * i[2] + i[3]) % 90; });
+  call.arguments.scale = 4e3F;
+  EXPECT_TRUE(is_right_both_ways(call, Attention()));
+}
+
+TEST(Indices, Float32) {
+  Problem problem = grouped;
+  problem.dtype = DType::f32;
+  Call call(problem);
+  give_random_lists(call, 2, 70);
+  EXPECT_TRUE(is_right_both_ways(call, Attention()));
+}
+
+TEST_F(MoreIndices, Float32AtLatentDimsAndInTf32) {
+  Call wide({.heads = 40,
+             .kv_heads = 1,
+             .q_len = 1,
+             .k_len = 50,
+             .dim = 576,
+             .v_dim = 512,
+             .dtype = DType::f32});
+  put_values_in_keys(wide);
+  give_random_lists(wide, 1, 40);
+  EXPECT_TRUE(is_right_both_ways(wide, Attention()));
+
+  Call call({.heads = 4, .kv_heads = 2, .q_len = 3, .k_len = 90, .dim = 72, .dtype = DType::f32});
+  give_random_lists(call, 2, 70);
+  call.arguments.dropout = {.probability = 0.25F, .seed = 1};
+  for (const bool allows_tf32 : {false, true}) {
+    call.arguments.allow_tf32 = allows_tf32;
+    EXPECT_TRUE(is_right_both_ways(call, Attention({}, {.deterministic = !allows_tf32})));
+  }
 }
 
 TEST(Indices, LatentDims) {

@@ -95,14 +95,17 @@ TEST(LargeProducts, AHugeScoreKeepsItsExactDistanceFromTheNext) {
   EXPECT_LE(largest_difference(gradients.dv(), dv), 5e-4);
 }
 
-// With one key, every weight is 1, so dV is the sum of dO.
+// With one key, every weight is 1, so dV is the sum of dO, and dS is 0.
 TEST(LargeProducts, AnOnlyKeyHasAllTheWeight) {
-  for (const auto &[dtype, scale] : {std::pair{DType::f16, 1e5F}, {DType::f32, 256.0F}}) {
+  for (const auto &[dtype, scale] : {std::pair{DType::f16, 1e5F},
+                                     {DType::f16, 1e3F},
+                                     {DType::f16, 1.0F},
+                                     {DType::f32, 256.0F}}) {
     Call call({.q_len = 70, .k_len = 1, .dim = 24, .v_dim = 64, .dtype = dtype});
     call.arguments.scale = scale;
     Gradients gradients(call);
-    gradients.compute(Attention());
-    EXPECT_TRUE(gradients.accuracy({}, {}).gradients["dv"].passed()) << scale;
+    EXPECT_TRUE(gradients.are_right(Attention())) << scale;
+    EXPECT_THAT(gradients.dq(), testing::Each(0)) << scale;
   }
 }
 
