@@ -1,6 +1,6 @@
-// Warpgroup MMAs. NVVM's op cannot take its left operand from registers, so each instruction is a
-// line of inline PTX. LLVM does not know that a fence or a wait guards an MMA's registers, so they
-// are pinned on both sides.
+// Warpgroup MMAs. NVVM's op cannot take its left operand from registers, so they are inline PTX.
+// LLVM does not know that a fence or a wait guards an MMA's registers, so they are pinned on both
+// sides.
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/sm90/SharedOperand.h"
@@ -31,28 +31,49 @@ static StringRef spellTypes(Type element) {
   return "f32.tf32.tf32";
 }
 
-/// One instruction. `lhs` is a descriptor or four registers. An empty `acc` is zero.
-static Values emitWgmma(Emitter &e, AsyncMmaOp op, int64_t columns, ValueRange lhs, Value rhs,
-                        ValueRange acc) {
-  size_t count = columns / 2;
-  bool lhsIsShared = lhs.size() == 1;
-  Type element = op.getLhs().getType().getElementType();
-  // Only floats have signs, and only 16-bit operands in shared memory can be transposed.
-  std::string options = element.isInteger() ? "" : ", 1, 1";
-  if (isHalf(element) && lhsIsShared)
-    options += op.getTransposeLhs() ? ", 1" : ", 0";
-  if (isHalf(element))
-    options += op.getTransposeRhs() ? ", 0" : ", 1";
-  std::string text = llvm::formatv(
-      "wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2} {3}, {4}, ${5}, {6}{7};", columns,
-      kMmaDepthBytes / getElementBytes(element), spellTypes(element), listOperands(0, count),
-      lhsIsShared ? "$" + std::to_string(count) : listOperands(count, lhs.size()),
-      count + lhs.size(), acc.empty() ? 0 : 1, options);
-  Values inputs(lhs);
-  inputs.push_back(rhs);
-  return e.emitAsm(text, SmallVector<Type>(count, op.getType().getTile().getElementType()), acc,
-                   inputs);
-}
+namespace {
+
+/// The instructions of one MMA, as one asm. With an asm for each, LLVM would see new values for the
+/// whole result after each instruction, and spend a third of its time on them.
+class WgmmaGroup {
+public:
+  WgmmaGroup(AsyncMmaOp op, size_t resultCount) : op(op), resultCount(resultCount) {}
+
+  /// The instruction writes the result's registers from `first` on. `lhs` is a descriptor or four
+  /// registers.
+  void add(size_t first, int64_t columns, ValueRange lhs, Value rhs, bool accumulates) {
+    bool lhsIsShared = lhs.size() == 1;
+    Type element = op.getLhs().getType().getElementType();
+    // Only floats have signs, and only 16-bit operands in shared memory can be transposed.
+    std::string options = element.isInteger() ? "" : ", 1, 1";
+    if (isHalf(element) && lhsIsShared)
+      options += op.getTransposeLhs() ? ", 1" : ", 0";
+    if (isHalf(element))
+      options += op.getTransposeRhs() ? ", 0" : ", 1";
+    size_t next = resultCount + inputs.size();
+    lines.push_back(llvm::formatv(
+        "wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2} {3}, {4}, ${5}, {6}{7};", columns,
+        kMmaDepthBytes / getElementBytes(element), spellTypes(element),
+        listOperands(first, columns / 2),
+        lhsIsShared ? "$" + std::to_string(next) : listOperands(next, lhs.size()),
+        next + lhs.size(), accumulates ? 1 : 0, options));
+    llvm::append_range(inputs, lhs);
+    inputs.push_back(rhs);
+  }
+
+  Values emit(Emitter &e, ValueRange addend) {
+    SmallVector<Type> types(resultCount, op.getType().getTile().getElementType());
+    return e.emitAsm(llvm::join(lines, "\n\t"), types, addend, inputs);
+  }
+
+private:
+  AsyncMmaOp op;
+  size_t resultCount;
+  SmallVector<std::string> lines;
+  Values inputs;
+};
+
+} // namespace
 
 /// The most columns of one instruction. ptxas limits each wgmma to the registers that a thread
 /// starts with, whatever setmaxnreg adds later, and needs some beside the operands.
@@ -124,39 +145,22 @@ void emit(Emitter &e, AsyncMmaOp op) {
                           : e.getWarp() / kWarpgroupWarps * blocks);
   else
     lhs = wouldLoseOperand(op) ? emitCopies(e, e.get(op.getLhs())) : e.pin(e.get(op.getLhs()));
-
-  // What one instruction computes of the result.
-  struct Part {
-    int64_t block;
-    int64_t firstColumn;
-    int64_t columns;
-    Values acc;
-  };
-  SmallVector<Part> parts;
   Values addend = op.getAcc() ? e.pin(e.get(op.getAcc())) : Values();
-  for (int64_t block = 0; block < blocks; ++block) {
-    for (int64_t first = 0; first < columns; first += widest) {
-      parts.push_back({block, first, std::min(columns - first, widest), {}});
-      if (!addend.empty())
-        llvm::append_range(parts.back().acc, ArrayRef(addend).slice((block * columns + first) / 2,
-                                                                    parts.back().columns / 2));
-    }
-  }
 
   NVVM::WgmmaFenceAlignedOp::create(e.b);
+  WgmmaGroup group(op, blocks * columns / 2);
   for (int64_t step = 0; step < steps; ++step) {
-    for (auto &[block, firstColumn, width, acc] : parts) {
-      Values operand = sharedLhs ? Values{sharedLhs->getDescriptor(block, step)}
-                                 : Values(ArrayRef(lhs).slice(4 * (block * steps + step), 4));
-      acc = emitWgmma(e, op, width, operand, rhs.getDescriptor(firstColumn / kMmaRows, step), acc);
+    for (int64_t block = 0; block < blocks; ++block) {
+      for (int64_t first = 0; first < columns; first += widest) {
+        Values operand = sharedLhs ? Values{sharedLhs->getDescriptor(block, step)}
+                                   : Values(ArrayRef(lhs).slice(4 * (block * steps + step), 4));
+        group.add((block * columns + first) / 2, std::min(columns - first, widest), operand,
+                  rhs.getDescriptor(first / kMmaRows, step), step > 0 || op.getAcc());
+      }
     }
   }
+  e.set(op, group.emit(e, addend));
   NVVM::WgmmaGroupSyncAlignedOp::create(e.b);
-
-  Values pending;
-  for (const Part &part : parts)
-    pending.append(part.acc);
-  e.set(op, pending);
 }
 
 /// Whether there is work on tiles since the last wait or MMA, which is meant to run under an MMA.
