@@ -122,6 +122,24 @@ static bool isLogistic(Operation &division) {
                                           m_Op<arith::AddFOp>(m_Op<math::ExpOp>(), m_OneFloat()));
 }
 
+/// Whether a division is 1 / the sum of a softmax, which is far from both ends of a float's range.
+static bool invertsSoftmaxSum(Operation &division) {
+  auto element = dyn_cast<BlockArgument>(division.getOperand(1));
+  auto map = element ? dyn_cast<MapOp>(element.getOwner()->getParentOp()) : nullptr;
+  if (!map || !matchPattern(division.getOperand(0), m_OneFloat()))
+    return false;
+  Value column = map.getInputs()[element.getArgNumber()];
+  auto finish = column.getDefiningOp<SoftmaxFinishOp>();
+  return finish && finish.getSum() == column;
+}
+
+/// This is `rcp.rn` without its subroutine for subnormals. A kernel that calls any subroutine takes
+/// ptxas a tenth longer.
+static Real emitReciprocalOfNormal(Emitter &e, Real x) {
+  Real estimate = emitReciprocal(e, x);
+  return fma(estimate, fma(-x, estimate, 1.0), estimate);
+}
+
 /// LLVM would compute in 16 bits whatever it saw rounded to them, and approximate a division there.
 static Value emitRoundToHalf(Emitter &e, Value x, Type half) {
   StringRef name = half.isF16() ? "llvm.nvvm.ff2f16x2.rn" : "llvm.nvvm.ff2bf16x2.rn";
@@ -206,7 +224,9 @@ static Value expand(Emitter &e, Operation &op) {
   return llvm::TypeSwitch<Operation *, Value>(&op)
       .Case([&](FloorDivOp) { return divide().first; })
       .Case([&](FloorModOp) { return divide().second; })
-      .Case([&](arith::DivFOp) {
+      .Case([&](arith::DivFOp) -> Value {
+        if (invertsSoftmaxSum(op))
+          return emitReciprocalOfNormal(e, real(1));
         return isLogistic(op) ? real(0) * emitReciprocal(e, real(1)) : Value();
       })
       .Case([&](arith::RemFOp) { return precise::fmod(real(0), real(1)); })
