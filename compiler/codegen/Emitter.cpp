@@ -1,6 +1,7 @@
 #include "compiler/codegen/Emitter.h"
 
 #include "compiler/codegen/Lowerings.h"
+#include "compiler/codegen/sm90/Lagging.h"
 #include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
@@ -85,6 +86,8 @@ void Emitter::emitOp(Operation &op) {
   if ((!schedule.hasProducer() && sm80::emitOp(*this, op)) ||
       (schedule.hasTensorMemory() && sm100::emitOp(*this, op)))
     return;
+  if (op.hasAttr(kLaggingAttribute))
+    return emitLagging(*this, op);
   if (auto choice = dyn_cast<arith::SelectOp>(op); choice && getTileType(choice))
     return emitTileSelect(*this, choice);
   llvm::TypeSwitch<Operation *>(&op)
