@@ -19,15 +19,11 @@
 // CHECK-DAG:  arith.addi %[[ADDRESS]], %[[ROWS]]
 // CHECK:      %[[LOW:.*]] = arith.extsi %[[RHS]]
 // CHECK-NEXT: arith.ori %[[LOW]], %c4611686293305294848_i64
-// CHECK:      wgmma.mma_async
 // CHECK:      arith.addi %[[ADDRESS]], %c65538_i32
-// CHECK:      wgmma.mma_async
 // CHECK:      arith.addi %[[ADDRESS]], %c65540_i32
-// CHECK:      wgmma.mma_async
 // CHECK:      arith.addi %[[ADDRESS]], %c65542_i32
-// CHECK:      wgmma.mma_async
 // CHECK:      arith.addi %[[ADDRESS]], %c66560_i32
-// CHECK:      wgmma.mma_async
+// CHECK-COUNT-5: wgmma.mma_async
 kiln.kernel @k_major() schedule <consumers = 2> {
   %a = kiln.buffer : !slot
   kiln.warp_role producer { kiln.block }
@@ -46,9 +42,8 @@ kiln.kernel @k_major() schedule <consumers = 2> {
 // CHECK:     %[[ADDRESS:.*]] = arith.remui %{{.*}}, %c16384_i32
 // CHECK-DAG: arith.addi %[[ADDRESS]], %c16777216_i32
 // CHECK-DAG: arith.muli %{{.*}}, %c256_i32
-// CHECK:     wgmma.mma_async
 // CHECK:     arith.addi %[[ADDRESS]], %c16777344_i32
-// CHECK:     wgmma.mma_async
+// CHECK-COUNT-2: wgmma.mma_async
 kiln.kernel @mn_major() schedule <consumers = 2> {
   %a = kiln.buffer : !slot
   kiln.warp_role producer { kiln.block }
