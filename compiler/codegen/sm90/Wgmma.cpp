@@ -31,9 +31,13 @@ static StringRef spellTypes(Type element) {
   return "f32.tf32.tf32";
 }
 
+/// All of an asm's descriptors are computed before it. With more steps than these, ptxas would
+/// move some of them out of the uniform registers.
+constexpr int64_t kMostGroupedSteps = 8;
+
 namespace {
 
-/// The instructions of one MMA, as one asm. With an asm for each, LLVM would see new values for the
+/// Instructions of one MMA, as one asm. With an asm for each, LLVM would see new values for the
 /// whole result after each instruction, and spend a third of its time on them.
 class WgmmaGroup {
 public:
@@ -51,19 +55,21 @@ public:
     if (isHalf(element))
       options += op.getTransposeRhs() ? ", 0" : ", 1";
     size_t next = resultCount + inputs.size();
-    lines.push_back(llvm::formatv(
-        "wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2} {3}, {4}, ${5}, {6}{7};", columns,
-        kMmaDepthBytes / getElementBytes(element), spellTypes(element),
-        listOperands(first, columns / 2),
-        lhsIsShared ? "$" + std::to_string(next) : listOperands(next, lhs.size()),
-        next + lhs.size(), accumulates ? 1 : 0, options));
+    lines.push_back(
+        llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2} {3}, {4}, ${5}, {6}{7};",
+                      columns, kMmaDepthBytes / getElementBytes(element), spellTypes(element),
+                      listOperands(first, columns / 2),
+                      lhsIsShared ? "$" + std::to_string(next) : listOperands(next, lhs.size()),
+                      next + lhs.size(), accumulates ? 1 : 0, options));
     llvm::append_range(inputs, lhs);
     inputs.push_back(rhs);
   }
 
-  Values emit(Emitter &e, ValueRange addend) {
+  /// Emits what has been added since the last call.
+  Values flush(Emitter &e, ValueRange acc) {
     SmallVector<Type> types(resultCount, op.getType().getTile().getElementType());
-    return e.emitAsm(llvm::join(lines, "\n\t"), types, addend, inputs);
+    return e.emitAsm(llvm::join(std::exchange(lines, {}), "\n\t"), types, acc,
+                     std::exchange(inputs, {}));
   }
 
 private:
@@ -145,7 +151,7 @@ void emit(Emitter &e, AsyncMmaOp op) {
                           : e.getWarp() / kWarpgroupWarps * blocks);
   else
     lhs = wouldLoseOperand(op) ? emitCopies(e, e.get(op.getLhs())) : e.pin(e.get(op.getLhs()));
-  Values addend = op.getAcc() ? e.pin(e.get(op.getAcc())) : Values();
+  Values acc = op.getAcc() ? e.pin(e.get(op.getAcc())) : Values();
 
   NVVM::WgmmaFenceAlignedOp::create(e.b);
   WgmmaGroup group(op, blocks * columns / 2);
@@ -158,9 +164,11 @@ void emit(Emitter &e, AsyncMmaOp op) {
                   rhs.getDescriptor(first / kMmaRows, step), step > 0 || op.getAcc());
       }
     }
+    if (steps > kMostGroupedSteps || step == steps - 1)
+      acc = group.flush(e, acc);
   }
-  e.set(op, group.emit(e, addend));
   NVVM::WgmmaGroupSyncAlignedOp::create(e.b);
+  e.set(op, acc);
 }
 
 /// Whether there is work on tiles since the last wait or MMA, which is meant to run under an MMA.
