@@ -14,7 +14,7 @@ if toolchain_is_portable; then
   "$source/tools/check-portable" archive
   for phrase in 'LLVM Exceptions to the Apache 2.0 License' 'TERMS AND CONDITIONS FOR USE' \
     'Jean-loup Gailly' 'Meta Platforms' 'Yann Collet' 'Niels Lohmann' 'University of Cincinnati' \
-    'Unicode, Inc.'; do
+    'Unicode, Inc.' "the Regents' three-clause BSD licence"; do
     says "$phrase" cat archive/share/doc/Kiln/THIRD_PARTY_NOTICES.txt
   done
 fi
