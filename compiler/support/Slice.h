@@ -23,6 +23,7 @@ public:
   bool contains(mlir::Value value) const { return values.contains(value); }
 
   void add(mlir::Operation *op);
+  void add(mlir::Value value);
 
   /// Copies the slice's part of `block`. `copyInstead` may copy an op in its own way, and says
   /// whether it did.
@@ -30,8 +31,6 @@ public:
             llvm::function_ref<bool(mlir::Operation *)> copyInstead) const;
 
 private:
-  void add(mlir::Value value);
-
   mlir::Operation *scope;
   Filter needsInputs;
   llvm::DenseSet<mlir::Operation *> ops;

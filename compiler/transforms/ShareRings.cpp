@@ -50,8 +50,8 @@ bool canShareRing(Operation *a, Operation *b, const Lifetimes &lifetimes) {
       a->getResult(0).getType() != b->getResult(0).getType() ||
       findSlotLifetime(a, lifetimes).overlaps(findSlotLifetime(b, lifetimes)))
     return false;
-  if (isa<ExchangeOp>(a))
-    return true;
+  if (auto exchange = dyn_cast<ExchangeOp>(a))
+    return exchange.getByFeeder() == cast<ExchangeOp>(b).getByFeeder();
   auto first = a->getParentOfType<TileLoopOp>();
   auto second = b->getParentOfType<TileLoopOp>();
   bool inOneLoop = first && second && (first->isAncestor(second) || second->isAncestor(first));

@@ -143,18 +143,21 @@ private:
   /// Returns whether any slice grew.
   bool completeChannels() {
     bool grew = false;
-    auto add = [&](Role role, Operation *cut) {
-      grew |= !slices.at(role).contains(cut);
-      slices.at(role).add(cut);
+    auto add = [&](Role role, auto part) {
+      grew |= !slices.at(role).contains(part);
+      slices.at(role).add(part);
     };
     for (auto channel : kernel.getOps<ChannelOp>()) {
       auto cuts =
           llvm::filter_to_vector(channel->getUsers(), [&](Operation *op) { return isRead(op); });
       for (Role role : kRoles) {
         bool isReader = llvm::any_of(cuts, [&](Operation *cut) { return reads(role, cut); });
-        for (Operation *cut : cuts)
-          if (isReader || findSource(cut) == role)
+        for (Operation *cut : cuts) {
+          if (isReader && isa<ExchangeOp>(cut))
+            add(role, Value(cut->getResult(0)));
+          else if (isReader || findSource(cut) == role)
             add(role, cut);
+        }
       }
     }
     return grew;
