@@ -130,8 +130,8 @@ LogicalResult AsyncMmaOp::verify() {
 LogicalResult AsyncStoreOp::verify() {
   TileType tile = getTile().getType();
   TileType buffer = getBuffer().getType();
-  if (buffer.getRows() != tile.getRows())
-    return emitOpError("needs a buffer with the tile's rows");
+  if (buffer.getRows() != tile.getRows() * getSchedule(*this).getColumnGroups(tile.getRows()))
+    return emitOpError("needs a buffer with the tile's rows, for each group of its columns");
   return success(
       succeeded(verifyStore(*this, getTensor().getType(), getOffsets(), tile, getAdd())) &&
       succeeded(verifySwizzled(*this, buffer)));

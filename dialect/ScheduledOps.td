@@ -293,7 +293,8 @@ def Kiln_AsyncStoreOp : Kiln_Op<"async_store"> {
   let description = [{
     Each warp uses only its own rows of the buffer, so warps never wait for each other. A buffer
     narrower than the tile is reused for one group of columns after another. Its element type does
-    not matter, so stores of tiles with equally many rows can share one.
+    not matter, so stores of tiles with equally many rows can share one. Where the consumers split a
+    tile's columns, their parts are stacked in the buffer.
 
     ```mlir
     kiln.async_store %o, %out[%b, %h, %row, %c0] via %staging

@@ -140,7 +140,8 @@ void emit(Emitter &e, ir::BufferOp op);
 void emit(Emitter &e, ir::ReadOp op);
 void emit(Emitter &e, ir::WriteOp op);
 /// Copies the columns [first, first + count) of a matrix to the start of a swizzled tile.
-void emitMatrixStore(Emitter &e, mlir::TypedValue<ir::TileType> tile, int64_t first, int64_t count,
+/// `type` is the matrix's own, or another whose threads hold their elements in the same pattern.
+void emitMatrixStore(Emitter &e, mlir::Value tile, ir::TileType type, int64_t first, int64_t count,
                      mlir::Value buffer);
 
 /// The type of an element in memory, where a boolean is a byte, and the way back from that.

@@ -98,9 +98,8 @@ static void emitWordStore(Emitter &e, TypedValue<TileType> tile, Value buffer, s
 
 /// Each lane stores its pairs. In f32, neighbouring rows of one block of eight columns would meet
 /// in the same banks, so lanes in odd rows take the halves of a panel in the opposite order.
-static void emitPairStore(Emitter &e, TypedValue<TileType> tile, int64_t first, int64_t count,
+static void emitPairStore(Emitter &e, Value tile, TileType type, int64_t first, int64_t count,
                           Value buffer) {
-  TileType type = tile.getType();
   int64_t half = getPanelColumns(type) / 2;
   SmallVector<Offset> offsets = getRegisterOffsets(type.getDistribution());
   auto [row, column] = e.getThreadOrigin(type.getDistribution());
@@ -126,20 +125,19 @@ static void emitPairStore(Emitter &e, TypedValue<TileType> tile, int64_t first, 
   }
 }
 
-void emitMatrixStore(Emitter &e, TypedValue<TileType> tile, int64_t first, int64_t count,
+void emitMatrixStore(Emitter &e, Value tile, TileType type, int64_t first, int64_t count,
                      Value buffer) {
   Value start = e.get(buffer).front();
-  if (!isPacked(tile.getType()))
-    return emitPairStore(e, tile, first, count, start);
-  DistributedAttr layout = tile.getType().getDistribution();
+  if (!isPacked(type))
+    return emitPairStore(e, tile, type, first, count, start);
+  DistributedAttr layout = type.getDistribution();
   Values words = e.get(tile);
   for (auto [index, offset] : llvm::enumerate(getRegisterOffsets(layout))) {
     if (offset.row % 16 != 0 || offset.column % 16 != 0 || offset.column < first ||
         offset.column >= first + count)
       continue;
-    size_t matrices = tile.getType().getColumns() - offset.column > 8 ? 4 : 2;
-    Value address =
-        emitMatrixAddress(e, start, tile.getType(), layout, {offset.row, offset.column - first});
+    size_t matrices = type.getColumns() - offset.column > 8 ? 4 : 2;
+    Value address = emitMatrixAddress(e, start, type, layout, {offset.row, offset.column - first});
     NVVM::StMatrixOp::create(e.b, address, ArrayRef(words).slice(index / 2, matrices),
                              NVVM::MMALayout::row, getMatrixShape(e), NVVM::LdStMatrixEltType::B16);
   }
@@ -218,7 +216,7 @@ void emit(Emitter &e, WriteOp op) {
     if (byChunk || (isPacked(tile) && !e.abilities.storesMatrices))
       emitWordStore(e, op.getTile(), slot, byChunk ? kChunkBytes / 4 : 1);
     else
-      emitMatrixStore(e, op.getTile(), 0, tile.getColumns(), op.getSlot());
+      emitMatrixStore(e, op.getTile(), tile, 0, tile.getColumns(), op.getSlot());
     return emitProxyFence(e);
   }
 

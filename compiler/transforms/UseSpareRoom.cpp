@@ -53,11 +53,25 @@ void deepenFeed(ExchangeOp exchange, KernelOp kernel) {
     channel.setType(ChannelType::get(2, channel.getType().getSlot()));
 }
 
+/// The tile as it lies in a buffer, where the parts of consumers that split its columns are
+/// stacked.
+TileType stackColumnGroups(StoreOp store) {
+  TileType tile = store.getTile().getType();
+  int64_t groups = getSchedule(store).getColumnGroups(tile.getRows());
+  return TileType::get(tile.getRows() * groups, std::max<int64_t>(tile.getColumns() / groups, 1),
+                       tile.getElementType(), Attribute());
+}
+
 bool canStoreByTma(StoreOp store) {
   TileType tile = store.getTile().getType();
   if (store.getTensor().getDefiningOp<GatherOp>() || tile.getElementType().isInteger() ||
-      store.getWindow() || isOrdered(store.getTensor()) ||
-      getSchedule(store).getColumnGroups(tile.getRows()) > 1)
+      store.getWindow() || isOrdered(store.getTensor()))
+    return false;
+  // Each consumer's part must be whole panels of one MMA's rows.
+  if (TileType stack = stackColumnGroups(store);
+      stack.getRows() != tile.getRows() &&
+      (stack.getRows() != getSchedule(store).getConsumers() * kMmaRows || tile.getColumns() == 1 ||
+       stack.getColumns() % getPanelColumns(tile) != 0))
     return false;
   if ((getElementBytes(tile.getElementType()) > 2 && !store.getAdd()) || tile.getRows() == 1 ||
       tile.getColumns() == 1 || !startsOnChunk(store.getOffsets(), tile.getElementType()))
@@ -99,7 +113,7 @@ void avoidNegativeMatrices(StoreOp store) {
 }
 
 void stageStore(StoreOp store, KernelOp kernel) {
-  Value buffer = canStoreByTma(store) ? findBuffer(store.getTile().getType(), kernel) : nullptr;
+  Value buffer = canStoreByTma(store) ? findBuffer(stackColumnGroups(store), kernel) : nullptr;
   if (!buffer)
     return;
   avoidNegativeMatrices(store);

@@ -179,17 +179,31 @@ void emitStoreDrain(Emitter &e) {
   e.emitSyncWarp();
 }
 
-void emit(Emitter &e, AsyncStoreOp op) {
+/// The tile as it lies in the buffer. Consumers that split its columns each take rows of their own.
+static TileType getStagedTile(Emitter &e, AsyncStoreOp op) {
   TileType tile = op.getTile().getType();
+  int64_t rows = op.getBuffer().getType().getRows();
+  if (rows == tile.getRows())
+    return tile;
+  int64_t columns = tile.getColumns() * tile.getRows() / rows;
+  RowSplit split{.teams = e.schedule.getConsumers()};
+  return TileType::get(rows, columns, tile.getElementType(),
+                       getAccumulatorLayout(op.getContext(), rows, columns, split));
+}
+
+void emit(Emitter &e, AsyncStoreOp op) {
+  TileType tile = getStagedTile(e, op);
+  DistributedAttr layout = op.getTile().getType().getDistribution();
   int64_t bufferColumns = countPanels(op.getBuffer().getType()) * getPanelColumns(tile);
   e.signature.getUse(getViewed(op.getTensor())).written = true;
   Value map = e.signature.getTensorMap(op.getTensor(), kWarpRows);
-  Scalar warpRow = e.getWarpRow(tile.getDistribution());
-  Value warpStart = e.advance(e.get(op.getBuffer()).front(), warpRow * kPanelBytes);
+  Scalar warpRow = e.getWarpRow(layout);
+  Value warpStart =
+      e.advance(e.get(op.getBuffer()).front(), e.getWarpRow(tile.getDistribution()) * kPanelBytes);
 
   for (int64_t first = 0; first < tile.getColumns(); first += bufferColumns) {
     emitStoreDrain(e);
-    emitMatrixStore(e, op.getTile(), first, bufferColumns, op.getBuffer());
+    emitMatrixStore(e, op.getTile(), tile, first, bufferColumns, op.getBuffer());
     emitProxyFence(e);
     e.emitSyncWarp();
     e.emitIfElected([&] {
@@ -201,7 +215,7 @@ void emit(Emitter &e, AsyncStoreOp op) {
         int64_t panel = column / getPanelColumns(tile);
         Value source = e.advance(warpStart, (panel * tile.getRows() + box.row) * kPanelBytes);
         Place place = getPlace(e, op.getTensor(), op.getOffsets(), warpRow + box.row);
-        Values at{e.getScalar(op.getOffsets().back()) + box.column};
+        Values at{e.getScalar(op.getOffsets().back()) + e.getWarpColumn(layout) + box.column};
         at.append(emitOuterCoordinates(e, op.getTensor(), place));
         if (op.getAdd())
           NVVM::CpAsyncBulkTensorReduceOp::create(e.b, map, source, NVVM::TMAReduxKind::ADD,

@@ -49,6 +49,18 @@ kiln.kernel @staged_stores(%t: !tensor, %u: !kiln.tensor<?x40xf16>, %sums: !kiln
   kiln.store add %floats, %sums[%c0, %c0] : !acc, <?x?xf32>
 }
 
+// Consumers that split the columns are stacked in the buffer, if each has whole panels.
+// CHECK-LABEL: @stores_of_split_columns
+// CHECK: %[[BUFFER:.*]] = kiln.buffer : <128x64xf16, #swizzled>
+// CHECK: kiln.async_store {{.*}} via %[[BUFFER]] : <64x128xf16>
+// CHECK: kiln.store {{.*}} : <64x64xf16>
+kiln.kernel @stores_of_split_columns(%t: !tensor) schedule <consumers = 2, staged_store = 2> {
+  %c0 = arith.constant 0 : i32
+  %wide, %narrow = "test.values"() : () -> (!kiln.tile<64x128xf16>, !kiln.tile<64x64xf16>)
+  kiln.store %wide, %t[%c0, %c0] : <64x128xf16>, !tensor
+  kiln.store %narrow, %t[%c0, %c0] : <64x64xf16>, !tensor
+}
+
 // The first would write a whole panel over its neighbour's columns.
 // CHECK-LABEL: @stores_that_cannot_be_staged
 // CHECK-NOT:     kiln.buffer
