@@ -157,7 +157,7 @@ public:
 
   bool is_capturing(StreamHandle stream) override {
     cuda::ContextScope scope(context_);
-    return lanes_.find_captured(stream) != nullptr;
+    return lanes_.find_unless_captured(stream) == nullptr;
   }
 
   Scratch scratch(StreamHandle stream) override { return memory_.scratch(stream); }

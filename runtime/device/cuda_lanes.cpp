@@ -7,12 +7,44 @@
 #include <algorithm>
 #include <iterator>
 #include <limits>
+#include <optional>
 
 namespace kiln::runtime {
+namespace {
+
+/// So many modules may stay loaded for good, to spare their graphs the cost of being watched.
+constexpr size_t most_lasting_modules = 64;
+
+struct CaptureInfo {
+  cuda::Graph graph = nullptr;
+  uint64_t id = 0;
+};
+
+std::optional<CaptureInfo> find_capture(StreamHandle stream) {
+  int status = cuda::capture_none;
+  CaptureInfo info;
+  if (stream) // The default stream cannot be captured.
+    KILN_CUDA(cuStreamGetCaptureInfo, stream, &status, &info.id, &info.graph, nullptr, nullptr);
+  if (status == cuda::capture_none)
+    return std::nullopt;
+  if (status != cuda::capture_active)
+    throw Error(ErrorKind::device,
+                "an earlier error has invalidated this stream's graph capture; end the capture");
+  return info;
+}
+
+} // namespace
 
 std::shared_ptr<Lane> CudaLanes::find(StreamHandle stream) {
-  if (std::shared_ptr<Lane> captured = find_captured(stream))
-    return captured;
+  if (std::shared_ptr<Lane> lane = find_unless_captured(stream))
+    return lane;
+  const CaptureInfo capture = find_capture(stream).value();
+  return watch(capture.graph, {capture.id, stream});
+}
+
+std::shared_ptr<Lane> CudaLanes::find_unless_captured(StreamHandle stream) {
+  if (find_capture(stream))
+    return nullptr;
   cuda::Id id = std::numeric_limits<cuda::Id>::max();
   if (stream)
     KILN_CUDA(cuStreamGetId, stream, &id);
@@ -25,19 +57,24 @@ std::shared_ptr<Lane> CudaLanes::find(StreamHandle stream) {
   return lane;
 }
 
-std::shared_ptr<Lane> CudaLanes::find_captured(StreamHandle stream) {
-  int status = cuda::capture_none;
-  uint64_t capture_id = 0;
-  cuda::Graph graph = nullptr;
-  if (stream) // The default stream cannot be captured.
-    KILN_CUDA(cuStreamGetCaptureInfo, stream, &status, &capture_id, &graph, nullptr, nullptr);
-  if (status == cuda::capture_none)
-    return nullptr;
-  if (status != cuda::capture_active)
-    throw Error(ErrorKind::device,
-                "an earlier error has invalidated this stream's graph capture; end the capture");
+void CudaLanes::keep_for_graph(StreamHandle stream, const std::shared_ptr<Module> &module) {
+  const std::optional<CaptureInfo> capture = find_capture(stream);
+  if (!capture)
+    return;
+  const CaptureKey key{capture->id, stream};
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!captures_.contains(key) && lasting_modules_.size() < most_lasting_modules)
+      lasting_modules_.insert(module);
+    if (lasting_modules_.contains(module))
+      return;
+  }
+  const std::shared_ptr<Lane> lane = watch(capture->graph, key);
+  const std::scoped_lock lock(lane->mutex);
+  lane->modules.insert(module);
+}
 
-  const CaptureKey key{capture_id, stream};
+std::shared_ptr<Lane> CudaLanes::watch(cuda::Graph graph, CaptureKey key) {
   std::unique_lock lock(mutex_);
   auto [entry, is_new] = captures_.try_emplace(key);
   Capture &capture = entry->second;

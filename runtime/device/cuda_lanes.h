@@ -33,8 +33,11 @@ class CudaLanes {
 public:
   /// The context must be current, unless it is the default stream, which asks the driver nothing.
   std::shared_ptr<Lane> find(StreamHandle stream);
-  /// Null if the stream is not capturing.
-  std::shared_ptr<Lane> find_captured(StreamHandle stream);
+  /// Null if the stream is capturing. A graph that has a lane must be watched for its end, which
+  /// costs each replay 2 us, so it gets one only when it needs one.
+  std::shared_ptr<Lane> find_unless_captured(StreamHandle stream);
+  /// If the stream is capturing, keeps the module loaded for at least as long as the graph exists.
+  void keep_for_graph(StreamHandle stream, const std::shared_ptr<Module> &module);
 
   /// Destroys the lanes whose graphs are gone.
   void drop_finished();
@@ -51,11 +54,13 @@ private:
     std::shared_ptr<Lane> lane;
   };
 
+  std::shared_ptr<Lane> watch(cuda::Graph graph, CaptureKey key);
   static void on_graph_destroyed(void *capture);
 
   std::mutex mutex_; ///< Guards the rest, and is never held over a call to the driver.
   std::map<cuda::Id, std::shared_ptr<Lane>> streams_;
   std::map<CaptureKey, Capture> captures_;
+  std::set<std::shared_ptr<Module>> lasting_modules_; ///< Those of graphs that have no lane.
   Lanes finished_;
   Lanes idle_; ///< Those that were put back.
 };

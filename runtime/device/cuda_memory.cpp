@@ -4,6 +4,7 @@
 #include "support/fork.h"
 
 #include <bit>
+#include <optional>
 
 namespace kiln::runtime {
 namespace {
@@ -75,13 +76,21 @@ Loan CudaMemory::take_scratch() {
 }
 
 Loan CudaMemory::borrow(size_t bytes, StreamHandle stream) {
-  const std::shared_ptr<Lane> lane = lane_of(stream);
+  std::optional<cuda::ContextScope> scope;
+  if (stream)
+    scope.emplace(context_);
+  std::shared_ptr<Lane> lane = lanes_.find_unless_captured(stream);
+  if (!lane) {
+    if (const std::shared_ptr<CudaSupplier> from = supplier(); from->allocator().follows_captures())
+      return from->lend(bytes, stream);
+    lane = lanes_.find(stream);
+  }
   if (Loan loan = borrow_from_rooms(*lane, bytes))
     return loan;
-  cuda::ContextScope scope(context_);
+  if (!scope)
+    scope.emplace(context_);
   const std::shared_ptr<CudaSupplier> from = supplier();
-  const bool gets_room = lane->is_captured ? !from->allocator().follows_captures()
-                                           : bytes <= room_bytes && may_have_room(*lane, stream);
+  const bool gets_room = lane->is_captured || (bytes <= room_bytes && may_have_room(*lane, stream));
   if (!gets_room)
     return from->lend(bytes, stream);
 

@@ -41,10 +41,7 @@ public:
                               .attributes = attributes,
                               .attribute_count = count};
     cuda::ContextScope scope(all_.context_);
-    if (const std::shared_ptr<Lane> graph = all_.lanes_.find_captured(launch.stream)) {
-      const std::scoped_lock lock(graph->mutex);
-      graph->modules.insert(module_);
-    }
+    all_.lanes_.keep_for_graph(launch.stream, module_);
     KILN_CUDA(cuLaunchKernelEx, &config, function_, const_cast<void **>(launch.arguments.data()),
               nullptr);
   }

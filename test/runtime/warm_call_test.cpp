@@ -6,6 +6,8 @@
 #include "test/helpers/c_call.h"
 
 #include <kiln/device.h>
+#include <kiln/kernel.h>
+#include <kiln/loops.h>
 
 #include <map>
 
@@ -75,6 +77,30 @@ TEST_P(WarmCall, AllocatesNothingAndAsksTheDriverLittle) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, WarmCall, testing::Values(mock::h100, mock::a100));
+
+class GraphOfCodeAlone : public WithEmptyCache {};
+
+TEST_F(GraphOfCodeAlone, IsWatchedOnlyOnceManyModulesLast) {
+  const Buffer out(Device::cuda(mock::h100), DType::f32, {64, 1});
+  Stream stream = mock::create_stream(mock::primary_context(mock::h100));
+  const auto capture = [&](float value) {
+    const auto fill = [&] {
+      const Global tensor("out", DType::f32, {dynamic, 1});
+      work_loop({Int(1)}, 1, [&](const Int &) { store(tensor, 0, 0, zeros(64, 1) + value); });
+    };
+    mock::begin_capture(stream);
+    Kernel("fill", fill, {{"dynamic_order", 0}}).launch({{"out", out.tensor()}}, stream);
+    return mock::end_capture(stream);
+  };
+  const int watched = mock::calls("cuUserObjectCreate");
+  auto *first = capture(0);
+  EXPECT_EQ(mock::calls("cuUserObjectCreate"), watched);
+  for (int value = 1; value <= 64; ++value)
+    mock::destroy(capture(static_cast<float>(value)));
+  EXPECT_GT(mock::calls("cuUserObjectCreate"), watched);
+  mock::replay(first);
+  EXPECT_EQ(out.floats(), std::vector<float>(64, 0));
+}
 
 } // namespace
 } // namespace kiln::test

@@ -618,6 +618,8 @@ Result cuThreadExchangeStreamCaptureMode(int *mode) {
 
 Result cuUserObjectCreate(UserObject *object, void *data, void (*destroy)(void *), unsigned count,
                           unsigned flags) {
+  const std::scoped_lock lock(state.mutex);
+  ++state.calls[__func__];
   if (count != 1 || flags != user_object_no_sync)
     return error_invalid_value;
   *object = new OpaqueUserObject{data, destroy};
