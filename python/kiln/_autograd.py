@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from . import _launch
+from ._backward import backward
 from ._layout import check_inputs, check_out, empty_column, empty_out, empty_rows_like
 from ._operators import (
     define,
@@ -68,7 +69,7 @@ class AttentionFunction(torch.autograd.Function):
         else:
             settings = (*ctx.options, seed), serving, learned, ctx.deterministic
             gradients = first_derivatives(
-                lambda: _launch.backward(variant, *results, *inputs, *settings), dout, dlse, *saved
+                lambda: backward(variant, *results, *inputs, *settings), dout, dlse, *saved
             )
         own, of_tables = spread(gradients, sinks is not None, learned, tables)
         return None, *own, *of_tables, *[None] * len(of_serving)
@@ -148,7 +149,7 @@ def _backward(dout: Any, dlse: Any, out: Any, lse: Any, learned: Any, *arguments
     refuse_lost_history()
     variant, inputs, deterministic = _unpack(arguments)
     rest = *inputs, learned, deterministic
-    return _launch.backward(variant, dout, dlse, out, lse, *rest)
+    return backward(variant, dout, dlse, out, lse, *rest)
 
 
 def _cascade(*arguments: Any) -> Any:

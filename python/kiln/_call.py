@@ -34,6 +34,11 @@ def allows_tf32() -> bool:
     return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
+def default_scale(q: Tensor, scale: float | None) -> float | None:
+    """Padding must not change the default."""
+    return q.shape[3] ** -0.5 if scale is None and q.shape[3] % 8 else scale
+
+
 def stream_of(device_index: int) -> int | None:
     return None if device_index < 0 else _raw_stream(device_index)  # type: ignore[misc]
 
@@ -81,10 +86,13 @@ def launch(function: Callable[..., int], struct: Any, tensors: Mapping[str, Any]
 Options = tuple[float | None, float, Tensor | None]
 
 
+MOST_CALLS = 64  # That a Variant keeps. Decoding brings a new shape at every step.
+
+
 class Variant:
     """Kernels, and the numbers that one call gives them."""
 
-    __slots__ = ("calls", "kernels", "numbers", "source")
+    __slots__ = ("backward_calls", "calls", "kernels", "numbers", "source")
 
     def __init__(
         self, kernels: Kernels, numbers: Sequence[Number], source: tuple[Any, ...] = ()
@@ -93,6 +101,7 @@ class Variant:
         self.kernels = kernels
         self.numbers = numbers
         self.calls: dict[object, Any] = {}  # Forward calls to fill in again, by their layouts.
+        self.backward_calls: dict[object, Any] = {}
 
 
 class Call:
@@ -138,9 +147,8 @@ class Call:
             struct.has_dropout_seed = seed is not None
 
     def set_table_gradients(self, gradients: dict[int, Tensor]) -> None:
-        bindings = [
-            _bind_table(s, _describe("a gradient", g, g.device)) for s, g in gradients.items()
-        ]
+        self.table_gradients = [_describe("a gradient", g, g.device) for g in gradients.values()]
+        bindings = list(map(_bind_table, gradients, self.table_gradients))
         self.struct.table_gradients = (c.kiln_binding * len(bindings))(*bindings)
         self.struct.table_gradient_count = len(bindings)
 

@@ -1,6 +1,5 @@
-"""The forward and backward passes on real tensors, with no autograd."""
+"""The forward pass on real tensors, with no autograd."""
 
-import ctypes
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _backward
 from ._c_api import kiln_prefix
-from ._call import Call, Options, Variant, allows_tf32, fill, stream_of
+from ._call import MOST_CALLS, Call, Options, Variant, allows_tf32, default_scale, fill, stream_of
 from ._layout import (
     ALIGNMENT,
     as_out,
@@ -17,12 +17,10 @@ from ._layout import (
     check_out,
     empty_column,
     empty_out,
-    empty_rows_like,
     is_readable,
     is_writable,
     readable,
     span_of,
-    unpadded,
 )
 from ._library import check, lib
 from ._plan import Plan, StepPlan, plan_step
@@ -30,8 +28,6 @@ from ._program import Kernels, kernel_sets_of
 from ._sequences import SERVING_TENSORS, TENSOR_COUNT, Prefix, Serving
 from ._tracing.recorder import Location
 
-_MOST_CALLS = 64  # Decoding brings a new shape at every step.
-_WORKSPACE_ALIGNMENT = 256
 _PREPARING_DEVICES = {"cuda"}  # On the emulator, a compile would take its core from the forward.
 
 _forward = lib.kiln_forward
@@ -51,11 +47,6 @@ def variant_of(
 ) -> Variant:
     kernels = kernel_sets_of(text).find((*integers, *reals), locations)
     return _variant(kernels, text, tuple(integers), tuple(reals))
-
-
-def default_scale(q: Tensor, scale: float | None) -> float | None:
-    """Padding must not change the default."""
-    return q.shape[3] ** -0.5 if scale is None and q.shape[3] % 8 else scale
 
 
 class ForwardCall(Call):
@@ -153,11 +144,11 @@ def forward(
                 variant, q, k, v, sinks, tables, options, serving, keep_lse, plan, out, max_scores,
                 deterministic,
             )  # fmt: skip
-        if len(calls) >= _MOST_CALLS:
+        if len(calls) >= MOST_CALLS:
             calls.clear()
         call = ForwardCall(variant, (q, k, v, sinks), tables, keep_lse, serving, out, max_scores)
         if deterministic is not None and device.type in _PREPARING_DEVICES:
-            _prepare_backward(variant, q, k, v, sinks, tables, options, serving, deterministic)
+            _backward.prepare(variant, q, k, v, sinks, tables, options, serving, deterministic)
 
     if out is None:
         out = _empty_strided(*call.out_layout, dtype=call.out_dtype, device=device)
@@ -246,92 +237,3 @@ def cascade(
     call.struct.stream = stream_of(q.get_device())
     launch_cascade(call, prefix)
     return as_out(out, q, v), lse
-
-
-def backward_call(
-    variant: Variant,
-    inputs: dict[str, Tensor | None],
-    tables: Sequence[Tensor],
-    learned: Sequence[int],
-    deterministic: bool,
-    serving: Serving,
-) -> tuple[Call, dict[str, Tensor], dict[int, Tensor]]:
-    """Returns the call with the gradients that it will write, by name and by table."""
-    rows = {name: x for name, x in inputs.items() if name in ("q", "k", "v") and x is not None}
-    gradients = {f"d{name}": empty_rows_like(x, x.shape[3]) for name, x in rows.items()}
-    if (sinks := inputs["sinks"]) is not None:
-        gradients["dsinks"] = sinks.new_empty(sinks.shape)
-    of_tables = {s: tables[s].new_empty(tables[s].shape, dtype=torch.float32) for s in learned}
-    call = Call(variant, {**inputs, **gradients}, tables, deterministic, serving)
-    call.set_table_gradients(of_tables)
-    return call, gradients, of_tables
-
-
-def _prepare_backward(
-    variant: Variant,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    sinks: Tensor | None,
-    tables: Sequence[Tensor],
-    options: Options,
-    serving: Serving,
-    deterministic: bool,
-) -> None:
-    """Starts to compile the backward that is likely to follow, beside the forward's own compile."""
-    deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
-    kind = q.device, q.dtype, q.shape[1::2], v.shape[1::2], deterministic, bool(serving)
-    if kind in variant.kernels.prepared_backwards:
-        return
-    variant.kernels.prepared_backwards.add(kind)
-    out = empty_out(q, v)
-    # The library reads none of these, so each tensor stands in for its gradient.
-    tensors = {"q": q, "k": k, "v": v, "out": out, "lse": empty_column(q), "sinks": sinks}
-    gradients = {"dq": q, "dk": k, "dv": v, "dout": out, "dsinks": sinks}
-    call = Call(variant, tensors | gradients, tables, deterministic, serving)
-    learned = variant.kernels.program.learned_tables([table.requires_grad for table in tables])
-    call.set_table_gradients(
-        {s: torch.empty(tables[s].shape, dtype=_FLOAT32, device="meta") for s in learned}
-    )
-    call.set_options(*options)
-    check(lib.kiln_prepare_backward(call.struct))
-
-
-def backward(
-    variant: Variant,
-    dout: Tensor,
-    dlse: Tensor | None,
-    out: Tensor,
-    lse: Tensor,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    sinks: Tensor | None,
-    tables: Sequence[Tensor],
-    options: Options,
-    serving: Serving,
-    learned: Sequence[int],
-    deterministic: bool,
-) -> list[Tensor]:
-    """The gradients of q, k, v, any sinks, and the tables whose places are `learned`. Those of
-    sinks and tables are float32."""
-    rows = {"q": q, "k": k, "v": v, "out": out, "dout": dout}
-    inputs: dict[str, Tensor | None] = {name: readable(x) for name, x in rows.items()}
-    inputs |= {"lse": lse, "dlse": None if dlse is None else dlse.contiguous(), "sinks": sinks}
-    deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
-    call, gradients, of_tables = backward_call(
-        variant, inputs, tables, learned, deterministic, serving
-    )
-    call.set_options(default_scale(q, options[0]), *options[1:])
-    call.struct.stream = stream_of(q.get_device())
-
-    size = ctypes.c_size_t()
-    check(lib.kiln_workspace_bytes(call.struct, size))
-    workspace = q.new_empty(size.value + _WORKSPACE_ALIGNMENT, dtype=torch.uint8)
-    call.struct.workspace = workspace.data_ptr() + -workspace.data_ptr() % _WORKSPACE_ALIGNMENT
-    call.struct.workspace_bytes = size.value
-    check(lib.kiln_backward(call.struct))
-
-    results = [unpadded(gradients[f"d{n}"], rows[n], rows[n].shape[3]) for n in ("q", "k", "v")]
-    results += [] if sinks is None else [gradients["dsinks"]]
-    return [*results, *of_tables.values()]

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._backward import backward_call
 from ._c_api import kiln_call
 from ._call import Call, Variant, fill
 from ._dispatch import variant_of
-from ._launch import backward_call, launch_cascade
+from ._launch import launch_cascade
 from ._layout import check_inputs, empty_column, empty_out, readable
 from ._library import check, lib
 from ._program import Kernels, Program

@@ -90,6 +90,20 @@ def test_a_misaligned_tensor_of_a_known_layout_is_copied():
         check_attention((q.view(k.shape), k, v), mask=causal)
 
 
+@pytest.mark.gpu
+def test_a_backward_of_a_known_layout_follows_its_tensors_and_scale():
+    _, k, v = inputs(grad=True)
+    memory = randn(k.numel() + 8, grad=True)
+    for start, scale in (0, None), (8, 0.4), (1, None), (0, 0.1):
+        bias = randn(2, 40, dtype=torch.float32, grad=True)
+        q = memory[start : start + k.numel()].view(k.shape)
+        check_attention((q, k, v), [bias], score=add_by_key(bias), scale=scale)
+
+
+def add_by_key(bias):
+    return lambda s, b, h, i, j: s + bias[h, j]
+
+
 def test_float16_with_another_value_dim():
     q, k, _ = inputs(dtype=torch.float16)
     check_attention((q, k, randn(2, 2, 40, 20, dtype=torch.float16)), scale=0.3)

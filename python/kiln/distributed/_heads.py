@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _launch
+from .. import _backward, _launch
 from .._autograd import spread
 from .._dispatch import variant_of
 from .._errors import ArgumentError
@@ -70,7 +70,7 @@ class _HeadsFunction(torch.autograd.Function):
                 terms["the output"] = describe(incoming[0])
             dout, *dlse = (_to_heads(ranks, chunks, x) for x in incoming)
             with all_or_none(ranks, call):
-                gradients = _launch.backward(
+                gradients = _backward.backward(
                     ctx.variant, dout, dlse[0] if dlse else None, out, lse, q, k, v, None, tables,
                     ctx.options, (), learned, ctx.deterministic,
                 )  # fmt: skip

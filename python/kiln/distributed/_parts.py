@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _launch
+from .. import _backward, _launch
 from .._autograd import spread
 from .._call import Variant
 from .._errors import ArgumentError
@@ -123,7 +123,7 @@ class Parts(abc.ABC):
     ) -> None:
         inputs: list[Any] = [*rows_and_keys, None, tables, self._options, ()]
         inputs += learned, self._deterministic
-        add(sums, _launch.backward(variant, *inputs))
+        add(sums, _backward.backward(variant, *inputs))
 
     @contextlib.contextmanager
     def _putting_off_errors(self) -> Iterator[None]:
