@@ -18,10 +18,7 @@ constexpr int widest_product = 128;
 
 /// Both the weights and the values have each 16 keys in the order in which lanes hold a product's
 /// columns. So the weights become the next product's operand with no shuffle.
-template <class Integer>
-Integer key_at(const Integer &place, const Integer &first) {
-  return first + (place & ~14) + (place & 12) / 2 + (place & 2) * 4;
-}
+int key_at(int place) { return (place & ~14) + (place & 12) / 2 + (place & 2) * 4; }
 
 Global values_operand(const ShapeClass &shape) {
   return {"v_operand", DType::e4m3, {dynamic, dynamic, shape.v_dim, dynamic}};
@@ -54,7 +51,7 @@ void attention_float8(const Variant &variant, const ShapeClass &shape, const Sch
       const auto [s, scales] = pairs.scores(keys, products, q_scales * cache.key_scale(keys));
       const auto [p, rescale] = softmax.step(s, scales, boost);
       const Float next = cache.log_value_scale(keys, log_scale);
-      const Tile weights = permute_columns(pairs.kept(keys, p), [](int j) { return key_at(j, 0); });
+      const Tile weights = permute_columns(pairs.kept(keys, p), key_at);
       const Tile factor = cache.convert(rescale, log_scale, next);
       const auto add = [&](const Tile &acc, int first) {
         return acc * factor +
@@ -82,17 +79,13 @@ void attention_float8(const Variant &variant, const ShapeClass &shape, const Sch
 void arrange_values(const ShapeClass &shape) {
   const ForwardInputs in(shape);
   const Global Vt = values_operand(shape);
-  const Table<Float8, 4> values("v");
 
   constexpr int m = 128, n = Scales::block;
   work_loop({ceil_divide(shape.v_dim, m), Vt.extent(1), Vt.extent(3) / n, Vt.extent(0)}, 1,
             [&](Int piece, Int head, Int block, Int b) {
-              const Int length = in.batch.locate(Side::keys, n, block, b).keys.length;
-              const auto read = [&](Int dim, Int j) {
-                const Int key = key_at(j, block * n);
-                return select(key < length, values(b, head, key, dim), 0);
-              };
-              store(Vt[b][head], piece * m, block * n, tabulate({piece * m, m}, {0, n}, read));
+              const Span keys = in.batch.locate(Side::keys, n, block, b).keys;
+              const Tile values = load(keys.of(in.V, head), {block * n, n}, {piece * m, m});
+              store(Vt[b][head], piece * m, block * n, permute_columns(transpose(values), key_at));
             });
 }
 
