@@ -4,7 +4,7 @@
 #include "attention/export/names.h"
 #include "attention/float32.h"
 #include "attention/parameters.h"
-#include "attention/schedules/choose.h"
+#include "attention/schedules/defaults.h"
 #include "attention/sequences.h"
 #include "kernels/terms.h"
 
@@ -32,27 +32,39 @@ void add_dq_sums(RecipeBuilder &recipe, DqSums form, const Sizes &q) {
 }
 
 /// What the main kernel computes under that schedule.
-KeysJob main_job(Target target, const BackwardShape &shape, bool deterministic,
+KeysJob main_job(Target target, const BackwardShape &shape, bool deterministic, DqWay dq,
                  const Schedule &schedule) {
   const int split = *schedule.get("split");
+  const bool stores_dq = split == 0 && has_all_keys(dq, *schedule.get("tile_m"));
   // Starting dV before dS keeps P live in both widths. No default does that with tiles this large.
   const bool is_tight = target == Target::sm90 && split < 2 && schedule.get("early_mmas") == 1 &&
                         std::max({*schedule.get("tile_n"), shape.dim, shape.v_dim}) > 64;
   return {.dk = true,
           .dv = split < 2,
-          .dq = split == 0 ? choose_dq_sums(!is_ampere(target), schedule) : DqSums::none,
+          .dq = split == 0 && !stores_dq
+                    ? choose_dq_sums(!is_ampere(target), target == Target::sm90, shape, schedule)
+                    : DqSums::none,
+          .stores_dq = stores_dq,
           .tables = deterministic ? Adding::bound
                     : split == 0  ? Adding::floats
                                   : Adding::nothing,
           .rounds_early = is_tight};
 }
 
-/// Adding to dQ under the last two MMAs leaves 128 queries no registers for a part's bounds.
-Schedule with_room_for_parts(Target target, Schedule schedule, const Schedule &named) {
-  if (target == Target::sm90 && schedule.get("tile_n") == 128 && schedule.get("early_mmas") == 3 &&
-      !named.get("early_mmas"))
-    schedule.set("early_mmas", 2);
-  return schedule;
+/// The kernel for dQ has dO at hand, so finding the deltas there saves reading it once. But that
+/// kernel must then run first, whereas deterministic tables need their bounds from the main one.
+bool finds_delta_with_dq(Target target, const BackwardClass &backward,
+                         const AttentionOptions &options, const BackwardForm &form) {
+  return form.has_flat_rows && form.queries == Divides::never && !options.batch_invariant &&
+         (backward.tables.empty() || !options.deterministic) && has_room_for_out(target, backward);
+}
+
+/// Defines the views that `backward_shifts` needs.
+void add_flat_rows(RecipeBuilder &recipe) {
+  const Sizes shape = recipe["lse"].shape(3);
+  const Sizes column{recipe.hold(shape[0] * shape[1] * shape[2]), 1};
+  for (const std::string name : {"lse", "delta", "row_shift", "row_base"})
+    recipe.define("all_" + name, recipe.reshaped(recipe[name], DType::f32, column));
 }
 
 constexpr std::string_view head_parts_name = "backward_head_parts";
@@ -110,11 +122,14 @@ private:
 
 } // namespace
 
-BackwardForm backward_form_of(bool prefers_dq_kernel, const Division &division) {
+BackwardForm backward_form_of(const AttentionArguments &call, DqWay dq, const Division &division) {
   const auto divides = [](TileDivision tile) {
     return tile.parts() > 1 ? Divides::always : Divides::never;
   };
-  return {prefers_dq_kernel, divides(division.keys), divides(division.queries)};
+  const Tensor &lse = *call.lse;
+  const bool is_dense = lse.strides() == Tensor(nullptr, lse.dtype(), lse.shape()).strides();
+  return {dq, is_dense && lse.elements() <= longest_sequence, divides(division.keys),
+          divides(division.queries)};
 }
 
 std::array<Binding, 3> division_inputs(const Division &division) {
@@ -235,24 +250,25 @@ Recipe backward_recipe(Target target, const Variant &variant, const AttentionOpt
     return runtime::trace_for(target, "attention_" + name, body, schedule);
   };
   const auto trace_main = [&](const Schedule &schedule, const std::optional<Parts> &parts = {}) {
-    const KeysJob job = main_job(target, shape, options.deterministic, schedule);
+    const KeysJob job = main_job(target, shape, options.deterministic, form.dq, schedule);
     return trace("backward", [&] { backward_by_keys(backward, job, parts, schedule); }, schedule);
   };
   const auto trace_dv = [&](const Schedule &schedule, const std::optional<Parts> &parts = {}) {
     const auto body = [&] { backward_by_keys(backward, {.dv = true}, parts, schedule); };
     return trace("backward_dv", body, schedule);
   };
-  const auto [delta, large_rows, main, dq, dv] = choose_backward_schedules(
-      target, backward, options, form.prefers_dq_kernel, trace_main, trace_dv);
-  const KeysJob job = main_job(target, shape, options.deterministic, main);
+  const auto [delta, large_rows, main, dq, dv] =
+      choose_backward_schedules(target, backward, options, form.dq, trace_main, trace_dv);
+  const KeysJob job = main_job(target, shape, options.deterministic, form.dq, main);
   workspace.dq_sums = job.dq;
   workspace.tile_keys = *main.get("tile_m");
-  workspace.tile_queries = job.dq == DqSums::none ? *dq.get("tile_m") : 0;
+  workspace.tile_queries = *large_rows.get("tile_m");
+  const bool has_dq_kernel = *main.get("split") > 0;
 
   // How the work is divided depends on the rest of the batch, and so would the rounding.
   if (options.batch_invariant)
     form.keys = Divides::never;
-  if (options.batch_invariant || job.dq != DqSums::none)
+  if (options.batch_invariant || !has_dq_kernel)
     form.queries = Divides::never;
   RecipeBuilder recipe(names_in(variant));
   const bool by_heads = shape.group > 1 && can_divide_heads(variant.mask);
@@ -260,6 +276,8 @@ Recipe backward_recipe(Target target, const Variant &variant, const AttentionOpt
                        shape.group);
   const SideSteps queries(recipe, Side::queries, form.queries, {false, options.deterministic}, 1);
   add_backward_values(recipe, shape, workspace);
+  // This is cut even if it is not used, since the workspace may go on to serve a call that uses it.
+  recipe.define("delta_found", recipe.cut(DType::f32, recipe["delta"].shape(4)));
   add_terms(recipe, target, shape.terms, {"q", "k", "v", "dout"});
   const auto launch = [&](const std::string &name, const std::function<void()> &body,
                           const Schedule &schedule = helper_schedule()) {
@@ -269,22 +287,36 @@ Recipe backward_recipe(Target target, const Variant &variant, const AttentionOpt
     launch("slots", [&] { backward_find_sequences(shape, Side::keys, workspace.tile_keys); });
   if (shape.packing.packs_queries)
     launch("slots", [&] { backward_find_sequences(shape, Side::queries, workspace.tile_queries); });
-  launch("delta", [&] { backward_delta(backward, delta); }, delta);
+  const QueriesJob dq_job{.tables = options.deterministic ? Adding::integers : Adding::floats,
+                          .delta = has_dq_kernel &&
+                                   finds_delta_with_dq(target, backward, options, form)};
+  if (dq_job.delta) {
+    add_flat_rows(recipe);
+    const Schedule streaming{
+        {"consumers", 1}, {"occupancy", 4}, {"producer_registers", 24}, {"dynamic_order", 0}};
+    launch(
+        "shifts", [&] { backward_shifts(backward); }, streaming.with_defaults(helper_schedule()));
+  } else {
+    launch("delta", [&] { backward_delta(backward, delta); }, delta);
+  }
   // A sink can make a row large even under bounded scores, whose kernels subtract no base.
   recipe.launch(trace(
                     "large_rows", [&] { backward_large_rows(backward, large_rows); }, large_rows),
                 backward.rebasing != Rebasing::never);
-  keys.launch([&](const auto &parts) {
-    return trace_main(parts ? with_room_for_parts(target, main, options.backward_schedule) : main,
-                      parts);
-  });
-  const Adding of_tables = options.deterministic ? Adding::integers : Adding::floats;
+  const auto launch_dq = [&] {
+    queries.launch([&](const auto &parts) {
+      return trace("backward_dq", [&] { backward_by_queries(backward, dq_job, parts, dq); }, dq);
+    });
+  };
+  if (dq_job.delta) {
+    launch_dq();
+    recipe.define("delta", recipe["delta_found"]);
+  }
+  keys.launch([&](const auto &parts) { return trace_main(main, parts); });
   if (job.dq != DqSums::none)
     launch("round_dq", [&] { backward_round_dq(shape, job.dq, dq); }, dq);
-  else
-    queries.launch([&](const auto &parts) {
-      return trace("backward_dq", [&] { backward_by_queries(backward, of_tables, parts, dq); }, dq);
-    });
+  else if (has_dq_kernel && !dq_job.delta)
+    launch_dq();
   if (!job.dv)
     keys.launch([&](const auto &parts) { return trace_dv(dv, parts); });
   for (const SideSteps *side : {&keys, &queries})

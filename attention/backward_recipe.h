@@ -6,6 +6,7 @@
 // dimensions.
 
 #include "attention/recipe_book.h"
+#include "attention/schedules/choose.h"
 #include "attention/schedules/division.h"
 #include "kernels/backward/kernels.h"
 
@@ -51,15 +52,17 @@ enum class Divides { never, always, if_asked };
 
 /// The choices in a recipe that depend on the call's lengths.
 struct BackwardForm {
-  bool prefers_dq_kernel = false;
+  DqWay dq = DqWay::by_sums;
+  /// Whether the LSEs of all heads can be viewed as one column.
+  bool has_flat_rows = false;
   Divides keys = Divides::never;
   Divides queries = Divides::never;
 
   bool operator==(const BackwardForm &) const = default;
 };
 
-BackwardForm backward_form_of(bool prefers_dq_kernel, const Division &division);
-constexpr BackwardForm form_for_any_call{false, Divides::if_asked, Divides::if_asked};
+BackwardForm backward_form_of(const AttentionArguments &call, DqWay dq, const Division &division);
+constexpr BackwardForm form_for_any_call{.keys = Divides::if_asked, .queries = Divides::if_asked};
 
 /// The inputs that say how the work is divided. A recipe from an older file ignores them.
 std::array<Binding, 3> division_inputs(const Division &division);

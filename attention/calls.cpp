@@ -183,6 +183,11 @@ auto AttentionCalls::with_forward(const Place &place, const AttentionArguments &
   shape.block = block_for(arguments);
   if (!file_)
     shape.tiling = tilings_.for_forward(place, shape, arguments, bindings);
+  if (!file_ && options_.splits == 0 && shape.tiling == MaskTiling() &&
+      suits_small_tiles(target_of(place.device()), shape, work_, arguments, bindings)) {
+    shape.has_small_tiles = true;
+    shape.has_few_queries = shape.has_one_query = false;
+  }
   Runner &runner = forwards_.find(place, {shape, suspects}, [&](const Destination &destination) {
     return make_forward(destination, inputs, shape, suspects);
   });
@@ -256,10 +261,11 @@ Division AttentionCalls::divide(const Place &place, const AttentionArguments &ar
 template <class Use>
 auto AttentionCalls::with_backward(const Place &place, const AttentionArguments &arguments,
                                    const GradientArguments &gradients, const Bindings &bindings,
-                                   Stream stream, bool may_prefer_dq_kernel,
-                                   const Division &division, const Use &use) {
-  const bool has_dq_kernel = may_prefer_dq_kernel && !file_ &&
-                             prefers_dq_kernel(target_of(place.device()), variant_, arguments);
+                                   Stream stream, bool may_omit_dq_sums, const Division &division,
+                                   const Use &use) {
+  const DqWay dq = may_omit_dq_sums && !file_ ? choose_dq_way(target_of(place.device()), variant_,
+                                                              work_, arguments, bindings)
+                                              : DqWay::by_sums;
   std::array<std::byte, 512> storage;
   std::pmr::monotonic_buffer_resource memory(storage.data(), storage.size());
   std::pmr::string table_names(&memory);
@@ -269,7 +275,7 @@ auto AttentionCalls::with_backward(const Place &place, const AttentionArguments 
   if (!file_)
     shape.tiling = tilings_.for_backward(place, arguments, gradients, bindings);
   const BackwardKey key{shape, block_for(arguments),
-                        file_ ? form_for_any_call : backward_form_of(has_dq_kernel, division),
+                        file_ ? form_for_any_call : backward_form_of(arguments, dq, division),
                         std::move(table_names)};
 
   Inputs inputs(arguments, gradients);
@@ -387,7 +393,7 @@ void Attention::prepare_backward(const AttentionArguments &arguments,
 size_t Attention::workspace_bytes(const AttentionArguments &arguments,
                                   const GradientArguments &gradients) const {
   gradients.validate(arguments);
-  // A call with a kernel for dQ needs less, but its workspace must also serve a smaller call.
+  // A call without f32 sums for dQ needs less, but its workspace must also serve a smaller call.
   const Place place = place_of(arguments, gradients);
   return kernels_->with_backward(place, arguments, gradients, {}, nullptr, false,
                                  kernels_->divide(place, arguments, {}),

@@ -35,7 +35,7 @@ public:
   template <class Use>
   auto with_backward(const Place &place, const AttentionArguments &arguments,
                      const GradientArguments &gradients, const Bindings &bindings, Stream stream,
-                     bool may_prefer_dq_kernel, const Division &division, const Use &use);
+                     bool may_omit_dq_sums, const Division &division, const Use &use);
   Division divide(const Place &place, const AttentionArguments &arguments,
                   const Bindings &bindings) const;
   std::vector<Kernel> backward_kernels(const Place &place, const AttentionArguments &arguments,

@@ -260,8 +260,9 @@ void add_forward_values(RecipeBuilder &recipe, const ShapeClass &shape, TileRows
   const Size count = recipe.define(
       "split_count", splits != 0 ? splits : choose_splits(recipe, shape, unsplit, tiles));
   limit_work_items(recipe, unsplit * count);
-  add_parts(recipe, shape, recipe.hold(count * (count > 1)),
-            recipe.hold(q.extent(0) * q.extent(1) * q.extent(2)));
+  // Unused parts get one row, since an empty tensor would need the stream's scratch.
+  const Size queries = q.extent(0) * q.extent(1) * q.extent(2);
+  add_parts(recipe, shape, count, recipe.hold(max(queries * (count > 1), queries > 0)));
 }
 
 Recipe forward_recipe(Target target, const Variant &variant, const AttentionOptions &options,

@@ -100,7 +100,13 @@ void Batch::for_each_tile(Side side, int tokens, Traffic traffic, const Schedule
   const Int typical_length = packs(read) ? rows(read) / max(count_, 1) : capacity(read);
   const Int groups = max(*schedule.get("section_kib") * 1024 / (typical_length * traffic.bytes), 1);
   const Int heads = tensor(side).extent(1);
-  const Int section = max(min(groups * traffic.heads, heads * problems(side)), 1);
+  const Int all = heads * problems(side);
+  // With only a few items for each block, a late section's longest ones would end long after the
+  // rest.
+  constexpr int few_items = 400;
+  const Bool is_one_section =
+      *schedule.get("section_kib") > 0 && tiles(side, tokens) * all <= few_items;
+  const Int section = max(select(is_one_section, all, min(groups * traffic.heads, all)), 1);
   const auto item = [&](Int tile, Int h, Int problem) {
     work(locate(side, tokens, tile, problem), h);
   };

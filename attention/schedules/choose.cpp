@@ -2,6 +2,7 @@
 
 #include "attention/bounds/blocks.h"
 #include "attention/schedules/defaults.h"
+#include "attention/sequences.h"
 #include "attention/tuning/file.h"
 
 namespace kiln::attention {
@@ -10,6 +11,15 @@ namespace {
 using compiler::Target;
 
 bool is_empty(const Schedule &schedule) { return schedule.to_string().empty(); }
+
+/// This many tiles of 64 queries are about four for each of an H100's multiprocessors. A smaller
+/// call is over so soon that kernels of its own would not repay their compile.
+constexpr int64_t many_small_tiles = 512;
+
+int64_t count_small_tiles(const AttentionArguments &call) {
+  const Dims &q = call.q.shape();
+  return q[0] * q[1] * ceil_divide(q[2], 64);
+}
 
 /// The defaults are known to fit, so a call that names nothing is not compiled to find out.
 Schedule over_defaults(Target target, const Schedule &named, const Schedule &defaults,
@@ -41,18 +51,22 @@ auto named_or_tuned(Target target, const BackwardClass &backward, const Attentio
 }
 
 Schedule choose_main(Target target, const BackwardClass &backward, Schedule named,
-                     bool is_deterministic, bool prefers_dq_kernel, const TraceWith &trace) {
+                     bool is_deterministic, DqWay dq_way, const TraceWith &trace) {
   // With small blocks, dQ's product takes a copy of the keys. That fits and pays only here.
   const bool copies_keys = target == Target::sm90 && backward.shape.dim > 64;
-  // A tile's sums for dQ would reach into the next sequence's, or need room for an order's gaps.
-  // The terms of dS have a unit for each key, and dQ sums over those.
-  const bool needs_dq_kernel = is_deterministic || backward.shape.packing.packs_queries ||
+  // Only sm90 stops a tile's sums for dQ at the next sequence's, and they have no room for an
+  // order's gaps. The terms of dS have a unit for each key, and dQ sums over those.
+  const bool needs_dq_kernel = is_deterministic ||
+                               (backward.shape.packing.packs_queries && target != Target::sm90) ||
                                backward.shape.tiling.has_gaps || backward.shape.terms != 0 ||
                                (backward.has_blocks_within(usual_block) && !copies_keys);
   const std::optional<int> split = named.get("split");
-  const bool has_dq_kernel = needs_dq_kernel || (split ? *split > 0 : prefers_dq_kernel);
-  const Schedule defaults = default_schedule(
-      target, backward, has_dq_kernel ? BackwardKernel::main_without_dq : BackwardKernel::main);
+  const bool has_dq_kernel = needs_dq_kernel || (split ? *split > 0 : dq_way == DqWay::by_kernel);
+  const bool has_small_tile = dq_way == DqWay::from_64_keys && is_empty(named);
+  const Schedule defaults = default_schedule(target, backward,
+                                             has_dq_kernel    ? BackwardKernel::main_without_dq
+                                             : has_small_tile ? BackwardKernel::small_main
+                                                              : BackwardKernel::main);
   if ((needs_dq_kernel && split == 0) || (split && is_wide(backward.shape)))
     named.set("split", *defaults.get("split"));
   // The compiler ignores this option, and so must the kernel's source.
@@ -69,8 +83,9 @@ Schedule choose_main(Target target, const BackwardClass &backward, Schedule name
 Schedule large_rows_schedule(Schedule dq, const BackwardShape &shape) {
   if (RowTotals::are_all_summed(shape))
     return dq.set("exact_shift", 1).set("early_mmas", 1);
-  Schedule schedule = helper_schedule().set("exact_shift", 1);
-  for (const char *option : {"tile_m", "tile_k", "consumers", "stages", "dynamic_order"})
+  Schedule schedule =
+      helper_schedule().set("exact_shift", 1).set("consumers", *dq.get("tile_m") / 64);
+  for (const char *option : {"tile_m", "tile_k", "stages", "dynamic_order"})
     if (const std::optional<int> value = dq.get(option))
       schedule.set(option, *value);
   return schedule.set("tile_n", std::min(*dq.get("tile_n"), 32));
@@ -85,7 +100,9 @@ Schedule choose_forward_schedule(Target target, const Variant &variant, const Sh
       named.set("polynomial_exp", 0);
     if (shape.float8 != Float8Inputs::none && Scales::block % named.get("tile_n").value_or(1) != 0)
       throw Error(ErrorKind::schedule, "with e4m3 keys, tile_n must divide a block of 128 scales");
-    return over_defaults(target, named, default_schedule(target, variant, shape), main);
+    ShapeClass defaults_for = shape;
+    defaults_for.has_small_tiles &= is_empty(named); // Options were named for the usual tiles.
+    return over_defaults(target, named, default_schedule(target, variant, defaults_for), main);
   };
   // A tuning file that covers only some classes would change the bits of those classes.
   if (options.batch_invariant)
@@ -95,7 +112,7 @@ Schedule choose_forward_schedule(Target target, const Variant &variant, const Sh
 }
 
 BackwardSchedules choose_backward_schedules(Target target, const BackwardClass &backward,
-                                            const AttentionOptions &options, bool prefers_dq_kernel,
+                                            const AttentionOptions &options, DqWay dq_way,
                                             const TraceWith &main, const TraceWith &dv) {
   const auto default_of = [&](BackwardKernel kernel) {
     return default_schedule(target, backward, kernel);
@@ -104,9 +121,10 @@ BackwardSchedules choose_backward_schedules(Target target, const BackwardClass &
     BackwardSchedules chosen{
         .delta = default_of(BackwardKernel::delta),
         .large_rows = large_rows_schedule(default_of(BackwardKernel::dq), backward.shape),
-        .main =
-            choose_main(target, backward, named, options.deterministic, prefers_dq_kernel, main)};
+        .main = choose_main(target, backward, named, options.deterministic, dq_way, main)};
     const int split = *chosen.main.get("split");
+    if (split == 0 && dq_way == DqWay::from_64_keys)
+      chosen.delta = default_of(BackwardKernel::small_delta);
     chosen.dq = default_of(split == 0 ? BackwardKernel::round_dq : BackwardKernel::dq);
     if (split == 2) {
       // The kernel for dV has the main kernel's rows, since a packed batch is cut into tiles once
@@ -130,12 +148,40 @@ Schedule choose_backward_schedule(Target target, const BackwardClass &backward,
   });
 }
 
-bool prefers_dq_kernel(Target target, const Variant &variant, const AttentionArguments &call) {
+bool suits_small_tiles(Target target, const ShapeClass &shape, const WorkModel &work,
+                       const AttentionArguments &call, const Bindings &bindings) {
+  const int dim = std::max(shape.dim, shape.v_dim);
+  if (target != Target::sm90 || dim > 128 || shape.terms != 0 ||
+      shape.float8 != Float8Inputs::none || shape.packing != Packing() || shape.has_indices ||
+      shape.is_batch_invariant)
+    return false;
+  const Dims &q = call.q.shape();
+  const int64_t tiles = count_small_tiles(call), keys = call.k.shape()[2];
+  // Half of the usual tile's rows, which above dim 64 are half as many.
+  const int64_t few = dim <= 64 ? 128 : 64;
+  if (tiles < many_small_tiles) // The usual tiles would leave most multiprocessors idle, for long.
+    return dim <= 64 && !shape.has_few_queries && tiles >= 16 && tiles <= many_small_tiles / 2 &&
+           keys >= 2048;
+  if (shape.has_few_queries) // Only a decode's tiles hold several heads.
+    return keys <= few && (shape.group == 1 || q[2] >= 32);
+  // Under a mask, the usual tile's 256 rows also visit that many more keys than each row sees.
+  return q[2] <= few || keys <= few ||
+         (dim <= 64 && work.has_mask() && work.sees_at_most(320, call, bindings));
+}
+
+DqWay choose_dq_way(Target target, const Variant &variant, const WorkModel &work,
+                    const AttentionArguments &call, const Bindings &bindings) {
+  const int64_t keys = call.k.shape()[2];
+  if (target == Target::sm90 && variant.mask.empty() && packing_of(call) == Packing() &&
+      count_small_tiles(call) >= many_small_tiles && keys > 0 && keys <= 128)
+    return keys <= 64 ? DqWay::from_64_keys : DqWay::from_128_keys;
+
   constexpr int64_t l2_bytes = 32 << 20;
+  if (is_ampere(target) || 4 * call.q.elements() <= l2_bytes)
+    return DqWay::by_sums;
   // The narrower the heads, the more of a second kernel's extra work is exponentials.
-  const int64_t most_keys = 8 * call.q.shape()[3];
-  const int64_t keys_seen = call.k.shape()[2] / (variant.mask.empty() ? 1 : 2);
-  return !is_ampere(target) && keys_seen <= most_keys && 4 * call.q.elements() > l2_bytes;
+  return work.sees_at_most(12 * call.q.shape()[3], call, bindings) ? DqWay::by_kernel
+                                                                   : DqWay::by_sums;
 }
 
 Schedule choose_gemm_schedule(Target target, const Schedule &named, const TraceWith &trace) {

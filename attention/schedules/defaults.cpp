@@ -12,6 +12,7 @@
 #include "kernels/sparse/kernels.h"
 
 #include <bit>
+#include <climits>
 #include <numeric>
 
 namespace kiln::attention {
@@ -21,17 +22,19 @@ using compiler::Target;
 
 /// docs/reference/schedules.md describes these. An option that no row sets is left to the compiler.
 struct Options {
-  std::optional<int> split, tile_m, tile_n, tile_k, consumers, feeder, split_columns, stages,
-      outer_stages, early_lookups, lag, ping_pong, early_mmas, early_reads, register_operand,
-      staged_store, producer_registers, lazy_rescale, polynomial_exp, correction, dynamic_order,
-      section_kib;
+  std::optional<int> split, tile_m, tile_n, tile_k, consumers, feeder, occupancy, split_columns,
+      stages, outer_stages, early_lookups, lag, ping_pong, early_mmas, early_reads,
+      register_operand, staged_store, producer_registers, lazy_rescale, polynomial_exp, correction,
+      dynamic_order, section_kib;
 };
 
 /// A set of targets, with a bit for each in the order of `Target`.
 enum Targets { sm80 = 1, sm86 = 2, sm90 = 4, sm100 = 8, ampere = 1 | 2, tma = 4 | 8, all = 15 };
 
-/// The calls that a forward row covers. The first five have many queries and 16-bit keys.
+/// The calls that a forward row covers. The first seven have many queries and 16-bit keys.
 enum class Calls {
+  small_simple,  ///< As `small`, with at most a mask that neither reads nor divides.
+  small,         ///< The sequences are short, or the tiles of queries few.
   mixed,         ///< Decodes may share the kernel, or must get the same bits as it does.
   plain,         ///< There is no mask, no score function and no Sequences.
   simple_mask,   ///< Likewise, but there may be a mask that neither reads nor divides.
@@ -61,6 +64,7 @@ struct ForwardRow {
   Calls calls;
   int max_dim; ///< The larger of the two head dims is compared with this.
   Options options;
+  int max_sum = INT_MAX; ///< And their sum with this.
 };
 
 struct BackwardRow {
@@ -69,6 +73,7 @@ struct BackwardRow {
   int max_dim;
   Extras max_extras;
   Options options;
+  int max_sum = INT_MAX;
 };
 
 struct CommonRow {
@@ -102,6 +107,9 @@ constexpr CommonRow forward_common[] = {
 };
 
 constexpr ForwardRow forward_rows[] = {
+    // A short work item is a chain of latencies, which the multiprocessor's other blocks hide.
+    {sm90,   small_simple,        64, {.tile_m = 64, .tile_n = 64, .consumers = 1, .occupancy = 3, .lag = 0, .ping_pong = 0, .producer_registers = 24}},
+    {sm90,   small,              128, {.tile_m = 64, .tile_n = 64, .consumers = 1, .occupancy = 2, .lag = 0, .ping_pong = 0}},
     // With more than 128 rows, a decode's products would take longer than its loads. A polynomial would
     // make a row's bits depend on its place in the tile. A producer that follows a work list would spill
     // in its loop with 40 registers. Only sm90's row for dim 128 was timed.
@@ -121,6 +129,7 @@ constexpr ForwardRow forward_rows[] = {
     // With Q in registers, the first MMA reads less shared memory.
     {sm90,   plain,              128, {.tile_n = 128, .register_operand = 1, .section_kib = 0}},
     {sm90,   prefill,            128, {.tile_n = 128, .register_operand = 1}},
+    {sm90,   simple_mask,        192, {.tile_n = 96, .register_operand = 1}, /*max_sum=*/320},
     // Shared memory limits the tile. The narrower one leaves room for a variant's tables.
     {sm90,   plain,              256, {.tile_n = 80, .producer_registers = 24, .section_kib = 0}},
     {sm90,   prefill,            256, {.tile_n = 64}},
@@ -134,8 +143,9 @@ constexpr ForwardRow forward_rows[] = {
     // A tile holds one whole block of scales. The benchmark has no such call, so this was never timed.
     {tma,    prefill_e4m3_cache, 128, {.tile_m = 128, .tile_n = 128, .stages = 2, .lag = 0}},
     // Only decoding at dims 128 and 576 was measured, and there few stages read fastest. Above dim 128,
-    // shared memory narrows the tile. Widening e4m3 takes as long as all the rest, so a feeder does it.
-    {sm90,   decode_e4m3_cache,  128, {.tile_n = 128, .feeder = 1, .stages = 4, .producer_registers = 56}},
+    // shared memory narrows the tile. Widening e4m3 takes as long as all the rest, so a feeder does it,
+    // and `lag` gives it a second buffer to run ahead in.
+    {sm90,   decode_e4m3_cache,  128, {.tile_n = 128, .feeder = 1, .stages = 3, .lag = 1, .producer_registers = 56}},
     {tma,    decode_e4m3_cache,  128, {.tile_n = 128, .stages = 4}},
     {sm100,  decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3}},
     {sm90,   decode_e4m3_cache,  256, {.tile_n = 64, .stages = 3, .lazy_rescale = 0}}, // Lazy would spill.
@@ -218,11 +228,15 @@ constexpr CommonRow backward_common[] = {
 
 /// A call that cannot add to dQ in the main kernel skips the rows with `split = 0`.
 constexpr BackwardRow backward_rows[] = {
+    // As in the forward, another block hides a short work item's latencies, where the registers allow one.
+    {sm90,   small_main,  64, reads,    {.split = 0, .tile_m = 64, .tile_n = 64, .consumers = 1, .occupancy = 2}},
+    {sm90,   small_main, 128, derivative, {.split = 0, .tile_m = 64, .tile_n = 64, .consumers = 1, .early_mmas = 2}},
+    {sm90,   small_delta, 128, anything, {.tile_m = 64, .consumers = 1, .occupancy = 4, .producer_registers = 24, .dynamic_order = 0}},
     // MMAs that start in waves (`early_mmas` of 2 or 3) suit ping-pong. A producer that reads no table
     // can leave all but 24 registers to the consumers.
-    {sm90,   main,      64, mask,       {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 3, .producer_registers = 24}},
+    {sm90,   main,      64, mask,       {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
     {sm90,   main,      64, reads,      {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 2}},
-    {sm90,   main,      64, mask,       {.split = 1, .tile_n = 128, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
+    {sm90,   main,      64, mask,       {.split = 1, .tile_n = 128, .stages = 3, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
     {sm90,   main,      64, reads,      {.split = 1, .tile_n = 128, .ping_pong = 1, .early_mmas = 2}},
     // With a derivative or a table's gradient, the scores stay live too long for 128 queries.
     {sm90,   main,      64, anything,   {.split = 1, .tile_n = 64}},
@@ -234,10 +248,12 @@ constexpr BackwardRow backward_rows[] = {
     {sm90,   main,     128, reads,      {.split = 1, .tile_n = 64, .ping_pong = 1, .early_mmas = 2, .early_reads = 1}},
     {sm90,   main,     128, derivative, {.split = 1, .tile_n = 64, .ping_pong = 1, .early_mmas = 2}},
     {sm90,   main,     128, anything,   {.split = 1, .tile_n = 64, .early_mmas = 0}},
-    // At dim 256, dK alone takes 128 registers. Three kernels do eight products in place of five, but
-    // keep 128 rows and need no f32 dQ. Their ping-pong and early reads were only measured.
+    // Above dim 128, shared memory has no room for dQ's sums to leave through. Where the sums of dK and dV
+    // fit beside the scores, two kernels do seven products. At dim 256 they fit if the consumers divide the
+    // columns of 64 keys. Between the two, a third kernel and an eighth product cost less than the padding.
+    {sm90,   main,     192, mask,       {.split = 1, .tile_n = 48, .ping_pong = 1, .early_mmas = 0, .producer_registers = 24}, /*max_sum=*/320},
     {sm90,   main,     192, mask,       {.split = 2, .tile_n = 64, .ping_pong = 1, .early_reads = 2}},
-    {sm90,   main,     256, mask,       {.split = 2, .tile_n = 48, .ping_pong = 1, .early_reads = 2, .producer_registers = 24}},
+    {sm90,   main,     256, mask,       {.split = 1, .tile_m = 64, .tile_n = 64, .ping_pong = 1, .early_mmas = 2, .early_reads = 2, .producer_registers = 24}},
     // These are the largest tiles that fit tensor memory without spilling.
     {sm100,  main,      64, reads,      {.split = 1, .tile_n = 128}},
     {sm100,  main,      64, anything,   {.split = 1, .tile_n = 64}},
@@ -245,8 +261,9 @@ constexpr BackwardRow backward_rows[] = {
     {sm100,  main,     128, anything,   {.split = 1, .tile_n = 64}},
     // Shared memory limits the tiles at dim 256, here and in the kernels for dV and dQ.
     {tma,    main,     256, anything,   {.split = 2, .tile_n = 48}},
-    // Above dim 256, one consumer's 64 rows of K and V take 128 KiB. The queries and the piece of them that
-    // dK needs each have a slot, and so load in turn. These rows were chosen only to fit.
+    // Above dim 256, 64 rows of K and V take 128 KiB, and the tiles of queries have one slot each. On sm90 a
+    // feeder finds dS once for two consumers. Without one, each half of a gradient finds it again.
+    {sm90,   main,     512, reads,      {.split = 2, .tile_m = 64, .tile_n = 32, .feeder = 1, .stages = 1}},
     {tma,    main,     512, anything,   {.split = 2, .tile_m = 64, .tile_n = 32, .consumers = 1, .stages = 1}},
 
     // dV's loop has the forward's two MMAs, and so overlaps them as the forward does.
@@ -255,13 +272,16 @@ constexpr BackwardRow backward_rows[] = {
     {sm90,   dv,       256, anything,   {.tile_n = 64, .lag = 1, .ping_pong = 1}},
     {sm100,  dv,       128, anything,   {.tile_n = 128, .lag = 1}},
     {sm100,  dv,       256, anything,   {.tile_n = 64, .lag = 1}},
+    {sm90,   dv,       512, reads,      {.tile_m = 64, .tile_n = 32, .feeder = 1}},
     {tma,    dv,       512, anything,   {.tile_m = 64, .tile_n = 32, .consumers = 1, .stages = 3, .lag = 1}},
     // dQ's one sum leaves room for 128 keys, but on sm100 the most extras would spill with them.
     {sm90,   dq,       128, anything,   {.tile_n = 128}},
     {sm100,  dq,       128, derivative, {.tile_n = 128}},
     {sm100,  dq,       128, anything,   {.tile_n = 64}},
     {sm90,   dq,       192, mask,       {.tile_n = 64, .ping_pong = 1}},
+    {sm90,   dq,       256, mask,       {.tile_n = 48, .ping_pong = 1}},
     {tma,    dq,       256, anything,   {.tile_n = 48}},
+    {sm90,   dq,       512, reads,      {.tile_m = 64, .tile_n = 32, .feeder = 1, .stages = 1}},
     {tma,    dq,       512, anything,   {.tile_m = 64, .tile_n = 32, .consumers = 1, .stages = 1}},
     // These stream work items of one length, which need no counter.
     {tma,    delta,    128, anything,   {.outer_stages = 3, .dynamic_order = 0}},
@@ -337,7 +357,7 @@ Schedule to_schedule(const Options &o) {
   const std::pair<std::string_view, std::optional<int>> options[] = {
       {"split", o.split}, {"tile_m", o.tile_m}, {"tile_n", o.tile_n}, {"tile_k", o.tile_k},
       {"consumers", o.consumers}, {"feeder", o.feeder}, {"early_lookups", o.early_lookups},
-      {"split_columns", o.split_columns}, {"stages", o.stages},
+      {"occupancy", o.occupancy}, {"split_columns", o.split_columns}, {"stages", o.stages},
       {"outer_stages", o.outer_stages}, {"lag", o.lag}, {"ping_pong", o.ping_pong},
       {"early_mmas", o.early_mmas}, {"early_reads", o.early_reads},
       {"register_operand", o.register_operand}, {"staged_store", o.staged_store},
@@ -367,9 +387,20 @@ bool covers(Calls calls, const Variant &variant, const ShapeClass &shape) {
     return calls == mixed || calls == prefill;
   const bool has_only_mask =
       variant.score.empty() && shape.packing == Packing() && !shape.writes_max_scores;
+  if (shape.has_small_tiles)
+    return calls == small ||
+           (calls == small_simple && has_only_mask && !shape.drops && is_simple(variant.mask));
   return calls == prefill || (calls == hidden_blocks && shape.block != 0) ||
          (calls == simple_mask && has_only_mask && is_simple(variant.mask)) ||
          (calls == plain && has_only_mask && variant.mask.empty());
+}
+
+/// A kernel with no row of its own takes that of its general form.
+bool serves(const BackwardRow &row, BackwardKernel kernel) {
+  if (kernel == main_without_dq)
+    return row.options.split > 0;
+  return row.kernel == kernel || (kernel == small_main && row.kernel == main) ||
+         (kernel == small_delta && row.kernel == delta);
 }
 
 Extras extras_of(const BackwardClass &backward) {
@@ -413,7 +444,8 @@ Schedule for_mask(Schedule schedule, int block, const MaskTiling &tiling) {
 Schedule default_schedule(Target target, const Variant &variant, const ShapeClass &shape) {
   const ForwardRow *row = std::ranges::find_if(forward_rows, [&](const ForwardRow &row) {
     return has(row.targets, target) && covers(row.calls, variant, shape) &&
-           std::max(shape.dim, shape.v_dim) <= row.max_dim;
+           std::max(shape.dim, shape.v_dim) <= row.max_dim &&
+           shape.dim + shape.v_dim <= row.max_sum;
   });
   Schedule common = common_options(forward_common, target, shape.has_few_queries);
   if (shape.terms != 0)
@@ -423,6 +455,10 @@ Schedule default_schedule(Target target, const Variant &variant, const ShapeClas
   // The backward over lists sums in steps from this width on, and the scores must round alike.
   if (shape.terms != 0 && shape.has_indices && std::max(shape.dim, shape.v_dim) > listed_f32_step)
     common.set("tile_k", listed_f32_step);
+  // A decode's work items are equally long if nothing but the shapes says what they see.
+  if (shape.has_few_queries && !shape.has_work_list && shape.packing == Packing() &&
+      variant.mask.empty())
+    common.set("dynamic_order", 0);
   const Schedule usual = to_schedule(row->options).with_defaults(common);
   if (shape.float8 == Float8Inputs::none && !shape.has_few_queries && !shape.has_work_list) {
     Schedule schedule = for_mask(usual, shape.block, shape.tiling);
@@ -442,15 +478,15 @@ Schedule default_schedule(Target target, const BackwardClass &backward, Backward
   const Extras extras = std::max(extras_of(backward), is_tight ? reads : nothing);
   const auto rows =
       backward.shape.terms != 0 ? std::span<const BackwardRow>(backward_f32_rows) : backward_rows;
+  const int dim = backward.shape.dim, v_dim = backward.shape.v_dim;
   const auto row = std::ranges::find_if(rows, [&](const BackwardRow &row) {
-    return has(row.targets, target) && extras <= row.max_extras &&
-           (kernel == main_without_dq ? row.options.split > 0 : row.kernel == kernel) &&
-           std::max(backward.shape.dim, backward.shape.v_dim) <= row.max_dim;
+    return has(row.targets, target) && extras <= row.max_extras && serves(row, kernel) &&
+           std::max(dim, v_dim) <= row.max_dim && dim + v_dim <= row.max_sum;
   });
   Schedule schedule =
       to_schedule(row->options).with_defaults(common_options(backward_common, target));
   // Work items of one length gain nothing from interleaving heads.
-  if (row->kernel == main && backward.variant.mask.empty() && backward.shape.packing == Packing())
+  if (row->options.split && backward.variant.mask.empty() && backward.shape.packing == Packing())
     schedule.set("section_kib", 0);
   // Beside 128 queries, a dense table spills the consumers' loop unless they get every spare
   // register.
@@ -459,6 +495,12 @@ Schedule default_schedule(Target target, const BackwardClass &backward, Backward
        reads_by_pair(backward.variant.score.traced().region())))
     schedule.set("producer_registers", 24);
   return for_mask(schedule, backward.block, backward.shape.tiling);
+}
+
+bool has_room_for_out(Target target, const BackwardClass &backward) {
+  const int dim = std::max(backward.shape.dim, backward.shape.v_dim);
+  return target == Target::sm90 && backward.shape.terms == 0 &&
+         (dim <= 64 || (dim <= 128 && extras_of(backward) <= mask));
 }
 
 Schedule default_gemm_schedule(Target target) { return common_options(gemm_rows, target); }

@@ -10,6 +10,8 @@
 #include "kernels/backward/kernels.h"
 #include "kernels/tiling.h"
 
+#include <bit>
+
 namespace kiln::attention {
 namespace {
 
@@ -137,6 +139,16 @@ int64_t WorkModel::count_diagonals(int64_t length, const Bindings &bindings) con
     diagonals += reach;
   }
   return diagonals;
+}
+
+bool WorkModel::sees_at_most(int64_t keys, const AttentionArguments &call,
+                             const Bindings &bindings) const {
+  const int64_t all = call.k.shape()[2];
+  const int64_t length = packing_of(call).packs_keys
+                             ? std::min(2 * all / std::max<int64_t>(count_sequences(call), 1), all)
+                             : all;
+  return length / (mask_ ? 2 : 1) <= keys ||
+         (mask_ && count_diagonals(std::bit_ceil<uint64_t>(length), bindings) <= keys);
 }
 
 Division WorkModel::divide(const AttentionArguments &call, const Bindings &bindings,

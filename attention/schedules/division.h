@@ -34,6 +34,9 @@ public:
   /// never to a larger workspace.
   Division divide(const AttentionArguments &call, const Bindings &bindings,
                   int multiprocessors) const;
+  bool has_mask() const { return mask_.has_value(); }
+  /// Whether a query sees no more than this many keys, on average and by the same estimates.
+  bool sees_at_most(int64_t keys, const AttentionArguments &call, const Bindings &bindings) const;
 
 private:
   /// A bound on how many diagonals have visible pairs, which is at least `length` if none is known.

@@ -27,7 +27,7 @@ struct Step {
 /// docs/reference/schedules.md has this list too.
 // clang-format off
 constexpr Step steps[] = {
-    {"correction", 0}, {"register_operand", 0}, {"early_mmas", 0}, {"split_columns", 1},
+    {"occupancy", 1}, {"correction", 0}, {"register_operand", 0}, {"early_mmas", 0}, {"split_columns", 1},
     {"split_columns", 0}, {"stages", 2}, {"consumers", 2}, {"tile_m", 192, Target::sm90},
     {"tile_m", 128}, {"tile_n", 128}, {"tile_n", 64}, {"lag", 0}, {"stages", 1}, {"tile_n", 32},
     {"split", 1}, {"split", 2}, {"tile_m", 64}, {"tile_n", 16}};
@@ -47,9 +47,9 @@ Schedule complete(Target target, const Schedule &named, const Schedule &defaults
   const bool is_pair = target == Target::sm100 && schedule.get("pair") == 1;
   const int split_columns = is_ampere(target) ? schedule.get("split_columns").value_or(0) : 0;
   const int consumer_rows = is_pair ? 128 : 64 >> split_columns;
-  const bool is_as_chosen = rows == defaults.get("tile_m") &&
-                            consumers == defaults.get("consumers") &&
-                            defaults.get("feeder") == 1; // Those consumers divide the columns.
+  // Some of sm90's defaults have consumers that divide the columns.
+  const bool is_as_chosen = target == Target::sm90 && rows == defaults.get("tile_m") &&
+                            consumers == defaults.get("consumers");
   if (is_as_chosen || rows % (consumers * consumer_rows) == 0)
     return schedule;
   if (!named.get("tile_m") && (named.get("consumers") || is_pair)) {

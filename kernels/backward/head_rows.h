@@ -6,6 +6,14 @@
 
 namespace kiln::kernels {
 
+/// Delta in 16 bits is the diagonal of dO times the transpose of `out`. Where one key has all of a
+/// row's weight, `out` is that key's value, and dS is 0 only if MMAs round delta just as they do
+/// dP.
+inline Tile diagonal_of(const Tile &square) {
+  const auto keep = [](Float x, Int row, Int column) { return select(row == column, x, 0); };
+  return row_sums(map_at(0, 0, square, keep));
+}
+
 /// Some rows of one head's Q, K, V or dO, as an operand of products. Normally they are loaded once,
 /// whole. A schedule with a `tile_k` has no room for whole rows, so each product then loads
 /// `tile_k` columns at a time.

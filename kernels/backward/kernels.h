@@ -78,7 +78,10 @@ constexpr bool is_by_dim(DqSums sums) {
 }
 constexpr bool is_in_groups(DqSums sums) { return sums >= DqSums::by_query_in_groups; }
 
-DqSums choose_dq_sums(bool has_tma, const Schedule &schedule);
+/// `divides_columns` says whether consumers can share a product's rows. A packed batch needs
+/// `by_query`, since TMA cannot start a sequence partway through a row.
+DqSums choose_dq_sums(bool has_tma, bool divides_columns, const BackwardShape &shape,
+                      const Schedule &schedule);
 
 /// What `backward_delta` and `backward_large_rows` write for each query, as [batch, heads, q_len,
 /// 1].
@@ -116,6 +119,11 @@ struct RowTotals {
 
   Bool has_large_rows() const { return largest_lse(0, 0) != 0; }
 
+  /// A row that sees nothing has no delta.
+  static Float less_dlse(const Float &delta, const Float &lse, const Float &dlse) {
+    return select(lse == -INFINITY, 0, delta - dlse);
+  }
+
   Table<float, 4> delta{"delta"}, delta_error{"delta_error"}, shift{"row_shift"},
       factor{"row_factor"}, base{"row_base"};
   /// The magnitude of the call's largest LSE if that is large, or 0. Read as an integer, it is
@@ -123,8 +131,8 @@ struct RowTotals {
   Table<int32_t, 2> largest_lse{"largest_lse_bits"};
 };
 
-/// Whether a gradient is too wide for the registers, and is cut into pieces: see work.h. dQ, dK and
-/// dV then each need a kernel of their own.
+/// Whether one gradient is too wide for a consumer's registers: see work.h. dQ, dK and dV then each
+/// need a kernel of their own.
 constexpr bool is_wide(const BackwardShape &shape) {
   return count_pieces(std::max(shape.dim, shape.v_dim), shape.dtype) > 1;
 }
@@ -153,6 +161,8 @@ struct KeysJob {
   bool dk = false;
   bool dv = false;
   DqSums dq = DqSums::none; ///< Adds to "dq_sums", unscaled.
+  /// Stores "dq" itself. That takes a tile that holds all the keys, and a call with no mask.
+  bool stores_dq = false;
   Adding tables = Adding::nothing;
   /// Frees registers by rounding P before dS, whose error then grows by a fifth.
   bool rounds_early = false;
@@ -161,8 +171,17 @@ struct KeysJob {
 /// Each block keeps a tile of keys and visits the queries that see it.
 void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::optional<Parts> &parts,
                       const Schedule &schedule);
+
+/// What one launch of `backward_by_queries` computes beside dQ.
+struct QueriesJob {
+  Adding tables = Adding::nothing;
+  /// Finds each delta that is still NaN from the dO that it keeps anyway, and writes all of them to
+  /// "delta_found". So it runs before the other products.
+  bool delta = false;
+};
+
 /// Each block keeps a tile of queries, and writes its dQ.
-void backward_by_queries(const BackwardClass &backward, Adding tables,
+void backward_by_queries(const BackwardClass &backward, QueriesJob job,
                          const std::optional<Parts> &parts, const Schedule &schedule);
 /// Writes "total_of_parts". Each of its heads is the sum of an equal run of heads of
 /// "parts_to_add".
@@ -172,6 +191,9 @@ void backward_add_parts(DType dtype);
 void backward_find_sequences(const BackwardShape &shape, Side side, int tokens);
 /// Writes "delta", the normalizer and, under Rebasing::always, "row_base". Raises "largest_lse".
 void backward_delta(const BackwardClass &backward, const Schedule &schedule);
+/// The same, but it fills "delta" with NaN, for a kernel that has QueriesJob::delta. It takes the
+/// rows of all heads as one column, in "all_lse", "all_delta", "all_row_shift" and "all_row_base".
+void backward_shifts(const BackwardClass &backward);
 /// Does nothing unless the call has rows to sum again, and then writes the normalizer,
 /// "row_base" and the summed delta. Its schedule needs `exact_shift`.
 void backward_large_rows(BackwardClass backward, const Schedule &schedule);

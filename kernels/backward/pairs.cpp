@@ -115,10 +115,13 @@ Tile BackwardPairs::times(const Score &factor, const Columns &columns, const Til
 }
 
 Tile BackwardPairs::gradients(const Columns &columns, const Tile &products, const Tile &weights,
-                              const Tile &dp, Adding tables) const {
+                              const Tile &dp, Adding tables,
+                              const std::optional<Tile> &delta) const {
   const BackwardClass &backward = in_.backward;
-  const Tile deltas = positions_.map_pairs(
-      columns, dp, [&](const Float &, const Position &at) { return total(in_.totals.delta, at); });
+  const auto stored = [&](const Float &, const Position &at) {
+    return total(in_.totals.delta, at);
+  };
+  const Tile deltas = delta ? *delta : positions_.map_pairs(columns, dp, stored);
   const Tile dlses = positions_.map_pairs(columns, dp, [&](const Float &, const Position &at) {
     return backward.shape.has_dlse ? in_.dlse(sequence_.queries.batch, at.h, row_of(at.q))
                                    : Float(0);
@@ -127,19 +130,23 @@ Tile BackwardPairs::gradients(const Columns &columns, const Tile &products, cons
   const Tile errors = positions_.map_pairs(columns, dp, [&](const Float &, const Position &at) {
     return has_errors ? total(in_.totals.delta_error, at) : Float(0);
   });
-  Tile by_score = map(
-      [&](const Float &p, const Float &dp, const Float &delta, const Float &error,
-          const Float &dlse) {
-        const auto less_delta = [&](const Float &x) {
-          return has_errors ? x - delta - error : x - delta;
-        };
-        if (!backward.shape.drops)
-          return p * less_delta(dp);
-        const Float ds = abs(p) * less_delta(select(p > 0, dp, 0) * in_.dropout.scale());
-        // Where one key has all the weight, dP - delta holds only dLSE and the rounding of `out`.
-        return has_errors ? ds : select(p > all_the_weight, dlse, ds);
-      },
-      weights, dp, deltas, errors, dlses);
+  const auto gradient = [&](Float p, Float dp, Float delta, Float error, Float dlse) {
+    const auto less_delta = [&](const Float &x) {
+      return has_errors ? x - delta - error : x - delta;
+    };
+    if (!backward.shape.drops)
+      return p * less_delta(dp);
+    const Float ds = abs(p) * less_delta(select(p > 0, dp, 0) * in_.dropout.scale());
+    // Where one key has all the weight, dP - delta holds only dLSE and the rounding of `out`.
+    return has_errors ? ds : select(p > all_the_weight, dlse, ds);
+  };
+  // Operands are computed in order. Wide heads have room for only one tile of each tensor, so dP
+  // goes first and runs while the scores' tile, which the last product also needs, is reloaded.
+  const auto dp_first = [&](Float dp, Float p, Float delta, Float error, Float dlse) {
+    return gradient(p, dp, delta, error, dlse);
+  };
+  Tile by_score = is_wide(backward.shape) ? map(dp_first, dp, weights, deltas, errors, dlses)
+                                          : map(gradient, weights, dp, deltas, errors, dlses);
   // A tile of keys may cover a smaller block that is hidden, whose values may put NaN in dP.
   if (side_ == Side::keys && backward.has_blocks_within(rows_.size))
     by_score = map([](const Float &p, const Float &ds) { return select(p == 0, 0, ds); }, weights,

@@ -49,9 +49,10 @@ public:
   Tile weights(const Columns &columns, const Tile &products) const;
   /// P in the inputs' dtype, after dropout but not scaled up.
   Tile kept(const Tile &weights) const;
-  /// dS in the inputs' dtype. On the way, it adds to the tables' gradients.
+  /// dS in the inputs' dtype. On the way, it adds to the tables' gradients. A kernel whose rows are
+  /// queries may have their `delta` at hand.
   Tile gradients(const Columns &columns, const Tile &products, const Tile &weights, const Tile &dp,
-                 Adding tables) const;
+                 Adding tables, const std::optional<Tile> &delta = {}) const;
 
 private:
   /// A query's row in the RowTotals. Past the sequence's end, it is never another sequence's.

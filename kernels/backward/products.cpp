@@ -32,12 +32,14 @@ Tile finite_or_zero(const Tile &tile) {
 }
 
 /// Adds `tile` to one head's matrix in "dq_sums", from (`row`, `column`).
-void add_dq(const BackwardInputs &in, DqSums sums, const Int &b, const Int &h, const Int &row,
-            const Int &column, const Tile &tile) {
-  const Global dQ("dq_sums", DType::f32,
-                  by_heads(is_by_dim(sums) ? dynamic : in.backward.shape.dim));
+void add_dq(const BackwardInputs &in, DqSums sums, const Sequence &sequence, const Int &h,
+            const Int &row, const Int &column, const Tile &tile) {
+  const BackwardShape &shape = in.backward.shape;
+  const Global dQ("dq_sums", DType::f32, by_heads(is_by_dim(sums) ? dynamic : shape.dim));
+  const Int &b = sequence.b;
   if (!is_in_groups(sums))
-    return store_add(dQ[b][h], row, column, tile);
+    return store_add(shape.packing.packs_queries ? sequence.queries.of(dQ, h) : dQ[b][h], row,
+                     column, tile);
   const auto find = [&](const Int &i) {
     return dQ[b * in.Q.extent(1) + h][row / rows_in_group + i / rows_in_group].rows(
         i % rows_in_group, 1);
@@ -45,10 +47,34 @@ void add_dq(const BackwardInputs &in, DqSums sums, const Int &b, const Int &h, c
   store_add_rows(find, column, tile);
 }
 
+/// Writes the deltas of a tile of queries, and returns them.
+Tile write_delta(const BackwardInputs &in, const WorkItem &item, const Tile &dout) {
+  const BackwardShape &shape = in.backward.shape;
+  const Global O("out", shape.dtype, by_heads(shape.v_dim)),
+      Delta("delta_found", DType::f32, by_heads(1));
+  const Table<float, 3> lse("lse");
+  const Span &span = item.sequence.queries;
+  const Int first = item.sequence.first_token;
+
+  const Tile out = load(span.of(O, item.head), {first, dout.rows()}, {0, dout.columns()});
+  const auto finish = [&](Float sum, Int row, Int) {
+    const Int &b = span.batch, &h = item.head, q = span.first + item.sequence.position(h, row, 0).q;
+    const Float own =
+        shape.has_dlse ? RowTotals::less_dlse(sum, lse(b, h, q), in.dlse(b, h, q)) : sum;
+    const Float summed_again = in.totals.delta(b, h, q, 0);
+    return select(summed_again == summed_again, summed_again, own);
+  };
+  const Tile delta = map_at(first, 0, diagonal_of(dot(dout, transpose(out))), finish);
+  store(span.of(Delta, item.head), first, 0, delta);
+  return delta;
+}
+
 } // namespace
 
-DqSums choose_dq_sums(bool has_tma, const Schedule &schedule) {
-  if (*schedule.get("tile_n") % row_multiple(schedule) == 0)
+DqSums choose_dq_sums(bool has_tma, bool divides_columns, const BackwardShape &shape,
+                      const Schedule &schedule) {
+  if (shape.packing.packs_queries ||
+      *schedule.get("tile_n") % (divides_columns ? 64 : row_multiple(schedule)) == 0)
     return has_tma ? DqSums::by_query : DqSums::by_query_in_groups;
   return has_tma ? DqSums::by_dim : DqSums::by_dim_in_groups;
 }
@@ -60,9 +86,15 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::opt
   const bool transposed = is_by_dim(job.dq), adds_dq = job.dq != DqSums::none;
 
   const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
-  const Range dims = padded(
-      shape.dim, std::lcm(transposed ? row_multiple(schedule) : 1, column_multiple(schedule)));
-  const Range v_dims = padded(shape.v_dim, column_multiple(schedule));
+  // Where a product's tokens are too few for the consumers to divide, they divide its dims.
+  const auto pad = [&](int dim, bool is_divided) {
+    return padded(dim,
+                  std::lcm(is_divided ? row_multiple(schedule) : 1, column_multiple(schedule)));
+  };
+  const bool has_few_keys = m % row_multiple(schedule) != 0;
+  const bool has_few_queries = (adds_dq || job.stores_dq) && n % row_multiple(schedule) != 0;
+  const Range dims = pad(shape.dim, has_few_keys || has_few_queries),
+              v_dims = pad(shape.v_dim, has_few_keys);
 
   const auto work = [&](const WorkItem &item) {
     const Sequence &sequence = item.sequence;
@@ -85,9 +117,12 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::opt
         const Tile p = job.rounds_early ? cast(weights, shape.dtype) : weights;
         const Tile ds = pairs.gradients(queries, s, p, v.dot_rows(dout), job.tables);
         if (transposed)
-          add_dq(in, job.dq, sequence.b, h, 0, queries.first, dot(transpose(dq_keys), ds));
+          add_dq(in, job.dq, sequence, h, 0, queries.first, dot(transpose(dq_keys), ds));
         else if (adds_dq)
-          add_dq(in, job.dq, sequence.b, h, queries.first, 0, dot(transpose(ds), dq_keys));
+          add_dq(in, job.dq, sequence, h, queries.first, 0, dot(transpose(ds), dq_keys));
+        else if (job.stores_dq)
+          store(Global("dq", shape.dtype, by_heads(shape.dim))[sequence.b][h], queries.first, 0,
+                dot(transpose(ds), dq_keys) * in.scale);
         return std::tuple{job.dk ? add_weighted(dk, ds, q.columns(dk_dims)) : dk,
                           job.dv ? add_weighted(dv, pairs.kept(p), dout.columns(dv_dims)) : dv};
       };
@@ -110,7 +145,7 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::opt
                 work);
 }
 
-void backward_by_queries(const BackwardClass &backward, Adding tables,
+void backward_by_queries(const BackwardClass &backward, QueriesJob job,
                          const std::optional<Parts> &parts, const Schedule &schedule) {
   const BackwardShape &shape = backward.shape;
   const BackwardInputs in(backward);
@@ -127,13 +162,16 @@ void backward_by_queries(const BackwardClass &backward, Adding tables,
     const HeadRows q(in.q_terms, sequence, Side::queries, item.head, queries, dims, schedule);
     const HeadRows dout(in.dout_terms, sequence, Side::queries, item.head, queries, v_dims,
                         schedule);
+    std::optional<Tile> delta;
+    if (job.delta)
+      delta = write_delta(in, item, dout.columns(v_dims).high);
 
     const auto step = [&](const Columns &keys, const Tile &dq) {
       const HeadRows k(in.k_terms, sequence, Side::keys, kv_head, keys, dims, schedule);
       const Tile s = q.dot_rows(k);
       const Tile dp =
           dout.dot_rows({in.v_terms, sequence, Side::keys, kv_head, keys, v_dims, schedule});
-      const Tile ds = pairs.gradients(keys, s, pairs.weights(keys, s), dp, tables);
+      const Tile ds = pairs.gradients(keys, s, pairs.weights(keys, s), dp, job.tables, delta);
       return add_weighted(dq, ds, k.columns(dq_dims));
     };
     const Tile dq = loop(pairs.visible_tiles(n), zeros(m, dq_dims.size), step);

@@ -1,5 +1,6 @@
 // The small kernels of the backward pass, which go over the queries once.
 
+#include "kernels/backward/head_rows.h"
 #include "kernels/backward/kernels.h"
 #include "kernels/tiling.h"
 
@@ -11,9 +12,6 @@ namespace kiln::kernels {
 namespace {
 
 /// The product of each row of `dout` with the same row of `out`.
-///
-/// Where one key has all of a row's weight, `out` is that key's value, and dS is 0 only if this sum
-/// is rounded just as dP is. So in 16 bits it too is summed by MMAs, of which it is the diagonal.
 Tile row_products(const Global &dout, const Global &out, const Range &rows,
                   const BackwardShape &shape) {
   const bool is_diagonal = shape.terms == 0;
@@ -27,8 +25,26 @@ Tile row_products(const Global &dout, const Global &out, const Range &rows,
                         ? add(padded(shape.v_dim, is_diagonal ? mma_depth(shape.dtype) : 1), {})
                         : loop(tiles(shape.v_dim, 256 / size_of(shape.dtype)),
                                zeros(rows.size, is_diagonal ? rows.size : 1), add);
-  const auto diagonal = [](Float x, Int row, Int column) { return select(row == column, x, 0); };
-  return is_diagonal ? row_sums(map_at(0, 0, sums, diagonal)) : sums;
+  return is_diagonal ? diagonal_of(sums) : sums;
+}
+
+/// Stores what RowTotals makes of these LSEs from row `first`, and raises "largest_lse".
+void write_normalizers(const BackwardClass &backward, const Tile &lses, const Global &Normalizer,
+                       const Global &Base, const Int &first) {
+  const BackwardShape &shape = backward.shape;
+  const bool has_base = backward.rebasing == Rebasing::always;
+  const auto normalizer = [&](Float x) {
+    return has_base ? RowTotals::normalizer_at_lse(shape, x)
+                    : select(x == -INFINITY, INFINITY, x * std::numbers::log2e_v<float>);
+  };
+  if (has_base)
+    store(Base, first, 0, map(RowTotals::base_at_lse, lses));
+  store(Normalizer, first, 0, map(normalizer, lses));
+
+  const Global Largest("largest_lse", DType::f32, {1, 1});
+  const auto if_large = [&](Float x) { return select(RowTotals::is_large(shape, x), x, 0); };
+  const auto zero = [](auto...) { return 0; };
+  scatter_max_abs(Largest, {0, 0, lses, {zero, zero}}, map(if_large, lses));
 }
 
 } // namespace
@@ -44,34 +60,35 @@ void backward_delta(const BackwardClass &backward, const Schedule &schedule) {
   const Global dO("dout", shape.dtype, by_heads(shape.v_dim));
   const Global Delta("delta", DType::f32, by_heads(1)), Base("row_base", DType::f32, by_heads(1));
   const Global Normalizer(RowTotals::normalizer(shape), DType::f32, by_heads(1));
-  const Global Largest("largest_lse", DType::f32, {1, 1});
   const Table<float, 3> lse("lse"), dlse("dlse");
 
   const int m = *schedule.get("tile_m");
   // Heads go first, since they are often neighbours in memory.
-  work_loop(
-      {O.extent(1), ceil_divide(O.extent(2), m), O.extent(0)}, 1, [&](Int h, Int tile, Int b) {
-        const Range rows{tile * m, m};
-        const Tile delta = row_products(dO[b][h], O[b][h], rows, shape);
-        const auto less_dlse = [&](Float x, Int q, Int) {
-          return select(lse(b, h, q) == -INFINITY, 0, x - dlse(b, h, q));
-        };
-        store(Delta[b][h], rows.first, 0,
-              shape.has_dlse ? map_at(rows.first, 0, delta, less_dlse) : delta);
+  work_loop({O.extent(1), ceil_divide(O.extent(2), m), O.extent(0)}, 1,
+            [&](Int h, Int tile, Int b) {
+              const Range rows{tile * m, m};
+              const Tile delta = row_products(dO[b][h], O[b][h], rows, shape);
+              const auto less_dlse = [&](Float x, Int q, Int) {
+                return RowTotals::less_dlse(x, lse(b, h, q), dlse(b, h, q));
+              };
+              store(Delta[b][h], rows.first, 0,
+                    shape.has_dlse ? map_at(rows.first, 0, delta, less_dlse) : delta);
+              write_normalizers(backward, tabulate(rows, [&](Int q) { return lse(b, h, q); }),
+                                Normalizer[b][h], Base[b][h], rows.first);
+            });
+}
 
-        const Tile totals = tabulate(rows, [&](Int q) { return lse(b, h, q); });
-        const bool has_base = backward.rebasing == Rebasing::always;
-        const auto normalizer = [&](Float x) {
-          return has_base ? RowTotals::normalizer_at_lse(shape, x)
-                          : select(x == -INFINITY, INFINITY, x * std::numbers::log2e_v<float>);
-        };
-        if (has_base)
-          store(Base[b][h], rows.first, 0, map(RowTotals::base_at_lse, totals));
-        store(Normalizer[b][h], rows.first, 0, map(normalizer, totals));
-        const auto if_large = [&](Float x) { return select(RowTotals::is_large(shape, x), x, 0); };
-        const auto zero = [](auto...) { return 0; };
-        scatter_max_abs(Largest, {0, 0, totals, {zero, zero}}, map(if_large, totals));
-      });
+void backward_shifts(const BackwardClass &backward) {
+  const auto column = [](const char *name) { return Global(name, DType::f32, {dynamic, 1}); };
+  const Global Delta = column("all_delta");
+  const Table<float, 2> lse("all_lse");
+
+  constexpr int m = 512;
+  work_loop({ceil_divide(Delta.extent(0), m)}, 1, [&](Int tile) {
+    const Tile lses = tabulate({tile * m, m}, [&](Int row) { return lse(row, 0); });
+    write_normalizers(backward, lses, column("all_row_shift"), column("all_row_base"), tile * m);
+    store(Delta, tile * m, 0, zeros(m, 1) + NAN);
+  });
 }
 
 void backward_round_dq(const BackwardShape &shape, DqSums sums, const Schedule &schedule) {

@@ -8,7 +8,6 @@ Range WorkItem::columns_of(const Range &dims) const {
   if (!share.piece)
     return dims;
   constexpr int panel = 64; // TMA stores no narrower part of a row.
-  const int pieces = count_pieces(dims.size, in.backward.shape.dtype);
   const int width = padded(ceil_divide(dims.size, pieces), panel).size;
   return {*share.piece * width, width};
 }
@@ -27,7 +26,8 @@ void for_each_item(const BackwardInputs &in, Side side, int dim, const std::opti
                    Batch::Traffic traffic, const Schedule &schedule,
                    const std::function<void(const WorkItem &)> &work) {
   const int m = *schedule.get("tile_m"), n = *schedule.get("tile_n");
-  const int pieces = count_pieces(dim, in.backward.shape.dtype);
+  const int sharers = std::max(*schedule.get("consumers") * 64 / m, 1);
+  const int pieces = count_pieces(ceil_divide(dim, sharers), in.backward.shape.dtype);
   if (!parts && pieces == 1)
     return in.batch.for_each_tile(side, m, traffic, schedule,
                                   [&](const Sequence &s, const Int &h) { work({in, s, h}); });
@@ -50,6 +50,7 @@ void for_each_item(const BackwardInputs &in, Side side, int dim, const std::opti
     const Int first_member = min(slice * members, in.Q.extent(1));
     WorkItem item{in, in.batch.locate(side, m, tile, problem),
                   by_heads ? first_member / group : slice};
+    item.pieces = pieces;
     if (pieces > 1)
       item.share.piece = piece;
     if (by_heads)

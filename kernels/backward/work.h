@@ -3,7 +3,8 @@
 // How the backward's products are dealt to blocks. A work item keeps a tile of keys or of queries,
 // visits the other side, and writes the tile's gradients. Several items share a tile in two ways:
 //
-//   pieces   A gradient too wide for the registers is cut by columns. Each piece recomputes dS.
+//   pieces   A gradient too wide for the registers of the consumers that share its rows is cut by
+//            columns. Each piece recomputes dS.
 //   parts    Where tiles are too few to fill the device, each part visits only some of the query
 //            heads, or a range of the other side. The parts add their results to f32 sums.
 
@@ -39,6 +40,7 @@ public:
   Sequence sequence;
   Int head; ///< The head of the tile that it keeps.
   Share share = {};
+  int pieces = 1;
   std::optional<Members> members = {}; ///< Its query heads, if it may have only part of the group.
   std::optional<Int> sum = {};         ///< For a part, the head of the sums that it adds to.
 };

@@ -57,6 +57,8 @@ struct ShapeClass {
   /// keys and values itself, since a pass over a whole cache would cost more than the call.
   int terms = 0;
   MaskTiling tiling = {};
+  /// Whether the default tile is 64 x 64, with several blocks on each multiprocessor.
+  bool has_small_tiles = false;
 
   bool operator==(const ShapeClass &) const = default;
 };

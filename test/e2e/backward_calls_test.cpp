@@ -1,6 +1,7 @@
 // What a backward call costs in memory, work and compilation, and the calls that are refused.
 
 #include "gradients.h"
+#include "serving_call.h"
 
 #include <kiln/stats.h>
 
@@ -121,18 +122,34 @@ TEST(BackwardCaching, TheListedKernelsAreAllThatACallNeeds) {
 }
 
 TEST(BackwardKernels, SplitOnlyWhereALargeDqSeesFewKeys) {
-  const auto splits = [](int64_t batch, int64_t length, const Schedule &schedule = {}) {
+  const auto splits = [](int64_t batch, int64_t length, const Schedule &schedule = {},
+                         const Mask &mask = masks::causal()) {
     const Tensor x(nullptr, DType::bf16, {batch, 8, length, 128});
     const Tensor lse(nullptr, DType::f32, {batch, 8, length});
-    const Attention attention({.mask = masks::causal()}, {.backward_schedule = schedule});
-    const std::string &last =
-        attention.backward_kernels({x, x, x, x, lse}, {x, x, x, x}).back().compile();
-    return last.find("backward_dq_entry") != std::string::npos;
+    const Attention attention({.mask = mask}, {.backward_schedule = schedule});
+    return std::ranges::any_of(
+        attention.backward_kernels({x, x, x, x, lse}, {x, x, x, x}),
+        [](const Kernel &kernel) { return kernel.schedule().get("split") > 0; });
   };
-  EXPECT_EQ(splits(17, 500), device().target() == "sm90" || device().target() == "sm100");
+  const bool has_tma = device().target() == "sm90" || device().target() == "sm100";
+  EXPECT_EQ(splits(17, 500), has_tma);
+  EXPECT_EQ(splits(17, 4096, {}, masks::sliding_window(256)), has_tma);
   EXPECT_FALSE(splits(16, 500));
   EXPECT_FALSE(splits(17, 4096));
   EXPECT_FALSE(splits(17, 500, {{"split", 0}}));
+}
+
+TEST(BackwardKernels, OneSequencesNaNStaysOutOfTheNextOnesDq) {
+  Batch batch{.q_lens = {70, 30}, .heads = 1, .kv_heads = 1, .dim = 128};
+  const auto second_dq = [&] {
+    ServingCall call(batch);
+    Gradients gradients(call);
+    gradients.compute(Attention());
+    return call.rows(gradients.arguments.dq, 70, 30);
+  };
+  const std::vector<float> clean = second_dq();
+  batch.k = [k = batch.k](const Dims &at) { return at[0] == 0 ? NAN : k(at); };
+  EXPECT_EQ(second_dq(), clean);
 }
 
 /// Each bad call gets an error that names its cause, and writes nothing.

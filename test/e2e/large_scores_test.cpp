@@ -104,8 +104,11 @@ TEST(LargeProducts, AnOnlyKeyHasAllTheWeight) {
     Call call({.q_len = 70, .k_len = 1, .dim = 24, .v_dim = 64, .dtype = dtype});
     call.arguments.scale = scale;
     Gradients gradients(call);
-    EXPECT_TRUE(gradients.are_right(Attention())) << scale;
-    EXPECT_THAT(gradients.dq(), testing::Each(0)) << scale;
+    // The kernel for dQ, which a deterministic call has, may find the deltas itself.
+    for (const bool deterministic : {false, true}) {
+      EXPECT_TRUE(gradients.are_right(Attention({}, {.deterministic = deterministic}))) << scale;
+      EXPECT_THAT(gradients.dq(), testing::Each(0)) << scale;
+    }
   }
 }
 

@@ -90,7 +90,8 @@ BackwardRun::BackwardRun(Target target, const Variant &variant, AttentionShape s
   const Schedule full = schedule.with_defaults(
       attention::default_schedule(target, backward, attention::BackwardKernel::main));
   // Every target can add to dense sums, which are the easier to check.
-  const kernels::DqSums sums = kernels::choose_dq_sums(/*has_tma=*/true, full);
+  const kernels::DqSums sums =
+      kernels::choose_dq_sums(/*has_tma=*/true, /*divides_columns=*/false, backward.shape, full);
   sums_are_transposed_ = kernels::is_by_dim(sums);
   if (sums_are_transposed_)
     dq_sums_ = floats({1, shape.heads, shape.dim, shape.q_len});
