@@ -296,8 +296,8 @@ Recipe forward_recipe(Target target, const Variant &variant, const AttentionOpti
                                   : std::vector<std::string>{"q", "k", "v"});
   add_forward_values(recipe, shape, rows, options.splits);
   if (shape.float8 == Float8Inputs::all)
-    recipe.launch(
-        helper("attention_values", [&] { arrange_values(shape); }, {{"staged_store", 1}}));
+    recipe.launch(helper("attention_values", [&] { arrange_values(shape); },
+                         {{"staged_store", 1}, {"occupancy", 2}}));
   const auto find_tiles = [&](int tokens) {
     return helper("attention_slots", [&] { find_sequences(shape, tokens); });
   };

@@ -51,13 +51,14 @@ auto named_or_tuned(Target target, const BackwardClass &backward, const Attentio
 }
 
 Schedule choose_main(Target target, const BackwardClass &backward, Schedule named,
-                     bool is_deterministic, DqWay dq_way, const TraceWith &trace) {
+                     const AttentionOptions &options, DqWay dq_way, const TraceWith &trace) {
   // With small blocks, dQ's product takes a copy of the keys. That fits and pays only here.
   const bool copies_keys = target == Target::sm90 && backward.shape.dim > 64;
   // Only sm90 stops a tile's sums for dQ at the next sequence's, and they have no room for an
   // order's gaps. The terms of dS have a unit for each key, and dQ sums over those.
-  const bool needs_dq_kernel = is_deterministic ||
-                               (backward.shape.packing.packs_queries && target != Target::sm90) ||
+  const bool cuts_sums = target == Target::sm90 && !options.batch_invariant;
+  const bool needs_dq_kernel = options.deterministic ||
+                               (backward.shape.packing.packs_queries && !cuts_sums) ||
                                backward.shape.tiling.has_gaps || backward.shape.terms != 0 ||
                                (backward.has_blocks_within(usual_block) && !copies_keys);
   const std::optional<int> split = named.get("split");
@@ -121,10 +122,8 @@ BackwardSchedules choose_backward_schedules(Target target, const BackwardClass &
     BackwardSchedules chosen{
         .delta = default_of(BackwardKernel::delta),
         .large_rows = large_rows_schedule(default_of(BackwardKernel::dq), backward.shape),
-        .main = choose_main(target, backward, named, options.deterministic, dq_way, main)};
+        .main = choose_main(target, backward, named, options, dq_way, main)};
     const int split = *chosen.main.get("split");
-    if (split == 0 && dq_way == DqWay::from_64_keys)
-      chosen.delta = default_of(BackwardKernel::small_delta);
     chosen.dq = default_of(split == 0 ? BackwardKernel::round_dq : BackwardKernel::dq);
     if (split == 2) {
       // The kernel for dV has the main kernel's rows, since a packed batch is cut into tiles once

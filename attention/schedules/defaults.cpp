@@ -108,8 +108,8 @@ constexpr CommonRow forward_common[] = {
 
 constexpr ForwardRow forward_rows[] = {
     // A short work item is a chain of latencies, which the multiprocessor's other blocks hide.
-    {sm90,   small_simple,        64, {.tile_m = 64, .tile_n = 64, .consumers = 1, .occupancy = 3, .lag = 0, .ping_pong = 0, .producer_registers = 24}},
-    {sm90,   small,              128, {.tile_m = 64, .tile_n = 64, .consumers = 1, .occupancy = 2, .lag = 0, .ping_pong = 0}},
+    {sm90,   small_simple,        64, {.tile_m = 64, .tile_n = 64, .consumers = 1, .occupancy = 3, .lag = 0, .ping_pong = 0, .producer_registers = 24, .section_kib = 0}},
+    {sm90,   small,              128, {.tile_m = 64, .tile_n = 64, .consumers = 1, .occupancy = 2, .lag = 0, .ping_pong = 0, .section_kib = 0}},
     // With more than 128 rows, a decode's products would take longer than its loads. A polynomial would
     // make a row's bits depend on its place in the tile. A producer that follows a work list would spill
     // in its loop with 40 registers. Only sm90's row for dim 128 was timed.
@@ -231,7 +231,6 @@ constexpr BackwardRow backward_rows[] = {
     // As in the forward, another block hides a short work item's latencies, where the registers allow one.
     {sm90,   small_main,  64, reads,    {.split = 0, .tile_m = 64, .tile_n = 64, .consumers = 1, .occupancy = 2}},
     {sm90,   small_main, 128, derivative, {.split = 0, .tile_m = 64, .tile_n = 64, .consumers = 1, .early_mmas = 2}},
-    {sm90,   small_delta, 128, anything, {.tile_m = 64, .consumers = 1, .occupancy = 4, .producer_registers = 24, .dynamic_order = 0}},
     // MMAs that start in waves (`early_mmas` of 2 or 3) suit ping-pong. A producer that reads no table
     // can leave all but 24 registers to the consumers.
     {sm90,   main,      64, mask,       {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
@@ -284,6 +283,7 @@ constexpr BackwardRow backward_rows[] = {
     {sm90,   dq,       512, reads,      {.tile_m = 64, .tile_n = 32, .feeder = 1, .stages = 1}},
     {tma,    dq,       512, anything,   {.tile_m = 64, .tile_n = 32, .consumers = 1, .stages = 1}},
     // These stream work items of one length, which need no counter.
+    {sm90,   delta,    128, anything,   {.tile_m = 64, .consumers = 1, .occupancy = 4, .producer_registers = 24, .dynamic_order = 0}},
     {tma,    delta,    128, anything,   {.outer_stages = 3, .dynamic_order = 0}},
     {tma,    delta,    512, anything,   {.tile_m = 64, .consumers = 1, .outer_stages = 3, .dynamic_order = 0}},
     {ampere, delta,    512, anything,   {.tile_m = 64, .consumers = 1, .dynamic_order = 0}},
@@ -395,12 +395,10 @@ bool covers(Calls calls, const Variant &variant, const ShapeClass &shape) {
          (calls == plain && has_only_mask && variant.mask.empty());
 }
 
-/// A kernel with no row of its own takes that of its general form.
 bool serves(const BackwardRow &row, BackwardKernel kernel) {
   if (kernel == main_without_dq)
     return row.options.split > 0;
-  return row.kernel == kernel || (kernel == small_main && row.kernel == main) ||
-         (kernel == small_delta && row.kernel == delta);
+  return row.kernel == kernel || (kernel == small_main && row.kernel == main);
 }
 
 Extras extras_of(const BackwardClass &backward) {
@@ -472,16 +470,18 @@ Schedule default_schedule(Target target, const Variant &variant, const ShapeClas
 }
 
 Schedule default_schedule(Target target, const BackwardClass &backward, BackwardKernel kernel) {
-  // Finding the tokens of an order would spill under sm90's tightest rows.
-  const bool is_tight = target == Target::sm90 && !backward.shape.tiling.order.empty() &&
-                        std::max(backward.shape.dim, backward.shape.v_dim) <= 128;
+  // Finding the tokens of an order would spill under sm90's tightest rows, and above dim 64 so
+  // would stopping dQ's sums at the end of a packed sequence.
+  const int dim = backward.shape.dim, v_dim = backward.shape.v_dim, widest = std::max(dim, v_dim);
+  const bool cuts_sums = kernel == main && backward.shape.packing.packs_queries && widest > 64;
+  const bool is_tight = target == Target::sm90 && widest <= 128 &&
+                        (!backward.shape.tiling.order.empty() || cuts_sums);
   const Extras extras = std::max(extras_of(backward), is_tight ? reads : nothing);
   const auto rows =
       backward.shape.terms != 0 ? std::span<const BackwardRow>(backward_f32_rows) : backward_rows;
-  const int dim = backward.shape.dim, v_dim = backward.shape.v_dim;
   const auto row = std::ranges::find_if(rows, [&](const BackwardRow &row) {
     return has(row.targets, target) && extras <= row.max_extras && serves(row, kernel) &&
-           std::max(dim, v_dim) <= row.max_dim && dim + v_dim <= row.max_sum;
+           widest <= row.max_dim && dim + v_dim <= row.max_sum;
   });
   Schedule schedule =
       to_schedule(row->options).with_defaults(common_options(backward_common, target));

@@ -17,7 +17,6 @@ enum class BackwardKernel {
   dv,
   dq,
   delta,
-  small_delta, ///< The same, beside `small_main`.
   round_dq,
 };
 

@@ -29,9 +29,10 @@ constexpr int64_t most_parts_per_multiprocessor = 8;
 /// One kernel's work, before it is divided.
 struct KernelWork {
   int64_t tiles;
-  int64_t heads;      ///< Each tile visits this many, which parts may share out.
-  int64_t length;     ///< The steps that cover the other side.
-  int64_t most_steps; ///< The steps that the busiest tile takes for each of `heads`.
+  int64_t idle_tiles = 0; ///< Further ones, whose keys no query sees.
+  int64_t heads;          ///< Each tile visits this many, which parts may share out.
+  int64_t length;         ///< The steps that cover the other side.
+  int64_t most_steps;     ///< The steps that the busiest tile takes for each of `heads`.
   double mean_steps;
   bool is_even;
 };
@@ -53,7 +54,10 @@ double estimate_time(const KernelWork &work, TileDivision division, int64_t bloc
   const double products = work.is_even || waves == 1
                               ? static_cast<double>(waves) * longest
                               : std::max(longest, average + (is_divided ? longest / 2 : 0));
-  return is_divided ? products + each_block(items) * cost_of_sums + cost_of_launch : products;
+  return is_divided
+             ? products + each_block(items + work.idle_tiles * division.parts()) * cost_of_sums +
+                   cost_of_launch
+             : products;
 }
 
 TileDivision find_fastest(const KernelWork &work, bool by_heads, int64_t most, int64_t blocks) {
@@ -73,9 +77,9 @@ TileDivision find_fastest(const KernelWork &work, bool by_heads, int64_t most, i
 }
 
 /// The tiles are those of most default schedules. Smaller ones come with more blocks, or with
-/// shorter steps.
+/// shorter steps. No query sees more than the first `keys_seen` keys.
 KernelWork describe_work(const AttentionArguments &call, Side side, bool has_mask,
-                         int64_t diagonals) {
+                         int64_t diagonals, int64_t keys_seen) {
   const Packing packing = packing_of(call);
   const bool is_keys = side == Side::keys;
   const Dims &own = (is_keys ? call.k : call.q).shape();
@@ -85,7 +89,8 @@ KernelWork describe_work(const AttentionArguments &call, Side side, bool has_mas
   // Only the device knows a packed batch's lengths. The longest is taken to be twice the mean.
   const int64_t sequences = count_sequences(call);
   const int64_t queries = call.q.shape()[2] / (packing.packs_queries ? sequences : 1);
-  const int64_t keys = call.k.shape()[2] / (packing.packs_keys ? sequences : 1);
+  const int64_t all_keys = call.k.shape()[2] / (packing.packs_keys ? sequences : 1);
+  const int64_t keys = std::min(all_keys, keys_seen);
   const int64_t others =
       is_keys ? std::min(2 * queries, call.q.shape()[2]) : std::min(2 * keys, call.k.shape()[2]);
 
@@ -93,7 +98,11 @@ KernelWork describe_work(const AttentionArguments &call, Side side, bool has_mas
   const int64_t seen = ceil_divide(std::min(others, diagonals + rows), columns);
   const bool is_even = !has_mask && packing == Packing();
   // Any other mask than a band is taken to hide half, as a causal one does.
-  return {.tiles = sequences * own[1] * ceil_divide(is_keys ? keys : queries, rows) * pieces,
+  const auto tiles_of = [&](int64_t tokens) {
+    return sequences * own[1] * ceil_divide(tokens, rows) * pieces;
+  };
+  return {.tiles = tiles_of(is_keys ? keys : queries),
+          .idle_tiles = is_keys ? tiles_of(all_keys) - tiles_of(keys) : 0,
           .heads = call.q.shape()[1] / own[1],
           .length = length,
           .most_steps = seen,
@@ -118,27 +127,23 @@ WorkModel::WorkModel(const Mask &mask)
     mask_.emplace(std::make_shared<const trace::Region>(*mask.traced().region()));
 }
 
-int64_t WorkModel::count_diagonals(int64_t length, const Bindings &bindings) const {
+int64_t WorkModel::find_reach(double side, int64_t length, const Bindings &bindings) const {
   if (!mask_)
     return length;
   const auto is_bound = [&](const std::string &name) { return bindings.find(name) != nullptr; };
   Intervals visible(*mask_, std::ranges::all_of(names_, is_bound) ? &bindings : nullptr);
   constexpr double far = compiler::max_extent;
-  int64_t diagonals = 0;
-  for (const double sign : {-1, 1}) {
-    const auto hides_from = [&](int64_t distance) {
-      constexpr Interval any{0, far};
-      const double near = sign * static_cast<double>(distance);
-      const Interval beyond = sign < 0 ? Interval{-far, near} : Interval{near, far};
-      visible.evaluate({any, any, any, any, beyond, any, any, PairSet::Rows::both});
-      return visible.result(0).high == 0;
-    };
-    int64_t reach = length;
-    while (reach > 64 && hides_from(reach / 2))
-      reach /= 2;
-    diagonals += reach;
-  }
-  return diagonals;
+  const auto hides_from = [&](int64_t distance) {
+    constexpr Interval any{0, far};
+    const double near = side * static_cast<double>(distance);
+    const Interval beyond = side < 0 ? Interval{-far, near} : Interval{near, far};
+    visible.evaluate({any, any, any, any, beyond, any, any, PairSet::Rows::both});
+    return visible.result(0).high == 0;
+  };
+  int64_t reach = length;
+  while (reach > 64 && hides_from(reach / 2))
+    reach /= 2;
+  return reach;
 }
 
 bool WorkModel::sees_at_most(int64_t keys, const AttentionArguments &call,
@@ -156,19 +161,22 @@ Division WorkModel::divide(const AttentionArguments &call, const Bindings &bindi
   if (call.q.elements() == 0 || call.k.elements() == 0 || count_sequences(call) == 0)
     return {};
   const int64_t length = std::max(call.q.shape()[2], call.k.shape()[2]);
+  // Under a causal mask from the top left, the keys past the last query keep no block busy.
+  const int64_t queries = call.q.shape()[2];
+  const int64_t keys_seen = queries < length ? queries + find_reach(1, length, {}) : length;
   const auto divide_side = [&](Side side) {
-    const KernelWork dense = describe_work(call, side, mask_.has_value(), length);
+    const KernelWork dense = describe_work(call, side, mask_.has_value(), length, keys_seen);
     // A table may hide nearly everything, as short documents do, and then parts only add their
     // costs.
     if (reads_table_ && 2 * dense.tiles > multiprocessors)
       return TileDivision();
-    const int64_t most =
-        most_parts_per_multiprocessor * multiprocessors / std::max<int64_t>(dense.tiles, 1);
+    const int64_t most = most_parts_per_multiprocessor * multiprocessors /
+                         std::max<int64_t>(dense.tiles + dense.idle_tiles, 1);
     const TileDivision division = find_fastest(
         dense, can_divide_heads_, std::min<int64_t>(most, most_parts), multiprocessors);
     const int64_t diagonals = division.parts() > 1 ? count_diagonals(length, bindings) : length;
     return diagonals >= length ? division
-                               : find_fastest(describe_work(call, side, true, diagonals),
+                               : find_fastest(describe_work(call, side, true, diagonals, keys_seen),
                                               can_divide_heads_, division.parts(), multiprocessors);
   };
   return {divide_side(Side::keys), divide_side(Side::queries)};

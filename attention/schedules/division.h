@@ -39,8 +39,12 @@ public:
   bool sees_at_most(int64_t keys, const AttentionArguments &call, const Bindings &bindings) const;
 
 private:
-  /// A bound on how many diagonals have visible pairs, which is at least `length` if none is known.
-  int64_t count_diagonals(int64_t length, const Bindings &bindings) const;
+  /// A bound on how far to one `side` of a query its keys lie, which is `length` if none is known.
+  /// Later keys are on the side 1, and earlier ones on -1.
+  int64_t find_reach(double side, int64_t length, const Bindings &bindings) const;
+  int64_t count_diagonals(int64_t length, const Bindings &bindings) const {
+    return find_reach(-1, length, bindings) + find_reach(1, length, bindings);
+  }
 
   std::optional<IntervalFunction> mask_;
   runtime::Names names_;

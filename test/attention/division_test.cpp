@@ -50,6 +50,12 @@ TEST(Division, CutsRangesWhereThereAreNoHeadsToShareOut) {
   EXPECT_GE(keys.ranges, 4);
 }
 
+TEST(Division, CountsOnlyTheKeysThatSomeQuerySees) {
+  const AttentionArguments call = call_of(1, 12, 3, 4096, 10000);
+  EXPECT_FALSE(divide(masks::causal(), call).divides());
+  EXPECT_GT(divide(masks::top_left(masks::causal()), call).keys.parts(), 1);
+}
+
 TEST(Division, KnowsThatAWindowIsLittleWork) {
   const Scalar<int> window("window");
   const AttentionArguments call = call_of(1, 1, 1, 8192, 8192);

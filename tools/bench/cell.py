@@ -27,7 +27,7 @@ class Cell:
     reference: Side  # It gives only `rows` of the result.
     rows: Tensor  # They index the result's last dimension but one.
     leaves: Sequence[Tensor] = ()  # The backward differentiates these, if there are any.
-    clock: Literal["device", "graph", "wall", "host"] = "device"
+    clock: Literal["device", "graph", "queued", "wall", "host"] = "device"
     limit: float = 0.02  # The largest relative error of a right result.
     work: dict[str, float] = field(default_factory=dict)  # The forward's "flops" or "bytes".
     result: Side | None = None  # If a side only prepares, this then gives the result.

@@ -13,6 +13,8 @@ from cell import Side
 Work = Callable[[], object]
 
 REST_SECONDS = 0.15  # The card is limited by power, so every side starts equally cool.
+FLUSH_BYTES = 256 << 20
+HEAD_START_CYCLES = 12_000_000  # About 6 ms.
 HOST_CALLS = 200  # They are few enough that the driver's queue never fills.
 
 
@@ -32,6 +34,21 @@ def on_device(work: Work) -> float:
     do_bench = import_module("triton.testing").do_bench
     rest()
     return 1e3 * float(do_bench(work, warmup=10, rep=60, return_mode="median"))
+
+
+def queued(work: Work) -> float:
+    """The median of five calls that the host has queued before the first starts, with L2 flushed
+    before each. It leaves out the host's time, which may exceed that of a small call."""
+    flush = torch.empty(FLUSH_BYTES, dtype=torch.int8, device="cuda")
+    pairs = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(5)]
+    torch.cuda._sleep(HEAD_START_CYCLES)
+    for start, end in pairs:
+        flush.zero_()
+        start.record()
+        work()
+        end.record()
+    torch.cuda.synchronize()
+    return 1e3 * statistics.median(float(start.elapsed_time(end)) for start, end in pairs)
 
 
 def on_wall(work: Work) -> float:
@@ -61,4 +78,4 @@ def in_graph(side: Side) -> tuple[Work, Tensor]:
     return graph.replay, out
 
 
-CLOCKS = {"device": on_device, "graph": on_device, "wall": on_wall, "host": on_host}
+CLOCKS = {"device": on_device, "graph": on_device, "queued": queued, "wall": on_wall, "host": on_host}

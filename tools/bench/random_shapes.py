@@ -33,7 +33,7 @@ class Shape(NamedTuple):
         return 4 * self.batch * self.heads * pairs * self.dim
 
     def is_fair(self) -> bool:
-        """The GPU's time outweighs the host's, and the cell and its reference are quick and fit."""
+        """The work outweighs the launches, and the cell and its reference are quick and fit."""
         tokens = self.batch * self.heads * max(self.q_len, self.kv_len)
         return self.heads <= 128 and tokens <= 1 << 20 and 4e9 <= self.flops() <= 2e12
 
@@ -65,7 +65,7 @@ def beside_cudnn(shape: Shape, setup: Setup) -> Cell:
     }
     shift = k.shape[2] - q.shape[2]  # The reference puts the last query at the last key.
     reference = partial(exact, q, k, v, (lambda b, h, i, j: j <= i - shift) if causal else None)
-    return Cell(sides, reference, sample_rows(q), qkv, work={"flops": shape.flops()})
+    return Cell(sides, reference, sample_rows(q), qkv, "queued", work={"flops": shape.flops()})
 
 
 CELLS: Cells = {

@@ -203,15 +203,16 @@ def fp8(dim: int, causal: bool, setup: Setup) -> Cell:
     return Cell(sides, partial(exact, q, k, v, mask), sample_rows(q), limit=E4M3_LIMIT, work=work)
 
 
-def host_time(prepared: bool, setup: Setup) -> Cell:
-    q, k, v = qkv = [setup.heads(1, 1, 128, 128) for _ in "qkv"]
+def host_time(prepared: bool, setup: Setup, trains: bool = False) -> Cell:
+    q, k, v = qkv = [setup.heads(1, 1, 128, 128).requires_grad_(trains) for _ in "qkv"]
     plain = partial(kiln.attention, mask=masks.causal)
     attend: Function = setup.attention(masks.causal) if prepared else plain
     sides: dict[str, Side] = {
         "kiln": partial(attend, *qkv),
         "sdpa": partial(torch.nn.functional.scaled_dot_product_attention, *qkv, is_causal=True),
     }
-    return Cell(sides, partial(exact, q, k, v, masks.causal), sample_rows(q), clock="host")
+    reference = partial(exact, q, k, v, masks.causal)
+    return Cell(sides, reference, sample_rows(q), qkv if trains else (), "host")
 
 
 CELLS: Cells = {
@@ -238,6 +239,7 @@ CELLS: Cells = {
     "fp8/d256-full": partial(fp8, 256, False),
     "host/prepared": partial(host_time, True),
     "host/plain": partial(host_time, False),
+    "host/training": partial(host_time, True, trains=True),
 }
 CELLS |= {f"pages/{page}": partial(in_pages, page) for page in (1, 4, 16, 48, 256)}
 CELLS |= {
