@@ -156,7 +156,6 @@ def _needs_operator(tensors: list[Tensor]) -> bool:
         or is_transforming()
         or torch.jit.is_tracing()
         or any(type(x) not in PLAIN_TYPES or x.is_meta for x in tensors)
-        or needs_gradient(tensors)
     )
 
 
@@ -169,6 +168,8 @@ def _call(signature: Signature, arguments: dict[str, Any]) -> list[Tensor]:
     read = values_of(signature.inputs), values_of(signature.integers), values_of(signature.reals)
     is_direct, key = not _needs_operator(tensors), signature.key
     if len(tensors) == len(signature.inputs):
+        if is_direct and needs_gradient(tensors):
+            return list(KernelFunction.apply(key, read[1:], *read[0]))
         return (_run if is_direct else torch.ops.kiln.kernel)(key, *read)
 
     if needs_gradient(tensors):
@@ -232,7 +233,7 @@ def _save(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
     ctx.device = output[0].device
 
 
-def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> Any:
+def _input_gradients(ctx: Any, gradients: Sequence[Tensor | None], needed: Sequence[bool]) -> Any:
     routine = find(ctx.key)
     signature = routine.signature
     if routine.backward is None:
@@ -244,7 +245,7 @@ def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> Any:
         )
     backward = routine.backward.signature
     computed = [parameter.name for parameter in backward.outputs]
-    for parameter, is_needed in zip(signature.inputs, ctx.needs_input_grad[1], strict=True):
+    for parameter, is_needed in zip(signature.inputs, needed, strict=True):
         if is_needed and f"d{parameter.name}" not in computed:
             raise ArgumentError(
                 f"'{parameter.name}' requires a gradient, but '{backward.name}' has no output "
@@ -260,9 +261,27 @@ def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> Any:
             arguments[name] = gradient
     results = _call(backward, {p.name: arguments[p.name] for p in _required(backward)})
     by_name = dict(zip(computed, results, strict=True))
+    return [by_name.get(f"d{p.name}") for p in signature.inputs]
+
+
+class KernelFunction(torch.autograd.Function):
+    """What kiln::kernel does, for a plain call that needs a gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, key: str, numbers: Any, *inputs: Tensor) -> Any:
+        outputs = _run(key, inputs, *numbers)
+        _save(ctx, (key, inputs, *numbers), outputs)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> Any:
+        return None, None, *_input_gradients(ctx, gradients, ctx.needs_input_grad[2:])
+
+
+def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> Any:
     # PyTorch takes an empty list for one of tensors, and so wants a list back.
     of_numbers: list[Any] = [None if numbers else [] for numbers in ctx.numbers]
-    return None, [by_name.get(f"d{p.name}") for p in signature.inputs], *of_numbers
+    return None, _input_gradients(ctx, gradients, ctx.needs_input_grad[1]), *of_numbers
 
 
 _READ = "Tensor[] inputs, SymInt[] integers, float[] reals"
