@@ -105,8 +105,9 @@ def test_strongly_correlated_keys(most_beta):
         assert errors[0] <= 2 * errors[1], name
 
 
-def test_a_gate_that_forgets_everything():
+def test_gates_that_forget_everything_or_write_nothing():
     given = problem(1, 130)
+    given["beta"][:, ::7] = 0
     given["g"][:, [5, 20, 64, 100]] = torch.tensor([[-torch.inf], [-1e6], [-30], [-torch.inf]]).to(
         DEVICE
     )

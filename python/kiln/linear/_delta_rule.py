@@ -104,13 +104,18 @@ def _chunks_of(call: _Call, cu_seqlens: Tensor | None) -> dict[str, Tensor]:
     return {"offsets": offsets, "starts": starts, "owners": owners}
 
 
+def _by_token(x: Tensor) -> Tensor:
+    batch, length, heads, dim = x.shape
+    return x.reshape(batch * length, heads * dim)
+
+
 def _by_head(x: Tensor) -> Tensor:
     return x.float().flatten(0, 1).T.unsqueeze(2)
 
 
 def _chunked(call: _Call, cu_seqlens: Tensor | None) -> tuple[Tensor, Tensor]:
     q, k, v, g, beta, state, scale = call
-    rows = {n: x.to(v.dtype).flatten(2).flatten(0, 1) for n, x in (("q", q), ("k", k), ("v", v))}
+    rows = {name: _by_token(x.to(v.dtype)) for name, x in (("q", q), ("k", k), ("v", v))}
     out, final, *_ = _kernel("chunked", v.dtype, int(q.shape[3]), int(v.shape[3]))(
         **rows, g=_by_head(g), beta=_by_head(beta), initial=state.mT, scale=scale,
         **_chunks_of(call, cu_seqlens),
@@ -198,8 +203,11 @@ def chunk_gated_delta_rule(
     else:
         out, final = _chunked(call, cu_seqlens)
 
-    out, final = out[..., :value_dim].contiguous(), final[..., :key_dim, :value_dim]
-    return out, (final.mT if state_v_first else final).contiguous() if output_final_state else None
+    out = out[..., :value_dim].contiguous()
+    if not output_final_state:
+        return out, None
+    final = final[..., :key_dim, :value_dim]
+    return out, (final.mT if state_v_first else final).contiguous()
 
 
 def fused_recurrent_gated_delta_rule(

@@ -118,19 +118,22 @@ struct DeltaRule {
   const Global Final = by_chunk("final", value_dim, key_dim, DType::f32);
   const Global Gates{"gates", DType::f32, {dynamic, dynamic, 2 * side}};
   const Global T = by_chunk("t", side, side, dtype), Scores = by_chunk("scores", side, side, dtype);
-  /// What rounding T loses. Where keys are alike, the gates' gradients would magnify that.
+  /// What rounding T loses. Where keys are alike, the backward would magnify that.
   const Global TRest = by_chunk("t_rest", side, side, dtype);
 
   /// Not the default, because the rows of tokens have a dynamic width.
   static Schedule by_tma() { return {{"staged_store", 2}}; }
 
+  /// A chunk's work is one long chain, so two blocks share each multiprocessor and hide each
+  /// other's waits. Their consumers get all the registers that the producer can spare.
   template <class Body>
-  static Kernel for_chunks(const char *name, int blocks, const Schedule &schedule,
-                           const Body &body) {
+  static Kernel for_chunks(const char *name, int blocks, const Body &body) {
     const auto item = [&](Int block, Int head, Int index) {
       body(Chunk{index, head}, Range{block * side, side});
     };
-    return Kernel(name, [&] { work_loop({blocks, heads, chunks}, 1, item); }, schedule);
+    return Kernel(
+        name, [&] { work_loop({blocks, heads, chunks}, 1, item); },
+        by_tma().set("occupancy", 2).set("stages", 1).set("producer_registers", 24));
   }
 
   /// Takes a block of the rows of a transposed state through each sequence's chunks.
@@ -159,13 +162,10 @@ struct DeltaRule {
       });
       store(To[sequence][head], rows.first, 0, loop(tiles(length, side), first, visit));
     };
-    // A wider state leaves no registers for products that start early. In reverse, ptxas would add
-    // a wait unless they start in waves.
+    // A wider state leaves no registers for products that start early.
     return Kernel(
         name, [&] { work_loop({value_dim / side, heads, sequences}, 1, item); },
-        by_tma().set("early_mmas", key_dim > 128 ? 0
-                                   : is_reversed ? 2
-                                                 : 1));
+        by_tma().set("early_mmas", key_dim <= 128 ? 2 : 0));
   }
 
   Kernel sum_gates() const {
@@ -186,17 +186,16 @@ struct DeltaRule {
 
   /// All that does not depend on the state.
   Kernel solve_chunks() const {
-    return for_chunks("solve_chunks", 1, by_tma().set("occupancy", 2),
-                      [&](const Chunk &chunk, const Range &) {
-                        const Tile k = keys(chunk, K, all_keys);
-                        const Tile weights = chunk.decay() * chunk.row(&Chunk::strength);
-                        store(chunk.part_of(Scores), 0, 0,
-                              dot(keys(chunk, Q, all_keys), transpose(k)) * weights * scale);
-                        const Tile t = invert(with_diagonal(dot(k, transpose(k)) * weights, 0)),
-                                   rounded = cast(t, dtype);
-                        store(chunk.part_of(T), 0, 0, rounded);
-                        store(chunk.part_of(TRest), 0, 0, t - rounded);
-                      });
+    return for_chunks("solve_chunks", 1, [&](const Chunk &chunk, const Range &) {
+      const Tile k = keys(chunk, K, all_keys);
+      const Tile weights = chunk.decay() * chunk.row(&Chunk::strength);
+      store(chunk.part_of(Scores), 0, 0,
+            dot(keys(chunk, Q, all_keys), transpose(k)) * weights * scale);
+      const Tile t = invert(with_diagonal(dot(k, transpose(k)) * weights, 0));
+      const Tile rounded = cast(t, dtype);
+      store(chunk.part_of(T), 0, 0, rounded);
+      store(chunk.part_of(TRest), 0, 0, t - rounded);
+    });
   }
 
   /// `use` gets each chunk's S and X, transposed and rounded.
@@ -304,7 +303,8 @@ struct DeltaRule {
       const Tile pairs = dqk * dot(q, transpose(k)) + dkk * dot(k, transpose(k));
       const Tile dbeta = to_state + transpose(column_sums(pairs));
 
-      // exp(G[i]) multiplies what token i reads and divides what it writes. G[63] decays all of S'.
+      // exp(G[i]) multiplies what token i reads and divides what it writes, and G[63] decays all of
+      // S'. A token's gate is in its own G and in all later ones.
       const Tile dsum = from_state + row_sums(pairs * across) - dbeta * strengths;
       const Tile dlast = to_state * strengths + s_ds * chunk.since_start(side - 1);
       const Tile dg = column_sums(dlast + dsum) - column_prefix_sums(dsum) + dsum;
@@ -316,7 +316,7 @@ struct DeltaRule {
       put(chunk, DK, key_dim, block,
           dot(transpose(by_k), k, dot(transpose(by_q), q, dot(by_k, k, dk))));
     };
-    return for_chunks("differentiate_keys", key_dim / side, by_tma().set("outer_stages", 1), body);
+    return for_chunks("differentiate_keys", key_dim / side, body);
   }
 };
 
