@@ -10,12 +10,15 @@
 namespace kiln::kernels {
 namespace {
 
-/// Whether a row's new sums replace what was given. An LSE that exceeds these keys' `own` also
-/// counts other keys, or a sink, and so it stays.
-Bool is_replaced(const BackwardShape &shape, const Float &given, const Float &own) {
-  constexpr float rounding = 0x1p-22F;
-  return select(RowTotals::is_large(shape, given), given - own <= abs(given) * rounding,
-                RowTotals::are_all_summed(shape) && given - own <= rounding);
+/// Whether a row's new sums replace what was `given`. An LSE whose `excess` over these keys' own is
+/// more than rounding also counts other keys, or a sink, and so it stays. `rest` is the weight
+/// outside the row's largest score. Without any, only the LSE's last rounding can differ.
+Bool is_replaced(const BackwardShape &shape, const Float &given, const Float &excess,
+                 const Float &rest) {
+  constexpr float half_ulp = 0x1p-24F;
+  const Float rounding = (abs(given) * (1 + 4 * rest) + 8) * half_ulp;
+  return select(RowTotals::is_large(shape, given), excess <= abs(given) * (4 * half_ulp),
+                RowTotals::are_all_summed(shape) && excess <= rounding);
 }
 
 } // namespace
@@ -58,7 +61,9 @@ void SummedRows::sum_again(const Tiles &keys,
 
   const auto [sum, own] = softmax.finish();
   const Tile given = column(lse);
-  const Tile is_own = map([&](Float a, Float b) { return is_replaced(shape, a, b); }, given, own);
+  const Tile remainder = softmax.lse_remainder();
+  const Tile is_own = map([&](Float a, Float b, Float c) { return is_replaced(shape, a, b, c); },
+                          given, given - own - remainder, 1 - 1 / sum);
   const auto write = [&](const Global &total, const Tile &summed, const Tile &otherwise) {
     store(total, 0, 0, select(is_own, summed, otherwise));
   };
@@ -67,7 +72,7 @@ void SummedRows::sum_again(const Tiles &keys,
   write(delta, mean, is_f32 ? zeros(size, 1) : load(delta, {0, size}, {0, 1}));
   write(in_tensor("row_base"), is_f32 ? largest : own, map(RowTotals::base_at_lse, given));
   write(in_tensor(RowTotals::normalizer(shape)),
-        is_f32 ? 1 / sum : softmax.lse_remainder() * std::numbers::log2e_v<float>,
+        is_f32 ? 1 / sum : remainder * std::numbers::log2e_v<float>,
         map([&](Float x) { return RowTotals::normalizer_at_lse(shape, x); }, given));
 }
 

@@ -76,13 +76,15 @@ TEST(BackwardSparsity, HiddenTilesAreSkipped) {
       call.memory.input(DType::i32, {1, 1024}, [](const Dims &i) { return i[1] / 128; });
   const std::vector<Binding> bindings{doc = ids};
   Gradients gradients(call);
-  const auto flops_with = [&](const Mask &mask) {
+  const auto all_flops = [&](const Mask &mask) {
     const Attention attention({.mask = mask});
     attention.forward(call.arguments, bindings);
     reset_emulator_counters();
     attention.backward(call.arguments, gradients.arguments, bindings);
     return static_cast<double>(emulator_counters().mma_flops);
   };
+  const double of_delta = all_flops([](Position p) { return p.k < 0; });
+  const auto flops_with = [&](const Mask &mask) { return all_flops(mask) - of_delta; };
   // Five products, or seven where dQ has its own kernel. The bounds are those of tiles of 128 x
   // 128.
   const double tile = flops_with({}) / 64, product = 2 * 128 * 128 * 64;

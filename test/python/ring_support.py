@@ -74,5 +74,8 @@ class Watch:
         rows, columns = (length // (2 * ranks) for length in visible.shape[2:])
         counts = [visible[..., q : q + rows, k : k + columns].sum() for q, k, *_ in self.pairs]
         assert len(counts) == 2 * 4 * ranks and 0 in counts
-        for count, pair in zip(counts, self.pairs, strict=True):
-            assert pair.flops > count if count else pair.flops == 0, pair
+        # Every backward launch also sums delta by MMAs, whatever it sees.
+        of_delta = min(pair.flops for pair in self.pairs[4 * ranks :])
+        for place, (count, pair) in enumerate(zip(counts, self.pairs, strict=True)):
+            flops = pair.flops - (of_delta if place >= 4 * ranks else 0)
+            assert flops > count if count else flops == 0, pair
