@@ -40,11 +40,12 @@ template <size_t Columns>
   for (size_t row = 0; row < mma_rows; ++row) {
 #pragma clang loop unroll(disable) // Unrolled, 8 columns would not be vectorized.
     for (size_t column = 0; column < columns; ++column) {
-      float sum = 0;
-#pragma GCC unroll 16
-      for (size_t k = 0; k < mma_depth; ++k)
-        sum += a[row][k] * b[k][column];
-      product[row][column] = sum;
+      // A tensor core rounds such a sum once. A tree comes nearer to that than one long chain.
+      const auto four = [&](size_t k) {
+        return (a[row][k] * b[k][column] + a[row][k + 1] * b[k + 1][column]) +
+               (a[row][k + 2] * b[k + 2][column] + a[row][k + 3] * b[k + 3][column]);
+      };
+      product[row][column] = (four(0) + four(4)) + (four(8) + four(12));
     }
   }
 }

@@ -36,7 +36,7 @@ def test_the_drop_ins():
         return compat.flash_attn_func(*(x.transpose(1, 2) for x in qkv)).transpose(1, 2)
 
     for attend in compat.scaled_dot_product_attention, compat.flex_attention, flash:
-        check(attend, plain, inputs(dim=64, **FLOAT32))
+        check(attend, plain, inputs(**FLOAT32))
 
 
 def test_each_call_follows_the_tf32_switch(tf32):
