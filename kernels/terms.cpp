@@ -5,6 +5,9 @@
 namespace kiln::kernels {
 namespace {
 
+/// A plain f32 sum of so few products is too exact to leave out the product of the low terms.
+constexpr int short_sum = 32;
+
 Tile largest_magnitudes(const Tile &tile) {
   return row_maxima(map([](Float x) { return abs(x); }, tile));
 }
@@ -40,6 +43,8 @@ Tile dot_rows(const Terms &a, const Terms &b, Side side, const std::optional<Til
   if (!a.units)
     return product(a.high, b.high, addend);
   std::optional<Tile> small;
+  if (a.low && a.high.columns() <= short_sum)
+    small = product(*a.low, *b.low, small);
   if (a.low)
     for (const Side lower : {Side::queries, Side::keys})
       small = lower == side ? product(*a.low, b.high, small) : product(a.high, *b.low, small);

@@ -70,8 +70,9 @@ Schedule choose_main(Target target, const BackwardClass &backward, Schedule name
                                                               : BackwardKernel::main);
   if ((needs_dq_kernel && split == 0) || (split && is_wide(backward.shape)))
     named.set("split", *defaults.get("split"));
-  // The compiler ignores this option, and so must the kernel's source.
-  if (!is_ampere(target) && named.get("split_columns"))
+  // The compiler ignores this option, and so must the kernel's source. With terms, its padding
+  // would make this kernel sum unlike the others.
+  if ((!is_ampere(target) || backward.shape.terms != 0) && named.get("split_columns"))
     named.set("split_columns", 0);
   if (backward.shape.terms != 0 && named.get("tile_k"))
     throw Error(ErrorKind::schedule,
