@@ -25,8 +25,8 @@ from ._agreement import agreement, all_or_none, describe
 from ._arguments import Options
 from ._ranks import Ranks
 
-# From here on, a float32 LSE is too coarse to tell how many keys share a row's weight.
-_HUGE_LSE = 2**14
+# From here on, a float32 LSE is too coarse for float16 weights, and the backward sums a row again.
+_HUGE_LSE = 2**11
 
 
 def zero_sums(*like: Tensor) -> list[Tensor]:
