@@ -31,7 +31,7 @@ def test_a_negative_index_wraps_once():
 
 def test_an_integer_divided_by_zero_is_an_error_where_a_pair_depends_on_it():
     q, k, v = inputs(32, 32)
-    with pytest.raises(kiln.ArgumentError, match="divided by zero .* q = 0"):
+    with pytest.raises(kiln.ArgumentError, match=r"divided by zero .* q = 0"):
         kiln.attention(q, k, v, mask=lambda b, h, i, j: j % i == 0)
 
     steps = integers([3] * 31 + [0])
@@ -42,7 +42,7 @@ def test_an_integer_divided_by_zero_is_an_error_where_a_pair_depends_on_it():
     kiln.attention(q, k, v, mask=mask)
     kiln.check()
     steps[7] = 0
-    with pytest.raises(kiln.ArgumentError, match="divided by zero .* k = 7"):
+    with pytest.raises(kiln.ArgumentError, match=r"divided by zero .* k = 7"):
         kiln.attention(q, k, v, mask=mask)
         kiln.check()
 
