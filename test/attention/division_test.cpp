@@ -51,8 +51,8 @@ TEST(Division, CutsRangesWhereThereAreNoHeadsToShareOut) {
 }
 
 TEST(Division, CountsOnlyTheKeysThatSomeQuerySees) {
-  const AttentionArguments call = call_of(1, 12, 3, 4096, 10000);
-  EXPECT_FALSE(divide(masks::causal(), call).divides());
+  const AttentionArguments call = call_of(1, 12, 3, 4096, 11000);
+  EXPECT_FALSE(divide({}, call).divides());
   EXPECT_GT(divide(masks::top_left(masks::causal()), call).keys.parts(), 1);
 }
 
