@@ -130,7 +130,7 @@ LogicalResult AsyncMmaOp::verify() {
 LogicalResult AsyncStoreOp::verify() {
   TileType tile = getTile().getType();
   TileType buffer = getBuffer().getType();
-  if (buffer.getRows() != tile.getRows() * getSchedule(*this).getColumnGroups(tile.getRows()))
+  if (buffer.getRows() % tile.getRows() != 0)
     return emitOpError("needs a buffer with the tile's rows, for each group of its columns");
   return success(
       succeeded(verifyStore(*this, getTensor().getType(), getOffsets(), tile, getAdd())) &&

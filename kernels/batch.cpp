@@ -104,8 +104,8 @@ void Batch::for_each_tile(Side side, int tokens, Traffic traffic, const Schedule
   // With only a few items for each block, a late section's longest ones would end long after the
   // rest.
   constexpr int few_items = 400;
-  const Bool is_one_section =
-      *schedule.get("section_kib") > 0 && tiles(side, tokens) * all <= few_items;
+  const Bool is_one_section = Bool(*schedule.get("section_kib") > 0 && !packs(side)) &&
+                              tiles(side, tokens) * all <= few_items;
   const Int section = max(select(is_one_section, all, min(groups * traffic.heads, all)), 1);
   const auto item = [&](Int tile, Int h, Int problem) {
     work(locate(side, tokens, tile, problem), h);

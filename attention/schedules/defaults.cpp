@@ -233,7 +233,7 @@ constexpr BackwardRow backward_rows[] = {
     {sm90,   small_main, 128, derivative, {.split = 0, .tile_m = 64, .tile_n = 64, .consumers = 1, .early_mmas = 2}},
     // MMAs that start in waves (`early_mmas` of 2 or 3) suit ping-pong. A producer that reads no table
     // can leave all but 24 registers to the consumers.
-    {sm90,   main,      64, mask,       {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
+    {sm90,   main,      64, mask,       {.split = 0, .tile_n = 128, .stages = 3, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
     {sm90,   main,      64, reads,      {.split = 0, .tile_n = 128, .ping_pong = 1, .early_mmas = 2}},
     {sm90,   main,      64, mask,       {.split = 1, .tile_n = 128, .stages = 3, .ping_pong = 1, .early_mmas = 2, .producer_registers = 24}},
     {sm90,   main,      64, reads,      {.split = 1, .tile_n = 128, .ping_pong = 1, .early_mmas = 2}},
@@ -485,6 +485,9 @@ Schedule default_schedule(Target target, const BackwardClass &backward, Backward
   });
   Schedule schedule =
       to_schedule(row->options).with_defaults(common_options(backward_common, target));
+  // With two stages, ptxas still spills a few bytes of that loop.
+  if (is_tight && cuts_sums && extras_of(backward) == mask)
+    schedule.set("stages", 3);
   // Work items of one length gain nothing from interleaving heads.
   if (row->options.split && backward.variant.mask.empty() && backward.shape.packing == Packing())
     schedule.set("section_kib", 0);

@@ -162,6 +162,6 @@ def backward(
         names = "q", "k", "v", "out", "dout", "lse", "dlse", "sinks"
         inputs = dict(zip(names, given, strict=False))
         call = BackwardCall(variant, inputs, tables, learned, deterministic, serving, options)
-    results = call([x for x in given if x is not None], options)
+    results: list[Tensor] = call([x for x in given if x is not None], options)
     calls[layout] = call
     return results

@@ -61,8 +61,13 @@ INSTANTIATE_TEST_SUITE_P(, BackwardSchedules,
 Schedule schedule_for(const Schedule &named, int64_t dim, bool is_backward = false) {
   const Tensor x(nullptr, DType::bf16, {1, 1, 300, dim}), lse(nullptr, DType::f32, {1, 1, 300});
   const Attention attention({masks::causal()}, {.schedule = named, .backward_schedule = named});
-  return is_backward ? attention.backward_kernels({x, x, x, x, lse}, {x, x, x, x})[2].schedule()
-                     : attention.kernel({x, x, x, x, lse}).schedule();
+  if (!is_backward)
+    return attention.kernel({x, x, x, x, lse}).schedule();
+  const std::vector<Kernel> kernels = attention.backward_kernels({x, x, x, x, lse}, {x, x, x, x});
+  const auto is_main = [](const Kernel &kernel) {
+    return kernel.schedule().get("split").has_value();
+  };
+  return std::ranges::find_if(kernels, is_main)->schedule();
 }
 
 struct OneOption {

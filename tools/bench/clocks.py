@@ -78,4 +78,10 @@ def in_graph(side: Side) -> tuple[Work, Tensor]:
     return graph.replay, out
 
 
-CLOCKS = {"device": on_device, "graph": on_device, "queued": queued, "wall": on_wall, "host": on_host}
+CLOCKS = {
+    "device": on_device,
+    "graph": on_device,
+    "queued": queued,
+    "wall": on_wall,
+    "host": on_host,
+}

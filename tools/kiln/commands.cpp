@@ -105,8 +105,12 @@ int compile(const Problem &problem, const CompileOptions &options) {
   }
   if (options.kernel && !problem.backward)
     fail_argument("--kernel requires --backward, or a file");
-  // A backward's main kernel follows the two that prepare.
-  size_t chosen = options.kernel.value_or(problem.backward ? 2 : 0);
+  // A backward's main kernel is the one that says how the gradients are split among kernels. With
+  // lists of keys, it follows the two that prepare.
+  const auto main = std::ranges::find_if(
+      kernels, [](const Kernel &kernel) { return kernel.schedule().get("split").has_value(); });
+  const size_t usual = main != kernels.end() ? main - kernels.begin() : problem.backward ? 2 : 0;
+  size_t chosen = options.kernel.value_or(usual);
   if (chosen >= kernels.size())
     fail_argument("there is no kernel ", chosen, "; this backward pass has ", kernels.size(),
                   ", and --kernel counts from 0");
