@@ -40,16 +40,17 @@ bool shrinks(const Step &step, int present) {
 }
 
 /// `named` over `defaults`. Where the consumers would not divide the rows, whichever of the two is
-/// not named follows the other.
-Schedule complete(Target target, const Schedule &named, const Schedule &defaults) {
+/// not named follows the other. `table` is the defaults before any step.
+Schedule complete(Target target, const Schedule &named, const Schedule &defaults,
+                  const Schedule &table) {
   Schedule schedule = named.with_defaults(defaults);
   const int rows = *schedule.get("tile_m"), consumers = *schedule.get("consumers");
   const bool is_pair = target == Target::sm100 && schedule.get("pair") == 1;
   const int split_columns = is_ampere(target) ? schedule.get("split_columns").value_or(0) : 0;
   const int consumer_rows = is_pair ? 128 : 64 >> split_columns;
   // Some of sm90's defaults have consumers that divide the columns.
-  const bool is_as_chosen = target == Target::sm90 && rows == defaults.get("tile_m") &&
-                            consumers == defaults.get("consumers");
+  const bool is_as_chosen =
+      target == Target::sm90 && rows == table.get("tile_m") && consumers == table.get("consumers");
   if (is_as_chosen || rows % (consumers * consumer_rows) == 0)
     return schedule;
   if (!named.get("tile_m") && (named.get("consumers") || is_pair)) {
@@ -75,8 +76,9 @@ std::optional<std::string> find_refusal(const TraceWith &trace, const Schedule &
 }
 
 /// Takes the steps until the kernel fits, and then takes back each earlier one that it can.
-Schedule shrink(Target target, const Schedule &named, Schedule defaults, const TraceWith &trace,
+Schedule shrink(Target target, const Schedule &named, const Schedule &table, const TraceWith &trace,
                 const std::string &first_refusal) {
+  Schedule defaults = table;
   std::vector<std::pair<Step, int>> taken; // Each step, with the value that it replaced.
   std::optional<std::string> refusal = first_refusal;
   for (const Step &step : steps) {
@@ -85,7 +87,8 @@ Schedule shrink(Target target, const Schedule &named, Schedule defaults, const T
         step.only_target.value_or(target) != target)
       continue;
     taken.emplace_back(step, *present);
-    refusal = find_refusal(trace, complete(target, named, defaults.set(step.option, step.value)));
+    refusal =
+        find_refusal(trace, complete(target, named, defaults.set(step.option, step.value), table));
   }
   if (refusal == first_refusal)
     throw Error(ErrorKind::schedule, first_refusal);
@@ -97,17 +100,17 @@ Schedule shrink(Target target, const Schedule &named, Schedule defaults, const T
   for (const auto &[step, replaced] : std::views::reverse(taken)) {
     const Schedule restored = Schedule(defaults).set(step.option, replaced);
     if (defaults.get(step.option) == step.value &&
-        !find_refusal(trace, complete(target, named, restored)))
+        !find_refusal(trace, complete(target, named, restored, table)))
       defaults = restored;
   }
-  return complete(target, named, defaults);
+  return complete(target, named, defaults, table);
 }
 
 } // namespace
 
 Schedule fit_schedule(Target target, const Schedule &named, const Schedule &defaults,
                       const TraceWith &trace) {
-  Schedule schedule = complete(target, named, defaults);
+  Schedule schedule = complete(target, named, defaults, defaults);
   // The kernel cache holds no refusals, so the outcome is stored too, for a process that may not
   // compile.
   const std::string entry =

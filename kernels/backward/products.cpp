@@ -73,8 +73,10 @@ Tile write_delta(const BackwardInputs &in, const WorkItem &item, const Tile &dou
 
 DqSums choose_dq_sums(bool has_tma, bool divides_columns, const BackwardShape &shape,
                       const Schedule &schedule) {
-  if (shape.packing.packs_queries ||
-      *schedule.get("tile_n") % (divides_columns ? 64 : row_multiple(schedule)) == 0)
+  // Rows of queries are quicker to round. But dividing their columns takes a register, which the
+  // loop over a group's heads leaves none of.
+  const int multiple = divides_columns && shape.group == 1 ? 64 : row_multiple(schedule);
+  if (shape.packing.packs_queries || *schedule.get("tile_n") % multiple == 0)
     return has_tma ? DqSums::by_query : DqSums::by_query_in_groups;
   return has_tma ? DqSums::by_dim : DqSums::by_dim_in_groups;
 }
