@@ -252,7 +252,7 @@ constexpr BackwardRow backward_rows[] = {
     // columns of 64 keys. Between the two, a third kernel and an eighth product cost less than the padding.
     {sm90,   main,     192, mask,       {.split = 1, .tile_n = 48, .ping_pong = 1, .early_mmas = 0, .producer_registers = 24}, /*max_sum=*/320},
     {sm90,   main,     192, mask,       {.split = 2, .tile_n = 64, .ping_pong = 1, .early_reads = 2}},
-    {sm90,   main,     256, mask,       {.split = 1, .tile_m = 64, .tile_n = 64, .ping_pong = 1, .early_mmas = 2, .early_reads = 2, .producer_registers = 24}},
+    {sm90,   main,     256, mask,       {.split = 1, .tile_m = 64, .tile_n = 64, .ping_pong = 1, .early_mmas = 2, .early_reads = 2, .producer_registers = 32}},
     // These are the largest tiles that fit tensor memory without spilling.
     {sm100,  main,      64, reads,      {.split = 1, .tile_n = 128}},
     {sm100,  main,      64, anything,   {.split = 1, .tile_n = 64}},
