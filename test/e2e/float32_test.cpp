@@ -38,7 +38,7 @@ INSTANTIATE_TEST_SUITE_P(, Float32HeadDims,
 
 TEST(Float32, EachTokenHasItsOwnRange) {
   // Far beyond what f16 holds. The last token is hidden, and far larger than all the others.
-  Call call({.q_len = 70, .dim = 24, .v_dim = 64, .dtype = DType::f32});
+  Call call({.heads = 4, .q_len = 70, .dim = 24, .v_dim = 64, .dtype = DType::f32});
   const auto scale = [&](const Tensor &tensor, double factor, double last) {
     call.memory.refill(tensor, [=, normal = call.memory.normal()](const Dims &i) {
       return normal(i) * (i[2] == 69 ? last : factor / (1 + i[2] % 3));
@@ -72,7 +72,7 @@ TEST(Float32, ASoftCapALearnedBiasDropoutAndSinks) {
 }
 
 TEST(Float32, APeakedSoftmax) {
-  Call call({.q_len = 70, .dim = 24, .v_dim = 64, .dtype = DType::f32});
+  Call call({.heads = 4, .q_len = 70, .dim = 24, .v_dim = 64, .dtype = DType::f32});
   for (const float scale : {2.0F, 20.0F, 200.0F}) {
     call.arguments.scale = scale;
     EXPECT_TRUE(is_right_both_ways(Attention(), call)) << scale;
