@@ -199,7 +199,6 @@ ShapeClass shape_class_of(const AttentionArguments &arguments, const Variant &va
   if (arguments.indices) {
     shape.has_indices = shape.has_few_queries = shape.has_one_query = true;
     shape.has_values_in_keys = shape.terms == 0 && has_values_in_keys(arguments);
-    shape.folds_scale = false; // A score function hides the places that have no key.
     return shape;
   }
   if (arguments.q.dtype() == DType::e4m3 && suits_float8_products(shape, options)) {

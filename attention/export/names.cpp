@@ -66,6 +66,8 @@ Candidates forward_candidates(ShapeClass shape, const std::string &prefix) {
   }
   if (general != shape)
     std::ranges::copy(forward_candidates(general, prefix), std::back_inserter(names));
+  if (std::exchange(shape.folds_scale, false))
+    std::ranges::copy(forward_candidates(shape, prefix), std::back_inserter(names));
   return names;
 }
 

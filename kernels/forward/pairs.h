@@ -19,8 +19,12 @@ public:
   /// The masked scores, and the scale that is left for the softmax to apply to them.
   std::pair<Tile, Float> scores(const Columns &keys, const Tile &products,
                                 const Float &scale) const {
-    const auto score = [&](const Float &x, const Position &at) { return score_(x * scale, at); };
-    const Tile s = in_.shape.folds_scale ? products : positions_.map_pairs(keys, products, score);
+    // If the scale is folded, a score function does no more than hide the gaps in a list of keys.
+    const bool folds = in_.shape.folds_scale;
+    const auto score = [&](const Float &x, const Position &at) {
+      return score_(folds ? x : x * scale, at);
+    };
+    const Tile s = folds && score_.empty() ? products : positions_.map_pairs(keys, products, score);
     return {keys.mask_copies(s, heads_, -INFINITY), left_for_softmax(scale)};
   }
   /// The same with a scale for each row.

@@ -50,7 +50,8 @@ Sequence KeyList::sequence() const {
 
 Score KeyList::hiding(const Score &score) const {
   return [&](const Float &s, const Position &at) {
-    return select(is_key(at.k), score(s, position(at.h, at.k)), -INFINITY);
+    // `min` ignores a NaN. This way a score takes one instruction, where a select would take three.
+    return min(score(s, position(at.h, at.k)), select(is_key(at.k), Float(NAN), -INFINITY));
   };
 }
 
