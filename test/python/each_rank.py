@@ -12,7 +12,7 @@ from support import DEVICE, causal, check, evaluate, inputs, plain, randn
 from torch.autograd import forward_ad
 
 import kiln
-from kiln import _launch
+from kiln import _backward, _launch
 from kiln.distributed import all_to_all_attention, ring_attention, shard, unshard
 
 RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -179,7 +179,7 @@ def test_every_rank_raises_if_one_ranks_launch_does(attend, failing, monkeypatch
 
     qkv = [shard(x, 2) for x in problem(40, 40, 4, grad=True)]
     if RANK == 1:
-        monkeypatch.setattr(_launch, failing, fail)
+        monkeypatch.setattr(_launch if failing == "forward" else _backward, failing, fail)
     with pytest.raises(kiln.ArgumentError, match="an index is out of range"):
         attend(*qkv, mask=causal).sum().backward()
 

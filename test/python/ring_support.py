@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch.distributed as dist
 
-from kiln import _launch
+from kiln import _backward, _launch
 from kiln._library import lib
 
 
@@ -51,8 +51,8 @@ class Watch:
 
     def __init__(self, monkeypatch):
         self.pairs, self.events = [], []
-        for name in ("forward", "backward"):
-            monkeypatch.setattr(_launch, name, functools.partial(self._run, getattr(_launch, name)))
+        for module, name in (_launch, "forward"), (_backward, "backward"):
+            monkeypatch.setattr(module, name, functools.partial(self._run, getattr(module, name)))
         start = dist.batch_isend_irecv
         monkeypatch.setattr(dist, start.__name__, lambda ops: [Transfers(start(ops), self.events)])
 
