@@ -6,8 +6,6 @@
 #include "runtime/device/cuda_modules.h"
 #include "runtime/device/ptx_jit.h"
 #include "runtime/device/tensor_map_memo.h"
-#include "runtime/jobs.h"
-#include "support/fork.h"
 #include "support/message.h"
 #include "support/once_map.h"
 
@@ -66,13 +64,7 @@ bool is_blackwell(const DeviceProperties &gpu) {
 class CudaDevice final : public Device {
 public:
   CudaDevice(cuda::Context context, int ordinal)
-      : context_(context, ordinal), properties_(gpu_properties(ordinal)) {
-    // The driver's compiler is a large library, which can load while the first kernel compiles.
-    run_detached([] {
-      const NoFork no_fork;
-      ptx_jit::version();
-    });
-  }
+      : context_(context, ordinal), properties_(gpu_properties(ordinal)) {}
 
   const CudaContext &context() const { return context_; }
   void release_memory() { memory_.release(); }
