@@ -63,7 +63,6 @@ void addSchedulingPasses(OpPassManager &passes) {
 }
 
 void addLoweringPasses(OpPassManager &passes, Manifest *manifest) {
-  passes.addPass(createFoldPrologues());
   passes.addPass(createLowerToThreads(manifest));
   passes.addPass(createConvertToLLVM());
   // `.loc` directives, through which the emulator and profilers point at the DSL's source.

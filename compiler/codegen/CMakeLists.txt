@@ -5,7 +5,6 @@ kiln_add_part(kiln_codegen
   Scatter.cpp Scratch.cpp SharedTiles.cpp Signature.cpp SmallRemainders.cpp Softmax.cpp
   sm80/Channels.cpp sm80/CpAsync.cpp sm80/MmaSync.cpp
   sm90/Barriers.cpp sm90/Channels.cpp sm90/Roles.cpp sm90/SharedOperand.cpp sm90/Tma.cpp sm90/Wgmma.cpp
-  sm90/FoldPrologues.cpp sm90/Lagging.cpp
   sm100/Channels.cpp sm100/Tcgen05.cpp sm100/TensorMemory.cpp)
 kiln_use_mlir(kiln_codegen)
 target_link_libraries(kiln_codegen PUBLIC kiln_ir_support

@@ -11,9 +11,6 @@ constexpr llvm::StringLiteral kTriple = "nvptx64-nvidia-cuda";
 /// A lowered module's `#nvvm.target`.
 constexpr llvm::StringLiteral kTargetAttribute = "kiln.target";
 
-/// `kiln-fold-prologues`: lets a loop with a lagging MMA run its first tile too, for less code.
-std::unique_ptr<mlir::Pass> createFoldPrologues();
-
 /// `kiln-lower-to-threads`: replaces the module's scheduled kernel and its planners with functions
 /// of one thread, in the NVVM, LLVM, `arith`, `math` and `scf` dialects. Fills `manifest` unless it
 /// is null.

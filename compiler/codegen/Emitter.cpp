@@ -1,7 +1,6 @@
 #include "compiler/codegen/Emitter.h"
 
 #include "compiler/codegen/Lowerings.h"
-#include "compiler/codegen/sm90/Lagging.h"
 #include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
@@ -86,8 +85,6 @@ void Emitter::emitOp(Operation &op) {
   if ((!schedule.hasProducer() && sm80::emitOp(*this, op)) ||
       (schedule.hasTensorMemory() && sm100::emitOp(*this, op)))
     return;
-  if (op.hasAttr(kLaggingAttribute))
-    return emitLagging(*this, op);
   if (auto choice = dyn_cast<arith::SelectOp>(op); choice && getTileType(choice))
     return emitTileSelect(*this, choice);
   llvm::TypeSwitch<Operation *>(&op)

@@ -30,15 +30,6 @@ RingPlace advanceRing(Emitter &e, Channel channel, Side side) {
   return locate(uses, depth);
 }
 
-RingPlace advanceRingIf(Emitter &e, Channel channel, Side side, Scalar isUsed) {
-  Value counter = getCounter(e, channel, side);
-  auto load = [&] { return Scalar(e.b, LLVM::LoadOp::create(e.b, e.b.getI32Type(), counter)); };
-  Scalar before = load();
-  RingPlace place = advanceRing(e, channel, side);
-  LLVM::StoreOp::create(e.b, select(isUsed, load(), before), counter);
-  return place;
-}
-
 RingPlace getEarlierPlace(Emitter &e, Channel channel, Side side, int64_t back) {
   int64_t depth = channel.getType().getDepth();
   Scalar uses(e.b, LLVM::LoadOp::create(e.b, e.b.getI32Type(), getCounter(e, channel, side)));

@@ -19,8 +19,6 @@ struct RingPlace {
 
 /// Returns the place of one side's next use, and counts that use.
 RingPlace advanceRing(Emitter &e, Channel channel, Side side);
-/// The same, but the use counts only if `isUsed`. This needs no branch.
-RingPlace advanceRingIf(Emitter &e, Channel channel, Side side, Scalar isUsed);
 /// The place of the use that came `back` uses before the next, where `back` is at most the depth.
 /// The round before the first counts as odd.
 RingPlace getEarlierPlace(Emitter &e, Channel channel, Side side, int64_t back);

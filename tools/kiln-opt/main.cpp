@@ -32,7 +32,6 @@ int main(int argc, char **argv) {
   registerCanonicalizerPass();
   registerCSEPass();
   registerTransformPasses();
-  registerPass(createFoldPrologues);
   registerPass([] { return createLowerToThreads(); });
   registerPass(createConvertToLLVM);
   PassRegistration<PrintPtx>();
