@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <memory>
+#include <vector>
 
 namespace kiln::runtime::ptx_jit {
 namespace {
@@ -34,6 +35,7 @@ struct Library {
   int (*compile)(Handle, int, const char *const *) = nullptr;
   Getter cubin, error_log, info_log;
   std::string version;
+  bool can_split = false; ///< Older compilers may refuse `--split-compile`.
 
   Library() {
     void *library = dlopen("libnvidia-ptxjitcompiler.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -52,6 +54,7 @@ struct Library {
         find_getter(info_log, "GetInfoLog") && find(get_version, "GetVersion") &&
         get_version(&major, &minor) == 0)
       version = concat(major, '.', minor);
+    can_split = major >= 13;
   }
 };
 
@@ -80,8 +83,11 @@ std::string compile(std::string_view ptx, std::string_view architecture) {
   std::unique_ptr<Handle, int (*)(Handle *)> cleanup(&handle, api.destroy);
 
   std::string gpu_name = concat("--gpu-name=", architecture);
-  const char *options[] = {gpu_name.c_str(), "--verbose", "--warn-on-spills"};
-  int status = api.compile(handle, std::size(options), options);
+  std::vector<const char *> options{gpu_name.c_str(), "--verbose", "--warn-on-spills"};
+  // Other threads take a kernel's planners meanwhile. The machine code is the same.
+  if (api.can_split && ptx.find(".entry ") != ptx.rfind(".entry "))
+    options.push_back("--split-compile=4");
+  int status = api.compile(handle, static_cast<int>(options.size()), options.data());
   std::string cubin = status == 0 ? api.cubin(handle) : std::string();
   if (cubin.empty())
     throw Error(ErrorKind::device,
