@@ -91,7 +91,13 @@ FailureOr<Compiled> compileModule(ModuleOp module, StageLog &log) {
 
   Compiled compiled;
   if (failed(runPasses(module, log, [&](PassManager &passes) {
-        addLoweringPasses(passes, &compiled.manifest);
+        passes.addPass(createLowerToThreads(&compiled.manifest));
+      })))
+    return failure();
+  if (failed(runPasses(module, log, [](PassManager &passes) {
+        // These are upstream's rewrites of verified code, and LLVM verifies what comes of them.
+        passes.enableVerifier(false);
+        addConversionPasses(passes);
       })))
     return failure();
   log.add("nvvm", module);

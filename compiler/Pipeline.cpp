@@ -62,8 +62,7 @@ void addSchedulingPasses(OpPassManager &passes) {
   add(createAllocateResources());
 }
 
-void addLoweringPasses(OpPassManager &passes, Manifest *manifest) {
-  passes.addPass(createLowerToThreads(manifest));
+void addConversionPasses(OpPassManager &passes) {
   passes.addPass(createConvertToLLVM());
   // `.loc` directives, through which the emulator and profilers point at the DSL's source.
   passes.addPass(LLVM::createDIScopeForLLVMFuncOpPass({LLVM::DIEmissionKind::DebugDirectivesOnly}));

@@ -1,7 +1,5 @@
 #pragma once
 
-#include "support/manifest.h"
-
 #include "mlir/Pass/PassManager.h"
 
 namespace kiln::compiler {
@@ -12,7 +10,7 @@ void registerDialects(mlir::DialectRegistry &registry);
 /// From the sequential form to the scheduled one.
 void addSchedulingPasses(mlir::OpPassManager &passes);
 
-/// From the scheduled form to the NVVM and LLVM dialects, filling `manifest` unless it is null.
-void addLoweringPasses(mlir::OpPassManager &passes, Manifest *manifest);
+/// From what `kiln-lower-to-threads` leaves to the NVVM and LLVM dialects.
+void addConversionPasses(mlir::OpPassManager &passes);
 
 } // namespace kiln::compiler

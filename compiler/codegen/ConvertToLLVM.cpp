@@ -14,6 +14,19 @@ using namespace mlir;
 namespace kiln::compiler {
 namespace {
 
+/// Over a quarter of a function's ops are copies of a few constants, which no later step need
+/// visit.
+void shareConstants(LLVM::LLVMFuncOp function) {
+  DenseMap<Attribute, Value> firsts;
+  function.walk([&](arith::ConstantOp constant) {
+    auto [first, isNew] = firsts.try_emplace(constant.getValue(), constant);
+    if (isNew)
+      return constant->moveBefore(&function.front(), function.front().begin());
+    constant.replaceAllUsesWith(first->second);
+    constant.erase();
+  });
+}
+
 /// Upstream's conversions in one walk, which takes a fraction of the time of a pass for each.
 struct ConvertToLLVM : PassWrapper<ConvertToLLVM, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ConvertToLLVM)
@@ -25,6 +38,8 @@ struct ConvertToLLVM : PassWrapper<ConvertToLLVM, OperationPass<ModuleOp>> {
   }
 
   void runOnOperation() override {
+    llvm::for_each(getOperation().getOps<LLVM::LLVMFuncOp>(), shareConstants);
+
     LLVMTypeConverter types(&getContext());
     RewritePatternSet patterns(&getContext());
     populateSCFToControlFlowConversionPatterns(patterns);

@@ -38,7 +38,10 @@ int main(int argc, char **argv) {
   PassPipelineRegistration<>("kiln-schedule", "From the sequential form to the scheduled one",
                              addSchedulingPasses);
   PassPipelineRegistration<>("kiln-lower", "From the scheduled form to NVVM",
-                             [](OpPassManager &passes) { addLoweringPasses(passes, nullptr); });
+                             [](OpPassManager &passes) {
+                               passes.addPass(createLowerToThreads());
+                               addConversionPasses(passes);
+                             });
 
   DialectRegistry registry;
   registerDialects(registry);
