@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace kiln::runtime::ptx_jit {
@@ -54,7 +55,7 @@ struct Library {
         find_getter(info_log, "GetInfoLog") && find(get_version, "GetVersion") &&
         get_version(&major, &minor) == 0)
       version = concat(major, '.', minor);
-    can_split = major >= 13;
+    can_split = std::pair(major, minor) >= std::pair(12U, 9U);
   }
 };
 

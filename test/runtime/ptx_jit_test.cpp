@@ -39,6 +39,14 @@ TEST_F(PtxJit, NotesLostSpeedOnRequest) {
   EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("C7508"));
 }
 
+TEST_F(PtxJit, KeepsTheNotesOfEntriesThatItAssemblesInParallel) {
+  testing::internal::CaptureStderr();
+  const std::string cubin =
+      ptx_jit::compile(kernel_with_setmaxnreg("") + "\n.visible .entry other() { ret; }", "sm_90a");
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("C7508"));
+  EXPECT_THAT(cubin, testing::HasSubstr(".text.other"));
+}
+
 TEST_F(PtxJit, PutsItsLogInErrors) {
   EXPECT_THAT([] { ptx_jit::compile(kernel_with_setmaxnreg(".nonsense"), "sm_90a"); },
               ThrowsError(ErrorKind::device, "line 4.*nonsense"));
