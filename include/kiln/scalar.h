@@ -48,8 +48,9 @@ KILN_BINARY(Bool, operator!=, Bool, bit_xor)
 KILN_BINARY(Int, operator+, Int, add)
 KILN_BINARY(Int, operator-, Int, subtract)
 KILN_BINARY(Int, operator*, Int, multiply)
-KILN_BINARY(Int, operator/, Int, divide) ///< Rounds down. A zero divisor gives 0.
-KILN_BINARY(Int, operator%, Int, modulo) ///< Has the divisor's sign. A zero divisor gives 0.
+/// A zero divisor is an error in a mask or a score function, and gives 0 in a kernel of your own.
+KILN_BINARY(Int, operator/, Int, divide) ///< Rounds down.
+KILN_BINARY(Int, operator%, Int, modulo) ///< Has the divisor's sign.
 KILN_BINARY(Int, operator&, Int, bit_and)
 KILN_BINARY(Int, operator|, Int, bit_or)
 KILN_BINARY(Int, operator^, Int, bit_xor)

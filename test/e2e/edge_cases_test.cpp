@@ -69,7 +69,7 @@ TEST(EdgeCases, ScalarsAtTheLimitsOfTheirTypes) {
   const Scalar<int64_t> wide("wide");
   Call call({.q_len = 131, .k_len = 140, .dim = 16});
   const auto masks_of = [](const Int &x) {
-    return std::array{masks::sliding_window(x), masks::chunked(x),
+    return std::array{masks::sliding_window(x), masks::chunked(select(x == 0, 1, x)),
                       Mask([&](const Position &p) { return p.k + x <= p.q; }),
                       Mask([&](const Position &p) { return p.k * x < p.q; })};
   };
@@ -79,6 +79,8 @@ TEST(EdgeCases, ScalarsAtTheLimitsOfTheirTypes) {
   for (const Mask &mask : masks_of(wide))
     for (int64_t value : {word + 5, -word + 5, most, most - 70, -most - 1})
       EXPECT_TRUE(call.is_right(Attention({.mask = mask}), {wide = value})) << value;
+  EXPECT_THAT([&] { Attention({masks::chunked(narrow)}).forward(call.arguments, {narrow = 0}); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("divided by zero")));
 }
 
 TEST(EdgeCases, MasksThatIgnoreTheKey) {
