@@ -3,7 +3,7 @@ kiln_add_part(kiln_attention
   float32.cpp listed_backward.cpp
   bounds/blocks.cpp bounds/intervals.cpp bounds/stray_reads.cpp bounds/table_checks.cpp
   export/exporter.cpp export/loaded_file.cpp export/names.cpp export/version_1.cpp
-  schedules/choose.cpp schedules/defaults.cpp schedules/division.cpp schedules/fit.cpp
+  schedules/choose.cpp schedules/defaults.cpp schedules/division.cpp schedules/fit.cpp schedules/mask_cost.cpp
   schedules/tiling_chooser.cpp
   serving/append.cpp serving/cascade.cpp serving/merge.cpp serving/quantize.cpp
   survey/explain.cpp survey/grids.cpp survey/placed_mask.cpp survey/roots.cpp survey/slices.cpp

@@ -184,7 +184,7 @@ auto AttentionCalls::with_forward(const Place &place, const AttentionArguments &
   if (!file_)
     shape.tiling = tilings_.for_forward(place, shape, arguments, bindings);
   if (!file_ && options_.splits == 0 && shape.tiling == MaskTiling() &&
-      suits_small_tiles(target_of(place.device()), shape, work_, arguments, bindings)) {
+      suits_small_tiles(target_of(place.device()), shape, work_, blocks_, arguments, bindings)) {
     shape.has_small_tiles = true;
     shape.has_few_queries = shape.has_one_query = false;
   }

@@ -135,6 +135,12 @@ kiln_status kiln_expr_read(kiln_builder *builder, kiln_expr table, const kiln_ex
   });
 }
 
+kiln_status kiln_expr_contains(kiln_builder *builder, kiln_expr last, kiln_expr value,
+                               kiln_expr *result) {
+  return add(builder, result,
+             [&](const Builder &b) { return trace::search_list(b[last], b[value], b.where); });
+}
+
 kiln_status kiln_expr_apply(kiln_builder *builder, kiln_op op, kiln_expr a, kiln_expr b,
                             kiln_expr c, kiln_expr *result) {
   return add(builder, result, [&](const Builder &held) {

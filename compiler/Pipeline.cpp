@@ -46,6 +46,7 @@ void addSchedulingPasses(OpPassManager &passes) {
 
   // These decide where and when each op runs. Nothing canonicalizes from here on: `scf` patterns
   // would reshape the loops.
+  add(createSeparateMasks());
   add(createAssignFeeder());
   add(createShareRings());
   add(createUseSpareRoom());

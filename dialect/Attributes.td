@@ -135,6 +135,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | `early_mmas` | 1: each MMA of a tile loop starts as soon as its operands allow. 2: they start in waves. 3: each wave keeps the traced order. |
     | `early_reads` | This many of a tile loop's staged vectors are read before its first MMA. |
     | `early_lookups` | The table reads of a tile loop's gathers start an iteration ahead of their loads. |
+    | `early_masks` | A partial tile's mask is found as bits. 1: while its MMA runs. 2: before that starts. |
     | `ping_pong` | Consumers take turns to issue MMAs. |
     | `dynamic_order` | Blocks draw work from a counter instead of striding over it. |
     | `register_operand` | A left operand loaded outside its MMA's loop may be kept in registers. |
@@ -160,6 +161,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     DefaultValuedParameter<"int", "0">:$early_mmas,
     DefaultValuedParameter<"int", "0">:$early_reads,
     DefaultValuedParameter<"int", "0">:$early_lookups,
+    DefaultValuedParameter<"int", "0">:$early_masks,
     DefaultValuedParameter<"int", "0">:$ping_pong,
     DefaultValuedParameter<"int", "0">:$dynamic_order,
     DefaultValuedParameter<"int", "0">:$register_operand,

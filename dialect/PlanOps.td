@@ -52,11 +52,36 @@ def Kiln_PlanLoadOp : Kiln_Op<"plan_load", [MemoryEffects<[MemRead]>]> {
   let assemblyFormat = "$index attr-dict";
 }
 
+def Kiln_PlanLookupOp : Kiln_Op<"plan_lookup", [Pure]> {
+  let summary = "Reads a word of the plan that an earlier planner has finished";
+  let description = [{
+    Unlike `kiln.plan_load` it may move, so its index must be in the plan whatever guards it.
+
+    ```mlir
+    %bits = kiln.plan_lookup %index
+    ```
+  }];
+  let arguments = (ins I64:$index);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$index attr-dict";
+}
+
 def Kiln_PlanStoreOp : Kiln_Op<"plan_store", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes a word of the plan";
   let description = [{
     ```mlir
     kiln.plan_store %bits at %index
+    ```
+  }];
+  let arguments = (ins I32:$word, I64:$index);
+  let assemblyFormat = "$word `at` $index attr-dict";
+}
+
+def Kiln_PlanSetOp : Kiln_Op<"plan_set", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Sets bits of a word of the plan atomically";
+  let description = [{
+    ```mlir
+    kiln.plan_set %bit at %index
     ```
   }];
   let arguments = (ins I32:$word, I64:$index);

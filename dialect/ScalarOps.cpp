@@ -31,6 +31,13 @@ LogicalResult LookupOp::verify() {
   return success();
 }
 
+LogicalResult ContainsOp::verify() {
+  GlobalType table = getTable().getType();
+  if (!table.getElementType().isInteger() || std::ssize(getIndices()) != table.getRank())
+    return emitOpError("needs a tensor of integers, and an index for each of its dimensions");
+  return success();
+}
+
 static int64_t getTileExtent(IndexOp op) {
   return op->getParentOfType<MapOp>().getType().getExtent(op.getAxis());
 }

@@ -40,6 +40,25 @@ def Kiln_LookupOp : Kiln_Op<"lookup", [Pure, TypesMatchWith<"the result is an el
   let hasVerifier = 1;
 }
 
+def Kiln_ContainsOp : Kiln_Op<"contains", [Pure]> {
+  let summary = "Whether a list of integers has one from `low` to `high`";
+  let description = [{
+    The list ends with the element that `kiln.lookup` would read at these indices, and starts
+    where the last index is 0.
+
+    ```mlir
+    %is_listed = kiln.contains %lists[%q_block, %last] %low to %high : <?x?xi32>[i64, i64]
+    ```
+  }];
+  let arguments = (ins Kiln_GlobalType:$table, Variadic<AnyTypeOf<[I32, I64]>>:$indices,
+                       I64:$low, I64:$high);
+  let results = (outs I1:$result);
+  let assemblyFormat = [{
+    $table `[` $indices `]` $low `to` $high attr-dict `:` type($table) `[` type($indices) `]`
+  }];
+  let hasVerifier = 1;
+}
+
 class Kiln_DivisionOp<string mnemonic> : Kiln_RangedOp<mnemonic, [SameOperandsAndResultType]> {
   let arguments = (ins AnyTypeOf<[I32, I64]>:$lhs, AnyTypeOf<[I32, I64]>:$rhs);
   let results = (outs AnyTypeOf<[I32, I64]>:$result);

@@ -48,6 +48,8 @@ enum class Op {
   scalar,         ///< the operands of `scalar_op` {a Precision}. Shift counts and `to_int` are
                   ///< always in range.
   lookup,         ///< table, indices...
+  contains,       ///< lookup, value. Whether the element that is read equals the value, or one
+                  ///< before it along the table's last dimension does.
   extent,         ///< tensor {dim}
   index,          ///< {0 for the row, 1 for the column} of the element that a map computes
   checked,        ///< value, condition, code, details...

@@ -38,6 +38,7 @@ constexpr Option known_options[] = {
     {"early_mmas",         ReadBy::compiler,  0, 3},
     {"early_reads",        ReadBy::compiler,  0, 2},
     {"early_lookups",      ReadBy::compiler,  0, 1},
+    {"early_masks",        ReadBy::compiler,  0, 2},
     {"ping_pong",          ReadBy::compiler,  0, 1},
     {"dynamic_order",      ReadBy::compiler,  0, 1},
     {"register_operand",   ReadBy::compiler,  0, 1},

@@ -4,6 +4,7 @@
 #include "attention/bounds/nodes.h"
 #include "attention/parameters.h"
 #include "attention/sequences.h"
+#include "attention/survey/slices.h"
 #include "support/manifest.h"
 
 #include <numeric>
@@ -39,7 +40,24 @@ int find_block_size(const trace::Region &mask) {
   return static_cast<int>(size);
 }
 
-/// Whether the only booleans are inequalities and their conjunctions, which leave one range.
+/// Whether the mask reads a map of blocks, or searches lists of them, whose blocks of queries and
+/// of keys are both smaller than the usual tile.
+bool maps_small_blocks(const trace::Region &mask) {
+  const auto axes = find_axes(mask, {0, 0, by_query, by_key, by_query});
+  std::unordered_map<const Node *, unsigned> divided; // The axes of the blocks behind each value.
+  return std::ranges::any_of(trace::operands_first(mask), [&](const Node *node) {
+    const int64_t divisor = divisor_of(*node);
+    unsigned own = divisor % least_block == 0 && divisor % usual_block != 0 ? axes.at(node) : 0;
+    for (const trace::NodePtr &operand : node->operands)
+      if (operand->op != Op::lookup || node->op == Op::contains)
+        own |= divided[operand.get()];
+    divided[node] = own;
+    return own == by_pair && (node->op == Op::lookup || node->op == Op::contains);
+  });
+}
+
+} // namespace
+
 bool is_conjunction(const trace::Region &mask) {
   return std::ranges::all_of(trace::operands_first(mask), [](const Node *node) {
     return node->type.dtype != DType::boolean || node->op == Op::constant ||
@@ -47,8 +65,6 @@ bool is_conjunction(const trace::Region &mask) {
            applies(*node, ScalarOp::less_equal);
   });
 }
-
-} // namespace
 
 MaskBlocks::MaskBlocks(const Mask &mask) {
   if (mask.empty())
@@ -62,6 +78,7 @@ MaskBlocks::MaskBlocks(const Mask &mask) {
     return is_simple(mask) && visible.result(0).low == 1;
   };
   size_ = find_block_size(region);
+  has_small_map_ = maps_small_blocks(region);
   shows_last_keys_ = shows_own_key(PairSet::Rows::q_pos) && is_conjunction(region);
   shows_diagonal_ = shows_own_key(PairSet::Rows::both);
 }

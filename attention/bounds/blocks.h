@@ -10,6 +10,9 @@ namespace kiln::attention {
 /// The size of a block where the mask has no smaller one of its own.
 constexpr int usual_block = 128;
 
+/// Whether the only booleans are inequalities and their conjunctions, which leave one range.
+bool is_conjunction(const trace::Region &mask);
+
 class MaskBlocks {
 public:
   explicit MaskBlocks(const Mask &mask);
@@ -18,9 +21,12 @@ public:
   int size() const { return shows_last_keys_ ? 0 : size_; }
   /// The same for one call.
   int size_for(const AttentionArguments &arguments) const;
+  /// Whether a table chooses among blocks that have fewer queries and keys than the usual tile.
+  bool has_small_map() const { return has_small_map_; }
 
 private:
   int size_ = usual_block;
+  bool has_small_map_ = false;
   /// Whether each query sees one range of keys, which holds its own. Tiles start at the range's
   /// edge, and end among keys that later queries see.
   bool shows_last_keys_ = true;

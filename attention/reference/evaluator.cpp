@@ -161,6 +161,8 @@ ClampedRead Evaluator::find_clamped_read(int lane) const {
 void Evaluator::run(Step &step, int count) {
   if (step.node->op == Op::lookup)
     run_lookup(step, count);
+  else if (step.node->op == Op::contains)
+    run_contains(step, count);
   else if (is_real(*step.node->operands.back()))
     run_real_op(step, count);
   else
@@ -179,6 +181,31 @@ void Evaluator::run_lookup(Step &step, int count) {
       step.reals[lane] = element<double>(table, offset);
     else
       step.integers[lane] = element<int64_t>(table, offset);
+  }
+}
+
+void Evaluator::run_contains(Step &step, int count) {
+  const Step &last = steps_[step.operands[0]];
+  const Tensor &table = steps_[last.operands[0]].table;
+  const int dim = table.rank() - 1;
+  for (int lane = 0; lane < count; ++lane) {
+    const int64_t value = steps_[step.operands[1]].integers[lane];
+    if (table.elements() == 0) {
+      step.integers[lane] = value == 0;
+      continue;
+    }
+    const int64_t end = lookup_offset(last, lane, table.strides());
+    const int64_t length = std::clamp<int64_t>(steps_[last.operands[1 + dim]].integers[lane], 0,
+                                               table.shape()[dim] - 1) +
+                           1;
+    const auto [entry, is_new] = step.lists.try_emplace({end, length});
+    std::vector<int64_t> &list = entry->second;
+    if (is_new) {
+      for (int64_t back = 0; back < length; ++back)
+        list.push_back(element<int64_t>(table, end - back * table.strides()[dim]));
+      std::ranges::sort(list);
+    }
+    step.integers[lane] = std::ranges::binary_search(list, value);
   }
 }
 

@@ -62,6 +62,8 @@ private:
     std::vector<int64_t> integers; ///< Only one of these two is used, by the node's type.
     std::vector<double> reals;
     std::vector<double> gradients; ///< Of `reals`.
+    /// The lists that were searched, each sorted, by the offset of its last entry and its length.
+    std::map<std::pair<int64_t, int64_t>, std::vector<int64_t>> lists;
   };
 
   /// Runs every step on the elements from `first`, and returns how many that was.
@@ -69,6 +71,7 @@ private:
                 size_t first);
   void run(Step &step, int count);
   void run_lookup(Step &step, int count);
+  void run_contains(Step &step, int count);
   /// The offset of the element that a lookup reads, if its table had these strides.
   int64_t lookup_offset(const Step &step, int lane, const Dims &strides) const;
   /// Runs the ops that integers and floats share.

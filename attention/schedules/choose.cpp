@@ -149,12 +149,16 @@ Schedule choose_backward_schedule(Target target, const BackwardClass &backward,
 }
 
 bool suits_small_tiles(Target target, const ShapeClass &shape, const WorkModel &work,
-                       const AttentionArguments &call, const Bindings &bindings) {
+                       const MaskBlocks &blocks, const AttentionArguments &call,
+                       const Bindings &bindings) {
   const int dim = std::max(shape.dim, shape.v_dim);
   if (target != Target::sm90 || dim > 128 || shape.terms != 0 ||
       shape.float8 != Float8Inputs::none || shape.packing != Packing() || shape.has_indices ||
       shape.is_batch_invariant)
     return false;
+  // The usual tile would visit every block that any of its blocks of queries sees.
+  if (blocks.has_small_map() && !shape.has_few_queries)
+    return true;
   const Dims &q = call.q.shape();
   const int64_t tiles = count_small_tiles(call), keys = call.k.shape()[2];
   // Half of the usual tile's rows, which above dim 64 are half as many.

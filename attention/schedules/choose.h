@@ -3,6 +3,7 @@
 // Chooses each kernel's schedule: the options that the caller names, or else those of the tuning
 // file, over the defaults. Only where there are such options is anything traced or compiled here.
 
+#include "attention/bounds/blocks.h"
 #include "attention/schedules/division.h"
 #include "kernels/backward/kernels.h"
 #include "kernels/forward/kernels.h"
@@ -24,7 +25,8 @@ Schedule fit_schedule(compiler::Target target, const Schedule &named, const Sche
 
 /// Whether the usual tiles would be mostly empty, or too few. See ShapeClass::has_small_tiles.
 bool suits_small_tiles(compiler::Target target, const ShapeClass &shape, const WorkModel &work,
-                       const AttentionArguments &call, const Bindings &bindings);
+                       const MaskBlocks &blocks, const AttentionArguments &call,
+                       const Bindings &bindings);
 
 Schedule choose_forward_schedule(compiler::Target target, const Variant &variant,
                                  const ShapeClass &shape, const AttentionOptions &options,

@@ -9,6 +9,7 @@
 
 #include "attention/bounds/blocks.h"
 #include "attention/parameters.h"
+#include "attention/schedules/mask_cost.h"
 #include "kernels/sparse/kernels.h"
 
 #include <bit>
@@ -31,9 +32,10 @@ struct Options {
 /// A set of targets, with a bit for each in the order of `Target`.
 enum Targets { sm80 = 1, sm86 = 2, sm90 = 4, sm100 = 8, ampere = 1 | 2, tma = 4 | 8, all = 15 };
 
-/// The calls that a forward row covers. The first seven have many queries and 16-bit keys.
+/// The calls that a forward row covers. The first eight have many queries and 16-bit keys.
 enum class Calls {
   small_simple,  ///< As `small`, with at most a mask that neither reads nor divides.
+  small_blocks,  ///< As `small`, under a mask with blocks of under 128 keys.
   small,         ///< The sequences are short, or the tiles of queries few.
   mixed,         ///< Decodes may share the kernel, or must get the same bits as it does.
   plain,         ///< There is no mask, no score function and no Sequences.
@@ -109,6 +111,8 @@ constexpr CommonRow forward_common[] = {
 constexpr ForwardRow forward_rows[] = {
     // A short work item is a chain of latencies, which the multiprocessor's other blocks hide.
     {sm90,   small_simple,        64, {.tile_m = 64, .tile_n = 64, .consumers = 1, .occupancy = 3, .lag = 0, .ping_pong = 0, .producer_registers = 24, .section_kib = 0}},
+    // A map's rows differ in length, so these keep the usual order of work.
+    {sm90,   small_blocks,       128, {.tile_m = 64, .tile_n = 64, .consumers = 1, .occupancy = 2, .lag = 0, .ping_pong = 0, .register_operand = 1}},
     {sm90,   small,              128, {.tile_m = 64, .tile_n = 64, .consumers = 1, .occupancy = 2, .lag = 0, .ping_pong = 0, .section_kib = 0}},
     // With more than 128 rows, a decode's products would take longer than its loads. A polynomial would
     // make a row's bits depend on its place in the tile. A producer that follows a work list would spill
@@ -388,7 +392,7 @@ bool covers(Calls calls, const Variant &variant, const ShapeClass &shape) {
   const bool has_only_mask =
       variant.score.empty() && shape.packing == Packing() && !shape.writes_max_scores;
   if (shape.has_small_tiles)
-    return calls == small ||
+    return calls == small || (calls == small_blocks && shape.block % usual_block != 0) ||
            (calls == small_simple && has_only_mask && !shape.drops && is_simple(variant.mask));
   return calls == prefill || (calls == hidden_blocks && shape.block != 0) ||
          (calls == simple_mask && has_only_mask && is_simple(variant.mask)) ||
@@ -418,6 +422,11 @@ Schedule common_options(std::span<const CommonRow> rows, Target target, bool is_
     if (has(row.targets, target) && (is_decode || !row.is_for_decode))
       schedule = schedule.with_defaults(to_schedule(row.options));
   return schedule;
+}
+
+/// Finding a mask apart was timed only at these head dims, and not on a streamed table.
+bool may_find_apart(Target target, const Mask &mask, int dim) {
+  return target == Target::sm90 && dim > 64 && dim <= 128 && !reads_by_pair(mask.traced().region());
 }
 
 /// Narrows the tile until it divides `block`, so that it cannot reach into a hidden one.
@@ -460,6 +469,10 @@ Schedule default_schedule(Target target, const Variant &variant, const ShapeClas
   const Schedule usual = to_schedule(row->options).with_defaults(common);
   if (shape.float8 == Float8Inputs::none && !shape.has_few_queries && !shape.has_work_list) {
     Schedule schedule = for_mask(usual, shape.block, shape.tiling);
+    // A mask of few tests is faster in one step.
+    if (may_find_apart(target, variant.mask, std::max(shape.dim, shape.v_dim)) &&
+        has_many_tests(variant.mask))
+      schedule.set("early_masks", 1);
     // Narrower tiles are fetched as far ahead in the same shared memory.
     const int narrower = *usual.get("tile_n") / *schedule.get("tile_n");
     return schedule.set("stages", std::min(*usual.get("stages") * narrower, 4));
@@ -470,12 +483,13 @@ Schedule default_schedule(Target target, const Variant &variant, const ShapeClas
 }
 
 Schedule default_schedule(Target target, const BackwardClass &backward, BackwardKernel kernel) {
-  // Finding the tokens of an order would spill under sm90's tightest rows, and above dim 64 so
-  // would stopping dQ's sums at the end of a packed sequence.
+  // Finding the tokens of an order, or a heavy mask, would spill under sm90's tightest rows, and
+  // above dim 64 so would stopping dQ's sums at the end of a packed sequence.
   const int dim = backward.shape.dim, v_dim = backward.shape.v_dim, widest = std::max(dim, v_dim);
   const bool cuts_sums = kernel == main && backward.shape.packing.packs_queries && widest > 64;
-  const bool is_tight = target == Target::sm90 && widest <= 128 &&
-                        (!backward.shape.tiling.order.empty() || cuts_sums);
+  const bool is_tight =
+      target == Target::sm90 && widest <= 128 &&
+      (!backward.shape.tiling.order.empty() || !is_light(backward.variant.mask) || cuts_sums);
   const Extras extras = std::max(extras_of(backward), is_tight ? reads : nothing);
   const auto rows =
       backward.shape.terms != 0 ? std::span<const BackwardRow>(backward_f32_rows) : backward_rows;
@@ -497,6 +511,14 @@ Schedule default_schedule(Target target, const BackwardClass &backward, Backward
       (reads_by_pair(backward.variant.mask.traced().region()) ||
        reads_by_pair(backward.variant.score.traced().region())))
     schedule.set("producer_registers", 24);
+  // Before the first MMA, a mask has the scores' registers to work in. Under a plan, the
+  // tightest row must also give up its early read.
+  const Mask &mask = backward.variant.mask;
+  if (row->kernel == main && may_find_apart(target, mask, widest) && !is_one_range(mask)) {
+    schedule.set("early_masks", 2);
+    if (row->options.early_mmas == 3 && !is_simple(mask))
+      schedule.set("early_reads", 0);
+  }
   return for_mask(schedule, backward.block, backward.shape.tiling);
 }
 

@@ -12,7 +12,7 @@ Interval cover(Interval a, Interval b) {
 /// A float that is computed would be rounded otherwise here than on its way to a decision.
 bool can_be_root(const trace::Node &node) {
   return node.op == trace::Op::argument || node.op == trace::Op::lookup ||
-         (node.op == trace::Op::scalar && !is_real(node));
+         node.op == trace::Op::contains || (node.op == trace::Op::scalar && !is_real(node));
 }
 
 } // namespace
@@ -74,6 +74,11 @@ std::shared_ptr<const trace::Region> MaskRoots::split(const Mask &mask, const Pi
       step.root = roots_.size();
       roots_.push_back({axis, Runs(values)});
       copy = {.op = trace::Op::argument, .type = node->type};
+    }
+    if (copy.op == trace::Op::contains) {
+      // A list changes with its indices, even where its last entry does not.
+      copy.operands = node->operands[0]->operands;
+      copy.operands.push_back(node->operands[1]);
     }
     for (trace::NodePtr &operand : copy.operands)
       operand = rest.results[step.operands.emplace_back(add(operand))];

@@ -1,5 +1,8 @@
 #include <kiln/masks.h>
 
+#include "dsl/saved_variant/operations.h"
+#include "support/message.h"
+
 namespace kiln {
 
 Mask operator&&(const Mask &a, const Mask &b) {
@@ -113,10 +116,13 @@ Mask block_sparse(const Int &block, const TableOf<Bool, 4> &map) {
 }
 
 Mask block_lists(const Int &block, const TableOf<Int, 4> &lists, int width) {
+  if (width < 0)
+    fail_argument("block_lists takes a width of at least 0, not ", width);
   return [&](const Position &p) {
-    const Int q_block = p.q / block;
-    const Int k_block = p.k / block;
-    return any(width, [&](int i) { return lists(p.b, p.h, q_block, i) == k_block; });
+    if (width == 0)
+      return Bool(false);
+    const Int last = lists(p.b, p.h, p.q / block, width - 1);
+    return Bool(trace::search_list(last, p.k / block, Where::current()).node());
   };
 }
 

@@ -8,9 +8,6 @@ using namespace kiln::ir;
 namespace kiln::compiler {
 namespace {
 
-/// In an MMA's result, these bits of a column come from the lane.
-constexpr uint64_t kLaneBits = 0b110;
-
 class DigitCounter {
 public:
   explicit DigitCounter(MapOp map) : map(map) {}
@@ -28,6 +25,9 @@ public:
       return found->second;
     Operation *op = value.getDefiningOp();
     Digits digits = op && op->getParentOp() == map ? infer(op) : Digits();
+    if (!op && value.getParentBlock() == map.getBody() &&
+        getTileType(map.getInputs()[cast<BlockArgument>(value).getArgNumber()]).getColumns() > 1)
+      digits.bits = getAllBits();
     return known[value] = digits;
   }
 
@@ -35,9 +35,11 @@ public:
   bool readsTable = false;
 
 private:
+  uint64_t getAllBits() { return llvm::PowerOf2Ceil(map.getType().getColumns()) - 1; }
+
   Digits infer(Operation *op) {
-    if (isa<IndexOp>(op))
-      return {llvm::PowerOf2Ceil(map.getType().getColumns()) - 1, 1};
+    if (auto index = dyn_cast<IndexOp>(op))
+      return index.getAxis() == Axis::Column ? Digits{getAllBits(), 1} : Digits();
     if (isa<arith::DivUIOp, arith::RemUIOp>(op)) {
       auto [bits, unit] = get(op->getOperand(0));
       uint64_t edge = unit * getConstantIntValue(op->getOperand(1)).value_or(0);
@@ -49,7 +51,7 @@ private:
     for (Value operand : op->getOperands())
       bits |= get(operand).bits;
     instructions += int64_t{1} << llvm::popcount(bits & ~kLaneBits);
-    readsTable |= isa<LookupOp>(op);
+    readsTable |= isa<LookupOp, ContainsOp, PlanLookupOp>(op);
     return {bits};
   }
 
@@ -64,5 +66,7 @@ bool followsFewDigits(MapOp map, Value value) {
   counter.get(value);
   return !counter.readsTable && counter.instructions <= map.getType().getColumns();
 }
+
+uint64_t findColumnBits(MapOp map, Value value) { return DigitCounter(map).get(value).bits; }
 
 } // namespace kiln::compiler

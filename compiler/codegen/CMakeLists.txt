@@ -1,6 +1,6 @@
 kiln_add_part(kiln_codegen
-  Boxes.cpp ConvertToLLVM.cpp DirectLoad.cpp DirectStore.cpp EmitPtx.cpp Emitter.cpp Faults.cpp Float8.cpp GlobalMemory.cpp
-  LowerToThreads.cpp Moves.cpp Permutations.cpp PreciseMath.cpp Reductions.cpp RegisterTiles.cpp
+  Bits.cpp Boxes.cpp ConvertToLLVM.cpp DirectLoad.cpp DirectStore.cpp EmitPtx.cpp Emitter.cpp Faults.cpp Float8.cpp GlobalMemory.cpp
+  LowerToThreads.cpp Moves.cpp Permutations.cpp PreciseMath.cpp Predicates.cpp Reductions.cpp RegisterTiles.cpp
   Rings.cpp ScalarMath.cpp
   Scatter.cpp Scratch.cpp SharedTiles.cpp Signature.cpp SmallRemainders.cpp Softmax.cpp
   sm80/Channels.cpp sm80/CpAsync.cpp sm80/MmaSync.cpp

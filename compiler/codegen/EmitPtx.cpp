@@ -1,4 +1,5 @@
 #include "compiler/codegen/Codegen.h"
+#include "compiler/codegen/Predicates.h"
 #include "compiler/codegen/SmallRemainders.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -78,6 +79,7 @@ FailureOr<std::string> emitPtx(ModuleOp module, function_ref<void(StringRef)> on
   translated->setTargetTriple(machine->getTargetTriple());
   cleanUp(*translated, *machine);
   llvm::for_each(*translated, expandSmallRemainders);
+  llvm::for_each(*translated, pinPredicates);
   if (onOptimized) {
     std::string text;
     llvm::raw_string_ostream(text) << *translated;

@@ -1,6 +1,8 @@
 #include "compiler/codegen/Emitter.h"
 
+#include "compiler/codegen/Bits.h"
 #include "compiler/codegen/Lowerings.h"
+#include "compiler/support/Regions.h"
 #include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
@@ -93,12 +95,13 @@ void Emitter::emitOp(Operation &op) {
       .Case([&](scf::IfOp branch) { emitBranch(branch); })
       .Case([&](scf::WhileOp loop) { emitLoop(loop); })
       .Case<AcquireOp, AsyncCopyOp, AsyncMmaOp, AsyncStoreOp, AtomicOp, AwaitOp, BlockOp, BufferOp,
-            ChannelOp, CheckedOp, ColumnWindowOp, CommitOp, DirectLoadOp, DrawTicketOp, ExtentOp,
-            FindFirstOp, InsertOp, LoadableOp, LookupOp, MapOp, PackOp, PassTurnOp,
-            PermuteColumnsOp, PlanAddOp, PlanLoadOp, PlanSizeOp, PlanStoreOp, ReadOp, ReceiveOp,
-            ReleaseOp, RescaleOp, PrefixSumOp, PrintOp, ReduceOp, ScatterOp, SendOp, SliceOp,
-            SoftmaxFinishOp, SoftmaxInitOp, SoftmaxStepOp, StoreOp, TakeTurnOp, ToScalarOp, WaitOp,
-            WarpRoleOp, WriteOp>([&](auto known) { emit(*this, known); })
+            ChannelOp, CheckedOp, ColumnWindowOp, CommitOp, ContainsOp, DirectLoadOp, DrawTicketOp,
+            ExtentOp, FindFirstOp, InsertOp, LoadableOp, LookupOp, MapOp, PackOp, PassTurnOp,
+            PermuteColumnsOp, PlanAddOp, PlanLoadOp, PlanLookupOp, PlanSetOp, PlanSizeOp,
+            PlanStoreOp, ReadOp, ReceiveOp, ReleaseOp, RescaleOp, PrefixSumOp, PrintOp, ReduceOp,
+            ScatterOp, SendOp, SliceOp, SoftmaxFinishOp, SoftmaxInitOp, SoftmaxStepOp, StoreOp,
+            TakeTurnOp, ToScalarOp, WaitOp, WarpRoleOp, WriteOp>(
+          [&](auto known) { emit(*this, known); })
       .Default([&](Operation *scalar) { emitScalarOp(*this, *scalar); });
 }
 
@@ -128,7 +131,11 @@ void Emitter::setAll(ValueRange originals, ValueRange lowered) {
 }
 
 void Emitter::emitBranch(scf::IfOp op) {
-  auto branch = scf::IfOp::create(b, lowerTypes(op.getResultTypes()), getScalar(op.getCondition()),
+  bool givesBits = findsMask(op);
+  SmallVector<Type> types =
+      givesBits ? SmallVector<Type>(countWords(getTileType(op.getResult(0))), b.getI32Type())
+                : lowerTypes(op.getResultTypes());
+  auto branch = scf::IfOp::create(b, types, getScalar(op.getCondition()),
                                   /*addThenBlock=*/false, /*addElseBlock=*/false);
   for (auto [from, to] : llvm::zip(op->getRegions(), branch->getRegions())) {
     if (from.empty())
@@ -136,9 +143,14 @@ void Emitter::emitBranch(scf::IfOp op) {
     OpBuilder::InsertionGuard guard(b);
     b.createBlock(&to);
     emitBlock(from.front());
-    scf::YieldOp::create(b, getAll(from.front().getTerminator()->getOperands()));
+    ValueRange results = from.front().getTerminator()->getOperands();
+    scf::YieldOp::create(b, givesBits ? getBits(*this, results.front()) : getAll(results));
   }
-  setAll(op.getResults(), branch.getResults());
+  if (!givesBits)
+    return setAll(op.getResults(), branch.getResults());
+  Value tile = op.getResult(0);
+  deferBits(*this, tile, branch.getResults());
+  set(tile, llvm::map_to_vector(llvm::seq(lowerTypes(tile.getType()).size()), getElementFn(tile)));
 }
 
 void Emitter::emitLoop(scf::WhileOp op) {

@@ -53,6 +53,11 @@ public:
   /// Gives the n-th element of any register tile.
   ElementFn getElementFn(mlir::Value tile);
 
+  /// Gives a matrix of booleans as bits (see Bits.h), besides any other form that it has.
+  void setBits(mlir::Value tile, mlir::ValueRange words) { bits[tile] = words; }
+  /// Empty unless they were set.
+  Values findBits(mlir::Value tile) const { return bits.lookup(tile); }
+
   /// The thread's place in its role. The warp's number is known to ptxas to be uniform.
   Scalar getLane() { return {b, lane}; }
   Scalar getWarp() { return {b, warp}; }
@@ -143,6 +148,7 @@ private:
   mlir::Value team;
   llvm::DenseMap<mlir::Value, Values> values;
   llvm::DenseMap<mlir::Value, ElementFn> deferred;
+  llvm::DenseMap<mlir::Value, Values> bits;
   llvm::DenseMap<std::pair<mlir::Value, int>, mlir::Value> variables;
   std::vector<std::function<void()>> loopExits;
   bool hasFailed = false;

@@ -42,12 +42,17 @@ Value emitAtomic(Emitter &e, LLVM::AtomicBinOp kind, Value address, Value value)
                                    "device");
 }
 
-void emit(Emitter &e, LookupOp op) {
+static SmallVector<Scalar> clampIndices(Emitter &e, Value table, ValueRange given) {
   SmallVector<Scalar> indices;
-  for (auto [dim, index] : llvm::enumerate(op.getIndices())) {
-    Scalar last = e.getExtent(op.getTable(), static_cast<int64_t>(dim)) - 1;
+  for (auto [dim, index] : llvm::enumerate(given)) {
+    Scalar last = e.getExtent(table, static_cast<int64_t>(dim)) - 1;
     indices.push_back(max(min(e.getScalar(index), last.to(index.getType())), 0));
   }
+  return indices;
+}
+
+void emit(Emitter &e, LookupOp op) {
+  SmallVector<Scalar> indices = clampIndices(e, op.getTable(), op.getIndices());
   bool isBool = op.getType().isInteger(1);
   auto load = LLVM::LoadOp::create(e.b, isBool ? e.b.getI8Type() : getLoweredType(op.getType()),
                                    emitAddress(e, op.getTable(), indices));
@@ -65,6 +70,23 @@ void emit(Emitter &e, LookupOp op) {
       element = e.pin(element)[0];
   }
   e.set(op, element);
+}
+
+void emit(Emitter &e, ContainsOp op) {
+  SmallVector<Scalar> list = clampIndices(e, op.getTable(), op.getIndices());
+  Scalar width = list.pop_back_val().toI32() + 1;
+  auto step = [&](OpBuilder &, Location, Value place, ValueRange found) {
+    SmallVector<Scalar> indices = list;
+    indices.emplace_back(e.b, place);
+    Scalar entry = Scalar(e.b, LLVM::LoadOp::create(e.b, op.getTable().getType().getElementType(),
+                                                    emitAddress(e, op.getTable(), indices)))
+                       .toI64();
+    Scalar matches = (entry >= e.getScalar(op.getLow())) & (entry <= e.getScalar(op.getHigh()));
+    scf::YieldOp::create(e.b, Value(matches | found.front()));
+  };
+  e.set(op, scf::ForOp::create(e.b, constantI32(e.b, 0), width, constantI32(e.b, 1),
+                               Value(constantBool(e.b, false)), step)
+                .getResult(0));
 }
 
 void emitLaunchWait(Emitter &e) {
@@ -86,7 +108,7 @@ bool needsPreviousKernel(Operation &op) {
   };
   bool needs = false;
   op.walk([&](Operation *inner) {
-    needs |= isa<CheckedOp, DrawTicketOp, PlanLoadOp>(inner) ||
+    needs |= isa<CheckedOp, DrawTicketOp, PlanLoadOp, PlanLookupOp>(inner) ||
              (!isa<BoxesOp, ExtentOp, LoadableOp>(inner) &&
               llvm::any_of(inner->getOperands(), isUnsettled));
   });
@@ -154,6 +176,15 @@ static Value emitPlanAddress(Emitter &e, Value index) {
 
 void emit(Emitter &e, PlanLoadOp op) {
   e.set(op, LLVM::LoadOp::create(e.b, op.getType(), emitPlanAddress(e, op.getIndex())).getResult());
+}
+
+void emit(Emitter &e, PlanLookupOp op) {
+  e.set(op, LLVM::LoadOp::create(e.b, op.getType(), emitPlanAddress(e, op.getIndex())).getResult());
+}
+
+void emit(Emitter &e, PlanSetOp op) {
+  emitAtomic(e, LLVM::AtomicBinOp::_or, emitPlanAddress(e, op.getIndex()),
+             e.getScalar(op.getWord()));
 }
 
 void emit(Emitter &e, PlanAddOp op) {

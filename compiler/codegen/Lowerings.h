@@ -29,6 +29,7 @@ mlir::Value emitOddBytesAsHalves(Emitter &e, Scalar word);
 void emit(Emitter &e, ir::ExtentOp op);
 void emit(Emitter &e, ir::LoadableOp op);
 void emit(Emitter &e, ir::LookupOp op);
+void emit(Emitter &e, ir::ContainsOp op);
 /// Waits for the stream's earlier kernels and their stores, and lets the next one set itself up.
 void emitLaunchWait(Emitter &e);
 /// Whether `op` touches memory that the previous kernel may touch. A loop or a branch leaves that
@@ -39,7 +40,9 @@ void emit(Emitter &e, ir::DrawTicketOp op);
 void emit(Emitter &e, ir::AtomicOp op);
 void emit(Emitter &e, ir::PlanSizeOp op);
 void emit(Emitter &e, ir::PlanLoadOp op);
+void emit(Emitter &e, ir::PlanLookupOp op);
 void emit(Emitter &e, ir::PlanStoreOp op);
+void emit(Emitter &e, ir::PlanSetOp op);
 void emit(Emitter &e, ir::PlanAddOp op);
 /// The address of an element, given the indices of the leading dimensions or of all of them.
 mlir::Value emitAddress(Emitter &e, mlir::TypedValue<ir::GlobalType> tensor,

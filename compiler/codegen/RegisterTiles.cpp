@@ -1,6 +1,8 @@
 // Elementwise work on register tiles, unrolled over a thread's registers.
 
+#include "compiler/codegen/Bits.h"
 #include "compiler/codegen/Lowerings.h"
+#include "compiler/support/Regions.h"
 #include "dialect/Layout.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -23,29 +25,6 @@ static ElementFn broadcast(Emitter &e, Value tile, TileType target) {
                           [&](Offset offset) { return held.at(projectOffset(offset, type)); });
   return
       [sources, element = e.getElementFn(tile)](size_t index) { return element(sources[index]); };
-}
-
-namespace {
-
-struct Register {
-  size_t index;
-  Offset offset;
-  /// How many of the thread's registers come before it in its row.
-  int64_t place;
-};
-
-} // namespace
-
-static SmallVector<Register> listRegistersByRow(DistributedAttr layout) {
-  SmallVector<Register> registers;
-  SmallVector<Offset> offsets = getRegisterOffsets(layout);
-  for (Offset row : getRegisterOffsets(projectLayout(layout, ShapedType::kDynamic, 1))) {
-    int64_t place = 0;
-    for (auto [index, offset] : llvm::enumerate(offsets))
-      if (offset.row == row.row)
-        registers.push_back({index, offset, place++});
-  }
-  return registers;
 }
 
 static bool readsShared(MapOp op) {
@@ -79,6 +58,10 @@ void emit(Emitter &e, MapOp op) {
   if (readsShared(op))
     llvm::sort(registers, [](const Register &a, const Register &b) { return a.index < b.index; });
 
+  std::optional<BitSlicer> slicer;
+  if (findsMask(op->getParentOp()) && op.getType() == op->getParentOp()->getResult(0).getType())
+    slicer.emplace(e, op);
+
   Values elements(registers.size());
   for (auto [index, offset, place] : registers) {
     for (auto [argument, input] : llvm::zip(op.getBody()->getArguments(), inputs))
@@ -88,7 +71,11 @@ void emit(Emitter &e, MapOp op) {
             Value(position.getAxis() == Axis::Row ? row + offset.row : column + offset.column));
     e.emitBlock(*op.getBody());
     elements[index] = e.getScalar(op.getElement());
+    if (slicer)
+      slicer->add(index);
   }
+  if (slicer) // Unpinned, the words would be found past the release of the slots that it reads.
+    e.setBits(op, e.pin(slicer->finish()));
   e.setElements(op, elements);
   if (mustStayInPlace(op))
     e.set(op, e.pin(e.get(op)));
@@ -127,17 +114,11 @@ void emit(Emitter &e, ColumnWindowOp op) {
         e.b, e.emitIntrinsic("llvm.nvvm.bmsk.clamp", e.b.getI32Type(), {count.constant(0), count}));
   };
 
-  // Bit n of a row's words stands for the thread's n-th column.
-  SmallVector<std::pair<Value, int64_t>> bits(countValues(layout.getRegisters()));
-  Value word;
-  for (auto [index, offset, place] : listRegistersByRow(layout)) {
-    if (place % 32 == 0)
-      word = emitBitsBelow(upper(index), place) & !emitBitsBelow(lower(index), place);
-    bits[index] = {word, int64_t{1} << place % 32};
-  }
-  e.defer(op, [&e, bits](size_t index) -> Value {
-    return (Scalar(e.b, bits[index].first) & bits[index].second).differs(0);
-  });
+  Values words;
+  for (auto [index, offset, place] : listRegistersByRow(layout))
+    if (place % kWordElements == 0)
+      words.push_back(emitBitsBelow(upper(index), place) & !emitBitsBelow(lower(index), place));
+  deferBits(e, op, words);
 }
 
 /// Each element becomes a comment in the PTX, which only the emulator reads.

@@ -166,6 +166,11 @@ private:
     case Op::lookup:
       return {ir::LookupOp::create(b, importDType(b, node.operands[0]->type.dtype), x[0],
                                    x.drop_front())};
+    case Op::contains: {
+      const SmallVector<Value> last = valuesOf(node.operands[0]->operands);
+      return {ir::ContainsOp::create(b, b.getI1Type(), last[0], ValueRange(last).drop_front(), x[1],
+                                     x[1])};
+    }
     case Op::extent:
       return {ir::ExtentOp::create(b, i32, x[0], node.integer())};
     case Op::index:

@@ -22,6 +22,10 @@ static std::optional<Scalar> emitBound(ImplicitLocOpBuilder &b, Value value, boo
   if (isHostComputable(value))
     return Scalar(b, value).toI64();
   Operation *op = value.getDefiningOp();
+  if (auto loop = dyn_cast<WorkLoopOp>(value.getParentBlock()->getParentOp()); loop && !op)
+    return isUpper ? emitBound(b, loop.getCounts()[cast<BlockArgument>(value).getArgNumber()],
+                               isUpper, ranges)
+                   : constantI64(b, 0);
   if (isa_and_present<arith::ExtSIOp, arith::TruncIOp>(op))
     return emitBound(b, op->getOperand(0), isUpper, ranges);
   if (!isa_and_present<arith::MinSIOp, arith::MaxSIOp, arith::SelectOp, arith::AddIOp,

@@ -11,8 +11,8 @@ namespace kiln::compiler {
 bool isHostComputable(mlir::Value value);
 
 /// Emits an i64 that the host can compute, and that is at least `value` unless some op wraps. It
-/// looks through min, max, select, sums, differences, products of terms that are not negative, and
-/// quotients by what the host knows to be positive.
+/// looks through work indices, min, max, select, sums, differences, products of terms that are not
+/// negative, and quotients by what the host knows to be positive.
 std::optional<Scalar> emitHostBound(mlir::ImplicitLocOpBuilder &b, mlir::Value value);
 
 } // namespace kiln::compiler

@@ -91,6 +91,8 @@ private:
     if (auto choice = dyn_cast<arith::SelectOp>(op))
       return choose(get(choice.getCondition()), get(choice.getTrueValue()),
                     get(choice.getFalseValue()));
+    if (auto search = dyn_cast<ContainsOp>(op))
+      return searchList(search);
     if (isa<LookupOp>(op) ||
         !llvm::all_of(op->getOperandTypes(), [](Type type) { return type.isInteger(); }))
       return std::nullopt;
@@ -98,6 +100,21 @@ private:
     Interval y = get(op->getOperands().back());
     return op->getOperand(0).getType().isInteger(1) ? applyBooleanRule(op, x, y)
                                                     : applyIntegerRule(op, x, y);
+  }
+
+  /// One list is searched for the whole range of values at once.
+  Interval searchList(ContainsOp search) {
+    Scalar isOneList = constantBool(b, true);
+    SmallVector<Value> indices;
+    for (Value index : search.getIndices()) {
+      isOneList = isOneList & evaluate(index).isSingle;
+      indices.push_back(get(index).low);
+    }
+    Estimate low = evaluate(search.getLow());
+    Estimate high = evaluate(search.getHigh());
+    Scalar found(b, ContainsOp::create(b, b.getI1Type(), get(search.getTable()).low, indices,
+                                       low.interval.low, high.interval.high));
+    return {isOneList & low.isSingle & high.isSingle & found, (!isOneList) | found};
   }
 
   static Interval choose(Interval condition, Interval x, Interval y) {

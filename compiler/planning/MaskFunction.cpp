@@ -25,14 +25,10 @@ std::optional<MaskFunction> MaskFunction::analyze(VisibleTilesOp tiles) {
   mask.loop = tiles->getParentOfType<WorkLoopOp>();
   mask.counter = findCounter(tiles);
   mask.unions = rollUnions(*tiles.getBody());
-  for (const Union &loop : mask.unions.loops)
-    for (Value number : loop.numbers)
-      mask.dependences[number] = kTerm;
-  mask.result = tiles.getBody()->getTerminator()->getOperand(0);
   if (!mask.loop || mask.loop.getCounts().size() > 32)
     return std::nullopt;
 
-  Dependences all = mask.findDependences(mask.result) | mask.findDependences(tiles.getRowStart()) |
+  Dependences all = mask.readPredicate() | mask.findDependences(tiles.getRowStart()) |
                     mask.findDependences(tiles.getRowEnd());
   if ((all & kOther) != 0 || mask.findDependences(tiles.getColumnEnd()) != 0)
     return std::nullopt;
@@ -43,9 +39,21 @@ std::optional<MaskFunction> MaskFunction::analyze(VisibleTilesOp tiles) {
       mask.sliceIndices.push_back(
           {mask.loop.getBody()->getArgument(index), mask.loop.getCounts()[index]});
 
+  mask.marks = layOutMarks(tiles, std::ssize(mask.unions.numbers));
+  useMarks(*tiles.getBody(), mask.marks);
+  mask.readPredicate();
   DenseSet<Value> visited;
   mask.findRoots(mask.result, visited);
   return mask;
+}
+
+MaskFunction::Dependences MaskFunction::readPredicate() {
+  dependences.clear();
+  for (const Union &terms : unions.loops)
+    for (Value number : terms.numbers)
+      dependences[number] = kTerm;
+  result = tiles.getBody()->getTerminator()->getOperand(0);
+  return findDependences(result);
 }
 
 MaskFunction::Dependences MaskFunction::findDependences(Value value) {

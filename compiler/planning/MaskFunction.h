@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/planning/Lists.h"
 #include "compiler/planning/Unions.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -17,12 +18,14 @@ class MaskFunction {
 public:
   /// Fails if the mask depends on more than q, k and the work item, or if its `column_end` varies
   /// with the work item. Either way, it turns the predicate's unions into loops (see Unions.h).
+  /// If it succeeds, the predicate also reads its lists' marks (see Lists.h).
   static std::optional<MaskFunction> analyze(ir::VisibleTilesOp tiles);
 
   ir::VisibleTilesOp getOp() const { return tiles; }
   ir::WorkLoopOp getLoop() const { return loop; }
   mlir::Value getResult() const { return result; }
   const Unions &getUnions() const { return unions; }
+  llvm::ArrayRef<Marks> getMarks() const { return marks; }
 
   llvm::ArrayRef<mlir::Value> getRowRoots() const { return rowRoots.getArrayRef(); }
   llvm::ArrayRef<mlir::Value> getColumnRoots() const { return columnRoots.getArrayRef(); }
@@ -59,6 +62,8 @@ private:
   static constexpr Dependences kOther = 1, kRow = 2, kColumn = 4, kCounter = 8, kTerm = 16,
                                kTile = 32;
 
+  /// Reads the predicate anew, and returns all that its result depends on.
+  Dependences readPredicate();
   Dependences findDependences(mlir::Value value);
   void findRoots(mlir::Value value, llvm::DenseSet<mlir::Value> &visited);
 
@@ -66,6 +71,7 @@ private:
   ir::WorkLoopOp loop;
   std::optional<SliceIndex> counter;
   Unions unions;
+  llvm::SmallVector<Marks, 0> marks;
   mlir::Value result;
   llvm::DenseMap<mlir::Value, Dependences> dependences;
   llvm::SetVector<mlir::Value> rowRoots;

@@ -19,7 +19,10 @@ Plan::Plan(ImplicitLocOpBuilder &b, const MaskFunction &mask, IRMapping argument
           clamp(Scalar(b, mask.emit(b, mask.getOp().getColumnEnd(), arguments)), 0, kMaxExtent)),
       columnTiles(emitCeilDiv(columnEnd, tileWidth)), groups(emitCeilDiv(columnTiles, kGroupTiles)),
       queryTiles(max(Scalar(b, mask.emit(b, mask.getLoop().getCounts()[0], arguments)), 0)),
-      slices(constantI64(b, 1)), rows(slices), b(b) {
+      slices(constantI64(b, 1)), rows(slices), b(b),
+      preamble(mask.getMarks().empty()
+                   ? constantI64(b, std::ssize(mask.getUnions().numbers))
+                   : Scalar(b, mask.emit(b, mask.getMarks().back().end, arguments))) {
   for (auto [index, count] : mask.getSliceIndices()) {
     auto value = dyn_cast<Value>(count);
     sliceCounts.push_back(value ? max(Scalar(b, mask.emit(b, value, arguments)), 0)
@@ -55,7 +58,7 @@ Scalar Plan::emitSummaryAddress(Scalar slice, Scalar index) const {
   int64_t words = 2 * llvm::sum_of(llvm::map_range(mask.getColumnRoots(), countWords));
   if (!hasBits(mask))
     return (slice * (columnTiles + groups + emitRegions()).toI64() + index.toI64()) * words +
-           countNumbers();
+           preamble;
   return emitOrderAddress(rows) + (slice * (columnTiles + groups).toI64() + index.toI64()) * words;
 }
 

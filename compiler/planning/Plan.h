@@ -4,13 +4,14 @@
 // MaskFunction.h), and a *group* is 32 column tiles.
 //
 //   numbers     those of the mask's unions, if it has any (see Unions.h)
+//   marks       list x block               a bit for each entry of the mask's lists (see Lists.h)
 //   bits        row x group x 2            a word of visible tiles, and a word of full ones
 //   counts      row                        how many tiles are visible
 //   order       row                        each slice's query tiles, longest first
 //   summaries   slice x (tile + group)     each column root's minimum and maximum there
 //
-// That is two bits per tile and otherwise linear in the lengths. The kernel reads only numbers,
-// bits and order.
+// That is two bits per tile and otherwise, but for the marks, linear in the lengths. The kernel
+// reads neither counts nor summaries.
 //
 // Without `plan_bits` there are only numbers and summaries, which the kernel searches (see
 // Search.h). Those then also cover each *region* of 32 groups.
@@ -38,14 +39,12 @@ public:
     return slice * queryTiles.toI64() + tile.toI64();
   }
   Scalar emitVisibleAddress(Scalar row, Scalar group) const {
-    return (row * groups.toI64() + group.toI64()) * 2 + countNumbers();
+    return (row * groups.toI64() + group.toI64()) * 2 + preamble;
   }
   Scalar emitFullAddress(Scalar row, Scalar group) const {
     return emitVisibleAddress(row, group) + 1;
   }
-  Scalar emitCountAddress(Scalar row) const {
-    return rows * groups.toI64() * 2 + row + countNumbers();
-  }
+  Scalar emitCountAddress(Scalar row) const { return rows * groups.toI64() * 2 + row + preamble; }
   Scalar emitOrderAddress(Scalar row) const { return emitCountAddress(rows + row); }
 
   /// Summary `index` is that of a column tile, then that of a group, and then that of a region.
@@ -64,10 +63,10 @@ public:
   Scalar rows;
 
 private:
-  size_t countNumbers() const { return mask.getUnions().numbers.size(); }
   Scalar emitSummaryAddress(Scalar slice, Scalar index) const;
 
   mlir::ImplicitLocOpBuilder &b;
+  Scalar preamble; ///< The words of the numbers and the marks.
   llvm::SmallVector<Scalar> sliceCounts;
 };
 

@@ -39,6 +39,15 @@ void emitList(const Planner &p) {
   });
 }
 
+/// A warp for each list.
+void emitMark(const Planner &p) {
+  for (const Marks &marks : p.mask.getMarks()) {
+    IRMapping known = p.arguments;
+    emitFor(p.warp.toI64() * p.blocks + p.block, p.mask.emit(p.b, marks.lists, known),
+            p.blocks * kWarps, [&](Scalar list) { emitMarking(marks, list, p.lane, known); });
+  }
+}
+
 /// A block for each group of each slice.
 void emitSummarize(const Planner &p) {
   const Plan &plan = p.plan;
@@ -86,12 +95,38 @@ void emitGather(const Planner &p) {
           });
 }
 
-/// Fills one row of the plan. Every warp of the block runs the interval tests, which are cheap, and
-/// so knows which tiles are in doubt without being told. Warp w then evaluates tile w of the group.
+/// Neighbouring warps that share a task. Their number is a power of two.
+struct Crew {
+  Scalar size;
+  Scalar member; ///< This warp's number among them.
+
+  /// The largest crews into which `warps` divide so that each of `tasks` has one, or single warps.
+  static Crew of(const Planner &p, Scalar warps, Scalar tasks) {
+    Scalar size = constantI32(p.b, 1);
+    for (int64_t larger = 2; larger <= kWarps; larger *= 2)
+      size = select(tasks * larger <= warps, size.constant(larger), size);
+    return {size, p.warp & (size - 1)};
+  }
+};
+
+/// Calls `body` with the number of each lane in which `holds` is true.
+void emitForLanes(Scalar holds, function_ref<void(Scalar)> body) {
+  emitWhile(
+      {emitBallot(holds)}, [](const State &left) { return left[0].differs(0); },
+      [&](const State &left) {
+        body(emitLowestBit(left[0]));
+        return State{left[0] & (left[0] - 1)};
+      });
+}
+
+/// A crew fills one row of the plan. Each of its warps runs the interval tests, which are cheap,
+/// and so knows what is in doubt without being told. The crew divides to take those groups, and a
+/// group's warps take turns at the tiles that are in doubt still.
 class RowClassifier {
 public:
-  RowClassifier(const Planner &p, Scalar slice, Scalar row, const IRMapping &item, Span queries)
-      : p(p), plan(p.plan), slice(slice), row(row), item(item), queries(queries) {
+  RowClassifier(const Planner &p, Crew crew, Scalar slice, Scalar row, const IRMapping &item,
+                Span queries)
+      : p(p), plan(p.plan), crew(crew), slice(slice), row(row), item(item), queries(queries) {
     for (const Span &part : divideQueries())
       rowRoots.push_back(emitRootRanges(p.mask, item, Axis::Row, part, p.lane));
   }
@@ -102,15 +137,15 @@ public:
       Interval visible = test(group, plan.groups, plan.columnTiles);
       Scalar tiles = min(plan.columnTiles - group * kGroupTiles, kGroupTiles);
       Scalar all = tiles.constant(-1) >> ((tiles.constant(0) - tiles) & (kGroupTiles - 1));
-      mark(p.warp.equals(0) & visible.low, group, all, all);
+      mark(crew.member.equals(0) & visible.low, group, all, all);
 
-      emitWhile(
-          {emitBallot(visible.high & !visible.low)},
-          [](const State &doubtful) { return doubtful[0].differs(0); },
-          [&](const State &doubtful) {
-            classifyGroup(firstGroup + emitLowestBit(doubtful[0]));
-            return State{doubtful[0] & (doubtful[0] - 1)};
-          });
+      Scalar isInDoubt = visible.high & !visible.low;
+      Scalar doubtful = emitBallot(isInDoubt);
+      Crew part = Crew::of(p, crew.size, max(emitCountBits(doubtful), 1));
+      Scalar earlier = emitCountBits(doubtful & !(doubtful.constant(-1) << p.lane));
+      emitForLanes(isInDoubt &
+                       ((earlier * part.size + part.member) & (crew.size - 1)).equals(crew.member),
+                   [&](Scalar own) { classifyGroup(firstGroup + own, part); });
     });
   }
 
@@ -137,16 +172,16 @@ private:
     return {visible.low & (index < count), visible.high & (index < count)};
   }
 
-  void classifyGroup(Scalar group) {
+  void classifyGroup(Scalar group, Crew part) {
     Interval visible = test(group * kGroupTiles + p.lane, plan.columnTiles, 0);
     Scalar full = emitBallot(visible.low);
-    Scalar doubtful = emitBallot(visible.high & !visible.low);
-    mark(p.warp.equals(0) & p.lane.equals(0), group, full, full);
+    mark(part.member.equals(0) & p.lane.equals(0), group, full, full);
 
-    Scalar own = full.constant(1) << p.warp;
-    emitIf((doubtful & own).differs(0), [&] {
+    Scalar isOwn = (p.lane & (part.size - 1)).equals(part.member);
+    emitForLanes(visible.high & !visible.low & isOwn, [&](Scalar tile) {
       Interval exact = evaluateElements(p.mask, item, queries,
-                                        getColumns(plan, group * kGroupTiles + p.warp), p.lane);
+                                        getColumns(plan, group * kGroupTiles + tile), p.lane);
+      Scalar own = full.constant(1) << tile;
       mark(p.lane.equals(0) & exact.high, group, own, select(exact.low, own, 0));
     });
   }
@@ -162,6 +197,7 @@ private:
 
   const Planner &p;
   const Plan &plan;
+  Crew crew;
   Scalar slice;
   Scalar row;
   const IRMapping &item;
@@ -175,29 +211,34 @@ std::pair<Scalar, Scalar> splitRow(const Plan &plan, Scalar row) {
   return {(row.toI32() / tiles).toI64(), clamp(row.toI32() % tiles, 0, tiles - 1)};
 }
 
-/// A block for each row.
+/// A crew for each row, which is a whole block if the rows are few.
 void emitClassify(const Planner &p) {
   const Plan &plan = p.plan;
   VisibleTilesOp tiles = p.mask.getOp();
-  emitFor(p.block, plan.rows, p.blocks, [&](Scalar row) {
-    auto [slice, tile] = splitRow(plan, row);
+  Crew crew = Crew::of(p, p.blocks * kWarps, plan.rows);
+  Scalar crews = (constantI32(p.b, kWarps) / crew.size).toI64();
+  emitFor(p.block, plan.rows, p.blocks * crews, [&](Scalar firstRow) {
+    Scalar row = firstRow + (p.warp / crew.size).toI64() * p.blocks;
+    Scalar exists = row < plan.rows;
+    auto [slice, tile] = splitRow(plan, min(row, plan.rows - 1));
     IRMapping item = p.arguments;
     plan.mapSlice(slice, item);
     item.map(p.mask.getLoop().getBody()->getArgument(0), Value(tile));
 
     Scalar zero = constantI32(p.b, 0);
-    Scalar thread = emitThread(p.b);
-    emitFor(thread, plan.groups * 2, kWarps * kWarpSize, [&](Scalar word) {
+    Scalar thread = crew.member * kWarpSize + p.lane;
+    emitFor(thread, select(exists, plan.groups * 2, 0), crew.size * kWarpSize, [&](Scalar word) {
       PlanStoreOp::create(p.b, zero, plan.emitVisibleAddress(row, zero) + word.toI64());
     });
-    emitIf(thread.equals(0), [&] { PlanStoreOp::create(p.b, zero, plan.emitCountAddress(row)); });
+    emitIf(exists & thread.equals(0),
+           [&] { PlanStoreOp::create(p.b, zero, plan.emitCountAddress(row)); });
     NVVM::Barrier0Op::create(p.b);
 
     Scalar first(p.b, p.mask.emit(p.b, tiles.getRowStart(), item));
     Scalar end = min(first + tiles.getRows(), p.mask.emit(p.b, tiles.getRowEnd(), item));
-    emitIf(first < end, [&] {
+    emitIf(exists & (first < end), [&] {
       Span queries{first, max(end - 1, first), static_cast<int64_t>(tiles.getRows())};
-      RowClassifier(p, slice, row, item, queries).emit();
+      RowClassifier(p, crew, slice, row, item, queries).emit();
     });
   });
 }
@@ -245,6 +286,8 @@ void addPlanner(const MaskFunction &mask, StringRef job, void (*emitBody)(const 
 void emitPlanners(const MaskFunction &mask) {
   if (!mask.getUnions().numbers.empty())
     addPlanner(mask, "list", emitList);
+  if (!mask.getMarks().empty())
+    addPlanner(mask, "mark", emitMark);
   if (!mask.getColumnRoots().empty())
     addPlanner(mask, "summarize", emitSummarize);
   if (!hasBits(mask))

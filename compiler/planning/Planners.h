@@ -3,6 +3,7 @@
 // The kernels that fill a plan (see Plan.h):
 //
 //   list        the numbers of the mask's unions
+//   mark        the entries of its lists
 //   summarize   the range of each column root over each column tile, then over each group
 //   classify    for each row, coarse to fine: intervals decide whole groups, then single tiles, and
 //               only the tiles still in doubt are evaluated element by element

@@ -8,6 +8,29 @@ using namespace kiln::ir;
 
 namespace kiln::compiler {
 
+Scalar emitScan(const Plan &plan, Scalar row, Scalar tile) {
+  ImplicitLocOpBuilder &b = tile.getBuilder();
+  Scalar firstGroup = tile / kGroupTiles;
+  Scalar none = constantI32(b, -1);
+  return emitWhile(
+      {firstGroup, none},
+      [&](const State &state) { return (state[0] < plan.groups) & (state[1] < 0); },
+      [&](const State &state) {
+        Scalar group = state[0] + emitLane(b);
+        Scalar read = min(group, plan.groups - 1);
+        Scalar ahead = select(group.equals(firstGroup), none << tile % kGroupTiles, none);
+        Scalar visible = plan.load(plan.emitVisibleAddress(row, read));
+        Scalar full = plan.load(plan.emitFullAddress(row, read));
+        Scalar own = select(group < plan.groups, visible & ahead, 0);
+        Scalar bit = emitLowestBit(own) % kGroupTiles;
+
+        // Each lane offers its first tile, and the lowest wins.
+        Scalar best = emitWarpMin(
+            select(own.differs(0), (group * kGroupTiles + bit) * 2 + (full >> bit & 1), INT32_MAX));
+        return State{state[0] + kWarpSize, select(best < INT32_MAX, best, none)};
+      })[1];
+}
+
 static IRMapping mapToThemselves(const MaskFunction &mask) {
   IRMapping item;
   for (Block *block : {mask.getLoop()->getBlock(), mask.getLoop().getBody()})
@@ -17,7 +40,7 @@ static IRMapping mapToThemselves(const MaskFunction &mask) {
   return item;
 }
 
-std::pair<Scalar, Scalar> emitSearch(const Plan &plan, Scalar tile) {
+Scalar emitSearch(const Plan &plan, Scalar tile) {
   ImplicitLocOpBuilder &b = tile.getBuilder();
   const MaskFunction &mask = plan.mask;
   VisibleTilesOp tiles = mask.getOp();
@@ -70,7 +93,7 @@ std::pair<Scalar, Scalar> emitSearch(const Plan &plan, Scalar tile) {
                      select(isSure | exact.high, hit, none), exact.low};
       });
   b.getBlock()->walk([&](LookupOp lookup) { lookup->setAttr(kVariesByLane, b.getUnitAttr()); });
-  return {last[2], last[3]};
+  return select(last[2] >= 0, last[2] * 2 + last[3].toI32(), none);
 }
 
 } // namespace kiln::compiler

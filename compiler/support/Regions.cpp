@@ -63,6 +63,13 @@ std::optional<std::pair<Value, Value>> matchRowScaling(MapOp map) {
   return std::pair(tile, factors);
 }
 
+bool findsMask(Operation *op) {
+  TileType tile = isa_and_present<scf::IfOp>(op) && op->getNumResults() == 1
+                      ? getTileType(op->getResult(0))
+                      : nullptr;
+  return tile && tile.getElementType().isInteger(1) && tile.getRows() > 1 && tile.getColumns() > 1;
+}
+
 SetVector<Value> getInputs(Operation *op) {
   SetVector<Value> inputs(op->operand_begin(), op->operand_end());
   getUsedValuesDefinedAbove(op->getRegions(), inputs);

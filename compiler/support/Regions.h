@@ -26,6 +26,9 @@ mlir::Operation *findFirstUser(mlir::Value value);
 /// The tile and the column of factors, if all that `map` does is to multiply them.
 std::optional<std::pair<mlir::Value, mlir::Value>> matchRowScaling(ir::MapOp map);
 
+/// Whether `op` is a branch that gives only a matrix of booleans, as kiln-separate-masks makes.
+bool findsMask(mlir::Operation *op);
+
 /// The operands of `op`, and the values from outside that its regions use.
 llvm::SetVector<mlir::Value> getInputs(mlir::Operation *op);
 

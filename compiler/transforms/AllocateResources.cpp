@@ -2,6 +2,7 @@
 // schedule that does not fit is refused, with the arithmetic.
 
 #include "compiler/support/Diagnostics.h"
+#include "compiler/support/Regions.h"
 #include "compiler/support/Roles.h"
 #include "compiler/support/Scratch.h"
 #include "compiler/support/SharedMemory.h"
@@ -135,7 +136,8 @@ SmallVector<int64_t> findPeakMatrices(WarpRoleOp role) {
     Value acc = isMma && op->getNumOperands() > 2 ? op->getOperand(2) : nullptr;
     SmallVector<int64_t> sizes;
     for (Value value : liveness.getLiveness(op->getBlock())->currentlyLiveValues(op))
-      if (int64_t size = countMatrixRegisters(value.getType()); size > 0 && value != acc)
+      if (int64_t size = countMatrixRegisters(value.getType());
+          size > 0 && value != acc && !findsMask(value.getDefiningOp()))
         sizes.push_back(size);
     if (llvm::sum_of(sizes) > llvm::sum_of(peak))
       peak = sizes;

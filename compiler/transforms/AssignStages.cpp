@@ -4,6 +4,7 @@
 //
 //   early_mmas      each MMA starts as early as its operands allow
 //   early_reads     staged vectors are read before the first MMA
+//   early_masks     with 2, a partial tile's mask is found before the first MMA
 //   lag             the last MMA is in stage 1, and runs under the next tile's scalar work
 //   early_lookups   the table reads of a gather are in stage -1, so that its load never waits
 //
@@ -145,6 +146,13 @@ void readVectorsEarly(Stages &stages) {
   for (Operation *op : stages.order)
     if (auto read = dyn_cast<ReadOp>(op); read && read.getType().getRows() == 1 && left-- > 0)
       goals.push_back(read);
+  putFirst(stages, goals);
+}
+
+/// The MMAs' results then take no registers yet.
+void findMasksEarly(Stages &stages) {
+  SmallVector<Operation *> goals(ArrayRef(stages.order).take_until(llvm::IsaPred<MmaOp>));
+  llvm::append_range(goals, llvm::make_filter_range(stages.order, findsMask));
   putFirst(stages, goals);
 }
 
@@ -300,6 +308,8 @@ void assignStages(TileLoopOp loop) {
 
   apply("early_mmas", schedule.getEarlyMmas(), startMmasEarly);
   apply("early_reads", schedule.getEarlyReads(), readVectorsEarly);
+  if (schedule.getEarlyMasks() == 2)
+    apply("early_masks", 2, findMasksEarly);
   size_t mmas = llvm::range_size(loop.getOps<MmaOp>());
   if (!schedule.hasProducer())
     std::ranges::rotate(stages.order, stages.order.end() - 1);

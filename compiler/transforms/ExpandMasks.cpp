@@ -5,6 +5,9 @@
 // Every part of the mask that is affine in the column, whatever it does with the row, becomes a
 // `kiln.column_window`, whose limits are computed once per row. A union of many such parts (see
 // Unions.h) becomes a loop that gathers each row's columns as bits.
+//
+// With `early_masks`, a mask that is more than windows gets a map of its own, which does not read
+// the tile. kiln-separate-masks later moves that map away.
 
 #include "compiler/analysis/AffineMask.h"
 #include "compiler/planning/Simt.h"
@@ -174,8 +177,9 @@ private:
   DenseMap<std::pair<Value, unsigned>, Part> parts;
 };
 
-/// `tile`, or if `condition` holds, `tile` filled wherever `emitVisible` says no.
-Value emitFill(MaskOp mask, Value tile, Value condition,
+/// `tile`, or if `condition` holds, `tile` filled wherever `emitVisible` says no. If `isApart`, its
+/// answers are a tile of their own.
+Value emitFill(MaskOp mask, Value tile, Value condition, bool isApart,
                function_ref<Value(Expansion &)> emitVisible) {
   ImplicitLocOpBuilder b(mask.getLoc(), mask);
   auto branch = scf::IfOp::create(b, tile.getType(), condition, /*withElseRegion=*/true);
@@ -186,28 +190,49 @@ Value emitFill(MaskOp mask, Value tile, Value condition,
   auto map = MapOp::create(b, mask.getType(), tile,
                            [](OpBuilder &, ValueRange elements) { return elements[0]; });
   scf::YieldOp::create(b, map.getResult());
-  Expansion expansion(mask, map);
+  b.setInsertionPoint(map);
+  MapOp finder = isApart
+                     ? MapOp::create(b, mask.getType().withElement(b.getI1Type()), ValueRange(),
+                                     [&](OpBuilder &, ValueRange) { return constantBool(b, true); })
+                     : map;
+  Expansion expansion(mask, finder);
   Value visible = emitVisible(expansion);
+  if (isApart) {
+    finder.getBody()->getTerminator()->setOperand(0, visible);
+    visible = map.addInput(finder);
+  }
   Operation *yield = map.getBody()->getTerminator();
   b.setInsertionPoint(yield);
   yield->setOperand(0, arith::SelectOp::create(b, visible, map.getElement(), mask.getFill()));
   return branch.getResult(0);
 }
 
+bool isOnlyWindows(Block &predicate) {
+  return AffineMask(predicate, predicate.getArgument(1))
+      .solve({predicate.getTerminator()->getOperand(0)})
+      .has_value();
+}
+
 void expandMask(MaskOp mask) {
   Unions unions = mask->hasAttr(kHasPlannedNumbers) ? rollUnions(*mask.getBody()) : Unions();
   bool stopsAtEnd = false;
-  Value masked = emitFill(mask, mask.getTile(), mask.getPartial(), [&](Expansion &expansion) {
-    Expansion::Part part = expansion.emitPredicate(unions);
-    stopsAtEnd = part.stopsAtEnd;
-    return part.visible;
-  });
+  bool isApart = getSchedule(mask).getEarlyMasks() != 0 && mask.getType().getRows() > 1 &&
+                 mask.getType().getColumns() > 1 && !isOnlyWindows(*mask.getBody());
+  Value masked =
+      emitFill(mask, mask.getTile(), mask.getPartial(), isApart, [&](Expansion &expansion) {
+        Expansion::Part part = expansion.emitPredicate(unions);
+        // Among bits, one more window costs next to nothing.
+        stopsAtEnd = part.stopsAtEnd || isApart;
+        return isApart && !part.stopsAtEnd ? part.visible & expansion.emitBeforeEnd()
+                                           : part.visible;
+      });
   if (!stopsAtEnd) {
     // Only the last tile pays for this.
     ImplicitLocOpBuilder b(mask.getLoc(), mask);
     Scalar isRagged =
         Scalar(b, mask.getColumn()) + mask.getType().getColumns() > mask.getColumnEnd();
-    masked = emitFill(mask, masked, isRagged, std::mem_fn(&Expansion::emitBeforeEnd));
+    masked =
+        emitFill(mask, masked, isRagged, /*isApart=*/false, std::mem_fn(&Expansion::emitBeforeEnd));
   }
   mask.replaceAllUsesWith(masked);
   mask.erase();

@@ -57,6 +57,10 @@ def SplitMaps : Kiln_Pass<"kiln-split-maps"> {
   let summary = "Compute once per row, column or diagonal what does not vary by element";
 }
 
+def SeparateMasks : Kiln_Pass<"kiln-separate-masks"> {
+  let summary = "Find a partial tile's mask apart from the tile, so that it need not wait for an MMA";
+}
+
 def AssignFeeder : Kiln_Pass<"kiln-assign-feeder"> {
   let summary = "On sm90, give the computed operands of MMAs to a warpgroup of their own";
 }

@@ -28,34 +28,6 @@ namespace kiln::compiler {
 
 namespace {
 
-/// The first visible tile from number `tile` on, or -1, and whether it is full. The warp looks at
-/// 32 groups at a time.
-std::pair<Scalar, Scalar> emitScan(const Plan &plan, Scalar row, Scalar tile) {
-  ImplicitLocOpBuilder &b = tile.getBuilder();
-  Scalar firstGroup = tile / kGroupTiles;
-  Scalar none = constantI32(b, -1);
-  State last = emitWhile(
-      {firstGroup, none, constantBool(b, false)},
-      [&](const State &state) { return (state[0] < plan.groups) & (state[1] < 0); },
-      [&](const State &state) {
-        Scalar group = state[0] + emitLane(b);
-        Scalar read = min(group, plan.groups - 1);
-        Scalar wanted = select(group.equals(firstGroup), none << tile % kGroupTiles, none);
-        Scalar visible =
-            select(group < plan.groups, plan.load(plan.emitVisibleAddress(row, read)) & wanted, 0);
-        Scalar bit = emitLowestBit(visible) % kGroupTiles;
-        Scalar isFull = plan.load(plan.emitFullAddress(row, read)) >> bit & 1;
-
-        // Each lane offers its first tile and whether it is full; the lowest wins.
-        Scalar offer =
-            select(visible.differs(0), (group * kGroupTiles + bit) * 2 + isFull, INT32_MAX);
-        Scalar best = emitWarpMin(offer);
-        return State{state[0] + kWarpSize, select(best < INT32_MAX, best / 2, none),
-                     (best & 1).differs(0)};
-      });
-  return {last[1], last[2]};
-}
-
 /// Gives the plan's query tile to `uses`, which are those of the work loop's first index.
 Scalar takeInOrder(const Plan &plan, Scalar place, ArrayRef<OpOperand *> uses) {
   ImplicitLocOpBuilder &b = place.getBuilder();
@@ -67,6 +39,20 @@ Scalar takeInOrder(const Plan &plan, Scalar place, ArrayRef<OpOperand *> uses) {
   for (OpOperand *use : uses)
     use->set(tile);
   return tile;
+}
+
+/// The masks of the loops over the planned tiles.
+SmallVector<MaskOp> listMasks(const MaskFunction &planned) {
+  SmallVector<MaskOp> masks;
+  planned.getLoop().walk([&](MaskOp mask) {
+    auto loop = mask->getParentOfType<TileLoopOp>();
+    if (!loop || mask.getColumn() != loop.getColumn())
+      return;
+    auto within = loop.getTiles().getDefiningOp<WithinOp>();
+    if ((within ? within.getTiles() : loop.getTiles()) == planned.getOp().getResult())
+      masks.push_back(mask);
+  });
+  return masks;
 }
 
 void followPlan(const MaskFunction &mask) {
@@ -87,11 +73,10 @@ void followPlan(const MaskFunction &mask) {
   }
   replaceWithCursor(b, mask.getOp(), [&](Scalar from) -> SmallVector<Value> {
     Scalar first = from / plan.tileWidth;
-    auto [tile, isFull] = row ? emitScan(plan, *row, first) : emitSearch(plan, first);
-    Scalar start = tile * plan.tileWidth;
-    SmallVector<Value> next{tile >= 0, start,
-                            (!isFull) | (start + plan.tileWidth > plan.columnEnd)};
-    return forwardToConsumers(b, kernel, next);
+    Value own = row ? emitScan(plan, *row, first) : emitSearch(plan, first);
+    Scalar found(b, forwardToConsumers(b, kernel, own).front());
+    Scalar start = found / 2 * plan.tileWidth;
+    return {found >= 0, start, (found & 1).equals(0) | (start + plan.tileWidth > plan.columnEnd)};
   });
 }
 
@@ -117,9 +102,11 @@ void visitEveryTile(VisibleTilesOp tiles) {
 
 struct PlanMasks : impl::PlanMasksBase<PlanMasks> {
   void runOnOperation() override {
-    for (auto kernel : getOperation().getOps<KernelOp>())
+    for (auto kernel : getOperation().getOps<KernelOp>()) {
+      unrollShortLists(kernel);
       if (kernel.getSchedule().getFoldDivisions() != 0)
         splitCongruences(kernel);
+    }
     bool hasPlan = false;
     SmallVector<VisibleTilesOp> masks;
     getOperation().walk([&](VisibleTilesOp tiles) { masks.push_back(tiles); });
@@ -132,6 +119,8 @@ struct PlanMasks : impl::PlanMasksBase<PlanMasks> {
       mask->boundSizes();
       emitPlanners(*mask);
       shareNumbers(*mask);
+      for (MaskOp user : listMasks(*mask))
+        useMarks(*user.getBody(), mask->getMarks());
       followPlan(*mask);
       hasPlan = true;
     }

@@ -191,4 +191,15 @@ Value read_table(const Value &table, std::span<const Value> indices, Where where
   }
 }
 
+Value search_list(const Value &last, const Value &value, Where where) {
+  const Type integer = Type::scalar(DType::i64);
+  if (last.node()->op != Op::lookup || last.node()->type != integer ||
+      value.node()->type != integer)
+    fail_at(where, "'contains' takes a read of a table of integers, and then an integer");
+  return Value(make({.op = Op::contains,
+                     .type = Type::scalar(DType::boolean),
+                     .operands = {last.node(), value.node()},
+                     .where = where}));
+}
+
 } // namespace kiln::trace

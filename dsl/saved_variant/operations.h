@@ -19,8 +19,8 @@ namespace kiln::trace {
 /// anything that an older reader would refuse or misread, and keep reading every earlier one.
 constexpr std::string_view variant_tag = "kiln variant";
 
-/// Version 2 added f64, and the operations from `minimum` on. A variant without them is written
-/// as version 1.
+/// Version 2 added f64, `contains`, and the operations from `minimum` on. A variant without them
+/// is written as version 1.
 constexpr int variant_version = 2;
 
 /// Indexed by kiln_field. A mask takes the first seven as its arguments. A score function takes the
@@ -37,5 +37,8 @@ std::optional<kiln_op> find_operation(std::string_view name);
 Value apply_operation(kiln_op op, std::span<const Value> operands, Where where);
 Value declare(const VariantParameter &parameter, Where where);
 Value read_table(const Value &table, std::span<const Value> indices, Where where);
+/// Whether a list holds `value`. The list runs along a table's last dimension, up to the element
+/// that `last` reads.
+Value search_list(const Value &last, const Value &value, Where where);
 
 } // namespace kiln::trace

@@ -156,11 +156,15 @@ private:
     if (name == "bool" || name == "int" || name == "float" || name == "double")
       return read_constant();
     const std::optional<kiln_op> op = find_operation(name);
-    if (!op && name != "read")
+    if (!op && name != "read" && name != "contains")
       refuse("there is no operation '", name, "'");
     std::vector<Value> operands;
     for (std::string_view word : std::span(words_).subspan(3))
       operands.push_back(find(word));
+    if (name == "contains" && operands.size() != 2)
+      refuse("expected `contains READ VALUE`");
+    if (name == "contains")
+      return search_list(operands[0], operands[1], where());
     if (!op && operands.empty())
       refuse("expected `read @TABLE INDEX...`");
     if (!op)

@@ -26,7 +26,8 @@ std::vector<const Node *> nodes_of(const Variant &variant) {
 /// The oldest version that can hold the variant.
 int version_for(const Variant &variant) {
   const bool is_new = std::ranges::any_of(nodes_of(variant), [](const Node *node) {
-    return node->type.dtype == DType::f64 || node->scalar_op >= detail::ScalarOp::minimum;
+    return node->type.dtype == DType::f64 || node->op == Op::contains ||
+           node->scalar_op >= detail::ScalarOp::minimum;
   });
   return is_new ? 2 : 1;
 }
@@ -85,6 +86,8 @@ private:
       return trace::name_of(node.scalar_op);
     if (node.op == Op::lookup)
       return "read";
+    if (node.op == Op::contains)
+      return "contains";
     if (node.op != Op::constant)
       trace::fail_at(node.where, "only scalar operations, Scalars and Tables can be saved");
     if (node.type.dtype == DType::boolean)

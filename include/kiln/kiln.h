@@ -131,6 +131,10 @@ KILN_API kiln_status kiln_expr_table(kiln_builder *builder, const char *name, ki
 /// An element of a table. An index outside it is an error if a visible pair depends on the element.
 KILN_API kiln_status kiln_expr_read(kiln_builder *builder, kiln_expr table,
                                     const kiln_expr *indices, size_t count, kiln_expr *result);
+/// Whether a list of integers holds `value`. The list runs along a table's last dimension, from its
+/// start to the element that `last` reads, which is a result of `kiln_expr_read`.
+KILN_API kiln_status kiln_expr_contains(kiln_builder *builder, kiln_expr last, kiln_expr value,
+                                        kiln_expr *result);
 /// The operands that `op` does not take are 0.
 KILN_API kiln_status kiln_expr_apply(kiln_builder *builder, kiln_op op, kiln_expr a, kiln_expr b,
                                      kiln_expr c, kiln_expr *result);

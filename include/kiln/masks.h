@@ -77,7 +77,7 @@ KILN_API Mask tree(const Int &prefix, const TableOf<Bool, 2> &ancestor);
 /// map(b, h, q / block, k / block), with q counted from 0.
 KILN_API Mask block_sparse(const Int &block, const TableOf<Bool, 4> &map);
 /// Query block i sees the key blocks lists(b, h, i, 0 ... width - 1), with q counted from 0. Pad
-/// short lists with -1. `width` is at most 64.
+/// short lists with -1.
 KILN_API Mask block_lists(const Int &block, const TableOf<Int, 4> &lists, int width);
 /// visible(b, h, q, k), with q counted from 0. An extent of 1 broadcasts.
 KILN_API Mask dense(const TableOf<Bool, 4> &visible);

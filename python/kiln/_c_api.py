@@ -174,6 +174,8 @@ SIGNATURES: dict[str, list[Any]] = {
         c.POINTER(c.c_uint64)],
     "kiln_expr_read": [c.c_int, c.POINTER(kiln_builder), c.c_uint64, c.POINTER(c.c_uint64),
         c.c_size_t, c.POINTER(c.c_uint64)],
+    "kiln_expr_contains": [c.c_int, c.POINTER(kiln_builder), c.c_uint64, c.c_uint64,
+        c.POINTER(c.c_uint64)],
     "kiln_expr_apply": [c.c_int, c.POINTER(kiln_builder), c.c_int32, c.c_uint64, c.c_uint64,
         c.c_uint64, c.POINTER(c.c_uint64)],
     "kiln_variant_create": [c.c_int, c.POINTER(kiln_builder), c.c_uint64, c.c_uint64,

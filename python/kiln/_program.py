@@ -39,7 +39,7 @@ _PREFER_CONSTANTS = {
     "pow",
 }
 _COMPARISONS = "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"
-_NOT_DIFFERENTIABLE = {"to_int", "floor", "rint", *_COMPARISONS}
+_NOT_DIFFERENTIABLE = {"to_int", "floor", "rint", "contains", *_COMPARISONS}
 _KEEP_NON_NEGATIVE = {"add", "multiply", "divide", "min", "or", "xor", "shift_right"}
 
 
@@ -89,6 +89,9 @@ class Program:
         self._differentiable_tables = self._find_differentiable_tables()
         self.costly = self._places_among(
             s.operands for s in self.steps if s.op in _PREFER_CONSTANTS
+        )
+        self.costly |= self._places_among(
+            self.steps[s.operands[0]].operands[-1:] for s in self.steps if s.op == "contains"
         )
         self.divisors = self._places_among(s.operands[1:] for s in self.steps if s.op == "divide")
 
@@ -297,6 +300,8 @@ class _Builder:
         if step.op.startswith("shift") and step.operands[1] not in self._non_negative:
             # In PyTorch a negative count shifts every bit out.
             operands[1] = self._unless_negative(operands[1], self._make("int", 64))
+        if step.op == "contains":
+            return self._make("contains", *operands)
         return self._apply(step.op, *operands)
 
     def _unless_negative(self, expression: int, replacement: int) -> int:

@@ -131,6 +131,7 @@ TEST_F(CBuilder, AMistakeFailsTheCallThatMakesItAtTheGivenLine) {
   EXPECT_FAILS(kiln_expr_table(builder, "u", KILN_I32, 5, &result), TRACE, "rank 1 to 4");
   EXPECT_FAILS(kiln_expr_read(builder, table, &s, 1, &result), TRACE, "must be an integer");
   EXPECT_FAILS(kiln_expr_read(builder, q, &q, 1, &result), TRACE, "only a table");
+  EXPECT_FAILS(kiln_expr_contains(builder, q, q, &result), TRACE, "a read of a table of integers");
   EXPECT_FAILS(kiln_variant_create(builder, q, 0, &variant), TRACE, "must return a Bool");
   EXPECT_FAILS(kiln_variant_create(builder, 0, table, &variant), TRACE, "cannot be a table");
   EXPECT_FAILS(kiln_variant_create(builder, op(KILN_OP_LESS, s, q), 0, &variant), TRACE,

@@ -22,7 +22,7 @@ add_executable(e2e_test
   cache_append_test.cpp cascade_test.cpp merge_test.cpp quantize_test.cpp
   dropout_seed_test.cpp hidden_blocks_test.cpp large_scores_test.cpp stray_reads_test.cpp
   backward_parts_test.cpp explain_test.cpp large_masks_test.cpp planners_test.cpp
-  orders_test.cpp short_sequences_test.cpp
+  lists_test.cpp orders_test.cpp short_sequences_test.cpp
   tile_effects_test.cpp tile_products_test.cpp tile_shapes_test.cpp tile_values_test.cpp
   float32_test.cpp max_scores_test.cpp
   example_kernels_test.cpp fuzz_test.cpp pipelining_test.cpp tutorial.h)

@@ -166,6 +166,22 @@ TEST(BlockMaps, AreReadLessOftenWithDivisionsFolded) {
   EXPECT_LT(bytes_read({}), bytes_read({{"fold_divisions", 0}}));
 }
 
+TEST(BlockMaps, GetTilesOfOneBlockOfQueries) {
+  const Table<bool, 4> map("map");
+  const Table<int, 4> lists("lists");
+  const Table<bool, 1> keep("keep");
+  const Tensor x(nullptr, DType::bf16, {1, 1, 4096, 128});
+  const auto rows_under = [&](const Mask &mask) {
+    const Kernel kernel = Attention({mask}).kernel({.q = x, .k = x, .v = x, .out = x});
+    return *kernel.schedule().get("tile_m");
+  };
+  const int usual = rows_under(masks::block_sparse(128, map));
+  const int small = device().target() == "sm90" ? 64 : usual;
+  EXPECT_EQ(rows_under(masks::block_sparse(64, map)), small);
+  EXPECT_EQ(rows_under(masks::block_lists(32, lists, 8)), small);
+  EXPECT_EQ(rows_under([&](const Position &p) { return keep(p.q / 64) && keep(p.k / 64); }), usual);
+}
+
 /// A mask of the coordinates in a grid with these inner extents, which a seed determines.
 Bool draw_grid_mask(int seed, const Position &p, const std::vector<int> &extents) {
   Dice dice(seed);

@@ -118,6 +118,7 @@ def test_captured_tensors_index_as_in_pytorch():
             lambda i: table[i, 1].sum() + table[i, :, 0].mean(-1) + (table[i, 0] * i)[1],
             lambda i: table[i, 0].amax() - table[i, 0].min() + torch.dot(table[i, 0], table[0, 1]),
             lambda i: (order[:7] == i).any() + 2 * (order[:3] > i[None]).all(dim=-1),
+            lambda i: (order[:5] == i).logical_and_(order[:5] > 1).any() + (i == order[:4]).sum(),
             unpacked,
             lambda i: (
                 F.cosine_similarity(table[i, 0], table[i, 1], dim=0) + table[i, 2].softmax(0)[1]
@@ -125,6 +126,19 @@ def test_captured_tensors_index_as_in_pytorch():
             lambda i: torch.cat([table[i, 0], table[i, 1]])[2:].prod() + torch.tensor([i, 3]).sum(),
         ]
     )
+
+
+def test_a_row_of_any_length_is_searched():
+    lists = torch.randint(-200, 300, (2, 3, 150), device=DEVICE, dtype=torch.int32)
+
+    def mask(b, h, i, j):
+        return (lists[h, i // 16] == (j // 16).unsqueeze(-1)).any(-1)
+
+    def by_map(b, h, i, j):
+        return (lists[..., None] == torch.arange(3, device=DEVICE)).any(2)[h, i // 16, j // 16]
+
+    qkv = inputs(48, 48)
+    assert torch.equal(kiln.attention(*qkv, mask=mask), kiln.attention(*qkv, mask=by_map))
 
 
 def test_the_keywords_are_passed_unless_the_function_has_its_own():

@@ -2,6 +2,7 @@
 
 #include "compiler/codegen/Lowerings.h"
 #include "compiler/codegen/sm90/Barriers.h"
+#include "compiler/support/Regions.h"
 #include "compiler/support/Roles.h"
 #include "dialect/Layout.h"
 
@@ -44,7 +45,26 @@ void emit(Emitter &e, CommitOp op) {
   NVVM::CpAsyncMBarrierArriveOp::create(e.b, full, /*noinc=*/true);
 }
 
+/// A mask's staged vectors go round their rings together, so one register counts for them all. This
+/// is the channel of the first, unless `op` waits for that one or for something else.
+static Channel findFirstVector(WaitOp op) {
+  auto isAlike = [&](WaitOp wait) {
+    return !wait.getType().isSwizzled() && wait.getType().getRows() == 1 &&
+           wait.getChannel().getType().getDepth() == op.getChannel().getType().getDepth();
+  };
+  if (!findsMask(op->getParentOp()) || !isAlike(op))
+    return nullptr;
+  WaitOp first = *llvm::find_if(op->getBlock()->getOps<WaitOp>(), isAlike);
+  return first.getChannel() == op.getChannel() ? nullptr : first.getChannel();
+}
+
 void emit(Emitter &e, WaitOp op) {
+  if (Channel first = findFirstVector(op)) {
+    auto [index, parity] = getEarlierPlace(e, first, Side::Read, 1);
+    Slot slot = getSlot(e, op.getChannel(), index);
+    emitBarrierWait(e, slot.full, parity);
+    return e.set(op, {slot.data, slot.full});
+  }
   Slot slot = emitNextSlot(e, op.getChannel(), Side::Read);
   // cp.async writes in the generic proxy, and its thread never waits for the copy. So the reader
   // fences.

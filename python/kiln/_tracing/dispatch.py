@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from .._errors import TraceError
 from .decompositions import Unknown, decompose
 from .dtypes import convert
+from .lists import match_list
 from .operations import ELEMENTWISE
 from .recorder import FLOAT, Trace, kind_of_dtype, refuse
 from .symbols import Row, Symbol, Traced, elementwise
@@ -54,7 +55,7 @@ def _assign(trace: Trace, target: Symbol | Row, result: Traced) -> Traced:
         refuse(f"a result of {result.dtype} cannot be written in place to {target.dtype}")
     dtype = target.dtype
     result = elementwise(trace, lambda t, x: convert(t, x, dtype), [result], {})
-    if type(result) is not type(target):
+    if not isinstance(target, type(result)):
         return result
     vars(target).update(vars(result))
     return target
@@ -83,6 +84,8 @@ def _record(name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
             f"cannot trace '{name}' under no_grad or in an autograd.Function, because Kiln derives "
             "the gradient itself; use plain operations"
         )
+    if name == "eq" and not kwargs and (matches := match_list(trace, *args)) is not None:
+        return matches
     try:
         if name in ELEMENTWISE:
             return elementwise(trace, ELEMENTWISE[name], args, kwargs)

@@ -9,11 +9,12 @@ are earlier steps' indices.
     double N                 `reals[N]`, as a float64
     index N                  `integers[N]`, from 0 to LARGEST_INDEX, and never compiled in
     read N DTYPE I...        an element of `tables[N]`, and then @LINE:FILE, quoted as in a URL
+    contains R A             whether A is in the row of a table that ends at the read R
     OP A...                  an operation of the C API
     mask A, score A          a result
 
 torch.export stores the text, so every version must stay readable. Raise TEXT_VERSION when it gains
-anything. Version 1 has no header, no `double` and no lines.
+anything. Version 1 has no header, no `double`, no `contains` and no lines.
 """
 
 import functools

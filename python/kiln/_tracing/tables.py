@@ -5,7 +5,7 @@ import torch
 from .arithmetic import add, ge, logical_and, lt, mul, where
 from .recorder import INT, LARGEST_INDEX, Trace, Value
 
-_MOST_DIMENSIONS = 4
+MOST_DIMENSIONS = 4
 
 
 def _merge(
@@ -30,6 +30,6 @@ def read(t: Trace, tensor: torch.Tensor, indices: list[Value]) -> Value:
         t.cast(0, INT) if t.field_of(index) == "h" and size == 1 else index
         for index, size in zip(indices, tensor.shape, strict=True)
     ]
-    while tensor.dim() > _MOST_DIMENSIONS:
+    while tensor.dim() > MOST_DIMENSIONS:
         tensor, indices = _merge(t, tensor, indices)
     return t.read(tensor, indices)

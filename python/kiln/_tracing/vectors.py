@@ -11,6 +11,7 @@ from . import arithmetic as exact
 from .arithmetic import Operation
 from .dtypes import convert, float_type, narrowed, result_type, typed, widened
 from .functions import sqrt
+from .lists import Matches
 from .recorder import FLOAT, LARGEST_INDEX, Trace, Value, refuse
 from .symbols import Row, Slice, Symbol, Traced, elementwise, lift, to_operand
 
@@ -114,6 +115,13 @@ def _folding(combine: Operation, dtype: torch.dtype | None = None) -> Callable[.
     return _reduction(
         lambda t, values: _combined(t, combine, [convert(t, x, dtype or x.dtype) for x in values])
     )
+
+
+def _any(t: Trace, input: Any, dim: Any = None, keepdim: bool = False) -> Traced:
+    if not isinstance(input, Matches) or input.is_unrolled:
+        return _folding(exact.logical_or, torch.bool)(t, input, dim, keepdim)
+    _check_dim(dim)
+    return Row(t, input.search().elements()) if keepdim else input.search()
 
 
 def _extreme(combine: Operation) -> Callable[..., Traced]:
@@ -222,7 +230,7 @@ _CASTS = {"bool": torch.bool, "byte": torch.uint8, "char": torch.int8, "short": 
 _CASTS |= {"int": torch.int32, "long": torch.int64, "half": torch.float16}
 _CASTS |= {"bfloat16": torch.bfloat16, "float": torch.float32, "double": torch.float64}
 STRUCTURAL: dict[str, Callable[..., Any]] = {
-    "any": _folding(exact.logical_or, torch.bool),
+    "any": _any,
     "all": _folding(exact.logical_and, torch.bool),
     "sum": _reduction(_total(exact.add)),
     "prod": _reduction(_total(exact.mul)),

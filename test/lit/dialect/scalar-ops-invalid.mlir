@@ -44,3 +44,9 @@ kiln.floor_div %x, %x : f32
 
 // expected-error @+1 {{expects parent op 'kiln.map'}}
 kiln.index row
+
+// -----
+
+%t, %i = "test.values"() : () -> (!kiln.tensor<?xf32>, i64)
+// expected-error @+1 {{needs a tensor of integers, and an index for each of its dimensions}}
+kiln.contains %t[%i] %i to %i : <?xf32>[i64]

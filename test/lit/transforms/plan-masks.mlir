@@ -22,8 +22,8 @@
 // CHECK:        %[[TILE:.*]] = arith.maxsi %[[BELOW]], %c0_i32
 // CHECK:        %[[CURSOR:.*]] = kiln.cursor {{.*}}: <64>
 // CHECK:          kiln.plan_load
-// CHECK:          %[[NEXT:.*]]:3 = kiln.forward
-// CHECK-NEXT:     kiln.yield %[[NEXT]]#0, %[[NEXT]]#1, %[[NEXT]]#2
+// CHECK:          %[[NEXT:.*]] = kiln.forward
+// CHECK:          arith.cmpi sge, %[[NEXT]], %c0_i32
 // CHECK:        "test.use"(%[[CURSOR]], %[[TILE]], %[[HEAD]], %[[BATCH]])
 kiln.kernel @documents(%doc: !kiln.tensor<?x?xi32>) schedule <> {
   %c2 = arith.constant 2 : i32
