@@ -17,7 +17,7 @@ function(kiln_add_library target name)
   target_link_libraries(${target} PRIVATE ${ARGN} kiln_newer_symbols)
   add_dependencies(${target} kiln_notices)
   target_link_options(${target} PRIVATE -fuse-ld=lld
-    LINKER:--gc-sections,--as-needed,--icf=all,--build-id=sha1,--version-script=${exports})
+    LINKER:-O2,--gc-sections,--as-needed,--icf=all,--build-id=sha1,--version-script=${exports})
 endfunction()
 
 # libkiln.so: every part, with LLVM linked in.

@@ -23,7 +23,7 @@ using compiler::Target;
 
 /// docs/reference/schedules.md describes these. An option that no row sets is left to the compiler.
 struct Options {
-  std::optional<int> split, tile_m, tile_n, tile_k, consumers, feeder, occupancy, split_columns,
+  std::optional<int16_t> split, tile_m, tile_n, tile_k, consumers, feeder, occupancy, split_columns,
       stages, outer_stages, early_lookups, lag, ping_pong, early_mmas, early_reads,
       register_operand, staged_store, producer_registers, lazy_rescale, polynomial_exp, correction,
       dynamic_order, section_kib;

@@ -7,7 +7,7 @@ using namespace kiln::ir;
 
 namespace kiln::compiler {
 
-static int64_t countWords(Value root) { return root.getType().isInteger(64) ? 2 : 1; }
+static int64_t countValueWords(Value root) { return root.getType().isInteger(64) ? 2 : 1; }
 
 static Scalar emitCeilDiv(Scalar count, int64_t divisor) {
   return (count + (divisor - 1)) / divisor;
@@ -55,7 +55,7 @@ void Plan::mapSlice(Scalar slice, IRMapping &item) const {
 }
 
 Scalar Plan::emitSummaryAddress(Scalar slice, Scalar index) const {
-  int64_t words = 2 * llvm::sum_of(llvm::map_range(mask.getColumnRoots(), countWords));
+  int64_t words = 2 * llvm::sum_of(llvm::map_range(mask.getColumnRoots(), countValueWords));
   if (!hasBits(mask))
     return (slice * (columnTiles + groups + emitRegions()).toI64() + index.toI64()) * words +
            preamble;
@@ -69,7 +69,7 @@ Intervals Plan::loadSummary(Scalar slice, Scalar index) const {
   int64_t offset = 0;
   auto loadNext = [&](Value root) {
     Scalar word = load(start + offset++);
-    if (countWords(root) == 1)
+    if (countValueWords(root) == 1)
       return word.to(root.getType());
     return (word.toI64() & 0xFFFFFFFF) | load(start + offset++).toI64() << 32;
   };
@@ -84,7 +84,7 @@ void Plan::storeSummary(Scalar slice, Scalar index, const Intervals &roots) cons
   int64_t offset = 0;
   for (auto [low, high] : roots)
     for (Scalar bound : {low, high})
-      for (int64_t word = 0; word < countWords(bound); ++word)
+      for (int64_t word = 0; word < countValueWords(bound); ++word)
         PlanStoreOp::create(b, (word == 0 ? bound : bound >> 32).toI32(), start + offset++);
 }
 

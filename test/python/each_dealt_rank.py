@@ -13,7 +13,7 @@ from ring_support import emulator_counters
 from support import DEVICE, TEST_ALL, causal, check, inputs, plain, randn
 
 import kiln
-from kiln import _launch
+from kiln import _backward, _launch
 from kiln.distributed import Deal, all_to_all_attention, ring_attention, shard, unshard
 
 LENGTH = 3 * 128 * RANKS
@@ -34,8 +34,8 @@ def launching_in_turn(monkeypatch):
             fcntl.flock(lock, fcntl.LOCK_EX)
             return launch(*arguments)
 
-    for name in ("forward", "backward"):
-        monkeypatch.setattr(_launch, name, functools.partial(in_turn, getattr(_launch, name)))
+    for module, name in (_launch, "forward"), (_backward, "backward"):
+        monkeypatch.setattr(module, name, functools.partial(in_turn, getattr(module, name)))
 
 
 @pytest.fixture
