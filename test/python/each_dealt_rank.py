@@ -172,7 +172,7 @@ def test_every_rank_raises_if_one_ranks_launch_does(failing, monkeypatch):
     deal = Deal(mask, LENGTH)
     qkv = [shard(x, 2, deal=deal) for x in problem(LENGTH, LENGTH, grad=True)]
     if RANK == 1:
-        monkeypatch.setattr(_launch, failing, fail)
+        monkeypatch.setattr(_launch if failing == "forward" else _backward, failing, fail)
     with pytest.raises(kiln.ArgumentError, match="an index is out of range"):
         ring_attention(*qkv, mask=mask, deal=deal).sum().backward()
 
