@@ -57,7 +57,10 @@ Schedule choose_main(Target target, const BackwardClass &backward, Schedule name
   // Only sm90 stops a tile's sums for dQ at the next sequence's, and they have no room for an
   // order's gaps. The terms of dS have a unit for each key, and dQ sums over those.
   const bool cuts_sums = target == Target::sm90 && !options.batch_invariant;
-  const bool needs_dq_kernel = options.deterministic ||
+  // A default tile that holds all the keys stores dQ, and so is deterministic as it is.
+  const bool stores_dq = has_all_keys(dq_way, 128) && is_empty(named) && backward.tables.empty() &&
+                         !options.batch_invariant;
+  const bool needs_dq_kernel = (options.deterministic && !stores_dq) ||
                                (backward.shape.packing.packs_queries && !cuts_sums) ||
                                backward.shape.tiling.has_gaps || backward.shape.terms != 0 ||
                                (backward.has_blocks_within(usual_block) && !copies_keys);

@@ -48,6 +48,9 @@ TEST_F(ShortSequences, AreRightInBothDirections) {
   EXPECT_TRUE(call.is_right(attention));
   Gradients gradients(call);
   expect_dq_from_the_main_kernel(attention, gradients);
+  const std::vector<float> usual = gradients.values();
+  expect_dq_from_the_main_kernel(Attention({}, {.deterministic = true}), gradients);
+  EXPECT_TRUE(gradients.values() == usual);
 }
 
 TEST_F(ShortSequences, AreRightWithDropoutAndALearnedBias) {
