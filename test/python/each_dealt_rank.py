@@ -30,12 +30,16 @@ def launching_in_turn(monkeypatch):
     """One rank then compiles each kernel, and the others find it in the cache."""
 
     def in_turn(launch, *arguments):
-        with open(__file__) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        fcntl.flock(lock, fcntl.LOCK_EX)  # A launch that calls itself gets the same file at once.
+        try:
             return launch(*arguments)
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)
 
     for module, name in (_launch, "forward"), (_backward, "backward"):
         monkeypatch.setattr(module, name, functools.partial(in_turn, getattr(module, name)))
+    with open(__file__) as lock:
+        yield
 
 
 @pytest.fixture

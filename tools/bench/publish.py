@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import chart
-from results import DIRECTIONS, Direction, Result, best_peer, ratio, section_of, times
+from results import DIRECTIONS, Direction, Result, best_peer, mean, ratio, section_of, times
 
 ROOT = Path(__file__).resolve().parents[2]
 FIGURES = ROOT / "docs/performance.json"
@@ -99,6 +99,14 @@ def details(cells: Cells) -> str:
     return table(head, map(row, cells, cells.values())) + measured_with(origins, "`{}`")
 
 
+def slowest(cells: Cells) -> str:
+    """For a section with too many cells to list: its means, and Kiln's worst cells."""
+    ranked = sorted(cells, key=lambda name: min(ratio(cells[name], d) or 0 for d in DIRECTIONS))
+    forward, backward = (mean(cells, direction) for direction in DIRECTIONS)
+    text = f"In geometric mean, the forward is {forward}, and the backward {backward}.\n"
+    return f"{text}These are the slowest cells.\n\n" + details({n: cells[n] for n in ranked[:10]})
+
+
 def measured_with(origins: dict[str, str], quoted: str) -> str:
     """Names the commonest origin, and then the rows that have another."""
     values = list(origins.values())
@@ -134,6 +142,8 @@ def generate(cells: Cells, others: list[dict[str, str]]) -> dict[Path, str]:
     names = dict.fromkeys(name.partition("/")[0] for name in cells)
     blocks = defaultdict[str, str](lambda: "No run of this section has been published.\n")
     blocks |= {section: details(section_of(cells, section)) for section in names}
+    if "random" in names:
+        blocks["random"] = slowest(section_of(cells, "random"))
     blocks |= {"summary": summary(cells), "other": other_figures(others)}
     files = {
         page: GENERATED.sub(lambda m: f"{m[1]}\n{blocks[m[2]]}\n{m[3]}", page.read_text())
