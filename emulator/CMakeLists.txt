@@ -2,8 +2,8 @@ kiln_add_part(kiln_emulator
   emulator.cpp
   instructions/barrier.cpp instructions/bits.cpp instructions/bulk_copy.cpp
   instructions/collective.cpp instructions/comparison.cpp instructions/control.cpp
-  instructions/conversion.cpp instructions/copy.cpp instructions/e4m3.cpp
-  instructions/elements.cpp instructions/float.cpp
+  instructions/conversion.cpp instructions/copy.cpp instructions/cut_sums.cpp
+  instructions/e4m3.cpp instructions/elements.cpp instructions/float.cpp
   instructions/fragments.cpp instructions/instruction_set.cpp instructions/integer.cpp
   instructions/matrix.cpp instructions/mbarrier.cpp instructions/memory.cpp instructions/print.cpp
   instructions/real.cpp instructions/reduction.cpp instructions/tcgen05.cpp

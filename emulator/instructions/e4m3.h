@@ -1,11 +1,9 @@
-// The 8-bit float, and the sums of its MMA.
+// The 8-bit float.
 #pragma once
 
-#include "emulator/instructions/fragments.h"
+#include "emulator/instructions/real.h"
 
 namespace kiln::emulator {
-
-inline constexpr size_t e4m3_depth = 32;
 
 /// An e4m3's exponent and fraction, moved into an f16, give a number that is 2^8 times smaller.
 inline float from_e4m3(uint8_t bits) {
@@ -15,9 +13,5 @@ inline float from_e4m3(uint8_t bits) {
 
 /// Rounds to nearest even, and saturates.
 uint8_t to_e4m3(double value);
-
-/// `d = a b + d` with Hopper's short sums, where the old `d` counts only in the lanes `keep`.
-void accumulate_e4m3(Registers &registers, std::span<const Operand> d, const DeepMatrixA &a,
-                     const DeepMatrixB &b, Lanes keep);
 
 } // namespace kiln::emulator

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "emulator/instructions/e4m3.h"
+#include "emulator/instructions/fragments.h"
 #include "emulator/machine/shared_memory.h"
 
 #include <cstring>

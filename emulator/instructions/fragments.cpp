@@ -1,5 +1,7 @@
 #include "emulator/instructions/fragments.h"
 
+#include "emulator/instructions/cut_sums.h"
+
 #include <cstring>
 
 namespace kiln::emulator {
@@ -7,7 +9,6 @@ namespace {
 
 // The steps are inlined by force, so that each clone compiles them for its own vectors.
 
-constexpr size_t block_side = 8;
 using FloatBlock = std::array<std::array<float, block_side>, block_side>;
 
 /// Lane after lane, a register holds its block in row-major order.
@@ -30,6 +31,20 @@ using FloatBlock = std::array<std::array<float, block_side>, block_side>;
         i < fragment.size() ? widen_block(registers[fragment[i].slot], type) : FloatBlock{};
     for (size_t row = 0; row < block_side; ++row)
       std::memcpy(pair_of(a, i, row * 4), block[row].data(), sizeof(block[row]));
+  }
+}
+
+/// The first 8 columns of B, from registers that hold its transpose.
+template <size_t Columns>
+[[gnu::always_inline]] inline void widen_b(Registers &registers,
+                                           const std::span<const Operand> &fragment, Type type,
+                                           Matrix<Columns> &b) {
+  for (size_t i = 0; i < mma_depth / block_side; ++i) {
+    const FloatBlock block =
+        i < fragment.size() ? widen_block(registers[fragment[i].slot], type) : FloatBlock{};
+    for (size_t k = 0; k < block_side; ++k)
+      for (size_t column = 0; column < block_side; ++column)
+        b[i * block_side + k][column] = block[column][k];
   }
 }
 
@@ -92,13 +107,7 @@ KILN_VECTOR_CLONES void multiply_narrow(Registers &registers, Type type, const F
   MatrixA a;
   widen_a(registers, a_blocks, type, a);
   Matrix<block_side> b;
-  for (size_t i = 0; i < mma_depth / block_side; ++i) {
-    const FloatBlock block =
-        i < b_blocks.size() ? widen_block(registers[b_blocks[i].slot], type) : FloatBlock{};
-    for (size_t k = 0; k < block_side; ++k)
-      for (size_t column = 0; column < block_side; ++column)
-        b[i * block_side + k][column] = block[column][k];
-  }
+  widen_b(registers, b_blocks, type, b);
   Matrix<block_side> product;
   multiply_rows(a, b, block_side, product);
   add_product(registers, d, product, c, all_lanes);
@@ -128,6 +137,13 @@ void accumulate(Registers &registers, std::span<const Operand> d, const WideMatr
   add_product(registers, d, product, c, keep);
 }
 
-void NarrowMma::run(Registers &registers) const { multiply_narrow(registers, type, d, a, b, c); }
+void NarrowMma::run(Registers &registers) const {
+  if (!has_cuts(type, d))
+    return multiply_narrow(registers, type, d, a, b, c);
+  WideMatrix right;
+  widen_b(registers, b, type, right);
+  accumulate_with_cuts(registers, f16_cuts, d, row_after_row(read_a(registers, a, type)), right, c,
+                       all_lanes);
+}
 
 } // namespace kiln::emulator

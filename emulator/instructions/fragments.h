@@ -13,6 +13,7 @@
 
 namespace kiln::emulator {
 
+inline constexpr size_t block_side = 8;
 inline constexpr size_t mma_rows = 16;
 inline constexpr size_t mma_depth = 16;
 inline constexpr size_t max_mma_columns = 256;

@@ -1,6 +1,7 @@
 // Warpgroup MMA. Each of the four warps computes its own 16 rows, reading those rows of A and all
 // of B, and its wait covers only its own reads.
 
+#include "emulator/instructions/cut_sums.h"
 #include "emulator/instructions/instruction_set.h"
 #include "emulator/instructions/members.h"
 #include "emulator/instructions/shared_operand.h"
@@ -104,10 +105,13 @@ private:
         .read(reader, 0, columns_,
               [&](size_t column, size_t k, float value) { b[k][column] = value; });
 
+    const Lanes keep = registers.read_predicate(keeps_accumulator_);
+    if (has_cuts(type_, accumulator_))
+      return accumulate_with_cuts(registers, f16_cuts, accumulator_, row_after_row(a), b,
+                                  accumulator_, keep);
     WideMatrix product;
     multiply(a, b, columns_, product);
-    accumulate(registers, accumulator_, product, accumulator_,
-               registers.read_predicate(keeps_accumulator_));
+    accumulate(registers, accumulator_, product, accumulator_, keep);
   }
 
   void multiply_others(Registers &registers, const Reader &reader, const Warpgroup::Mma &mma,
@@ -124,7 +128,8 @@ private:
               [&](size_t column, size_t k, float value) { b[k][column] = value; });
     const Lanes keep = registers.read_predicate(keeps_accumulator_);
     if (element == Element::e4m3)
-      accumulate_e4m3(registers, accumulator_, a, b, keep);
+      accumulate_with_cuts(registers, e4m3_cuts, accumulator_, row_after_row(a), b, accumulator_,
+                           keep);
     else
       accumulate_deep(registers, element, accumulator_, a, b, accumulator_, keep);
   }

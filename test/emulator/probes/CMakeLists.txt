@@ -6,7 +6,7 @@ target_link_libraries(probes PUBLIC kiln_emulator)
 
 # Recording needs nvcc, and then an H100. Comparing with the record needs neither.
 add_executable(record_probes EXCLUDE_FROM_ALL record.cpp)
-target_link_libraries(record_probes PRIVATE probes kiln_runtime)
+target_link_libraries(record_probes PRIVATE probes kiln_runtime kiln_no_compiler)
 find_program(KILN_NVCC nvcc PATHS /usr/local/cuda/bin)
 if(KILN_NVCC)
   set(ptx ${PROJECT_BINARY_DIR}/probe_kernels.ptx)

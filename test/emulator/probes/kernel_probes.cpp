@@ -103,6 +103,44 @@ void add_warp_matrices(std::vector<Probe> &probes) {
       probes.push_back(probe(concat(instruction, form)));
 }
 
+/// Values of any fraction, with up to `binades` exponents from `least`, and some zeros.
+Words any_floats(DType dtype, uint32_t least, uint32_t binades, uint32_t signs, Random &random) {
+  const int bits = 8 * size_of(dtype), fraction_bits = dtype == DType::f16 ? 10 : 23;
+  Words words(shared_words);
+  for (uint32_t &word : words) {
+    for (int shift = 0; shift < 32; shift += bits) {
+      uint32_t value = random() % signs << (bits - 1);
+      value |= (least + random() % binades) << fraction_bits;
+      value |= random() % (1U << fraction_bits);
+      word |= random() % 8 == 0 ? 0 : value << shift;
+    }
+  }
+  return words;
+}
+
+/// Sums that f32 cannot hold show what the tensor cores cut off.
+void add_inexact_sums(std::vector<Probe> &probes) {
+  struct Inputs {
+    const char *name;
+    uint32_t least, binades; ///< Of the operands' biased exponents.
+    uint32_t signs;
+  };
+  Random random;
+  for (const auto &[name, least, binades, signs] :
+       {Inputs{"positive", 15, 1, 1}, {"close", 12, 4, 2}, {"any", 0, 31, 2}, {"tiny", 0, 2, 2}}) {
+    Words input = any_floats(DType::f16, least, binades, signs, random);
+    // The accumulators lie on either side of the products.
+    const Words sums = any_floats(DType::f32, 2 * least + 90, 2 * binades + 12, signs, random);
+    input.insert(input.end(), sums.begin(), sums.end());
+    for (Probe each : {wgmma(mma_types[0], "kk", 64, 128), wgmma(mma_types[0], "rt", 64, 64),
+                       probe("mma_f16_k16"), probe("mma_f16_k8")}) {
+      each.name += concat("_", name, "_floats");
+      each.input = input;
+      probes.push_back(each);
+    }
+  }
+}
+
 struct Box {
   std::string name;
   runtime::TensorMapSpec map;
@@ -200,6 +238,7 @@ std::vector<Probe> kernel_probes() {
   std::vector<Probe> probes{probe("control_flow"), in_cluster_of_two(probe("cluster_exchange"))};
   add_wgmma(probes);
   add_warp_matrices(probes);
+  add_inexact_sums(probes);
   add_tensor_copies(probes);
   add_flat_copies(probes);
   return probes;
