@@ -60,10 +60,8 @@ bool has_few_queries(const AttentionArguments &arguments, const ShapeClass &shap
                            may_be_mixed(shape, options) || options.batch_invariant))
     return true;
   // Tiles of one size for any number of queries are what gives a decode the bits of a prefill.
-  if (options.schedule.get("tile_m") || options.schedule.get("consumers") ||
-      options.batch_invariant)
-    return false;
-  return has_few_rows(arguments, shape, options);
+  return !options.batch_invariant && has_few_rows(arguments, shape, options) &&
+         !options.schedule.get("tile_m") && !options.schedule.get("consumers");
 }
 
 bool has_work_list(const AttentionArguments &arguments, const ShapeClass &shape,

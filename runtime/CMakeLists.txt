@@ -22,7 +22,7 @@ kiln_add_part(kiln_routines
   routines/process.cpp routines/report.cpp routines/request.cpp routines/routine.cpp
   routines/sizes.cpp routines/source.cpp)
 target_link_libraries(kiln_routines PUBLIC kiln_runtime)
-target_compile_options(kiln_routines PRIVATE -Os)
+target_compile_options(kiln_routines PRIVATE -Oz)
 
 # Whatever links the runtime also supplies dsl/compile.h: the compiler, this, or a test's fake.
 add_library(kiln_no_compiler OBJECT no_compiler.cpp)

@@ -154,17 +154,18 @@ void *Launcher::mapped_address(int parameter) const {
 
 TensorMap Launcher::tensor_map(const compiler::Argument &argument) const {
   const Operand &operand = operands_[argument.parameter];
-  if (!operand.is_loadable())
+  if (!operand.is_loadable)
     return {};
   const Tensor &tensor = *operand.tensor;
   TensorMapSpec spec{.address = mapped_address(argument.parameter),
                      .dtype = tensor.dtype(),
                      .rank = tensor.rank(),
                      .swizzle_bytes = argument.swizzle_bytes};
+  const int size = size_of(spec.dtype);
   for (int inner = 0; inner < spec.rank; ++inner) {
     int dim = spec.rank - 1 - inner;
     spec.extents[inner] = operand.has_elements() ? tensor.shape()[dim] : 1;
-    spec.byte_strides[inner] = operand.strides[dim] * size_of(spec.dtype);
+    spec.byte_strides[inner] = operand.strides[dim] * size;
     spec.box[inner] = inner == 0 ? argument.box_columns : inner == 1 ? argument.box_rows : 1;
   }
   if (argument.kind == Kind::cut_tensor_map)
@@ -175,46 +176,48 @@ TensorMap Launcher::tensor_map(const compiler::Argument &argument) const {
 }
 
 void Launcher::run(const compiler::Entry &entry, Function &function) {
-  std::pmr::vector<Word> words(entry.arguments.size(), regions_.get_allocator());
-  std::pmr::vector<void *> pointers(entry.arguments.size(), regions_.get_allocator());
-  std::pmr::vector<TensorMap> maps(regions_.get_allocator());
-  maps.reserve(std::ranges::count_if(entry.arguments, &compiler::Argument::is_tensor_map));
+  // All of this is set below, and the call's memory is freed at once.
+  std::pmr::polymorphic_allocator<> arena = regions_.get_allocator();
+  const size_t count = entry.arguments.size();
+  Word *const words = arena.allocate_object<Word>(count);
+  const std::span pointers(arena.allocate_object<void *>(count), count);
   size_t counters = 0;
 
-  for (size_t i = 0; i < entry.arguments.size(); ++i) {
-    const compiler::Argument &argument = entry.arguments[i];
+  for (size_t index = 0; index < count; ++index) {
+    const compiler::Argument &argument = entry.arguments[index];
     auto operand = [&]() -> const Operand & { return operands_[argument.parameter]; };
-    pointers[i] = &words[i];
+    Word &word = words[index];
+    pointers[index] = &word;
     switch (argument.kind) {
     case Kind::scalar:
-      words[i] = scalar_word(operand());
+      word = scalar_word(operand());
       break;
     case Kind::address:
-      words[i].address = address_of(operand());
+      word.address = address_of(operand());
       break;
     case Kind::extent:
-      words[i].i32 = static_cast<int32_t>(operand().tensor->shape()[argument.dim]);
+      word.i32 = static_cast<int32_t>(operand().tensor->shape()[argument.dim]);
       break;
     case Kind::stride:
-      words[i].i64 = operand().strides[argument.dim];
+      word.i64 = operand().strides[argument.dim];
       break;
     case Kind::tensor_map:
     case Kind::cut_tensor_map:
-      pointers[i] = &maps.emplace_back(tensor_map(argument));
+      pointers[index] = new (arena.allocate_object<TensorMap>()) TensorMap(tensor_map(argument));
       break;
     case Kind::loadable:
-      words[i].i32 = operand().is_loadable();
+      word.i32 = operand().is_loadable;
       break;
     case Kind::counter:
       if (counter_spacing * counters >= counters_bytes)
         throw Error(ErrorKind::compile, "the entry '" + entry.name + "' has too many counters");
-      words[i].address = scratch_.memory + counter_spacing * counters++;
+      word.address = scratch_.memory + counter_spacing * counters++;
       break;
     case Kind::plan:
-      words[i].address = plan_.data();
+      word.address = plan_.data();
       break;
     case Kind::faults:
-      words[i].address = device_.fault_record().device_address;
+      word.address = device_.fault_record().device_address;
       break;
     }
   }

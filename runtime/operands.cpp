@@ -32,39 +32,6 @@ uintptr_t address_of(const Operand &operand) {
 
 int64_t element_bytes(const Operand &operand) { return size_of(operand.tensor->dtype()); }
 
-void measure(Operand &operand) {
-  const Tensor &tensor = *operand.tensor;
-  const Dims &shape = tensor.shape();
-  bool is_empty = std::ranges::count(shape, 0) > 0;
-  operand.strides = tensor.strides();
-  for (int dim = 0; dim < shape.size(); ++dim) {
-    if (shape[dim] > compiler::max_extent)
-      refuse(operand, "is too long: an extent is at most ", compiler::max_extent, "; split it");
-    if (is_empty || shape[dim] == 1)
-      operand.strides[dim] = dim == shape.size() - 1;
-  }
-  if (is_empty)
-    return;
-
-  if (!tensor.data())
-    refuse(operand, "has a null address");
-  if ((address_of(operand) & (element_bytes(operand) - 1)) != 0)
-    refuse(operand, "is at ", tensor.data(), ", which is not aligned for ",
-           name_of(tensor.dtype()));
-  uintptr_t begin = address_of(operand);
-  uintptr_t end = begin + element_bytes(operand);
-  for (int dim = 0; dim < shape.size(); ++dim) {
-    int64_t span = 0;
-    if (__builtin_mul_overflow((shape[dim] - 1) * element_bytes(operand), operand.strides[dim],
-                               &span) ||
-        span > span_limit || span < -span_limit)
-      refuse(operand, "spans more memory than there is; strides count elements");
-    (span < 0 ? begin : end) += span;
-  }
-  operand.begin = reinterpret_cast<std::byte *>(begin);
-  operand.end = reinterpret_cast<std::byte *>(end);
-}
-
 /// Whether TMA can read the tensor. If not, calls `explain` with the reason and the remedy.
 template <class Explain>
 bool has_aligned_rows(const Operand &operand, const Explain &explain) {
@@ -78,18 +45,52 @@ bool has_aligned_rows(const Operand &operand, const Explain &explain) {
   if (address_of(operand) % tma_alignment != 0)
     return fail("is at ", operand.tensor->data(), ", which is not a multiple of ", tma_alignment,
                 " bytes; pass an aligned copy");
+  const int64_t size = element_bytes(operand);
   for (int dim = 0; dim < last; ++dim) {
-    int64_t bytes = operand.strides[dim] * element_bytes(operand);
+    int64_t bytes = operand.strides[dim] * size;
     if (bytes < 0 || bytes >= tma_stride_limit)
       return fail("has a stride of ", bytes, " bytes in dimension ", dim,
                   ", which must be from 0 to below 2^40; pass a contiguous copy");
     if (bytes % tma_alignment != 0)
       return fail("has a stride of ", bytes, " bytes in dimension ", dim,
                   ", which is not a multiple of ", tma_alignment,
-                  "; pad its rows to a multiple of ", tma_alignment / element_bytes(operand),
-                  " elements");
+                  "; pad its rows to a multiple of ", tma_alignment / size, " elements");
   }
   return true;
+}
+
+void measure(Operand &operand) {
+  const Tensor &tensor = *operand.tensor;
+  const Dims &shape = tensor.shape();
+  bool is_empty = false;
+  for (const int64_t extent : shape) {
+    if (extent > compiler::max_extent)
+      refuse(operand, "is too long: an extent is at most ", compiler::max_extent, "; split it");
+    is_empty |= extent == 0;
+  }
+  const int64_t size = element_bytes(operand);
+  uintptr_t begin = address_of(operand), end = begin + size;
+  if (!is_empty && !tensor.data())
+    refuse(operand, "has a null address");
+  if (!is_empty && (begin & (size - 1)) != 0)
+    refuse(operand, "is at ", tensor.data(), ", which is not aligned for ",
+           name_of(tensor.dtype()));
+
+  operand.strides = tensor.strides();
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    int64_t span = 0;
+    if (is_empty || shape[dim] == 1)
+      operand.strides[dim] = dim == shape.size() - 1;
+    else if (__builtin_mul_overflow((shape[dim] - 1) * size, tensor.strides()[dim], &span) ||
+             span > span_limit || span < -span_limit)
+      refuse(operand, "spans more memory than there is; strides count elements");
+    (span < 0 ? begin : end) += span;
+  }
+  if (is_empty)
+    return;
+  operand.begin = reinterpret_cast<std::byte *>(begin);
+  operand.end = reinterpret_cast<std::byte *>(end);
+  operand.is_loadable = shape.size() > 0 && has_aligned_rows(operand, [](const auto &...) {});
 }
 
 /// TMA clips a store to whole 16-byte chunks, so it would write past the end of any other row.
@@ -109,10 +110,6 @@ std::string describe_place(const std::optional<GpuMemory> &memory) {
 }
 
 } // namespace
-
-bool Operand::is_loadable() const {
-  return !has_elements() || has_aligned_rows(*this, [](const auto &...) {});
-}
 
 Operands::Operands(const trace::Kernel &kernel, const ParameterValues &values,
                    std::pmr::memory_resource &memory)
@@ -136,7 +133,7 @@ void Operands::check_against(const compiler::Manifest &manifest) const {
     const Operand &operand = operands_[use.parameter];
     if (!operand.has_elements())
       continue;
-    if (use.needs_aligned_rows)
+    if (use.needs_aligned_rows && !operand.is_loadable)
       has_aligned_rows(operand, [&](const auto &...why) { refuse(operand, why...); });
     if (!use.written)
       continue;

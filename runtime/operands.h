@@ -39,11 +39,10 @@ struct Operand {
   /// The bytes from the lowest element to the end of the highest; both null without elements.
   std::byte *begin = nullptr;
   std::byte *end = nullptr;
+  bool is_loadable = true; ///< Whether the tensor can have a tensor map.
 
   bool has_elements() const { return begin != end; }
   bool is_empty_tensor() const { return tensor && !has_elements(); }
-  /// Whether the tensor can have a tensor map.
-  bool is_loadable() const;
 };
 
 /// The values of a kernel's parameters in one launch. Every check throws ErrorKind::argument.

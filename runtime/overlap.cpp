@@ -70,23 +70,48 @@ bool may_sum_to(std::span<const Multiples> terms, int64_t target, int &tries) {
   return false;
 }
 
-/// Adds the offsets of a tensor's bytes from its lowest byte, and returns that byte's address.
-int64_t add_bytes(Sums &sums, const Tensor &tensor) {
+/// The addresses of a tensor's lowest and highest bytes.
+std::pair<int64_t, int64_t> find_ends(const Tensor &tensor) {
   const int64_t size = size_of(tensor.dtype());
-  auto lowest = reinterpret_cast<int64_t>(tensor.data());
+  auto lowest = reinterpret_cast<int64_t>(tensor.data()), highest = lowest + size - 1;
+  for (int dim = 0; dim < tensor.rank(); ++dim)
+    if (const int64_t last = tensor.shape()[dim] - 1; last > 0)
+      (tensor.strides()[dim] < 0 ? lowest : highest) += tensor.strides()[dim] * size * last;
+  return {lowest, highest};
+}
+
+/// Adds the offsets of a tensor's bytes from its lowest byte.
+void add_bytes(Sums &sums, const Tensor &tensor) {
+  const int64_t size = size_of(tensor.dtype());
   sums.add(1, size - 1);
   for (int dim = 0; dim < tensor.rank(); ++dim)
-    if (const int64_t last = tensor.shape()[dim] - 1; last > 0) {
+    if (const int64_t last = tensor.shape()[dim] - 1; last > 0)
       sums.add(std::abs(tensor.strides()[dim]) * size, last);
-      lowest += std::min<int64_t>(tensor.strides()[dim], 0) * size * last;
-    }
-  return lowest;
+}
+
+/// Whether each dimension steps past all that those of no larger steps reach, as in any slice or
+/// permutation of a dense tensor.
+bool is_nested(const Tensor &tensor) {
+  std::array<Multiples, max_rank> terms;
+  size_t count = 0;
+  for (int dim = 0; dim < tensor.rank(); ++dim)
+    if (const int64_t last = tensor.shape()[dim] - 1; last > 0)
+      terms[count++] = {std::abs(tensor.strides()[dim]), last};
+  const std::span all(terms.data(), count);
+  return std::ranges::all_of(all, [&](const Multiples &outer) {
+    int64_t reach = 0;
+    for (const Multiples &inner : all)
+      reach += &inner != &outer && inner.step <= outer.step ? inner.step * inner.most : 0;
+    return outer.step > reach;
+  });
 }
 
 } // namespace
 
 // Two indices meet if their difference, in some first dimension, is undone by the later ones.
 bool overlaps_itself(const Tensor &tensor) {
+  if (is_nested(tensor))
+    return false;
   int tries = most_tries;
   Sums later; // Their differences, shifted up by `shift` so that none is negative.
   int64_t shift = 0;
@@ -109,10 +134,13 @@ bool overlaps_itself(const Tensor &tensor) {
 
 // An offset up from the lowest byte of one must meet an offset down from the highest of the other.
 bool overlap(const Tensor &a, const Tensor &b) {
+  const auto [a_lowest, a_highest] = find_ends(a);
+  const auto [b_lowest, b_highest] = find_ends(b);
+  if (a_highest < b_lowest || b_highest < a_lowest)
+    return false;
   Sums sums;
-  const int64_t b_lowest = add_bytes(sums, b);
-  const int64_t b_highest = b_lowest + largest_sum(sums.terms());
-  const int64_t a_lowest = add_bytes(sums, a);
+  add_bytes(sums, a);
+  add_bytes(sums, b);
   int tries = most_tries;
   return may_sum_to(sums.terms(), b_highest - a_lowest, tries);
 }

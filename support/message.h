@@ -10,12 +10,20 @@
 
 namespace kiln {
 
+/// Nearly every message has a `concat` of its own, so the stream's code is kept out of that.
+struct MessageStream {
+  [[gnu::noinline]] MessageStream() { stream.imbue(std::locale::classic()); }
+  [[gnu::noinline]] ~MessageStream() = default;
+  [[gnu::noinline]] std::string text() const { return stream.str(); }
+
+  std::ostringstream stream;
+};
+
 template <class... Parts>
 std::string concat(const Parts &...parts) {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
-  (text << ... << parts);
-  return text.str();
+  MessageStream message;
+  (message.stream << ... << parts);
+  return message.text();
 }
 
 template <class... Parts>

@@ -235,9 +235,10 @@ Device &cuda_device(const GpuMemory &memory) {
   } last{};
   cuda::Context current = nullptr;
   KILN_CUDA(cuCtxGetCurrent, &current);
+  const cuda::Context likely = current ? current : memory.context;
   cuda::Id id = 0;
-  if (current && last.device && last.ordinal == memory.ordinal &&
-      cuda::driver().cuCtxGetId(current, &id) == cuda::success && id == last.id)
+  if (likely && last.device && last.ordinal == memory.ordinal &&
+      cuda::driver().cuCtxGetId(likely, &id) == cuda::success && id == last.id)
     return *last.device;
 
   gpu_properties(memory.ordinal); // Refuses an old GPU before it gets a context.

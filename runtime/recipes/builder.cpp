@@ -7,6 +7,10 @@ namespace kiln::runtime {
 Size::Size(Op op, int64_t value, int dim) : expression_{{{op, value, dim}}} {}
 
 Size::Size(const Size &left, Op op, const Size &right) : expression_(left.expression_) {
+  // Builders multiply and divide by counts that are mostly 1, and every call would do so again.
+  const HostExpression::Step &last = right.expression_.steps.back();
+  if ((op == Op::multiply || op == Op::floor_divide) && last.op == Op::constant && last.value == 1)
+    return;
   auto &steps = expression_.steps;
   steps.insert(steps.end(), right.expression_.steps.begin(), right.expression_.steps.end());
   steps.push_back({op});
