@@ -30,6 +30,8 @@ def spread(
 ) -> tuple[list[Tensor | None], list[Tensor | None]]:
     """The gradients of q, k, v and sinks, and those of all tables, with None for each not there."""
     own = [*gradients[:3], gradients[3] if has_sinks else None]
+    if not learned:
+        return own, [None] * len(tables)
     by_place = dict(zip(learned, gradients[3 + has_sinks :], strict=True))
     return own, [by_place[s].to(t.dtype) if s in by_place else None for s, t in enumerate(tables)]
 
@@ -54,7 +56,7 @@ class AttentionFunction(torch.autograd.Function):
         seed, out, lse, q, k, v, sinks, *rest = saved = ctx.saved_tensors
         tables, of_serving = rest[: ctx.table_count], rest[ctx.table_count :]
         variant, serving = ctx.variant, (*of_serving, *ctx.serving_options)
-        learned = variant.kernels.program.learned_tables(ctx.needs_input_grad[5:])
+        learned = variant.kernels.program.learned_tables(ctx.needs_input_grad[5:]) if tables else []
         results = torch.zeros_like(out) if dout is None else dout, dlse, out, lse
         inputs = q, k, v, sinks, tables
         if count_dispatch_modes():

@@ -1,6 +1,7 @@
 """The backward pass on real tensors, with no autograd."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 
 import torch
@@ -90,30 +91,37 @@ class BackwardCall:
         given = [name for name, x in inputs.items() if x is not None] + [*named_tensors(serving)]
         self._call = call
         self._inputs = [*(call.tensors[name] for name in given), *call.tables]
-        self._outputs = [*(call.tensors[name] for name in gradients), *call.table_gradients]
-        results = *gradients.values(), *of_tables.values()
-        self._layouts = [(tuple(x.shape), x.stride(), x.dtype) for x in results]
+        outputs = *(call.tensors[name] for name in gradients), *call.table_gradients
+        self._outputs = [
+            (described, tuple(x.shape), x.stride(), x.dtype)
+            for described, x in zip(outputs, (gradients | of_tables).values(), strict=True)
+        ]
+        self._options: tuple[object, ...] = ()
 
         size = ctypes.c_size_t()
         call.set_options(*options)
         check(lib.kiln_workspace_bytes(call.struct, size))
         call.struct.workspace_bytes = size.value
+        self._room = size.value + _WORKSPACE_ALIGNMENT
 
-    def __call__(self, inputs: list[Tensor], options: Options) -> list[Tensor]:
-        """`inputs` are the tensors that were given, then those of `serving`, then the tables."""
-        device, struct = inputs[0].device, self._call.struct
-        results = [
-            torch.empty_strided(shape, strides, dtype=dtype, device=device)
-            for shape, strides, dtype in self._layouts
-        ]
-        for described, x in zip(self._inputs + self._outputs, inputs + results, strict=True):
-            described.data = x.data_ptr()
-        room = struct.workspace_bytes + _WORKSPACE_ALIGNMENT
-        workspace = torch.empty(room, dtype=torch.uint8, device=device)
+    def __call__(self, q: Tensor, addresses: list[int], options: Options) -> list[Tensor]:
+        """`addresses` are those of the tensors that were given, then of `serving`'s, then of the
+        tables. Microseconds count here."""
+        device, struct = q.device, self._call.struct
+        for described, address in zip(self._inputs, addresses):  # noqa: B905
+            described.data = address
+        results = []
+        for described, shape, strides, dtype in self._outputs:
+            result = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            described.data = result.data_ptr()
+            results.append(result)
+        workspace = torch.empty(self._room, dtype=torch.uint8, device=device)
         start = workspace.data_ptr()
         struct.workspace = start + -start % _WORKSPACE_ALIGNMENT
-        struct.stream = stream_of(inputs[0].get_device())
-        self._call.set_options(*options)
+        struct.stream = stream_of(q.get_device())
+        if options[2] is not None or options != self._options:
+            self._call.set_options(*options)
+            self._options = options if options[2] is None else ()
         check(lib.kiln_backward(struct))
         return results
 
@@ -149,7 +157,8 @@ def backward(
     # As in the forward, a call is out of the dictionary while it is in use.
     calls = variant.backward_calls
     call = calls.pop(layout, None)
-    if call is None or any(x.data_ptr() % ALIGNMENT for x in rows):
+    addresses = [x.data_ptr() for x in given if x is not None]
+    if call is None or math.gcd(*addresses[: len(rows)]) % ALIGNMENT:
         if not all(map(is_readable, rows)):
             options = default_scale(q, options[0]), *options[1:]
             padded = backward(
@@ -162,6 +171,6 @@ def backward(
         names = "q", "k", "v", "out", "dout", "lse", "dlse", "sinks"
         inputs = dict(zip(names, given, strict=False))
         call = BackwardCall(variant, inputs, tables, learned, deterministic, serving, options)
-    results: list[Tensor] = call([x for x in given if x is not None], options)
+    results: list[Tensor] = call(q, addresses, options)
     calls[layout] = call
     return results
