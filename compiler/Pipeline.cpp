@@ -54,7 +54,9 @@ void addSchedulingPasses(OpPassManager &passes) {
   add(createAssignTensorMemory());
   add(createOrderWork());
   add(createAssignStages());
+  add(createDeferExchanges());
   add(createPipelineLoops());
+  add(createFillMmaWaits());
   add(createSpecializeWarps());
   add(createPlaceWaits());
   add(createPrefetchLoads());

@@ -134,6 +134,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | `lag` | 1: a tile loop's last MMA runs an iteration late. 2: so does its accumulator's update. |
     | `early_mmas` | 1: each MMA of a tile loop starts as soon as its operands allow. 2: they start in waves. 3: each wave keeps the traced order. |
     | `early_reads` | This many of a tile loop's staged vectors are read before its first MMA. |
+    | `late_exchange` | An MMA whose operand the consumers exchange runs an iteration late. |
     | `early_lookups` | The table reads of a tile loop's gathers start an iteration ahead of their loads. |
     | `early_masks` | A partial tile's mask is found as bits. 1: while its MMA runs. 2: before that starts. |
     | `ping_pong` | Consumers take turns to issue MMAs. |
@@ -147,6 +148,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     | `pair` | On sm100, two blocks share each work item and each MMA. |
     | `fold_divisions` | What a division by a constant gives for a whole tile is computed once. |
     | `plan_bits` | A plan has two bits for each tile. With 0, the kernel searches summaries of the columns. |
+    | `descending` | A loop that follows a plan's bits goes from the last tile to the first. |
     | `producer_registers` | Registers per producer thread; 0 lets the compiler choose. |
     | `occupancy` | On sm90, this many blocks share a multiprocessor's registers and shared memory. |
   }];
@@ -160,6 +162,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     DefaultValuedParameter<"int", "0">:$lag,
     DefaultValuedParameter<"int", "0">:$early_mmas,
     DefaultValuedParameter<"int", "0">:$early_reads,
+    DefaultValuedParameter<"int", "0">:$late_exchange,
     DefaultValuedParameter<"int", "0">:$early_lookups,
     DefaultValuedParameter<"int", "0">:$early_masks,
     DefaultValuedParameter<"int", "0">:$ping_pong,
@@ -173,6 +176,7 @@ def Kiln_ScheduleAttr : Kiln_Attr<"Schedule", "schedule"> {
     DefaultValuedParameter<"int", "0">:$pair,
     DefaultValuedParameter<"int", "0">:$fold_divisions,
     DefaultValuedParameter<"int", "1">:$plan_bits,
+    DefaultValuedParameter<"int", "0">:$descending,
     DefaultValuedParameter<"int", "0">:$producer_registers,
     DefaultValuedParameter<"int", "1">:$occupancy);
   let assemblyFormat = "`<` struct(params) `>`";

@@ -126,7 +126,8 @@ def Kiln_CursorOp : Kiln_Op<"cursor", [RecursiveMemoryEffects, SingleBlock]> {
   let description = [{
     This is what mask analysis makes of `kiln.visible_tiles`. Given a column, the region yields
     whether a tile starts at or after it, the first such start, and whether that tile is partial.
-    No tile starts at or after `end`, where that is known.
+    No tile starts at or after `end`, where that is known. A loop passes 0, and then the end of each
+    tile that it was given, so a cursor that no `kiln.within` narrows may also take another order.
 
     ```mlir
     %tiles = kiln.cursor : <128> {

@@ -37,6 +37,7 @@ constexpr Option known_options[] = {
     {"lag",                ReadBy::compiler,  0, 2},
     {"early_mmas",         ReadBy::compiler,  0, 3},
     {"early_reads",        ReadBy::compiler,  0, 2},
+    {"late_exchange",      ReadBy::compiler,  0, 1},
     {"early_lookups",      ReadBy::compiler,  0, 1},
     {"early_masks",        ReadBy::compiler,  0, 2},
     {"ping_pong",          ReadBy::compiler,  0, 1},
@@ -50,6 +51,7 @@ constexpr Option known_options[] = {
     {"correction",         ReadBy::compiler,  0, 1},
     {"fold_divisions",     ReadBy::compiler,  0, 1},
     {"plan_bits",          ReadBy::compiler,  0, 1},
+    {"descending",         ReadBy::compiler,  0, 1},
     {"pair",               ReadBy::compiler,  0, 1},
     {"occupancy",          ReadBy::compiler,  1, 4},
 };

@@ -50,6 +50,12 @@ auto named_or_tuned(Target target, const BackwardClass &backward, const Attentio
                         backward.block, choose);
 }
 
+BackwardKernel main_for(DqWay dq_way, const Schedule &named) {
+  if (dq_way == DqWay::from_64_keys && is_empty(named)) // Options were named for the usual tiles.
+    return BackwardKernel::small_main;
+  return dq_way == DqWay::by_late_sums ? BackwardKernel::long_main : BackwardKernel::main;
+}
+
 Schedule choose_main(Target target, const BackwardClass &backward, Schedule named,
                      const AttentionOptions &options, DqWay dq_way, const TraceWith &trace) {
   // With small blocks, dQ's product takes a copy of the keys. That fits and pays only here.
@@ -58,19 +64,17 @@ Schedule choose_main(Target target, const BackwardClass &backward, Schedule name
   // order's gaps. The terms of dS have a unit for each key, and dQ sums over those.
   const bool cuts_sums = target == Target::sm90 && !options.batch_invariant;
   // A default tile that holds all the keys stores dQ, and so is deterministic as it is.
-  const bool stores_dq = has_all_keys(dq_way, 128) && is_empty(named) && backward.tables.empty() &&
-                         !options.batch_invariant;
+  const int tile_keys = *default_schedule(target, backward, main_for(dq_way, named)).get("tile_m");
+  const bool stores_dq = has_all_keys(dq_way, tile_keys) && is_empty(named) &&
+                         backward.tables.empty() && !options.batch_invariant;
   const bool needs_dq_kernel = (options.deterministic && !stores_dq) ||
                                (backward.shape.packing.packs_queries && !cuts_sums) ||
                                backward.shape.tiling.has_gaps || backward.shape.terms != 0 ||
                                (backward.has_blocks_within(usual_block) && !copies_keys);
   const std::optional<int> split = named.get("split");
   const bool has_dq_kernel = needs_dq_kernel || (split ? *split > 0 : dq_way == DqWay::by_kernel);
-  const bool has_small_tile = dq_way == DqWay::from_64_keys && is_empty(named);
-  const Schedule defaults = default_schedule(target, backward,
-                                             has_dq_kernel    ? BackwardKernel::main_without_dq
-                                             : has_small_tile ? BackwardKernel::small_main
-                                                              : BackwardKernel::main);
+  const Schedule defaults = default_schedule(
+      target, backward, has_dq_kernel ? BackwardKernel::main_without_dq : main_for(dq_way, named));
   if ((needs_dq_kernel && split == 0) || (split && is_wide(backward.shape)))
     named.set("split", *defaults.get("split"));
   // The compiler ignores this option, and so must the kernel's source. With terms, its padding
@@ -103,6 +107,8 @@ Schedule choose_forward_schedule(Target target, const Variant &variant, const Sh
   const auto choose = [&](Schedule named) {
     if (shape.terms == 2 && named.get("polynomial_exp")) // The polynomial has only 13 bits.
       named.set("polynomial_exp", 0);
+    if (shape.keeps_denominators() && named.get("exact_shift")) // Their base is the largest score.
+      named.set("exact_shift", 1);
     if (shape.float8 != Float8Inputs::none && Scales::block % named.get("tile_n").value_or(1) != 0)
       throw Error(ErrorKind::schedule, "with e4m3 keys, tile_n must divide a block of 128 scales");
     ShapeClass defaults_for = shape;
@@ -184,11 +190,16 @@ DqWay choose_dq_way(Target target, const Variant &variant, const WorkModel &work
     return keys <= 64 ? DqWay::from_64_keys : DqWay::from_128_keys;
 
   constexpr int64_t l2_bytes = 32 << 20;
-  if (is_ampere(target) || 4 * call.q.elements() <= l2_bytes)
-    return DqWay::by_sums;
   // The narrower the heads, the more of a second kernel's extra work is exponentials.
-  return work.sees_at_most(12 * call.q.shape()[3], call, bindings) ? DqWay::by_kernel
-                                                                   : DqWay::by_sums;
+  if (!is_ampere(target) && 4 * call.q.elements() > l2_bytes &&
+      work.sees_at_most(12 * call.q.shape()[3], call, bindings))
+    return DqWay::by_kernel;
+  // A late exchange costs each loop about half a round, and saves a twentieth of the others.
+  constexpr int64_t long_loop = 1536;
+  const bool has_long_loops = target == Target::sm90 && packing_of(call) == Packing() &&
+                              call.q.shape()[2] > long_loop &&
+                              !work.sees_at_most(long_loop, call, bindings);
+  return has_long_loops ? DqWay::by_late_sums : DqWay::by_sums;
 }
 
 Schedule choose_gemm_schedule(Target target, const Schedule &named, const TraceWith &trace) {

@@ -35,6 +35,7 @@ Schedule choose_forward_schedule(compiler::Target target, const Variant &variant
 /// How a call's lengths would have dQ computed. A named `split`, or the variant, may overrule it.
 enum class DqWay {
   by_sums,      ///< The main kernel adds to f32 sums.
+  by_late_sums, ///< Likewise, and its loops are long enough to repay `late_exchange`.
   by_kernel,    ///< Zeroing and rounding those would take longer than a kernel of its own.
   from_64_keys, ///< There are at most so many keys, so one product of the main kernel is all of dQ.
   from_128_keys,

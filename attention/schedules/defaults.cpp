@@ -330,6 +330,7 @@ constexpr BackwardRow backward_f32_rows[] = {
     {tma,    main,      64, anything,   {.split = 1, .tile_n = 48, .early_mmas = 0, .producer_registers = 56}},
     {tma,    main,     128, anything,   {.split = 2, .tile_n = 48, .early_mmas = 0}},
     {tma,    dv,       128, anything,   {.tile_n = 64, .early_mmas = 0}},
+    {sm90,   dq,        64, mask,       {.tile_n = 64, .stages = 3}},
     {tma,    dq,        64, anything,   {.tile_n = 64, .stages = 3, .early_mmas = 0}},
     {tma,    dq,       128, anything,   {.tile_n = 48, .early_mmas = 0}},
     {tma,    main,     512, anything,   {.split = 2, .tile_n = 48, .tile_k = 64, .early_mmas = 0}},
@@ -402,7 +403,8 @@ bool covers(Calls calls, const Variant &variant, const ShapeClass &shape) {
 bool serves(const BackwardRow &row, BackwardKernel kernel) {
   if (kernel == main_without_dq)
     return row.options.split > 0;
-  return row.kernel == kernel || (kernel == small_main && row.kernel == main);
+  return row.kernel == kernel ||
+         ((kernel == small_main || kernel == long_main) && row.kernel == main);
 }
 
 Extras extras_of(const BackwardClass &backward) {
@@ -473,6 +475,10 @@ Schedule default_schedule(Target target, const Variant &variant, const ShapeClas
     if (may_find_apart(target, variant.mask, std::max(shape.dim, shape.v_dim)) &&
         has_many_tests(variant.mask))
       schedule.set("early_masks", 1);
+    // Under most masks a query sees its own key, which is in its last tile. A row that has seen
+    // nothing yet would keep its warp from the softmax's quick path.
+    if (target == Target::sm90 && schedule.get("lazy_rescale") > 0 && !variant.mask.empty())
+      schedule.set("descending", 1);
     // Narrower tiles are fetched as far ahead in the same shared memory.
     const int narrower = *usual.get("tile_n") / *schedule.get("tile_n");
     return schedule.set("stages", std::min(*usual.get("stages") * narrower, 4));
@@ -507,17 +513,29 @@ Schedule default_schedule(Target target, const BackwardClass &backward, Backward
     schedule.set("section_kib", 0);
   // Beside 128 queries, a dense table spills the consumers' loop unless they get every spare
   // register.
-  if (target == Target::sm90 && row->kernel == main && row->options.tile_n == 128 &&
-      (reads_by_pair(backward.variant.mask.traced().region()) ||
-       reads_by_pair(backward.variant.score.traced().region())))
+  const bool streams_table = reads_by_pair(backward.variant.mask.traced().region()) ||
+                             reads_by_pair(backward.variant.score.traced().region());
+  if (target == Target::sm90 && row->kernel == main && row->options.tile_n == 128 && streams_table)
     schedule.set("producer_registers", 24);
   // Before the first MMA, a mask has the scores' registers to work in. Under a plan, the
   // tightest row must also give up its early read.
   const Mask &mask = backward.variant.mask;
-  if (row->kernel == main && may_find_apart(target, mask, widest) && !is_one_range(mask)) {
+  const bool finds_mask_apart =
+      row->kernel == main && may_find_apart(target, mask, widest) && !is_one_range(mask);
+  if (finds_mask_apart) {
     schedule.set("early_masks", 2);
     if (row->options.early_mmas == 3 && !is_simple(mask))
       schedule.set("early_reads", 0);
+  }
+  // With dQ a round late, consumers above dim 64 fall out of step by themselves. To dim 64, the
+  // third stage gives way to a second buffer of dS, for which a table or a copy of K has no room.
+  // A mask that is found apart needs the registers in which dS would wait.
+  if (kernel == long_main && row->options.split == 0 && backward.tables.empty() && !streams_table &&
+      !finds_mask_apart && extras <= (widest <= 64 ? Extras::mask : derivative) &&
+      !backward.has_blocks_within(usual_block) && backward.shape.tiling == MaskTiling()) {
+    schedule.set("late_exchange", 1).set("stages", 2).set("ping_pong", widest <= 64);
+    if (extras == derivative)
+      schedule.set("producer_registers", 24);
   }
   return for_mask(schedule, backward.block, backward.shape.tiling);
 }

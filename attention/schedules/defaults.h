@@ -14,6 +14,7 @@ enum class BackwardKernel {
   main,            ///< It computes dK, and also dV and dQ as far as its `split` says.
   main_without_dq, ///< The same, for a call whose `split` must be at least 1.
   small_main,      ///< The same, for at most 64 keys.
+  long_main,       ///< The same, for long loops that add to the sums of dQ.
   dv,
   dq,
   delta,

@@ -56,6 +56,7 @@ std::vector<Choices> list_choices(Target target, bool is_backward, bool has_few_
   add(target == Target::sm90, "ping_pong", {0, 1});
   add(is_backward, "early_mmas", {0, 1, 2, 3});
   add(is_backward, "early_reads", {0, 1, 2});
+  add(is_backward && target == Target::sm90, "late_exchange", {0, 1});
   add(is_backward && !has_producer, "split_columns", {0, 1, 2});
   add(true, "register_operand", {0, 1});
   add(!is_backward, "polynomial_exp", {0, 1, 2, 3});

@@ -110,32 +110,71 @@ private:
       });
   }
 
-  /// An atomic of one element sends L2 half-empty sectors, a request for each. Neighbours swap
-  /// pairs of two blocks of eight columns, so that one request has two full sectors of a row.
-  void emitVectorAdds() {
-    Scalar isOdd = (e.getLane() & 1).differs(0);
-    auto choose = [&](Value odd, Value even) {
-      return arith::SelectOp::create(e.b, isOdd, odd, even).getResult();
+  /// Takes a lane's `own` values, which are for two owners, and swaps half with the lane `distance`
+  /// away. The lower lane gets both first halves, and the upper one both second halves.
+  Values transposeHalves(ArrayRef<Value> own, int distance) {
+    Scalar isUpper = (e.getLane() & distance).differs(0);
+    auto choose = [&](Value upper, Value lower) -> Value {
+      return arith::SelectOp::create(e.b, isUpper, upper, lower);
     };
-    int64_t bytes = getElementBytes(tile.getElementType());
+    size_t half = own.size() / 2;
+    Values swapped(own);
+    for (size_t index = 0; index < half; ++index) {
+      Value other = e.emitButterfly(choose(own[index], own[half + index]), distance);
+      swapped[index] = choose(other, own[index]);
+      swapped[half + index] = choose(own[half + index], other);
+    }
+    return swapped;
+  }
+
+  /// An atomic of one element sends L2 half-empty sectors, a request for each. So neighbours swap
+  /// pairs of two blocks of eight columns, and each adds four floats. Where the width allows, two
+  /// rows also swap such vectors, so that one request has a whole line of a row.
+  void emitVectorAdds() {
+    int64_t width = tile.getColumns() / e.schedule.getColumnGroups(tile.getRows());
+    bool fillsLines = width % 32 == 0;
+    size_t vectors = fillsLines ? 2 : 1;
+    Scalar lane = e.getLane();
     for (const Row &row : listRows(e.getElements(op.getTile()), 1)) {
-      Scalar first = getFirstColumn(row.pieces) + select(isOdd, constantI32(e.b, 6), 0);
-      Value origin = e.advance(emitAddress(e, tensor, row.indices), first.toI64() * bytes);
-      for (size_t index = 0; index < row.pieces.size(); index += kVectorColumns) {
-        auto own = [&](size_t part) -> Value { return row.pieces[index + part].bits; };
-        Value low = e.emitButterfly(choose(own(0), own(2)), 1);
-        Value high = e.emitButterfly(choose(own(1), own(3)), 1);
-        int64_t column = row.pieces[index].column;
-        Values operands{
-            LLVM::PtrToIntOp::create(e.b, e.b.getI64Type(), e.advance(origin, column * bytes)),
-            choose(low, own(0)), choose(high, own(1)), choose(own(2), low), choose(own(3), high)};
-        // LLVM would take a vector's atomic apart.
-        e.emitIf(row.exists & (first + column).isBelow(tensor.getType().getShape().back()), [&] {
-          e.emitAsm("red.global.add.v4.f32 [$0], {$1, $2, $3, $4};", {}, {}, operands);
-        });
-        e.emitReconverge();
+      Scalar first = getFirstColumn(row.pieces) + (lane & 1) * 6;
+      Value start = emitAddress(e, tensor, row.indices);
+      // A row that does not exist has the address 0.
+      SmallVector<Scalar> starts{select(
+          row.exists, Scalar(e.b, LLVM::PtrToIntOp::create(e.b, e.b.getI64Type(), start)), 0)};
+      if (fillsLines) {
+        Scalar low = starts[0].toI32(), high = (starts[0] >> 32).toI32();
+        Values words = transposeHalves({low, high, low, high}, 4);
+        starts = {joinWords(words[0], words[1]), joinWords(words[2], words[3])};
+        first = first + (lane & 4) * 4;
+      }
+      for (size_t index = 0; index < row.pieces.size(); index += vectors * kVectorColumns) {
+        Values addends;
+        for (size_t at = index; at < index + vectors * kVectorColumns; at += kVectorColumns) {
+          auto own = [&](size_t part) -> Value { return row.pieces[at + part].bits; };
+          addends.append(transposeHalves({own(0), own(1), own(2), own(3)}, 1));
+        }
+        if (fillsLines)
+          addends = transposeHalves(addends, 4);
+        for (auto [vector, rowStart] : llvm::enumerate(starts))
+          emitVectorAdd(rowStart, first, row.pieces[index].column,
+                        ArrayRef(addends).slice(vector * kVectorColumns, kVectorColumns));
       }
     }
+  }
+
+  Scalar joinWords(Value low, Value high) {
+    return Scalar(e.b, high).toI64() << 32 |
+           Scalar(e.b, arith::ExtUIOp::create(e.b, e.b.getI64Type(), low));
+  }
+
+  void emitVectorAdd(Scalar rowStart, Scalar first, int64_t column, ArrayRef<Value> addends) {
+    int64_t bytes = getElementBytes(tile.getElementType());
+    Values operands{rowStart + first.toI64() * bytes + column * bytes};
+    llvm::append_range(operands, addends);
+    // LLVM would take a vector's atomic apart.
+    e.emitIf(rowStart.differs(0) & (first + column).isBelow(tensor.getType().getShape().back()),
+             [&] { e.emitAsm("red.global.add.v4.f32 [$0], {$1, $2, $3, $4};", {}, {}, operands); });
+    e.emitReconverge();
   }
 
   /// A warp holds eight rows of a column. With those side by side in memory, four columns are one

@@ -11,6 +11,7 @@
 #include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/CommandLine.h"
@@ -25,6 +26,19 @@ namespace kiln::compiler {
 /// and reassociation passes would hoist per-element constants into registers that the tiles need.
 constexpr StringLiteral kCleanup = "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-"
                                    "verify-fixpoint>,early-cse,adce,simplifycfg)";
+
+namespace {
+
+/// The back end reassociates too, and then looks for common subexpressions. That takes a fifth of
+/// its time, and leaves ptxas's machine code nearly the same.
+struct SkipReassociation : llvm::OptPassGate {
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(StringRef pass, StringRef) const override {
+    return !llvm::is_contained({"slsr", "nary-reassociate", "early-cse"}, pass);
+  }
+};
+
+} // namespace
 
 static std::unique_ptr<llvm::TargetMachine> createTargetMachine(NVVM::NVVMTargetAttr gpu) {
   static const llvm::Target *target = [] {
@@ -72,6 +86,7 @@ FailureOr<std::string> emitPtx(ModuleOp module, function_ref<void(StringRef)> on
   module->setAttr(
       LLVM::LLVMDialect::getDataLayoutAttrName(),
       StringAttr::get(module.getContext(), machine->createDataLayout().getStringRepresentation()));
+  SkipReassociation gate;
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> translated = translateModuleToLLVMIR(module, context, "kiln");
   if (!translated)
@@ -89,6 +104,7 @@ FailureOr<std::string> emitPtx(ModuleOp module, function_ref<void(StringRef)> on
   llvm::SmallString<0> ptx;
   llvm::raw_svector_ostream stream(ptx);
   llvm::legacy::PassManager passes;
+  context.setOptPassGate(gate);
   if (machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile))
     return module.emitError("LLVM cannot emit PTX");
   passes.run(*translated);

@@ -143,6 +143,12 @@ void Emitter::emitBranch(scf::IfOp op) {
     OpBuilder::InsertionGuard guard(b);
     b.createBlock(&to);
     emitBlock(from.front());
+    // LLVM would let the lanes that were not elected jump straight to this branch's end. To ptxas,
+    // all that the branch sets would then differ by lane, and no loop that uses it would converge.
+    // In other roles and schedules than these, preventing that makes some kernels spill.
+    if (!to.getOps<NVVM::ElectSyncOp>().empty() && runsIn(op, Role::Producer) &&
+        schedule.getEarlyMmas() == 0 && !schedule.hasTensorMemory())
+      emitAsm("", {}, {}, {});
     ValueRange results = from.front().getTerminator()->getOperands();
     scf::YieldOp::create(b, givesBits ? getBits(*this, results.front()) : getAll(results));
   }

@@ -180,6 +180,8 @@ void emitStoreDrain(Emitter &e);
 // sm90/Wgmma.cpp
 void emit(Emitter &e, ir::AsyncMmaOp op);
 void emit(Emitter &e, ir::AwaitOp op);
+/// The wait of `op` alone, which stays behind all that has been emitted.
+void emitFencedWait(Emitter &e, ir::AwaitOp op);
 
 // sm90/Roles.cpp
 void emit(Emitter &e, ir::WarpRoleOp op);

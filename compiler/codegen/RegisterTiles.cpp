@@ -39,9 +39,11 @@ static bool mustStayInPlace(MapOp op) {
   // Past the slot's release, all that was read would be live at once.
   if (readsShared(op))
     return packed || op.getType().getElementType().isF32();
-  // Where a later map unpacks the pairs, their halves would be rounded one at a time.
+  // Where a later map unpacks the pairs, their halves would be rounded one at a time. Past a
+  // rescale's branch, the rounding would no longer fill the gaps between a softmax's exponentials.
   if (packed)
-    return llvm::any_of(op->getUsers(), llvm::IsaPred<MapOp>);
+    return llvm::any_of(op->getUsers(), llvm::IsaPred<MapOp>) ||
+           (isa_and_present<RescaleOp>(op->getNextNode()) && getSchedule(op).getLag() != 0);
   // The producer would wait for its vectors' table reads one after another.
   return llvm::any_of(op->getUsers(), llvm::IsaPred<WriteOp>);
 }

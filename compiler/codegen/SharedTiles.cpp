@@ -217,7 +217,7 @@ void emit(Emitter &e, WriteOp op) {
       emitWordStore(e, op.getTile(), slot, byChunk ? kChunkBytes / 4 : 1);
     else
       emitMatrixStore(e, op.getTile(), tile, 0, tile.getColumns(), op.getSlot());
-    return emitProxyFence(e);
+    return;
   }
 
   DistributedAttr layout = tile.getDistribution();

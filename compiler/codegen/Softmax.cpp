@@ -87,16 +87,7 @@ public:
     ArrayRef<Value> shifts = ArrayRef(advanced).slice(2 * rows.size(), rows.size());
     Values tile(ArrayRef(advanced).take_back(scores.size()));
 
-    SmallVector<std::pair<Value, Value>> exponents;
-    for (auto [row, shift] : llvm::zip(rows, shifts))
-      exponents.emplace_back(row.scale * log2e, -Real(b, shift));
-    for (auto [index, value] : llvm::enumerate(tile)) {
-      auto emitPower =
-          std::cmp_less(index % 8, e.schedule.getPolynomialExp()) ? emitPolynomialExp2 : emitExp2;
-      auto [scale, shift] = exponents[rowOf[index]];
-      value = emitPower(e, fma(Real(b, value), scale, shift));
-    }
-
+    emitWeights(tile, shifts);
     for (auto [row, factor] : llvm::zip(rows, rescale))
       next.push_back(fma(row.sum, factor, sumInLane(e, type, tile, row.row)));
     e.set(op.getWeights(), tile);
@@ -115,6 +106,28 @@ private:
     Real sum;
   };
 
+  /// Replaces the scores by their weights. The exponentials leave most issue slots free, which the
+  /// weights' rounding can fill. But that takes the registers of the lagging MMA's operand, so the
+  /// wait for that MMA comes as soon as it has usually finished.
+  void emitWeights(MutableArrayRef<Value> tile, ArrayRef<Value> shifts) {
+    SmallVector<std::pair<Value, Value>> exponents;
+    for (auto [row, shift] : llvm::zip(rows, shifts))
+      exponents.emplace_back(row.scale * log2e, -Real(b, shift));
+    auto await = dyn_cast<AwaitOp>(op->getNextNode());
+    size_t beforeWait = tile.size() * 3 / 8;
+    for (size_t index = 0; index < tile.size(); ++index) {
+      if (await && index == beforeWait) {
+        llvm::copy(e.pin(tile.take_front(index)), tile.begin());
+        emitFencedWait(e, await);
+        llvm::copy(e.pin(tile.drop_front(index)), tile.drop_front(index).begin());
+      }
+      auto emitPower =
+          std::cmp_less(index % 8, e.schedule.getPolynomialExp()) ? emitPolynomialExp2 : emitExp2;
+      auto [scale, shift] = exponents[rowOf[index]];
+      tile[index] = emitPower(e, fma(Real(b, tile[index]), scale, shift));
+    }
+  }
+
   Scalar exceedsSlack(Real growth) const { return growth > static_cast<double>(slack) * ln2; }
 
   Real emitMaximum(const Row &row, Real scaled) {
@@ -130,6 +143,7 @@ private:
     Values factors;
     Values shifts;
     SmallVector<Real> bases;
+    Scalar needsBase = constantBool(b, false);
     auto findLargest = [&](const Row &row) -> Value { return findMaximum(e, row.scores, vector); };
     Values ofAllWarps;
     if (isSharedByWarps(vector))
@@ -145,15 +159,24 @@ private:
         growth = growth.unless(huge, (row.maximum - maximum) * log2e);
         shift = shift.unless(huge, (maximum - largest * row.scale) * log2e);
         bases.push_back(largest.constant(0).unless(huge, max(largest, kLeastFloat)));
+        needsBase = needsBase | (huge & (largest > -INFINITY));
       }
       maxima.push_back(maximum);
       factors.push_back(emitExp2(e, growth));
       shifts.push_back(shift);
     }
     Values tile = scores;
-    if (kind == Maxima::any)
-      for (auto [score, row] : llvm::zip(tile, rowOf))
+    auto subtract = [&] {
+      Values less = scores;
+      for (auto [score, row] : llvm::zip(less, rowOf))
         score = Real(b, score) - bases[row];
+      return less;
+    };
+    // A first step, and one that the bound has sent here, seldom has a huge row that sees anything.
+    if (kind == Maxima::any)
+      tile = isWorthBounding() && !isSharedByWarps(vector)
+                 ? emitByWarp(e, needsBase, subtract, [&] { return scores; })
+                 : subtract();
     return llvm::to_vector(llvm::concat<Value>(maxima, factors, shifts, tile));
   }
 

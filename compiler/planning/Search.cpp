@@ -22,12 +22,33 @@ Scalar emitScan(const Plan &plan, Scalar row, Scalar tile) {
         Scalar visible = plan.load(plan.emitVisibleAddress(row, read));
         Scalar full = plan.load(plan.emitFullAddress(row, read));
         Scalar own = select(group < plan.groups, visible & ahead, 0);
-        Scalar bit = emitLowestBit(own) % kGroupTiles;
+        // If the word could be zero, LLVM would branch on it, and load `full` only after that.
+        Scalar bit = emitLowestBit(own | INT32_MIN);
 
         // Each lane offers its first tile, and the lowest wins.
         Scalar best = emitWarpMin(
             select(own.differs(0), (group * kGroupTiles + bit) * 2 + (full >> bit & 1), INT32_MAX));
         return State{state[0] + kWarpSize, select(best < INT32_MAX, best, none)};
+      })[1];
+}
+
+Scalar emitScanBack(const Plan &plan, Scalar row, Scalar tile) {
+  ImplicitLocOpBuilder &b = tile.getBuilder();
+  Scalar none = constantI32(b, -1);
+  Scalar lastGroup = select(tile < 0, none, tile >> llvm::Log2_64(kGroupTiles));
+  return emitWhile(
+      {lastGroup, none}, [&](const State &state) { return (state[0] >= 0) & (state[1] < 0); },
+      [&](const State &state) {
+        Scalar group = state[0] - emitLane(b);
+        Scalar read = max(group, 0);
+        Scalar behind = select(group.equals(lastGroup),
+                               !(none.constant(-2) << (tile & (kGroupTiles - 1))), none);
+        Scalar visible = plan.load(plan.emitVisibleAddress(row, read));
+        Scalar full = plan.load(plan.emitFullAddress(row, read));
+        Scalar own = select(group >= 0, visible & behind, 0);
+        Scalar bit = emitHighestBit(own | 1);
+        Scalar offer = (group * kGroupTiles + bit) * 2 + (full >> bit & 1);
+        return State{state[0] - kWarpSize, emitWarpMax(select(own.differs(0), offer, none))};
       })[1];
 }
 

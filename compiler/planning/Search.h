@@ -9,6 +9,8 @@ namespace kiln::compiler {
 
 /// Scans the plan's bits, 32 groups at a time.
 Scalar emitScan(const Plan &plan, Scalar row, Scalar tile);
+/// Scans the other way, for the last visible tile up to number `tile`, which may be -1.
+Scalar emitScanBack(const Plan &plan, Scalar row, Scalar tile);
 
 /// A plan without bits holds only summaries, and so grows with the length and not with its square.
 /// The kernel then does for each tile what the planners do for all: it descends by intervals from

@@ -89,4 +89,8 @@ Scalar emitLowestBit(Scalar bits) {
   return {bits.getBuilder(), math::CountTrailingZerosOp::create(bits.getBuilder(), bits)};
 }
 
+Scalar emitHighestBit(Scalar bits) {
+  return bits.constant(31) - math::CountLeadingZerosOp::create(bits.getBuilder(), bits).getResult();
+}
+
 } // namespace kiln::compiler

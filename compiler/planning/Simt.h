@@ -33,5 +33,6 @@ Scalar emitWarpSum(Scalar value);
 Scalar emitCountBits(Scalar bits);
 /// The index of the lowest set bit, or 32 if there is none.
 Scalar emitLowestBit(Scalar bits);
+Scalar emitHighestBit(Scalar bits);
 
 } // namespace kiln::compiler

@@ -2,7 +2,8 @@
 // function, so this pass inlines a map into the one that consumes it wherever no work is repeated.
 // A map with no inputs depends on positions alone and is inlined into all its users:
 // kiln-split-maps then finds the cheapest place for each part of it. But a column or a matrix that
-// reads tables stays as it is for several users, each of which would otherwise repeat those reads.
+// reads tables stays as it is for several users, each of which would otherwise repeat those reads,
+// and for a column in a loop.
 
 #include "compiler/support/Regions.h"
 #include "compiler/transforms/Passes.h"
@@ -24,7 +25,12 @@ bool shouldFuse(MapOp producer, MapOp consumer) {
   TileType tile = producer.getType();
   bool canHold = tile.getColumns() == 1 ||
                  (tile.getRows() > 1 && !producer->isUsedOutsideOfBlock(producer->getBlock()));
-  bool isKept = canHold && !producer->hasOneUse() && !producer.getOps<LookupOp>().empty();
+  // kiln-split-maps takes only matrices apart, so nothing would get the reads out of a loop again.
+  bool entersLoop =
+      consumer.getType().getColumns() == 1 &&
+      consumer->getParentOfType<TileLoopOp>() != producer->getParentOfType<TileLoopOp>();
+  bool isKept =
+      canHold && (entersLoop || !producer->hasOneUse()) && !producer.getOps<LookupOp>().empty();
   return (producer.getInputs().empty() && !isKept) ||
          (producer->hasOneUse() && producer->getBlock() == consumer->getBlock() &&
           producer.getType().hasShapeOf(consumer.getType()));

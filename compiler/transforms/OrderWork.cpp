@@ -4,13 +4,14 @@
 //
 // Problems are taken a section at a time, and within one the problem varies fastest:
 //
-//   ticket    0  1  2 | 3  4  5  6  7  8 | ...      3 tiles, sections of 2
-//   problem   0  0  0 | 1  2  1  2  1  2 |
-//   tile      0  1  2 | 0  0  1  1  2  2 |
+//   ticket    0  1 | 2  3  4  5 | 6  7  8  9 10 11 12 13      7 problems of 2 tiles, sections of 2
+//   problem   0  0 | 1  2  1  2 | 3  4  5  6  3  4  5  6
+//   tile      0  1 | 0  0  1  1 | 0  0  0  0  1  1  1  1
 //
 // Earlier passes put each problem's longest tiles first, so a section runs from long to short while
-// its inputs stay in L2. The incomplete section goes first, leaving a whole one to even out the
-// end.
+// its inputs stay in L2. The incomplete section goes first. If a section has few items for
+// each block, the last two are joined, so that their longest items start early enough for the short
+// ones to even out the end.
 //
 // Only the producer decodes tickets, ahead of the consumers, who never wait for a division.
 
@@ -35,17 +36,22 @@ struct Grid {
   Scalar section;
 };
 
-SmallVector<Value> decode(Scalar ticket, const Grid &grid) {
+SmallVector<Value> decode(Scalar ticket, const Grid &grid, Scalar blocks) {
+  constexpr int64_t fewItems = 4;
   Scalar tiles = grid.counts[0];
-  Scalar missing = (grid.section - grid.problems % grid.section) % grid.section;
-  Scalar firstSize = grid.section - missing;
-  Scalar inFirst = ticket < firstSize * tiles;
-  Scalar rest = ticket - firstSize * tiles;
-  Scalar laterSection = rest / (grid.section * tiles);
+  Scalar firstSize = grid.problems % grid.section;
+  Scalar whole = grid.problems - firstSize;
+  Scalar joins = grid.section * tiles < blocks * fewItems;
+  Scalar lastSize = grid.section + select(joins, min(grid.section, whole - grid.section), 0);
+  Scalar lastStart = grid.problems - lastSize;
 
-  Scalar size = select(inFirst, firstSize, grid.section);
-  Scalar local = select(inFirst, ticket, rest - laterSection * grid.section * tiles);
-  Scalar problem = select(!inFirst, firstSize + laterSection * grid.section, 0) + local % size;
+  // This is the ticket's problem if each were a section, and so is in the right section.
+  Scalar place = ticket / tiles;
+  Scalar inFirst = place < firstSize;
+  Scalar size = select(inFirst, firstSize, select(place < lastStart, grid.section, lastSize));
+  Scalar start = select(!inFirst, min(place - (place - firstSize) % grid.section, lastStart), 0);
+  Scalar local = ticket - start * tiles;
+  Scalar problem = start + local % size;
 
   SmallVector<Value> indices{local / size};
   for (size_t dim = 1; dim < grid.counts.size(); ++dim) {
@@ -76,7 +82,7 @@ void makePersistent(WorkLoopOp loop, bool dynamic) {
       [&](OpBuilder &, Location, ValueRange arguments) {
         Scalar ticket(b, arguments[0]);
         SmallVector<Value> message{ticket < total};
-        message.append(decode(ticket, grid));
+        message.append(decode(ticket, grid, {b, block.getCount()}));
         SmallVector<Value> values = forwardToConsumers(b, loop.getParentOp(), message);
         Value more = std::exchange(values[0], ticket);
         scf::ConditionOp::create(b, more, values);

@@ -89,8 +89,16 @@ def AssignStages : Kiln_Pass<"kiln-assign-stages"> {
   let summary = "Give each op of a tile loop a stage and a place in the order";
 }
 
+def DeferExchanges : Kiln_Pass<"kiln-defer-exchanges"> {
+  let summary = "Let an MMA take the tile that the consumers exchanged a round before";
+}
+
 def PipelineLoops : Kiln_Pass<"kiln-pipeline-loops"> {
   let summary = "Expand each tile loop's stages into a prologue, a while loop and an epilogue";
+}
+
+def FillMmaWaits : Kiln_Pass<"kiln-fill-mma-waits"> {
+  let summary = "Move what follows a pipelined loop to where it runs under the last MMA";
 }
 
 def SpecializeWarps : Kiln_Pass<"kiln-specialize-warps"> {

@@ -16,6 +16,8 @@
 #include "compiler/transforms/Passes.h"
 #include "compiler/transforms/Stages.h"
 
+#include "mlir/IR/Matchers.h"
+
 using namespace mlir;
 using namespace kiln::ir;
 
@@ -237,6 +239,15 @@ void sinkLoads(scf::IfOp branch) {
   }
 }
 
+/// The prologue rescales an accumulator that is still zero. A softmax's factors are finite unless
+/// its weights are NaN too, so that changes nothing.
+void skipFirstRescale(RescaleOp rescale) {
+  auto zeros = rescale.getTile().getDefiningOp<MapOp>();
+  if (zeros && matchPattern(zeros.getElement(), m_PosZeroFloat()) &&
+      rescale.getFactors().getDefiningOp<SoftmaxStepOp>())
+    IRRewriter(rescale).replaceOp(rescale, zeros);
+}
+
 struct PipelineLoops : impl::PipelineLoopsBase<PipelineLoops> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
@@ -247,6 +258,7 @@ struct PipelineLoops : impl::PipelineLoopsBase<PipelineLoops> {
     kernel.walk([](WithinOp within) { within.erase(); });
     kernel.walk([](CursorOp cursor) { cursor.erase(); });
     kernel.walk(sinkLoads);
+    kernel.walk(skipFirstRescale);
   }
 };
 

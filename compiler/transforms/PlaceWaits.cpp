@@ -119,6 +119,10 @@ Operation *getCompletion(Operation *user) {
     return *user->user_begin();
   if (auto read = dyn_cast<ReadOp>(user); read && read.getFusedMap())
     return read.getFusedMap();
+  // A release must wait for the read, and can do so under the MMA that takes the registers.
+  if (isa<ReadOp>(user))
+    if (auto mma = dyn_cast_if_present<AsyncMmaOp>(findFirstUser(user->getResult(0))))
+      return isa_and_present<PassTurnOp>(mma->getNextNode()) ? mma->getNextNode() : mma;
   return user;
 }
 
@@ -154,6 +158,22 @@ void sinkExchanges(Block &block) {
       wait->moveBefore(findFirstUser(wait));
 }
 
+/// A commit waits until the writes have landed. If the tile is not read before the next await, it
+/// can do so under that MMA.
+void sinkCommits(Block &block) {
+  for (CommitOp commit : llvm::to_vector(block.getOps<CommitOp>())) {
+    Operation *next = commit;
+    auto readsRing = [&] {
+      return isa<WaitOp>(next) &&
+             next->getOperand(0) == getSlotSource(commit.getSlot())->getOperand(0);
+    };
+    while (next && !isa<AwaitOp>(next) && !readsRing())
+      next = next->getNextNode();
+    if (isa_and_present<AwaitOp>(next))
+      commit->moveBefore(next);
+  }
+}
+
 struct PlaceWaits : impl::PlaceWaitsBase<PlaceWaits> {
   void runOnOperation() override {
     ScheduleAttr schedule = getOperation().getSchedule();
@@ -164,6 +184,8 @@ struct PlaceWaits : impl::PlaceWaitsBase<PlaceWaits> {
         if (schedule.hasProducer())
           placeAwaits(*block, takeTurns && role.getRole() == Role::Consumer);
         startLookupsEarly(*block);
+        if (schedule.getLateExchange() != 0 && role.getRole() == Role::Consumer)
+          sinkCommits(*block);
       });
       role.walk([](WaitOp wait) { placeRelease(wait, *wait->getBlock()); });
       role.walk(releaseCarriedSlots);

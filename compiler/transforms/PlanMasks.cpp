@@ -71,10 +71,19 @@ void followPlan(const MaskFunction &mask) {
     b.setInsertionPoint(mask.getOp());
     row = plan.emitRow(plan.emitSlice(), tile);
   }
-  replaceWithCursor(b, mask.getOp(), [&](Scalar from) -> SmallVector<Value> {
+  bool descends = kernel.getSchedule().getDescending() != 0 &&
+                  llvm::none_of(mask.getOp()->getUsers(), llvm::IsaPred<WithinOp>);
+  auto findNext = [&](Scalar from) -> Value {
     Scalar first = from / plan.tileWidth;
-    Value own = row ? emitScan(plan, *row, first) : emitSearch(plan, first);
-    Scalar found(b, forwardToConsumers(b, kernel, own).front());
+    if (!row)
+      return emitSearch(plan, first);
+    // After the start, `first` follows the tile that was just visited.
+    return descends
+               ? emitScanBack(plan, *row, select(from.equals(0), plan.columnTiles - 1, first - 2))
+               : emitScan(plan, *row, first);
+  };
+  replaceWithCursor(b, mask.getOp(), [&](Scalar from) -> SmallVector<Value> {
+    Scalar found(b, forwardToConsumers(b, kernel, findNext(from)).front());
     Scalar start = found / 2 * plan.tileWidth;
     return {found >= 0, start, (found & 1).equals(0) | (start + plan.tileWidth > plan.columnEnd)};
   });

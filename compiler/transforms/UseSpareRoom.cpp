@@ -7,7 +7,8 @@
 //                      arrives early
 //   staged_store       the same for the other stores
 //   register_operand   a left operand that a loop reuses is read into registers once, unless the
-//                      consumers already read something else in the loop
+//                      consumers already read more than a mask's vector in the loop. Its second
+//                      slot may then go to the lagging MMA's ring
 //
 // So one schedule serves a plain kernel and one that streams a bias. All but the last need a
 // producer and TMA.
@@ -135,12 +136,47 @@ bool wouldBeCopied(MmaOp user, TileLoopOp loop) {
   });
 }
 
+/// Whether the maps that take `read` do little more than compare it.
+bool isOnlyCompared(ReadOp read) {
+  constexpr size_t fewOps = 6;
+  return llvm::all_of(read->getUsers(), [](Operation *user) {
+    auto map = dyn_cast<MapOp>(user);
+    return map && map.getOps<LookupOp>().empty() && map.getBody()->getOperations().size() <= fewOps;
+  });
+}
+
+/// An operand that is kept in registers leaves its slot at once, and so needs no second one. If the
+/// lagging MMA's ring has only two, it takes that room. The producer then issues an item's last
+/// load an iteration sooner, and has that much longer to find the next item and fetch its first
+/// tiles.
+void passSlotOn(LoadOp kept, TileLoopOp loop) {
+  ScheduleAttr schedule = getSchedule(loop);
+  auto lagging = llvm::to_vector(loop.getOps<MmaOp>()).back().getRhs().getDefiningOp<LoadOp>();
+  if (schedule.getLag() == 0 || schedule.getAbilities().multiplier != Multiplier::Wgmma ||
+      !lagging || !loop->isAncestor(lagging) || !lagging.getChannel() || !kept->hasOneUse() ||
+      !kept.getChannel().hasOneUse())
+    return;
+  ChannelType from = kept.getChannel().getType(), to = lagging.getChannel().getType();
+  ChannelType shallower = ChannelType::get(1, from.getSlot());
+  ChannelType deeper = ChannelType::get(3, to.getSlot());
+  if (to.getDepth() != 2 || getChannelBytes(shallower) + getChannelBytes(deeper) >
+                                getChannelBytes(from) + getChannelBytes(to))
+    return;
+  kept.getChannel().setType(shallower);
+  lagging.getChannel().setType(deeper);
+}
+
 void keepOperandsInRegisters(TileLoopOp loop) {
   FeederWork feeder(loop->getParentOfType<KernelOp>());
-  auto findConsumers = [&](ReadOp read) {
-    return feeder.contains(read) ? WalkResult::advance() : WalkResult::interrupt();
+  // There is room for the one vector of a mask such as `doc[q] == doc[k]`.
+  int vectorsLeft = 1;
+  auto findTooMuch = [&](ReadOp read) {
+    bool isMasksVector = read.getType().getRows() == 1 && isa<scf::IfOp>(read->getParentOp()) &&
+                         isOnlyCompared(read);
+    return feeder.contains(read) || (isMasksVector && vectorsLeft-- > 0) ? WalkResult::advance()
+                                                                         : WalkResult::interrupt();
   };
-  if (loop.walk(findConsumers).wasInterrupted())
+  if (loop.walk(findTooMuch).wasInterrupted())
     return;
   for (auto mma : loop.getOps<MmaOp>()) {
     auto load = mma.getLhs().getDefiningOp<LoadOp>();
@@ -151,6 +187,7 @@ void keepOperandsInRegisters(TileLoopOp loop) {
     OpBuilder b(loop);
     mma.getLhsMutable().assign(
         ReadOp::create(b, load.getLoc(), load.getType().withLayout({}), load));
+    passSlotOn(load, loop);
   }
 }
 

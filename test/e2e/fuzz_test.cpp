@@ -87,6 +87,8 @@ Schedule draw_schedule(Dice &dice, bool backward) {
                                           {"lag", 0, 2},
                                           {"early_mmas", 0, 3},
                                           {"early_reads", 0, 2},
+                                          {"late_exchange", 0, 1},
+                                          {"descending", 0, 1},
                                           {"ping_pong", 0, 1},
                                           {"dynamic_order", 0, 1},
                                           {"register_operand", 0, 1},

@@ -12,6 +12,7 @@ void expect_right(const Variant &variant, const Parameters &parameters, int seed
   const Attention attention(variant, {.schedule = {{"tile_n", 32},
                                                    {"polynomial_exp", 0},
                                                    {"plan_bits", seed % 5 != 2},
+                                                   {"descending", seed / 2 % 2},
                                                    {"early_masks", seed / 3 % 3},
                                                    {"fold_divisions", seed % 7 < 3}}});
   Dice dice(seed);

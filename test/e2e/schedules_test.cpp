@@ -55,6 +55,8 @@ INSTANTIATE_TEST_SUITE_P(, BackwardSchedules,
                          testing::Values("split=0, tile_n=64, split_columns=1, early_mmas=2",
                                          "split=0, tile_n=64, split_columns=2, early_reads=2",
                                          "split=0, tile_n=32, early_mmas=3, early_reads=1",
+                                         "split=0, late_exchange=1, ping_pong=0",
+                                         "split=0, late_exchange=1, stages=2, ping_pong=1",
                                          "split=1, tile_n=32, split_columns=1, stages=1"));
 
 /// The schedule that the forward's or the backward's main kernel gets for a causal call.

@@ -91,6 +91,22 @@ TEST_F(Plans, CoverManyTilesEachWay) {
   }
 }
 
+TEST_F(Plans, VisitTheSameTilesInEitherDirection) {
+  // A scan takes 1,024 tiles at a time. The queries' documents are the first's and the last's.
+  Call call({.batch = 2, .q_len = 200, .k_len = 17000, .dim = 16});
+  const auto document = [](const Dims &i) { return (i[1] + 40 * i[0]) / 150 % 112; };
+  const std::vector<Binding> bindings{doc = call.memory.input(DType::i32, {2, 17000}, document)};
+  for (const int descending : {0, 1}) {
+    const Attention scanning({.mask = masks::documents(doc)},
+                             {.schedule = {{"descending", descending}, {"tile_n", 16}}});
+    reset_emulator_counters();
+    ASSERT_TRUE(call.is_right(scanning, bindings));
+    if (const Kernel kernel = scanning.kernel(call.arguments); device().is_emulator())
+      EXPECT_EQ(tiles_visited(kernel, call.problem),
+                tiles_needed(kernel, scanning.variant().mask, call.problem, bindings));
+  }
+}
+
 TEST_F(Plans, WithoutBitsVisitTheSameTiles) {
   // The keys fill more than one region. The queries' documents are the first's and the last's.
   const Attention searching({.mask = masks::documents(doc)},

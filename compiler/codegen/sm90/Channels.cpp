@@ -32,8 +32,11 @@ void emit(Emitter &e, AcquireOp op) {
 void emit(Emitter &e, CommitOp op) {
   Value full = getSlot(e, op.getSlot()).full;
   auto copies = llvm::make_filter_range(op.getSlot().getUsers(), llvm::IsaPred<AsyncCopyOp>);
-  if (copies.empty())
+  if (copies.empty()) {
+    if (op.getSlot().getType().isSwizzled()) // An MMA reads it in the async proxy.
+      emitProxyFence(e);
     return emitWarpArrive(e, full);
+  }
   if (Channel channel = getChannel(op.getSlot()); !isFilledByLanes(channel)) {
     WindowAttr window = cast<AsyncCopyOp>(*copies.begin()).getWindowAttr();
     // Only the sum counts, so each warp expects an equal share, whichever runs it has copied.

@@ -171,20 +171,27 @@ void emit(Emitter &e, AsyncMmaOp op) {
   e.set(op, acc);
 }
 
-/// Whether there is work on tiles since the last wait or MMA, which is meant to run under an MMA.
-static bool followsTileWork(AwaitOp await) {
-  for (Operation *op = await->getPrevNode(); op && !isa<AwaitOp, AsyncMmaOp>(op);
-       op = op->getPrevNode())
-    if (isa<MapOp, SoftmaxStepOp>(op))
-      return true;
-  return false;
+void emitFencedWait(Emitter &e, AwaitOp op) {
+  // ptxas takes a wait to be free, and would put it first.
+  e.emitSchedulingFence();
+  NVVM::WgmmaWaitGroupSyncOp::create(e.b, op.getNewer());
 }
 
 void emit(Emitter &e, AwaitOp op) {
-  // ptxas takes a wait to be free, and would put it first.
-  if (followsTileWork(op))
-    e.emitSchedulingFence();
-  NVVM::WgmmaWaitGroupSyncOp::create(e.b, op.getNewer());
+  // The work on tiles since the last wait or MMA is meant to run under an MMA.
+  bool followsTileWork = false;
+  for (Operation *work = op->getPrevNode(); work && !isa<AwaitOp, AsyncMmaOp>(work);
+       work = work->getPrevNode()) {
+    followsTileWork |= isa<MapOp, SoftmaxStepOp>(work);
+    // LLVM would sink a row's factor to its first use, which is after the wait.
+    if (auto map = dyn_cast<MapOp>(work);
+        map && map.getType().getColumns() == 1 && map.getType().getElementType().isF32())
+      e.set(map, e.pin(e.get(map)));
+  }
+  if (!followsTileWork)
+    NVVM::WgmmaWaitGroupSyncOp::create(e.b, op.getNewer());
+  else if (!isa<SoftmaxStepOp>(op->getPrevNode())) // A softmax waits in its middle.
+    emitFencedWait(e, op);
   e.set(op, e.pin(e.get(op.getPending())));
 }
 

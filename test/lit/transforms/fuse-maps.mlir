@@ -148,3 +148,30 @@ kiln.kernel @shared_reads(%near: !kiln.tensor<?xf32>, %far: !kiln.tensor<?xf32>,
   }
   "test.use"(%a, %negated) : (!tile, !tile) -> ()
 }
+
+// CHECK-LABEL: @a_column_of_reads_stays_outside_a_loop
+// CHECK:     kiln.lookup
+// CHECK:     kiln.tile_loop
+// CHECK-NOT: kiln.lookup
+kiln.kernel @a_column_of_reads_stays_outside_a_loop(%scales: !kiln.tensor<?xf32>) schedule <> {
+  %flag = "test.value"() : () -> i1
+  %tiles = kiln.cursor : <64> {
+  ^bb0(%from: i32):
+    kiln.yield %flag, %from, %flag : i1, i32, i1
+  }
+  %a = kiln.map() : () -> !column {
+    %i = kiln.index row
+    %x = kiln.lookup %scales[%i] : !kiln.tensor<?xf32>[i32]
+    kiln.yield %x : f32
+  }
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%first: i32, %partial: i1):
+    %exp = kiln.map(%a) : (!column) -> !column {
+    ^bb0(%x: f32):
+      %y = math.exp %x : f32
+      kiln.yield %y : f32
+    }
+    "test.use"(%exp) : (!column) -> ()
+    kiln.yield
+  }
+}

@@ -37,24 +37,34 @@ kiln.kernel @drawing(%n: i32) schedule <dynamic_order = 1> {
   }
 }
 
-// Five problems of three tiles, in sections of two: the first three tickets are the odd problem's,
-// and each later section has six.
+// Seven problems of three tiles, in sections of two. The odd problem goes first. The last two
+// sections are joined if one has under four items for each block.
 // CHECK-LABEL: @sections
+// CHECK:      %{{.*}}, %[[BLOCKS:.*]] = kiln.block
 // CHECK:      scf.while (%[[TICKET:.*]] = %{{.*}}) :
-// CHECK:        %[[IN_FIRST:.*]] = arith.cmpi slt, %[[TICKET]], %c3_i32
-// CHECK:        %[[REST:.*]] = arith.subi %[[TICKET]], %c3_i32
-// CHECK:        arith.divui %[[REST]], %c6_i32
-// CHECK:        %[[SIZE:.*]] = arith.select %[[IN_FIRST]], %c1_i32, %c2_i32
-// CHECK:        %[[LOCAL:.*]] = arith.select %[[IN_FIRST]], %[[TICKET]],
+// CHECK:        %[[FEW:.*]] = arith.muli %[[BLOCKS]], %c4_i32
+// CHECK:        %[[JOINS:.*]] = arith.cmpi sgt, %[[FEW]], %c6_i32
+// CHECK:        %[[JOINED:.*]] = arith.select %[[JOINS]], %c2_i32, %c0_i32
+// CHECK:        %[[LAST_SIZE:.*]] = arith.addi %[[JOINED]], %c2_i32
+// CHECK:        %[[LAST_START:.*]] = arith.subi %c7_i32, %[[LAST_SIZE]]
+// CHECK:        %[[PLACE:.*]] = arith.divui %[[TICKET]], %c3_i32
+// CHECK:        %[[IN_FIRST:.*]] = arith.cmpi slt, %[[PLACE]], %c1_i32
+// CHECK:        %[[IN_MIDDLE:.*]] = arith.cmpi slt, %[[PLACE]], %[[LAST_START]]
+// CHECK:        %[[LATER_SIZE:.*]] = arith.select %[[IN_MIDDLE]], %c2_i32, %[[LAST_SIZE]]
+// CHECK:        %[[SIZE:.*]] = arith.select %[[IN_FIRST]], %c1_i32, %[[LATER_SIZE]]
+// CHECK:        %[[LATER_START:.*]] = arith.minsi %{{.*}}, %[[LAST_START]]
+// CHECK:        %[[START:.*]] = arith.select %{{.*}}, %[[LATER_START]], %c0_i32
+// CHECK:        %[[EARLIER_TICKETS:.*]] = arith.muli %[[START]], %c3_i32
+// CHECK:        %[[LOCAL:.*]] = arith.subi %[[TICKET]], %[[EARLIER_TICKETS]]
 // CHECK-DAG:    %[[WITHIN:.*]] = arith.remui %[[LOCAL]], %[[SIZE]]
-// CHECK-DAG:    %[[PROBLEM:.*]] = arith.addi %{{.*}}, %[[WITHIN]]
+// CHECK-DAG:    %[[PROBLEM:.*]] = arith.addi %[[START]], %[[WITHIN]]
 // CHECK-DAG:    %[[TILE:.*]] = arith.divui %[[LOCAL]], %[[SIZE]]
 // CHECK:        kiln.forward %{{.*}}, %[[TILE]], %[[PROBLEM]] via
 kiln.kernel @sections() schedule <> {
   %c2 = arith.constant 2 : i32
   %c3 = arith.constant 3 : i32
-  %c5 = arith.constant 5 : i32
-  kiln.work_loop [%c3, %c5] section %c2 {
+  %c7 = arith.constant 7 : i32
+  kiln.work_loop [%c3, %c7] section %c2 {
   ^bb0(%tile: i32, %problem: i32):
     "test.use"(%tile, %problem) : (i32, i32) -> ()
   }

@@ -159,6 +159,24 @@ kiln.kernel @reads() schedule <> {
   }
 }
 
+// With `late_exchange`, the writes land while an MMA runs.
+// CHECK-LABEL: @late_commit
+// CHECK:      kiln.write
+// CHECK-NEXT: kiln.async_mma
+// CHECK-NEXT: kiln.commit
+// CHECK-NEXT: kiln.await
+kiln.kernel @late_commit() schedule <late_exchange = 1> {
+  %ring = kiln.channel : !ring
+  kiln.warp_role consumer {
+    %a, %b = "test.values"() : () -> (!tile, !slot)
+    %own = kiln.acquire %ring : !ring
+    kiln.write %a into %own : !tile, !slot
+    kiln.commit %own : !slot
+    %s = kiln.mma %b, %b : !slot, !slot -> !acc
+    "test.use"(%s) : (!acc) -> ()
+  }
+}
+
 // A slot is released by the last iteration that uses it, and the last one after the loop.
 // CHECK-LABEL: @carried_slot
 // CHECK:      %[[LAST:.*]] = scf.while

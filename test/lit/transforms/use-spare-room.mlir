@@ -125,6 +125,26 @@ kiln.kernel @register_operand(%t: !tensor, %i: i32) schedule <consumers = 1, reg
   }
 }
 
+// CHECK-LABEL: @a_kept_operand_gives_its_second_slot_to_the_lagging_one
+// CHECK: kiln.load {{.*}} !kiln.channel<1,
+// CHECK: kiln.load {{.*}} !kiln.channel<2,
+// CHECK: kiln.load {{.*}} !kiln.channel<3,
+kiln.kernel @a_kept_operand_gives_its_second_slot_to_the_lagging_one(%t: !tensor)
+    schedule <consumers = 1, stages = 2, outer_stages = 2, lag = 1, register_operand = 1> {
+  %c0 = arith.constant 0 : i32
+  %tiles = "test.value"() : () -> !kiln.tiles<64>
+  %q = kiln.load %t[%c0, %c0] : !tensor -> !tile
+  kiln.tile_loop %tiles : <64> {
+  ^bb0(%column: i32, %partial: i1):
+    %k = kiln.load %t[%column, %c0] : !tensor -> !tile
+    %s = kiln.mma %q, %k transposed : !tile, !tile -> !acc
+    %p = "test.exp"(%s) : (!acc) -> !tile
+    %v = kiln.load %t[%c0, %column] : !tensor -> !tile
+    %o = kiln.mma %p, %v : !tile, !tile -> !acc
+    kiln.yield
+  }
+}
+
 // The products are equally wide, though their left operands are not.
 // CHECK-LABEL: @not_if_it_would_be_copied
 // CHECK-NOT: kiln.read
