@@ -160,7 +160,8 @@ BackwardClass backward_class_of(const Variant &variant, const BackwardShape &sha
                                 std::span<const Binding> tables, int block) {
   BackwardClass backward{variant, shape, {}, block, choose_rebasing(variant.score, shape)};
   for (const Binding &table : tables)
-    backward.tables.push_back({Sum(table.name), derivatives(variant.score, table.name)});
+    backward.tables.push_back(
+        {Sum(table.name, shape.dtype), derivatives(variant.score, table.name)});
   return backward;
 }
 
@@ -232,7 +233,7 @@ void finish_sums(RecipeBuilder &recipe, Target target, const BackwardClass &back
     for (const LearnedTable &table : backward.tables)
       launch("attention_convert", [&] { table.sum.convert(); });
   if (backward.shape.has_dsinks) {
-    const Sum sinks("softmax_sinks");
+    const Sum sinks("softmax_sinks", backward.shape.dtype);
     for (const Adding adding : {Adding::bound, Adding::integers})
       launch("attention_sinks", [&] { backward_sinks(backward.shape, sinks, adding); });
     launch("attention_convert", [&] { sinks.convert(); });

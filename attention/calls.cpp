@@ -123,6 +123,11 @@ public:
     add("dk", gradients.dk);
     add("dv", gradients.dv);
     add_if_given("dlse", gradients.dlse);
+    if (arguments.q.dtype() == DType::f32) { // Its kernels serve calls with and without sinks.
+      add("softmax_has_sinks", int64_t{arguments.sinks.has_value()});
+      if (!arguments.sinks)
+        add("softmax_sinks", Tensor(nullptr, DType::f32, {0}));
+    }
     if (gradients.dsinks)
       add("gradient_of_softmax_sinks", in_four_dimensions({"sinks", *gradients.dsinks}));
   }

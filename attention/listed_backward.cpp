@@ -124,8 +124,6 @@ Recipe listed_backward_recipe(Target target, const Variant &variant,
   const int heads = heads_in(most_summed_heads(shape));
   for (const Adding adding : steps) {
     std::vector<Kernel> kernels{trace_pairs(schedule, adding)};
-    if (adding == steps.back())
-      kernels.push_back(trace("backward_dq", [&] { backward_listed_dq(backward, heads); }));
     for (const Listed tensor : {Listed::keys, Listed::values})
       kernels.push_back(trace(std::string("backward_d") + name_of(tensor),
                               [&] { backward_listed_sum(backward, heads, tensor, adding); }));
@@ -139,7 +137,7 @@ Recipe listed_backward_recipe(Target target, const Variant &variant,
 
   for (const std::string name : {"k", "v"}) {
     if (options.deterministic)
-      recipe.launch(trace("convert", [&] { Sum(name).convert(); }, helper_schedule()));
+      recipe.launch(trace("convert", [&] { Sum(name, shape.dtype).convert(); }, helper_schedule()));
     recipe.define("parts_to_add", recipe["gradient_of_" + name]);
     recipe.define("total_of_parts", recipe["d" + name]);
     recipe.launch(trace_add_parts(target, shape.dtype));

@@ -7,5 +7,5 @@ kiln_add_part(kiln_kernels
   serving/cascade.cpp serving/merge.cpp serving/move.cpp serving/quantize.cpp serving/slots.cpp
   sparse/backward.cpp sparse/forward.cpp sparse/key_list.cpp)
 # A tile program runs once, to be traced, so its size matters more than its speed.
-target_compile_options(kiln_kernels PRIVATE -Os)
+target_compile_options(kiln_kernels PRIVATE -Oz)
 target_link_libraries(kiln_kernels PUBLIC kiln_runtime)

@@ -26,17 +26,30 @@ Terms split_by(const Tile &exponents, const Tile &tile, int count) {
           [units](int) { return transpose(units); }};
 }
 
+/// `small` plus the product of two high terms, whose sum is taken in up to so many `parts`.
+Tile add_in_parts(const Tile &small, const Tile &a, const Tile &b, int parts, Where where) {
+  const int step = padded(ceil_divide(a.columns(), parts), mma_depth(DType::f16)).size;
+  Tile sum = small;
+  for (int first = 0; first < a.columns(); first += step) {
+    const int depth = std::min(step, a.columns() - first);
+    const Tile x = slice(a, 0, first, a.rows(), depth, where);
+    const Tile y = slice(b, first, 0, depth, b.columns(), where);
+    sum = first == 0 ? dot(x, y, small, where) : sum + dot(x, y, where);
+  }
+  return sum;
+}
+
 } // namespace
 
 Terms Terms::of(const Tile &tile, int count) {
   return count == 0 ? Terms{tile} : split_by(exponents_for(largest_magnitudes(tile)), tile, count);
 }
 
-// The tensor cores cut their sums toward zero. So the small products go first, and a long sum is
-// kept apart from them.
+// What the tensor cores cut off grows with the accumulator. So the small products go first, and a
+// sum over many tiles is kept apart from them.
 
-Tile dot_rows(const Terms &a, const Terms &b, Side side, const std::optional<Tile> &addend,
-              Where where) {
+Tile dot_rows(const Terms &a, const Terms &b, Side side, Care care,
+              const std::optional<Tile> &addend, Where where) {
   const auto product = [&](const Tile &x, const Tile &y, const std::optional<Tile> &sum) {
     return sum ? dot(x, transpose(y, where), *sum, where) : dot(x, transpose(y, where), where);
   };
@@ -48,7 +61,10 @@ Tile dot_rows(const Terms &a, const Terms &b, Side side, const std::optional<Til
   if (a.low)
     for (const Side lower : {Side::queries, Side::keys})
       small = lower == side ? product(*a.low, b.high, small) : product(a.high, *b.low, small);
-  const Tile scaled = product(a.high, b.high, small) * (*a.units * b.units_across(a.high.rows()));
+  const Tile all = small && care == Care::most
+                       ? add_in_parts(*small, a.high, transpose(b.high, where), 2, where)
+                       : product(a.high, b.high, small);
+  const Tile scaled = all * (*a.units * b.units_across(a.high.rows()));
   return addend ? *addend + scaled : scaled;
 }
 
@@ -60,7 +76,10 @@ Tile weighted(const Tile &weights, const Terms &rows, Where where) {
   if (!rows.low)
     return dot(w.high, rows.high, where) * *w.units;
   const Tile small = dot(w.high, *rows.low, dot(*w.low, rows.high, where), where);
-  return dot(w.high, rows.high, small, where) * *w.units;
+  // There are registers for this many columns of all the parts together.
+  constexpr int room = 128;
+  const int parts = std::clamp(room / rows.high.columns(), 1, 4);
+  return add_in_parts(small, w.high, rows.high, parts, where) * *w.units;
 }
 
 Tile add_weighted(const Tile &sum, const Tile &weights, const Terms &rows, Where where) {

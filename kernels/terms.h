@@ -29,10 +29,15 @@ struct Terms {
   std::function<Tile(int rows)> units_across = {};
 };
 
+/// The tensor cores cut their sums toward zero, so the errors of one accumulator all lean one way.
+/// A sum is more exact in parts, each with registers of its own. Scores get more care than dP,
+/// since the exponential magnifies their errors.
+enum class Care { usual, most };
+
 /// The product of each row of `a`, which is of `side`, with each of `b`. The bits are the same if
 /// the two are exchanged, because every kernel must round a large score alike.
-Tile dot_rows(const Terms &a, const Terms &b, Side side, const std::optional<Tile> &addend = {},
-              Where where = Where::current());
+Tile dot_rows(const Terms &a, const Terms &b, Side side, Care care,
+              const std::optional<Tile> &addend = {}, Where where = Where::current());
 /// The product of `weights` with `rows`.
 Tile weighted(const Tile &weights, const Terms &rows, Where where = Where::current());
 /// `sum` plus the product of `weights` with `rows`.

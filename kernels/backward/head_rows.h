@@ -31,11 +31,11 @@ public:
 
   /// The product of each of these rows with each of `other`'s. In 16 bits it is summed in one order
   /// however it is loaded.
-  Tile dot_rows(const HeadRows &other, Where where = Where::current()) const {
+  Tile dot_rows(const HeadRows &other, Care care, Where where = Where::current()) const {
     if (!step_)
-      return kernels::dot_rows(whole_, other.whole_, side_, {}, where);
+      return kernels::dot_rows(whole_, other.whole_, side_, care, {}, where);
     const auto add = [&](const Columns &dims, const Tile &sum) {
-      return kernels::dot_rows(load(dims, where), other.load(dims, where), side_, sum, where);
+      return kernels::dot_rows(load(dims, where), other.load(dims, where), side_, care, sum, where);
     };
     return loop(tiles(whole_.high.columns(), *step_),
                 zeros(tokens_.size, other.tokens_.size, where), add, where);

@@ -91,8 +91,9 @@ DqSums choose_dq_sums(bool has_tma, bool divides_columns, const BackwardShape &s
 /// such a row, its totals are found again, and P is exp2((score - base) * log2(e) - shift).
 ///
 /// f32's accuracy has no room for the rounding of any LSE, or of `out`. So there all rows are
-/// summed again, the base is a row's largest score, and P is exp(score - base) * factor. What
-/// delta is off by is kept apart from it, since dP - delta may be smaller than delta's last bit.
+/// summed again, the base is a row's largest score or sink, and P is exp(score - base) * factor.
+/// What delta is off by is kept apart from it, since dP - delta may be smaller than delta's last
+/// bit.
 struct RowTotals {
   /// Below this, P is off by less than its rounding to the operands of a product.
   static float large_lse(const BackwardShape &shape) {
@@ -195,7 +196,8 @@ void backward_delta(const BackwardClass &backward, const Schedule &schedule);
 /// rows of all heads as one column, in "all_lse", "all_delta", "all_row_shift" and "all_row_base".
 void backward_shifts(const BackwardClass &backward);
 /// Does nothing unless the call has rows to sum again, and then writes the normalizer,
-/// "row_base" and the summed delta. Its schedule needs `exact_shift`.
+/// "row_base" and the summed delta. In f32 it reads "softmax_sinks" if "softmax_has_sinks". Its
+/// schedule needs `exact_shift`.
 void backward_large_rows(BackwardClass backward, const Schedule &schedule);
 /// Scales "dq_totals" and rounds it into "dq". "dq_totals" is the memory of "dq_sums", viewed as
 /// [batch, heads, q_len, dim] if that is dense.

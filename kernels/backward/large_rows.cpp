@@ -1,6 +1,7 @@
 #include "kernels/backward/large_rows.h"
 
 #include "kernels/backward/head_rows.h"
+#include "kernels/denominator.h"
 #include "kernels/tiling.h"
 
 #include <kiln/faults.h>
@@ -10,15 +11,16 @@
 namespace kiln::kernels {
 namespace {
 
-/// Whether a row's new sums replace what was `given`. An LSE whose `excess` over these keys' own is
-/// more than rounding also counts other keys, or a sink, and so it stays. `rest` is the weight
-/// outside the row's largest score. Without any, only the LSE's last rounding can differ.
+/// Whether a row's new sums replace what was `given`. An LSE whose `excess` over the row's own is
+/// more than rounding also counts other keys, or a sink that the sums leave out, and so it stays.
+/// `rest` is the weight outside the row's largest score. Without any, only the LSE's last rounding
+/// can differ.
 Bool is_replaced(const BackwardShape &shape, const Float &given, const Float &excess,
                  const Float &rest) {
   constexpr float half_ulp = 0x1p-24F;
   const Float rounding = (abs(given) * (1 + 4 * rest) + 8) * half_ulp;
   return select(RowTotals::is_large(shape, given), excess <= abs(given) * (4 * half_ulp),
-                RowTotals::are_all_summed(shape) && excess <= rounding);
+                RowTotals::are_all_summed(shape) && excess <= rounding && given > -INFINITY);
 }
 
 } // namespace
@@ -26,6 +28,10 @@ Bool is_replaced(const BackwardShape &shape, const Float &given, const Float &ex
 Float SummedRows::read(const auto &table, const Int &row, auto... last) const {
   const Position at = positions.at(positions.first_row + row, 0);
   return table(sequence.queries.batch, at.h, sequence.queries.first + at.q, last...);
+}
+
+Tile SummedRows::column(const auto &table, auto... last) const {
+  return tabulate({0, size}, [&](const Int &row) { return read(table, row, last...); });
 }
 
 Bool SummedRows::needs_sums(const Int &count) const {
@@ -39,9 +45,6 @@ void SummedRows::sum_again(const Tiles &keys,
                            const std::function<Global(const std::string &)> &in_tensor) const {
   const BackwardShape &shape = in.backward.shape;
   const bool is_f32 = RowTotals::are_all_summed(shape);
-  const auto column = [&](const auto &table, auto... last) {
-    return tabulate({0, size}, [&](const Int &row) { return read(table, row, last...); });
-  };
   const auto dropped = [&](const Float &dp, const Position &at) {
     return shape.drops ? in.dropout.drop(dp, at) * in.dropout.scale() : dp;
   };
@@ -61,18 +64,51 @@ void SummedRows::sum_again(const Tiles &keys,
 
   const auto [sum, own] = softmax.finish();
   const Tile given = column(lse);
-  const Tile remainder = softmax.lse_remainder();
+  if (!is_f32) {
+    const Tile remainder = softmax.lse_remainder();
+    return replace(
+        {
+            .excess = given - own - remainder,
+            .sum = sum,
+            .mean = dp_sum / sum,
+            .base = own,
+            .normalizer = remainder * std::numbers::log2e_v<float>,
+        },
+        given, in_tensor);
+  }
+  const Table<float, 1> logits("softmax_sinks");
+  const Scalar<int32_t> has_sinks("softmax_has_sinks");
+  const Tile sinks = tabulate({0, size}, [&](const Int &row) {
+    return select(has_sinks != 0, logits(positions.at(positions.first_row + row, 0).h), -INFINITY);
+  });
+  const Denominator all = Denominator{largest, sum}.with(sinks);
+  // A sink is a score whose dP is 0.
+  const Tile mean = dp_sum * all.weights(largest) - column(in.totals.delta, 0) * all.weights(sinks);
+  replace(
+      {
+          .excess = 0 - all.excess_over(given),
+          .sum = all.sum,
+          .mean = mean,
+          .base = all.base,
+          .normalizer = 1 / all.sum,
+      },
+      given, in_tensor);
+}
+
+void SummedRows::replace(const Found &found, const Tile &given,
+                         const std::function<Global(const std::string &)> &in_tensor) const {
+  const BackwardShape &shape = in.backward.shape;
   const Tile is_own = map([&](Float a, Float b, Float c) { return is_replaced(shape, a, b, c); },
-                          given, given - own - remainder, 1 - 1 / sum);
+                          given, found.excess, 1 - 1 / found.sum);
   const auto write = [&](const Global &total, const Tile &summed, const Tile &otherwise) {
     store(total, 0, 0, select(is_own, summed, otherwise));
   };
-  const Tile mean = shape.has_dlse ? dp_sum / sum - column(in.dlse) : dp_sum / sum;
+  const Tile mean = shape.has_dlse ? found.mean - column(in.dlse) : found.mean;
   const Global delta = in_tensor(RowTotals::summed_delta(shape));
-  write(delta, mean, is_f32 ? zeros(size, 1) : load(delta, {0, size}, {0, 1}));
-  write(in_tensor("row_base"), is_f32 ? largest : own, map(RowTotals::base_at_lse, given));
-  write(in_tensor(RowTotals::normalizer(shape)),
-        is_f32 ? 1 / sum : remainder * std::numbers::log2e_v<float>,
+  write(delta, mean,
+        RowTotals::are_all_summed(shape) ? zeros(size, 1) : load(delta, {0, size}, {0, 1}));
+  write(in_tensor("row_base"), found.base, map(RowTotals::base_at_lse, given));
+  write(in_tensor(RowTotals::normalizer(shape)), found.normalizer,
         map([&](Float x) { return RowTotals::normalizer_at_lse(shape, x); }, given));
 }
 
@@ -107,8 +143,8 @@ void backward_large_rows(BackwardClass backward, const Schedule &schedule) {
       const HeadRows k(in.k_terms, sequence, Side::keys, h / shape.group, keys, dims, schedule);
       const HeadRows v(in.v_terms, sequence, Side::keys, h / shape.group, keys, v_dims, schedule);
       return SummedRows::Products{
-          keys.mask(rows.positions.map_pairs(keys, q.dot_rows(k), score), -INFINITY),
-          dout.dot_rows(v)};
+          keys.mask(rows.positions.map_pairs(keys, q.dot_rows(k, Care::most), score), -INFINITY),
+          dout.dot_rows(v, Care::usual)};
     };
     rows.sum_again(visited, products, [&](const std::string &name) {
       const Global matrix = sequence.queries.of(Global(name, DType::f32, by_heads(1)), h);

@@ -28,8 +28,20 @@ struct SummedRows {
   Table<float, 3> lse{"lse"};
 
 private:
+  /// The columns that summing again has found.
+  struct Found {
+    Tile excess; ///< Of the given LSE over the row's own.
+    Tile sum;    ///< Of the weights, if the largest is 1.
+    Tile mean;   ///< Of dP under the weights. In f32 it is measured from delta.
+    Tile base, normalizer;
+  };
+
+  /// Writes them for each row whose `given` LSE is its own.
+  void replace(const Found &found, const Tile &given,
+               const std::function<Global(const std::string &name)> &in_tensor) const;
   /// A row's entry in a table of [batch, heads, q_len, ...].
   Float read(const auto &table, const Int &row, auto... last) const;
+  Tile column(const auto &table, auto... last) const;
 };
 
 } // namespace kiln::kernels

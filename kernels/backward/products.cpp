@@ -114,10 +114,10 @@ void backward_by_keys(const BackwardClass &backward, KeysJob job, const std::opt
       const auto step = [&](const Columns &queries, const Tile &dk, const Tile &dv) {
         const HeadRows q(in.q_terms, sequence, Side::queries, h, queries, dims, schedule);
         const HeadRows dout(in.dout_terms, sequence, Side::queries, h, queries, v_dims, schedule);
-        const Tile s = k.dot_rows(q);
+        const Tile s = k.dot_rows(q, Care::most);
         const Tile weights = pairs.weights(queries, s);
         const Tile p = job.rounds_early ? cast(weights, shape.dtype) : weights;
-        const Tile ds = pairs.gradients(queries, s, p, v.dot_rows(dout), job.tables);
+        const Tile ds = pairs.gradients(queries, s, p, v.dot_rows(dout, Care::usual), job.tables);
         if (transposed)
           add_dq(in, job.dq, sequence, h, 0, queries.first, dot(transpose(dq_keys), ds));
         else if (adds_dq)
@@ -170,9 +170,9 @@ void backward_by_queries(const BackwardClass &backward, QueriesJob job,
 
     const auto step = [&](const Columns &keys, const Tile &dq) {
       const HeadRows k(in.k_terms, sequence, Side::keys, kv_head, keys, dims, schedule);
-      const Tile s = q.dot_rows(k);
-      const Tile dp =
-          dout.dot_rows({in.v_terms, sequence, Side::keys, kv_head, keys, v_dims, schedule});
+      const Tile s = q.dot_rows(k, Care::most);
+      const Tile dp = dout.dot_rows(
+          {in.v_terms, sequence, Side::keys, kv_head, keys, v_dims, schedule}, Care::usual);
       const Tile ds = pairs.gradients(keys, s, pairs.weights(keys, s), dp, job.tables, delta);
       return add_weighted(dq, ds, k.columns(dq_dims));
     };

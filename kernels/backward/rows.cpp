@@ -4,6 +4,7 @@
 #include "kernels/backward/kernels.h"
 #include "kernels/tiling.h"
 
+#include <kiln/double.h>
 #include <kiln/loops.h>
 
 #include <cmath>
@@ -116,20 +117,28 @@ void backward_sinks(const BackwardShape &shape, const Sum &sum, Adding adding) {
   const Global O("out", shape.dtype, by_heads(shape.v_dim));
   const Table<float, 3> lse("lse");
   const Table<float, 1> sinks("softmax_sinks");
-  const Table<float, 4> delta("delta");
+  const RowTotals totals;
 
   const Batch batch(shape.packing, O, O);
+
+  // A sink is a score whose value is 0, so its dP is 0.
+  const auto of_row = [&](const Int &b, const Int &h, const Int &q) {
+    if (!RowTotals::are_all_summed(shape))
+      return -exp(sinks(h) - lse(b, h, q)) * totals.delta(b, h, q, 0);
+    // The errors of the hardware's `exp` lean one way, and would add up over the rows.
+    const auto read = [&](const Table<float, 4> &total) { return Double(total(b, h, q, 0)); };
+    const Double p = exp(sinks(h) - read(totals.base)) * read(totals.factor);
+    return Float(-p * (read(totals.delta) + read(totals.delta_error)));
+  };
 
   // A tile holds a run of queries, column by column.
   constexpr int m = 128, n = 8;
   work_loop({ceil_divide(O.extent(2), m * n), O.extent(1), O.extent(0)}, 1,
             [&](Int tile, Int h, Int b) {
-              // A sink is a score whose value is 0, so its dP is 0.
               const auto gradient = [&](Int row, Int column) {
                 const Int q = (tile * n + column) * m + row;
-                const Float p = exp(sinks(h) - lse(b, h, q));
                 return select(batch.is_used(Side::queries, q) && sinks(h) > -INFINITY,
-                              -p * delta(b, h, q, 0), 0);
+                              of_row(b, h, q), 0);
               };
               const Tile terms = tabulate({0, m}, {0, n}, gradient);
               sum.add(adding, {0, 0, terms, {[&](auto...) { return h; }}}, terms);

@@ -13,8 +13,8 @@ Global any_shape(std::string_view name, DType dtype) { return {name, dtype, by_h
 
 } // namespace
 
-Sum::Sum(std::string_view table)
-    : table_(table), gradient_(any_shape("gradient_of_" + table_, DType::f32)),
+Sum::Sum(std::string_view table, DType inputs)
+    : table_(table), inputs_(inputs), gradient_(any_shape("gradient_of_" + table_, DType::f32)),
       bound_(any_shape("bound_of_" + table_, DType::f32)),
       integers_(any_shape("integers_of_" + table_, DType::i64)), known_bound_("bound_of_" + table_),
       known_integers_("integers_of_" + table_), range_("range_of_" + table_) {}
@@ -23,7 +23,9 @@ Sum::Sum(std::string_view table)
 Float Sum::integer_scale() const {
   constexpr float least_bound = 0x1p-64F; // The range divided by this is still finite.
   const Float bound = known_bound_(0, 0, 0, 0);
-  return range_ / select(bound < least_bound, least_bound, bound) + bound * 0;
+  const Float scale = range_ / select(bound < least_bound, least_bound, bound);
+  // Scaling by a power of two, and back, rounds nothing.
+  return (inputs_ == DType::f32 ? exp2(floor(log2(scale))) : scale) + bound * 0;
 }
 
 void Sum::add(Adding adding, Places places, const Tile &values) const {

@@ -20,7 +20,8 @@ enum class Adding { nothing, floats, bound, integers };
 /// "integers_of_". Those two start as zeros.
 class Sum {
 public:
-  explicit Sum(std::string_view table);
+  /// `inputs` is the dtype of the call.
+  Sum(std::string_view table, DType inputs);
 
   const std::string &table() const { return table_; }
 
@@ -33,6 +34,7 @@ private:
   Float integer_scale() const;
 
   std::string table_;
+  DType inputs_;
   Global gradient_, bound_, integers_;
   /// The same tensors, for the kernels that read them.
   Table<float, 4> known_bound_;

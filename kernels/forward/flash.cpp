@@ -27,8 +27,10 @@ Attended flash_attention(const ShapeClass &shape, const QueryTile &q, const Tile
   const std::tuple start{zeros(q.rows, 1) - INFINITY, zeros(q.rows, cache.v_dims.size),
                          OnlineSoftmax(q.rows), Float(0)};
   const auto [largest, acc, softmax, log_scale] = loop(visible, start, step);
-  return {acc, cache.gain(log_scale) * pairs.gain(), softmax.finish(), softmax.lse_remainder(),
-          largest};
+  const Float gain = cache.gain(log_scale) * pairs.gain();
+  if (shape.keeps_denominators())
+    return Attended::over({largest, softmax.finish().sum}, acc, gain, largest);
+  return {acc, gain, softmax.finish(), softmax.lse_remainder(), largest};
 }
 
 namespace {
@@ -56,7 +58,7 @@ Attended attend_by_chunks(const ShapeClass &shape, const QueryTile &q, const Til
   };
   const auto merged = loop(tiles(chunks.second - chunks.first, 1),
                            Partial::empty(q.rows, cache.v_dims.size).state(), step);
-  return std::make_from_tuple<Partial>(merged).attended();
+  return std::make_from_tuple<Partial>(merged).attended(shape);
 }
 
 /// Each work item is a tile of one head's queries, and visits all the keys that they see.
@@ -75,7 +77,7 @@ void prefill(const Variant &variant, const ShapeClass &shape, const Schedule &sc
             ? attend_by_chunks(shape, q, visible, cache, pairs, visible_chunks(visible))
             : flash_attention(shape, q, visible, cache, pairs);
 
-    const auto [factor, lse] = queries.normalize(attended.totals);
+    const auto [factor, lse] = queries.normalize(attended.totals, attended.base);
     const auto write = [&](const Global &tensor, const Tile &rows) {
       store(sequence.queries.of(tensor, h), sequence.first_token, 0, rows);
     };

@@ -47,7 +47,7 @@ void attention_float8(const Variant &variant, const ShapeClass &shape, const Sch
 
     const auto step = [&](const Columns &keys, const Tile &largest, const Tile &low,
                           const Tile &high, OnlineSoftmax softmax, const Float &log_scale) {
-      const Tile products = dot_rows(q, cache.keys(keys), Side::queries);
+      const Tile products = dot_rows(q, cache.keys(keys), Side::queries, Care::most);
       const auto [s, scales] = pairs.scores(keys, products, q_scales * cache.key_scale(keys));
       const auto [p, rescale] = softmax.step(s, scales, boost);
       const Float next = cache.log_value_scale(keys, log_scale);

@@ -32,11 +32,15 @@ ForwardInputs::ForwardInputs(const ShapeClass &shape)
       batch(shape.packing, O, K, shape.tiling) {}
 
 ForwardInputs::Normalization
-ForwardInputs::normalize(const OnlineSoftmax::Totals &totals,
+ForwardInputs::normalize(const OnlineSoftmax::Totals &totals, const std::optional<Tile> &base,
                          const std::function<Int(const Int &)> &head) const {
   if (!shape.has_sinks)
     return {1 / totals.sum, totals.lse};
   const Tile sink = tabulate({0, totals.lse.rows()}, [&](Int row) { return sinks(head(row)); });
+  if (base) {
+    const Denominator all = Denominator{*base, totals.sum}.with(sink);
+    return {all.weights(*base), all.lse()};
+  }
   const auto share = [](Float keys, Float s) {
     return select(s == -INFINITY, 1, share_of(keys, s));
   };

@@ -27,8 +27,9 @@ struct ForwardInputs {
     Tile factor; ///< The column that turns the accumulator into the output.
     Tile lse;
   };
-  /// Ends a softmax, merging it with any sinks. `head` gives the head of each row.
-  Normalization normalize(const OnlineSoftmax::Totals &totals,
+  /// Ends a softmax, merging it with any sinks. `head` gives the head of each row, and `base` is as
+  /// in Attended.
+  Normalization normalize(const OnlineSoftmax::Totals &totals, const std::optional<Tile> &base,
                           const std::function<Int(const Int &row)> &head) const;
   /// Gives `write` each column that the call wants beside its output, and the tensor for it.
   void write_columns(const Attended &attended, const Tile &lse,
@@ -61,8 +62,9 @@ struct Queries {
   /// The tiles of keys that they see. `within` limits the keys to a range [first, end).
   Tiles visible_keys(const Mask &mask, int width,
                      const std::optional<std::pair<Int, Int>> &within = {}) const;
-  ForwardInputs::Normalization normalize(const OnlineSoftmax::Totals &totals) const {
-    return in.normalize(totals, [&](const Int &row) { return head(row); });
+  ForwardInputs::Normalization normalize(const OnlineSoftmax::Totals &totals,
+                                         const std::optional<Tile> &base = {}) const {
+    return in.normalize(totals, base, [&](const Int &row) { return head(row); });
   }
 
   const ForwardInputs &in;

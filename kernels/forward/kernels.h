@@ -60,6 +60,9 @@ struct ShapeClass {
   /// Whether the default tile is 64 x 64, with several blocks on each multiprocessor.
   bool has_small_tiles = false;
 
+  /// Whether rows are normalized and merged by their Denominator, and not by their LSE.
+  bool keeps_denominators() const { return terms == 2; }
+
   bool operator==(const ShapeClass &) const = default;
 };
 
@@ -71,7 +74,9 @@ template <class Scale>
 Tile raise_to_scores(const ShapeClass &shape, const Tile &largest, const Tile &scores,
                      const Scale &scale) {
   const auto larger = [](Float a, Float b) { return max(a, b); };
-  return shape.writes_max_scores ? map(larger, largest, row_maxima(scores) * scale) : largest;
+  return shape.writes_max_scores || shape.keeps_denominators()
+             ? map(larger, largest, row_maxima(scores) * scale)
+             : largest;
 }
 
 /// The rows of a tile: `tokens` queries of `heads` heads each, the heads varying faster.

@@ -68,6 +68,8 @@ public:
     return select(part < query.parts, query.read(shifts_, part), -INFINITY);
   }
   Float largest(const SplitQuery &query, const Int &part) const {
+    if (shape_.keeps_denominators()) // A part is then shifted by its largest score.
+      return shift(query, part);
     return shape_.writes_max_scores ? query.read(maxima_, part) : Float(0);
   }
 
@@ -90,7 +92,7 @@ Tile finish(const ForwardInputs &in, const Attended &merged,
             const std::function<SplitQuery(const Int &row)> &query,
             const std::function<Bool(const Int &row)> &is_first) {
   const auto [factor, lse] =
-      in.normalize(merged.totals, [&](const Int &row) { return query(row).head; });
+      in.normalize(merged.totals, merged.base, [&](const Int &row) { return query(row).head; });
   const auto write = [&](const Global &tensor, const Tile &column) {
     const auto find = [&](const Int &row) {
       const SplitQuery own = query(row);
@@ -144,7 +146,10 @@ void merge_at_once(const ShapeClass &shape, int m) {
     const auto [count, lse] = softmax.finish();
     const Tile divisor = select(weight == 0, 1.0F, weight);
     const Tile missed = map([](Float x) { return log(x); }, divisor / count);
-    const Attended merged{sum, 1, {divisor, lse}, softmax.lse_remainder() + missed, largest};
+    const Attended merged =
+        shape.keeps_denominators()
+            ? Attended::over({largest, divisor}, sum, 1, largest)
+            : Attended{sum, 1, {divisor, lse}, softmax.lse_remainder() + missed, largest};
     const auto find = [&](const Int &row) {
       const SplitQuery own = query(row);
       return O[own.batch][own.head][own.token].rows(dim(row), Int(own.left > 0));
@@ -185,7 +190,7 @@ void merge_in_order(const ShapeClass &shape) {
       return in.O[own.batch][own.head].rows(own.token, Int(own.left > 0));
     };
     store_rows(find, columns.first,
-               finish(in, merged.attended(), query, [&](const Int &) { return piece == 0; }));
+               finish(in, merged.attended(shape), query, [&](const Int &) { return piece == 0; }));
   });
 }
 

@@ -2,7 +2,8 @@
 
 // Attention over some of the keys, and how two such results become one.
 
-#include <kiln/tile.h>
+#include "kernels/denominator.h"
+#include "kernels/forward/kernels.h"
 
 #include <cmath>
 
@@ -10,11 +11,19 @@ namespace kiln::kernels {
 
 /// Attention before normalization: its output is acc * gain / totals.sum.
 struct Attended {
+  /// Attention in f32, whose weights are those of `rows`.
+  static Attended over(const Denominator &rows, const Tile &acc, const Float &gain,
+                       const Tile &largest) {
+    const Tile lse = rows.lse();
+    return {acc, gain, {rows.sum, lse}, rows.excess_over(lse), largest, rows.base};
+  }
+
   Tile acc;
   Float gain;
   OnlineSoftmax::Totals totals;
   Tile lse_remainder;
-  Tile largest; ///< Each row's largest score, if the call writes those.
+  Tile largest;                  ///< Each row's largest score, if the call writes those.
+  std::optional<Tile> base = {}; ///< In f32, that of the Denominator whose sum is `totals.sum`.
 };
 
 /// A result that can be merged with others. Its output is sum / weight, and its LSE is shift +
@@ -24,6 +33,8 @@ struct Partial {
   Tile sum, weight, shift, largest;
 
   static Partial of(const Attended &attended) {
+    if (attended.base)
+      return {attended.acc * attended.gain, attended.totals.sum, *attended.base, attended.largest};
     const Tile weight = map([](Float x) { return exp(x); }, attended.lse_remainder);
     return {attended.acc * (attended.gain / attended.totals.sum * weight), weight,
             attended.totals.lse, attended.largest};
@@ -49,8 +60,10 @@ struct Partial {
             select(next.largest > largest, next.largest, largest)};
   }
 
-  Attended attended() const {
+  Attended attended(const ShapeClass &shape) const {
     const Tile divisor = select(weight == 0, 1.0F, weight);
+    if (shape.keeps_denominators())
+      return Attended::over({shift, divisor}, sum, 1, largest);
     const Tile excess = map([](Float x) { return log(x); }, divisor), lse = shift + excess;
     return {sum, 1, {divisor, lse}, select(weight == 0, 0.0F, excess - (lse - shift)), largest};
   }

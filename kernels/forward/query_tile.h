@@ -15,14 +15,15 @@ public:
   Tile times(const Terms &k, const Cache &cache, const Range &keys) const {
     const ForwardInputs &in = queries_.in;
     const auto add_columns = [&](const Columns &dims, const Tile &sum) {
-      return dot_rows(queries_.load(rows, dims), cache.keys(keys, dims), Side::queries, sum);
+      return dot_rows(queries_.load(rows, dims), cache.keys(keys, dims), Side::queries, Care::most,
+                      sum);
     };
     const auto scale_of = [&](Int row) {
       return in.q_scales(queries_.sequence.b, queries_.head(row), queries_.token(row));
     };
     const Tile products =
         step_ ? loop(tiles(in.dims.size, *step_), zeros(rows, keys.size), add_columns)
-              : dot_rows(whole_, k, Side::queries);
+              : dot_rows(whole_, k, Side::queries, Care::most);
     return in.shape.widens_queries ? products * tabulate({0, rows}, scale_of) : products;
   }
 

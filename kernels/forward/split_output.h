@@ -45,7 +45,7 @@ public:
                                                           Int(queries.exists(row) && !part.exists));
       };
     };
-    const auto [factor, lse] = queries.normalize(attended.totals);
+    const auto [factor, lse] = queries.normalize(attended.totals, attended.base);
     queries.in.write_columns(attended, lse, [&](const Global &tensor, const Tile &values) {
       store_rows(once(queries, column, in(tensor)), 0, values);
     });

@@ -66,10 +66,10 @@ public:
 
   /// `gathered` has the whole rows of `tensor` at these places. A schedule with a `tile_k` has no
   /// room for them, and loads both sides a few columns at a time.
-  Tile times(const Tile &gathered, const Global &tensor, const Range &places) const {
+  Tile times(const Tile &gathered, const Global &tensor, const Range &places, Care care) const {
     const auto product = [&](const Tile &rows, const Tile &keys, const std::optional<Tile> &sum) {
       const int terms = item_.in.backward.shape.terms;
-      return dot_rows(Terms::of(rows, terms), Terms::of(keys, terms), Side::queries, sum);
+      return dot_rows(Terms::of(rows, terms), Terms::of(keys, terms), Side::queries, care, sum);
     };
     if (!step_)
       return product(whole_, gathered, {});
@@ -101,7 +101,7 @@ public:
     const Tile v = in.backward.shape.has_values_in_keys
                        ? slice(k, 0, 0, places.size, dout_.dims().size)
                        : item_.gather(in.V, places, dout_.dims());
-    return {q_.times(k, in.K, places), dout_.times(v, in.V, places)};
+    return {q_.times(k, in.K, places, Care::most), dout_.times(v, in.V, places, Care::usual)};
   }
 
 private:
@@ -119,12 +119,6 @@ struct GradientPieces {
 
   int count, width;
 };
-
-/// These columns of 32,768 keys take 24 MiB in f32, and 96 registers in each thread.
-/// f32 inputs also need registers for their terms.
-int widest_listed_piece(const BackwardShape &shape) {
-  return shape.terms == 0 ? 192 : listed_f32_step;
-}
 
 Global pairs_of_round(const char *name, DType dtype) {
   return {name, dtype, {dynamic, dynamic, dynamic}};
@@ -190,29 +184,9 @@ void backward_listed_pairs(const BackwardClass &backward, int heads, Adding tabl
   });
 }
 
-void backward_listed_dq(const BackwardClass &backward, int heads) {
-  constexpr int n = 64;
-  const BackwardShape &shape = backward.shape;
-  const BackwardInputs in(backward);
-  const Global dS = pairs_of_round("score_gradients", shape.dtype);
-  const Global dQ("dq_by_token", shape.dtype, by_heads(shape.dim));
-  const Range rows = padded(heads, 64);
-  const GradientPieces pieces(shape.dim, widest_listed_piece(shape));
-
-  for_each_list(in, heads, pieces.count, [&](const ListedHeads &item) {
-    const Range columns = pieces.of(item);
-    const auto step = [&](const Columns &places, const Tile &dq) {
-      return add_weighted(dq, load(item.in_group(dS[item.number]), rows, places),
-                          Terms::of(item.gather(in.K, places, columns), shape.terms));
-    };
-    const Tile dq = loop(item.list.places(n), zeros(rows.size, columns.size), step);
-    store(item.of(dQ), 0, columns.first, dq * in.scale);
-  });
-}
-
 void backward_listed_sum(const BackwardClass &backward, int heads, Listed tensor, Adding adding) {
-  constexpr int m = 128;
   const BackwardShape &shape = backward.shape;
+  const int m = shape.terms == 0 ? 128 : 64; // f32 operands take four times the shared memory.
   const BackwardInputs in(backward);
   const bool is_keys = tensor == Listed::keys;
   const int dim = is_keys ? shape.dim : shape.v_dim;
@@ -220,8 +194,9 @@ void backward_listed_sum(const BackwardClass &backward, int heads, Listed tensor
   const Global Rows(is_keys ? "q_by_token" : "dout_by_token", shape.dtype, by_heads(dim));
   const Float factor = is_keys ? Float(in.scale) : shape.drops ? in.dropout.scale() : Float(1);
   const Range depth = padded(heads, mma_depth(shape.dtype));
-  // A scatter takes registers for each element's place.
-  const GradientPieces pieces(dim, adding == Adding::floats ? widest_listed_piece(shape) : 64);
+  // 128 columns of 32,768 keys take 16 MiB in f32. A scatter needs registers for each element's
+  // place, and f32 inputs for their terms.
+  const GradientPieces pieces(dim, adding == Adding::floats && shape.terms == 0 ? 128 : 64);
 
   const auto add = [&](const ListedHeads &item, const Range &places, const Tile &addends) {
     const Int first_column = pieces.of(item).first;
@@ -241,15 +216,31 @@ void backward_listed_sum(const BackwardClass &backward, int heads, Listed tensor
                         [&](Float, Int, Int) { return item.kv_head; },
                         [&](Float, Int row, Int) { return key_at(row).row; },
                         [&](Float, Int, Int column) { return column; }}};
-    Sum(name_of(tensor)).add(adding, where, map_at(0, 0, addends, if_key));
+    Sum(name_of(tensor), shape.dtype).add(adding, where, map_at(0, 0, addends, if_key));
   };
   for_each_list(in, heads, pieces.count, [&](const ListedHeads &item) {
     const Terms rows = Terms::of(load(item.of(Rows), depth, pieces.of(item)), shape.terms);
-    loop(item.list.places(m), std::tuple(), [&](const Columns &places) {
+    const auto add_at = [&](const Range &places) {
       const Tile pairs = load(item.in_group(Pairs[item.number]), depth, places);
       add(item, places, weighted(transpose(pairs), rows) * factor);
-      return std::tuple();
-    });
+      return pairs;
+    };
+    if (!is_keys || adding == Adding::bound) {
+      loop(item.list.places(m), std::tuple(), [&](const Columns &places) {
+        add_at(places);
+        return std::tuple();
+      });
+      return;
+    }
+    // The additions bound this kernel, so dQ's product takes little time beside them.
+    const Range columns = pieces.of(item);
+    const auto step = [&](const Columns &places, const Tile &dq) {
+      const Tile ds = add_at(places);
+      return add_weighted(dq, ds, Terms::of(item.gather(in.K, places, columns), shape.terms));
+    };
+    const Tile dq = loop(item.list.places(m), zeros(depth.size, columns.size), step);
+    const Global dQ("dq_by_token", shape.dtype, by_heads(dim));
+    store(item.of(dQ), 0, columns.first, dq * in.scale);
   });
 }
 

@@ -37,13 +37,11 @@ void backward_listed_large_rows(const BackwardClass &backward, int heads, const 
 /// "score_gradients", which are [round's lists, group, top].
 void backward_listed_pairs(const BackwardClass &backward, int heads, Adding tables,
                            const Schedule &schedule);
-/// Writes "dq_by_token".
-void backward_listed_dq(const BackwardClass &backward, int heads);
 
 enum class Listed { keys, values };
 /// The name of the Sum that is their gradient.
 constexpr const char *name_of(Listed tensor) { return tensor == Listed::keys ? "k" : "v"; }
-/// Adds to that Sum.
+/// Adds to that Sum. For the keys it also writes "dq_by_token", unless it only finds a bound.
 void backward_listed_sum(const BackwardClass &backward, int heads, Listed tensor, Adding adding);
 
 } // namespace kiln::kernels

@@ -38,7 +38,7 @@ INSTANTIATE_TEST_SUITE_P(, Float32HeadDims,
 
 TEST(Float32, EachTokenHasItsOwnRange) {
   // Far beyond what f16 holds. The last token is hidden, and far larger than all the others.
-  Call call({.heads = 4, .q_len = 70, .dim = 24, .v_dim = 64, .dtype = DType::f32});
+  Call call({.q_len = 70, .dim = 24, .v_dim = 64, .dtype = DType::f32});
   const auto scale = [&](const Tensor &tensor, double factor, double last) {
     call.memory.refill(tensor, [=, normal = call.memory.normal()](const Dims &i) {
       return normal(i) * (i[2] == 69 ? last : factor / (1 + i[2] % 3));
@@ -72,10 +72,57 @@ TEST(Float32, ASoftCapALearnedBiasDropoutAndSinks) {
 }
 
 TEST(Float32, APeakedSoftmax) {
-  Call call({.heads = 4, .q_len = 70, .dim = 24, .v_dim = 64, .dtype = DType::f32});
+  Call call({.q_len = 70, .dim = 24, .v_dim = 64, .dtype = DType::f32});
   for (const float scale : {2.0F, 20.0F, 200.0F}) {
     call.arguments.scale = scale;
     EXPECT_TRUE(is_right_both_ways(Attention(), call)) << scale;
+  }
+}
+
+TEST(Float32, NoScheduleMakesTheSoftmaxCoarser) {
+  const Schedule coarse{{"exact_shift", 0}, {"lazy_rescale", 8}, {"polynomial_exp", 4}};
+  EXPECT_TRUE(is_right(Attention({}, {.schedule = coarse}),
+                       {.heads = 1, .q_len = 70, .k_len = 300, .dim = 32, .dtype = DType::f32}));
+}
+
+// The tensor cores cut their sums toward zero, and the rule leaves little room for that. One
+// accumulator for each tile's product would give 2.2 units.
+TEST(Float32, SumsLoseLittleToTheTensorCores) {
+  if (!device().is_emulator() && device().target() != "sm90")
+    GTEST_SKIP() << "the bound is for Hopper's sums";
+  Call call({.dtype = DType::f32});
+  ASSERT_TRUE(call.is_right(Attention()));
+  const std::vector<double> exact = reference::attention({}, call.on_host()).out;
+  double errors = 0, values = 0;
+  for (size_t i = 0; const float out : call.out()) {
+    errors += std::pow(out - exact[i], 2);
+    values += std::pow(exact[i++], 2);
+  }
+  EXPECT_LT(std::sqrt(errors / values), 1.9 * 0x1p-23);
+}
+
+// These scores are exact in f32, so the rule has no room for the rounding of their large LSE. One
+// query gives no key any weight.
+TEST(Float32, SinksAndSplitsDoNotGoThroughTheLse) {
+  const Variant variant{
+      .score = [](Float score, Position p) { return select(p.q == 1, -INFINITY, score + 1024); }};
+  for (const int q_len : {70, 2}) {
+    Call call({.heads = 8,
+               .q_len = q_len,
+               .k_len = q_len == 2 ? 200 : 70,
+               .dim = 16,
+               .dtype = DType::f32});
+    call.add_sinks();
+    call.memory.refill(call.arguments.q, call.memory.uniform(-2, 2));
+    call.memory.refill(call.arguments.k, call.memory.uniform(-2, 2));
+    call.memory.refill(*call.arguments.sinks, call.memory.uniform(1027, 1031));
+    const Attention attention(variant, {.splits = 3});
+    EXPECT_TRUE(call.is_right(attention));
+    if (q_len == 2)
+      continue;
+    EXPECT_TRUE(Gradients(call).are_right(attention));
+    call.arguments.sinks.reset();
+    EXPECT_TRUE(Gradients(call).are_right(attention));
   }
 }
 
