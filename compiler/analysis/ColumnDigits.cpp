@@ -1,5 +1,7 @@
 #include "compiler/analysis/ColumnDigits.h"
 
+#include "compiler/support/Regions.h"
+
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
@@ -32,7 +34,7 @@ public:
   }
 
   int64_t instructions = 0;
-  bool readsTable = false;
+  bool hasTable = false;
 
 private:
   uint64_t getAllBits() { return llvm::PowerOf2Ceil(map.getType().getColumns()) - 1; }
@@ -51,7 +53,7 @@ private:
     for (Value operand : op->getOperands())
       bits |= get(operand).bits;
     instructions += int64_t{1} << llvm::popcount(bits & ~kLaneBits);
-    readsTable |= isa<LookupOp, ContainsOp, PlanLookupOp>(op);
+    hasTable |= readsTable(op);
     return {bits};
   }
 
@@ -64,7 +66,7 @@ private:
 bool followsFewDigits(MapOp map, Value value) {
   DigitCounter counter(map);
   counter.get(value);
-  return !counter.readsTable && counter.instructions <= map.getType().getColumns();
+  return !counter.hasTable && counter.instructions <= map.getType().getColumns();
 }
 
 uint64_t findColumnBits(MapOp map, Value value) { return DigitCounter(map).get(value).bits; }

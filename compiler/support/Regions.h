@@ -29,6 +29,11 @@ std::optional<std::pair<mlir::Value, mlir::Value>> matchRowScaling(ir::MapOp map
 /// Whether `op` is a branch that gives only a matrix of booleans, as kiln-separate-masks makes.
 bool findsMask(mlir::Operation *op);
 
+/// Whether the scalar op `op` reads a table of the user's, or the plan's marks of one.
+inline bool readsTable(mlir::Operation *op) {
+  return mlir::isa<ir::LookupOp, ir::ContainsOp, ir::PlanLookupOp>(op);
+}
+
 /// The operands of `op`, and the values from outside that its regions use.
 llvm::SetVector<mlir::Value> getInputs(mlir::Operation *op);
 

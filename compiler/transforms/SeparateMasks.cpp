@@ -80,10 +80,11 @@ void sinkCheapRows(scf::IfOp branch) {
       rows.push_back(map);
   if (rows.size() <= kMostKeptRows)
     return;
+  auto isCostly = [](Operation &op) {
+    return readsTable(&op) || isa<FloorDivOp, FloorModOp, arith::DivUIOp, arith::RemUIOp>(op);
+  };
   for (MapOp map : rows)
-    if (map.getInputs().empty() &&
-        llvm::none_of(*map.getBody(), llvm::IsaPred<LookupOp, ContainsOp, PlanLookupOp, FloorDivOp,
-                                                    FloorModOp, arith::DivUIOp, arith::RemUIOp>))
+    if (map.getInputs().empty() && llvm::none_of(*map.getBody(), isCostly))
       map->moveBefore(&branch.thenBlock()->front());
 }
 
