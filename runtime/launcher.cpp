@@ -91,7 +91,7 @@ size_t plan_bytes(const compiler::Manifest &manifest, const Operands &operands) 
 }
 
 Launcher::Launcher(Program &program, const Operands &operands, Device &device, StreamHandle stream,
-                   std::pmr::memory_resource &memory, std::span<std::byte> kept_plan)
+                   std::pmr::monotonic_buffer_resource &memory, std::span<std::byte> kept_plan)
     : manifest_(program.manifest()), functions_(program.on(device)), operands_(operands),
       device_(device), stream_(stream), plan_(kept_plan), regions_(&memory) {
   if (const size_t bytes = kept_plan.empty() ? plan_bytes(manifest_, operands) : 0) {

@@ -13,8 +13,9 @@ namespace kiln::runtime {
 class Launcher {
 public:
   /// The entries use `kept_plan` where there is one, and otherwise one that is borrowed.
+  /// Their arguments stay in `memory` until that is released.
   Launcher(Program &program, const Operands &operands, Device &device, StreamHandle stream,
-           std::pmr::memory_resource &memory, std::span<std::byte> kept_plan = {});
+           std::pmr::monotonic_buffer_resource &memory, std::span<std::byte> kept_plan = {});
 
   void run_planners();
   void run_main();

@@ -35,7 +35,7 @@ protected:
 
   Counters launch_on_emulator(const Bindings &bindings, const std::string &ptx,
                               const Options &options) const {
-    std::pmr::memory_resource &memory = *std::pmr::get_default_resource();
+    std::pmr::monotonic_buffer_resource memory;
     const runtime::Operands operands(traced_, bindings, memory);
     const std::unique_ptr<Emulator> device = make_emulator(options);
     // The runtime takes any emulator but the library's own for an H100, and would refuse sm100.
