@@ -100,6 +100,7 @@ TEST_F(GraphOfCodeAlone, IsWatchedOnlyOnceManyModulesLast) {
   EXPECT_GT(mock::calls("cuUserObjectCreate"), watched);
   mock::replay(first);
   EXPECT_EQ(out.floats(), std::vector<float>(64, 0));
+  mock::destroy(first);
 }
 
 } // namespace
