@@ -118,8 +118,9 @@ def export(
 
 
 def check_indices(trace: Trace, q: Tensor, k: Tensor, v: Tensor, serving: Serving) -> None:
-    tables = [table.cpu() for table in trace.tables]
-    call = Call(variant_of(trace), _shapes(q, k, v), tables, serving=_moved(serving, "cpu"))
+    # A call holds only addresses, so the copies need names that outlive it.
+    tables, serving = [table.cpu() for table in trace.tables], _moved(serving, "cpu")
+    call = Call(variant_of(trace), _shapes(q, k, v), tables, serving=serving)
     check(lib.kiln_check_indices(call.struct, 0))
 
 

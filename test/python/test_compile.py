@@ -4,7 +4,17 @@ import functools
 
 import pytest
 import torch
-from support import DEVICE, StraightThrough, causal, check, inputs, kernels_loaded, plain, randn
+from support import (
+    DEVICE,
+    StraightThrough,
+    assert_accurate,
+    causal,
+    check,
+    inputs,
+    kernels_loaded,
+    plain,
+    randn,
+)
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.attention.flex_attention import and_masks
 from torch.utils.checkpoint import checkpoint
@@ -109,13 +119,25 @@ def test_autocast_checkpointing_and_dropout_compile_together():
                 lambda *x: kiln.attention(*x, dropout_p=0.5), q, k, v, use_reentrant=False
             )
 
-    qkv, fast, results = inputs(dtype=torch.float32, grad=True), compiled(model), []
-    for run in (fast, model):
-        torch.manual_seed(1)
-        out = run(*qkv)
-        results.append((out, *torch.autograd.grad(out.float().square().sum(), qkv)))
-    torch.testing.assert_close(*results)
-    assert not torch.equal(fast(*qkv), results[0][0])
+    # On a GPU a recomputed seed has a generator of its own, so the pattern is not the eager one.
+    # The values are the identity, and so the result shows it.
+    q, k, _ = inputs(40, 16, dtype=torch.float32)
+    qkv = [x.bfloat16().float().requires_grad_() for x in (q, k, torch.eye(16).to(k).expand_as(k))]
+    fast, dout = compiled(model), randn(*q.shape)
+    out = fast(*qkv)
+    keep = out != 0
+    assert abs(keep.float().mean() - 0.5) < 0.05
+    assert not torch.equal(fast(*qkv) != 0, keep)
+
+    def with_gradients(out):
+        return out, *torch.autograd.grad(out, qkv, dout.to(out.dtype))
+
+    exact, rounded = (
+        with_gradients(plain(*(x.to(dtype) for x in qkv), keep=keep * 2.0))
+        for dtype in (torch.float64, torch.bfloat16)
+    )
+    for *three, factor in zip(with_gradients(out), exact, rounded, (2, 3, 3, 3), strict=True):
+        assert_accurate(*three, factor=factor)
 
 
 def test_a_custom_derivative_is_refused_when_compiling():

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import weakref
 
 import pytest
 import torch
@@ -252,6 +253,26 @@ def test_the_checks_name_a_wrong_value():
     attend.check_indices(q, k, v, sequences=sequences._replace(k_lengths=ints([16, 3])))
     with pytest.raises(kiln.ArgumentError, match="extent 16"):
         attend.check_indices(q, k, v, sequences=sequences)
+
+
+class Elsewhere(torch.Tensor):
+    """As if on a GPU, it is copied to reach the host. A copy is overwritten when it is dropped."""
+
+    def to(self, device):
+        memory = self.as_subclass(torch.Tensor).to(device, copy=True)
+        copy = memory.detach()
+        weakref.finalize(copy, memory.fill_, -1)
+        return copy
+
+
+def test_the_checks_keep_their_copies_on_the_host_alive():
+    (q, k, v), bias = inputs(1, 20), randn(16)
+    attend = kiln.Attention(score=lambda s, b, h, i, j: s + bias[j])
+    fitting, too_long = (Sequences(k_lengths=ints([n, 3]).as_subclass(Elsewhere)) for n in (16, 17))
+    kiln.check_sequences(q, k, v, fitting)
+    attend.check_indices(q, k, v, sequences=fitting)
+    with pytest.raises(kiln.ArgumentError, match="extent 16"):
+        attend.check_indices(q, k, v, sequences=too_long)
 
 
 def test_opcheck():
