@@ -5,6 +5,8 @@
 #include "attention/sequences.h"
 #include "attention/tuning/file.h"
 
+#include <bit>
+
 namespace kiln::attention {
 namespace {
 
@@ -182,6 +184,14 @@ bool suits_small_tiles(Target target, const ShapeClass &shape, const WorkModel &
          (dim <= 64 && work.has_mask() && work.sees_at_most(320, call, bindings));
 }
 
+/// Whether the kernel that also sums dQ runs at its best. It loses at other head dims, and where a
+/// mask and a group of heads make its work items both uneven and long.
+static bool sums_pay_early(Target target, const Variant &variant, const AttentionArguments &call) {
+  const bool is_grouped = call.q.shape()[1] != call.k.shape()[1];
+  return target == Target::sm90 && packing_of(call) == Packing() && variant.score.empty() &&
+         std::has_single_bit<uint64_t>(call.q.shape()[3]) && (variant.mask.empty() || !is_grouped);
+}
+
 DqWay choose_dq_way(Target target, const Variant &variant, const WorkModel &work,
                     const AttentionArguments &call, const Bindings &bindings) {
   const int64_t keys = call.k.shape()[2];
@@ -191,11 +201,13 @@ DqWay choose_dq_way(Target target, const Variant &variant, const WorkModel &work
 
   constexpr int64_t l2_bytes = 32 << 20;
   // The narrower the heads, the more of a second kernel's extra work is exponentials.
+  const int64_t dim = call.q.shape()[3];
   if (!is_ampere(target) && 4 * call.q.elements() > l2_bytes &&
-      work.sees_at_most(12 * call.q.shape()[3], call, bindings))
+      work.sees_at_most((sums_pay_early(target, variant, call) ? 7 : 12) * dim, call, bindings))
     return DqWay::by_kernel;
   // A late exchange costs each loop about half a round, and saves a twentieth of the others.
-  constexpr int64_t long_loop = 1536;
+  const int64_t queries_in_round = std::max(dim, call.v.shape()[3]) <= 64 ? 128 : 64;
+  const int64_t long_loop = 12 * queries_in_round;
   const bool has_long_loops = target == Target::sm90 && packing_of(call) == Packing() &&
                               call.q.shape()[2] > long_loop &&
                               !work.sees_at_most(long_loop, call, bindings);
