@@ -141,6 +141,25 @@ TEST(BackwardKernels, SplitOnlyWhereALargeDqSeesFewKeys) {
   EXPECT_FALSE(splits(17, 500, {{"split", 0}}));
 }
 
+TEST(BackwardKernels, SumDqFromShorterLoopsOnWhereThatIsAtItsBest) {
+  if (device().target() != "sm90")
+    GTEST_SKIP() << "needs sm90";
+  const auto main_schedule = [](int64_t kv_heads, int64_t dim, const Mask &mask = {}) {
+    const Tensor q(nullptr, DType::bf16, {17, 8, 1024, dim});
+    const Tensor k(nullptr, DType::bf16, {17, kv_heads, 1024, dim});
+    const Tensor lse(nullptr, DType::f32, {17, 8, 1024});
+    return Attention({.mask = mask})
+        .backward_kernels({q, k, k, q, lse}, {q, q, k, k})[2]
+        .schedule();
+  };
+  EXPECT_EQ(main_schedule(1, 128).get("split"), 0);
+  EXPECT_EQ(main_schedule(1, 128).get("late_exchange"), 1);
+  EXPECT_EQ(main_schedule(8, 64, masks::causal()).get("split"), 0);
+  EXPECT_NE(main_schedule(8, 64).get("late_exchange"), 1);
+  EXPECT_NE(main_schedule(1, 64, masks::causal()).get("split"), 0);
+  EXPECT_NE(main_schedule(8, 96).get("split"), 0);
+}
+
 TEST(BackwardKernels, OneSequencesNaNStaysOutOfTheNextOnesDq) {
   Batch batch{.q_lens = {70, 30}, .heads = 1, .kv_heads = 1, .dim = 128};
   const auto second_dq = [&] {
